@@ -1,0 +1,45 @@
+"""Finds out whether a VQA model fails on a dataset's pictures or on its questions.
+
+The public interface is what this module and `crossvqa.tasks` list in `__all__`, with the gin
+names in docs/configuration.md. Each function loads only the libraries that it needs.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from crossvqa.errors import InputError
+
+if TYPE_CHECKING:
+    from crossvqa.data.inspection import inspect, records
+    from crossvqa.evaluation.scoring import score
+    from crossvqa.pipeline.jobs import evaluate, infer, train
+    from crossvqa.pipeline.preparation import prepare
+    from crossvqa.pipeline.run import demo, run
+
+__all__ = [
+    "InputError",
+    "demo",
+    "evaluate",
+    "infer",
+    "inspect",
+    "prepare",
+    "records",
+    "run",
+    "score",
+    "train",
+]
+
+_HOMES = {
+    "data.inspection": ("inspect", "records"),
+    "evaluation.scoring": ("score",),
+    "pipeline.jobs": ("evaluate", "infer", "train"),
+    "pipeline.preparation": ("prepare",),
+    "pipeline.run": ("demo", "run"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"crossvqa.{module}"), name)
+    raise AttributeError(f"module 'crossvqa' has no attribute {name!r}")

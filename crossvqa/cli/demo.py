@@ -1,0 +1,16 @@
+"""Do the whole job on drawn scenes, with no download."""
+
+import argparse
+
+import crossvqa
+from crossvqa.cli import flags
+from crossvqa.cli.summary import format_summary
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", default="runs/demo", metavar="RUN", help="default: %(default)s")
+    flags.add_gin(parser)
+
+
+def call(arguments: argparse.Namespace) -> None:
+    print(format_summary(crossvqa.demo(arguments.out, **flags.gin(arguments))))

@@ -1,0 +1,16 @@
+"""Measure a checkpoint on a task or mixture."""
+
+import argparse
+import json
+
+import crossvqa
+from crossvqa.cli import flags
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_job(parser)
+
+
+def call(arguments: argparse.Namespace) -> None:
+    metrics = crossvqa.evaluate(data_dir=arguments.data_dir, **flags.gin(arguments))
+    print(json.dumps(metrics, indent=1))

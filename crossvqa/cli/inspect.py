@@ -1,0 +1,35 @@
+"""Show what a source, an annotation file or a generated split holds."""
+
+import argparse
+import json
+
+from tabulate import tabulate
+
+import crossvqa
+from crossvqa.cli import flags
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", metavar="PATH")
+    parser.add_argument("--split", help="only this part")
+    flags.add_columns(parser)
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="the counts as JSON")
+    output.add_argument("--jsonl", action="store_true", help="every record, one a line")
+
+
+def call(arguments: argparse.Namespace) -> None:
+    split, columns = arguments.split, dict(arguments.column)
+    if arguments.jsonl:
+        for record in crossvqa.records(arguments.path, split=split, columns=columns):
+            print(json.dumps(record))
+        return
+    found = crossvqa.inspect(arguments.path, split=split, columns=columns)
+    if arguments.json:
+        print(json.dumps(found, indent=1))
+        return
+    rows = [{"split": name} | counts for name, counts in found["splits"].items()]
+    unreadable = {file: reason for row in rows for file, reason in row.pop("unreadable").items()}
+    print(tabulate(rows, "keys", intfmt=","))
+    for file, reason in unreadable.items():
+        print(f"Unreadable: {file}: {reason}")

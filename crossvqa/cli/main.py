@@ -1,0 +1,70 @@
+"""The `crossvqa` command."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+
+from crossvqa import cloud
+from crossvqa.cli import demo, evaluate, flags, infer, inspect, prepare, run, score, train
+from crossvqa.errors import InputError
+
+_COMMANDS = {
+    "demo": demo,
+    "run": run,
+    "prepare": prepare,
+    "train": train,
+    "eval": evaluate,
+    "infer": infer,
+    "inspect": inspect,
+    "score": score,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command. Results go to stdout and progress to stderr; bad input exits 2."""
+    given = sys.argv[1:] if argv is None else argv
+    arguments = _parser().parse_args(flags.expand_gin_flags(given))
+    cloud.set_environment(given, os.environ)
+    logger, handler = logging.getLogger("crossvqa"), _AboveProgressBars()
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.propagate = False
+    logging.getLogger("absl").setLevel(logging.ERROR)
+    try:
+        _COMMANDS[arguments.command].call(arguments)
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        print(f"crossvqa {arguments.command}: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted. The same command continues from here.", file=sys.stderr)
+        return 130
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = True
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="crossvqa",
+        description="Writes VQA test splits that shift the pictures or the questions, not both.",
+    )
+    parser.add_argument("--version", action="version", version=metadata.version("crossvqa"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        text = module.__doc__
+        module.add_flags(commands.add_parser(name, help=text, description=text, allow_abbrev=False))
+    return parser
+
+
+class _AboveProgressBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        label = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(label + record.getMessage(), file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Examples, pictures, the feature store and generated splits."""

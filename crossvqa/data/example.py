@@ -1,0 +1,62 @@
+"""The one record that every reader yields."""
+
+import dataclasses
+import re
+
+from crossvqa.errors import InputError
+
+PARTS = ("train", "val", "test")
+MAX_TEXT_LENGTH = 2000
+
+_PART_NAMES = {
+    "train": ("train", "training", "trainval", "restval"),
+    "test": ("test", "testing", "testdev"),
+    "val": ("val", "valid", "validation", "dev"),
+}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Example:
+    """A question about a picture, a caption of one, or a picture alone.
+
+    Attributes:
+        id: Unique in its source.
+        image_id: Names the picture within its source. Blank if the question has none.
+        image_path: The picture's file, if it was found.
+        answers: One for each person who answered, as they wrote it. Empty if nobody did.
+        part: `train`, `val` or `test`; None leaves it to the source.
+        answer_type: The dataset's own, such as `yes/no`.
+        category: The answer's category, if a user's table gives one.
+    """
+
+    id: str
+    image_id: str
+    image_path: str | None = None
+    question: str = ""
+    answers: tuple[str, ...] = ()
+    part: str | None = None
+    caption: str = ""
+    answer_type: str | None = None
+    category: str | None = None
+
+    def __post_init__(self) -> None:
+        for text in (self.question, self.caption, *self.answers):
+            if not isinstance(text, str):
+                raise InputError(f"{text!r} is not text")
+            if len(text) > MAX_TEXT_LENGTH:
+                raise InputError(f"{len(text):,} characters is over the limit of {MAX_TEXT_LENGTH}")
+            text.encode()  # JSON can spell half a surrogate pair, which no tokenizer reads.
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.question or self.caption)
+
+
+def part_named(name: str) -> str | None:
+    """The part that a file, folder or cell names, if any.
+
+    >>> [part_named(name) for name in ("v2_mscoco_val2014", "test-dev2015", "trains")]
+    ['val', 'test', None]
+    """
+    words = set(re.findall("[a-z]+", name.lower()))
+    return next((part for part, names in _PART_NAMES.items() if words.intersection(names)), None)

@@ -1,0 +1,157 @@
+"""What lies under one path of a source: its data files, and its pictures by name."""
+
+import contextlib
+import csv
+import functools
+import json
+import os
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from crossvqa.errors import InputError, some
+
+PICTURE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .webp .gif .bmp .tif .tiff .avif .heic .heif".split()
+)
+
+_COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_|abstract_v002_[a-z]+\d{4}_|(?=0))(\d{12})", re.I)
+
+
+def picture_id(name: str) -> str:
+    """The id of a picture at a relative path. Official file names keep their dataset's id.
+
+    >>> picture_id("val2014/COCO_val2014_000000000042.jpg"), picture_id("cats/1.jpg")
+    ('42', 'cats/1.jpg')
+    """
+    path = PurePosixPath(name)
+    if match := _COCO_NAME.fullmatch(path.stem):
+        return str(int(match[1]))
+    return path.name if path.name.startswith("VizWiz_") else name
+
+
+@contextlib.contextmanager
+def blame(where: object) -> Iterator[None]:
+    """Reports a fault in the enclosed reading as one at `where`."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(f"{where}: not UTF-8 text; save it as UTF-8") from error
+    except KeyError as error:
+        raise InputError(f"{where}: has no {error}") from error
+    except (OSError, ValueError, TypeError, AttributeError, csv.Error) as error:
+        raise InputError(f"{where}: {error}") from error
+
+
+def read_json(file: Path) -> Any:
+    """Parses a JSON file. Numbers stay text, as ids and answers such as 1.50 must."""
+    with blame(file):
+        return parse_json(file.read_text(encoding="utf-8-sig"))
+
+
+def parse_json(text: str) -> Any:
+    return json.loads(text, parse_int=str, parse_float=str, object_hook=_keep_only_answer)
+
+
+def _keep_only_answer(record: dict[str, Any]) -> Any:
+    # VQA v2 holds millions of these objects; as shared strings they take a tenth of the memory.
+    is_vote = "answer_confidence" in record or "answer_id" in record
+    if is_vote and "question" not in record and isinstance(record.get("answer"), str):
+        return sys.intern(record["answer"])
+    return record
+
+
+class Listing:
+    """A folder, or one file with the pictures around it. Readers pick their files from it.
+
+    Attributes:
+        path: What the user named.
+        columns: Maps a table's standard column names to the user's headers.
+        root: The folder under which pictures are looked for.
+        passed_over: Tables in the folder that hold no questions, each with the reason.
+    """
+
+    def __init__(self, path: Path, columns: Mapping[str, str], find_pictures: bool = True) -> None:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+        self.path = path
+        self.columns = columns
+        self.is_folder = path.is_dir()
+        self.root = path if self.is_folder else path.parent
+        if not self.is_folder and self.root.name.lower() == "annotations":
+            self.root = self.root.parent
+        self.passed_over: dict[Path, str] = {}
+        self._find_pictures = find_pictures
+        self._taken: set[Path] = set()
+        self.json = functools.lru_cache(maxsize=1)(read_json)
+
+    def files(self, pattern: str) -> list[Path]:
+        """The files that no reader has taken, by a regex on their lower-case names."""
+        files = self._tree if self.is_folder else [self.path]
+        return [f for f in files if f not in self._taken and re.fullmatch(pattern, f.name.lower())]
+
+    def take(self, file: Path) -> None:
+        """Hides a file from the readers that come later."""
+        self._taken.add(file)
+
+    def pictures(self) -> list[Path]:
+        """The pictures that the user named, by naming their folder or the one file."""
+        files = self._tree if self.is_folder else [self.path]
+        return [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
+
+    def id_of(self, picture: Path) -> str:
+        inside = picture.is_relative_to(self.root)
+        return picture_id((picture.relative_to(self.root) if inside else picture).as_posix())
+
+    def find_picture(self, name: str, near: Path) -> Path | None:
+        """Finds what a record calls `name`: a path from the file `near`, a file name or an id."""
+        if not name or "://" in name or not self._find_pictures:
+            return None
+        name = name.replace("\\", "/")
+        for folder in (near.parent, self.root):
+            if os.path.isfile(folder / name):
+                return Path(os.path.normpath(folder / name))
+        path = PurePosixPath(name.lower())
+        for start in range(len(path.parts)):
+            found = self._by_name.get("/".join(path.parts[start:]), [])
+            if start:  # A path from another machine ends in ours; cats/1.jpg is not dogs/1.jpg.
+                found = [f for f in found if path.match(str(f.relative_to(self.root)).lower())]
+            # Copies of an official picture are one picture. Of others, the nearest is meant.
+            if len({self.id_of(file) for file in found}) > 1:
+                found = [file for file in found if file.is_relative_to(near.parent)] or found
+            if len({self.id_of(file) for file in found}) > 1:
+                raise InputError(f"{name!r} could be any of {some(found)}; give its full path")
+            if found:
+                return found[0]
+        return None
+
+    @functools.cached_property
+    def _tree(self) -> list[Path]:
+        files: list[Path] = []
+        visited = set()
+        for folder, subfolders, names in os.walk(self.root, followlinks=True):
+            if (real := os.path.realpath(folder)) in visited:
+                subfolders.clear()
+                continue
+            visited.add(real)
+            subfolders[:] = sorted(filter(_is_visible, subfolders))
+            files += (Path(folder, name) for name in sorted(filter(_is_visible, names)))
+        return files
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for file in self._tree:
+            if file.suffix.lower() in PICTURE_SUFFIXES:
+                parts = file.relative_to(self.root).parts
+                tails = {"/".join(parts[start:]) for start in range(len(parts))}
+                for name in {text.lower() for text in (*tails, file.stem, self.id_of(file))}:
+                    index[name].append(file)
+        return index
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "~$", "__MACOSX"))

@@ -1,0 +1,106 @@
+"""A data folder: prepared sources, their feature stores, and one vocabulary over them all."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from crossvqa import storage
+from crossvqa.data.example import Example
+from crossvqa.data.store import FeatureStore
+from crossvqa.errors import InputError, some
+from crossvqa.text.vocabulary import Vocabulary
+
+NO_ROW = -1
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    """A picture that has features.
+
+    Attributes:
+        key: The digest of its bytes, which copies share across sources.
+        row: Its row in the source's feature store.
+        trained: Whether it has training text in this source.
+    """
+
+    image_id: str
+    path: str | None
+    key: str
+    row: int
+    trained: bool
+
+
+class PreparedSource:
+    """One source's folder. `source.json` is written last, and says what the rest holds."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.name = folder.name
+        self.manifest_path = folder / "source.json"
+        self.pictures_path = folder / "pictures.jsonl"
+        self.labels_path = folder / "labels.json"
+
+    def examples_path(self, part: str) -> Path:
+        return self.folder / f"{part}.jsonl"
+
+    def store_folder(self, settings: Any) -> Path:
+        """Each kind of features has its own store, so that none overwrites another."""
+        return self.folder / "features" / storage.fingerprint(settings)
+
+    @functools.cached_property
+    def manifest(self) -> dict[str, Any]:
+        return storage.read_manifest(self.manifest_path)
+
+    @functools.cached_property
+    def store(self) -> FeatureStore:
+        return FeatureStore(self.folder / "features" / self.manifest["store"])
+
+    @functools.cached_property
+    def pictures(self) -> dict[str, Picture]:
+        return {p["image_id"]: Picture(**p) for p in storage.read_lines(self.pictures_path)}
+
+    @functools.cached_property
+    def labels(self) -> list[dict[str, float]]:
+        """For each row of the store, its top labels with their scores, the best first."""
+        if not (manifest := storage.read_manifest(self.labels_path)):
+            raise InputError(f"{self.folder}: only half prepared; run `crossvqa prepare` again")
+        return list(manifest["rows"])
+
+    def examples(self, part: str) -> Iterator[Example]:
+        """The part's questions and captions."""
+        for record in storage.read_lines(self.examples_path(part)):
+            picture = self.pictures.get(record["image_id"])
+            record["answers"] = tuple(record["answers"])
+            yield Example(**record, image_path=picture.path if picture else None)
+
+    def row(self, image_id: str) -> int:
+        return self.pictures[image_id].row if image_id in self.pictures else NO_ROW
+
+
+class DataDir:
+    """The folder that `prepare` fills, read lazily."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.manifest_path = folder / "data.json"
+        # No source's name starts with an underscore.
+        self.vocabulary_folder = folder / "_vocabulary"
+
+    @functools.cached_property
+    def sources(self) -> dict[str, PreparedSource]:
+        folders = sorted(manifest.parent for manifest in self.folder.glob("*/source.json"))
+        return {folder.name: PreparedSource(folder) for folder in folders}
+
+    def source(self, name: str) -> PreparedSource:
+        if name not in self.sources:
+            raise InputError(
+                f"{self.folder} holds no source {name!r} (it has: {some(self.sources) or 'none'}); "
+                f"run `crossvqa prepare --source {name}=PATH --data_dir {self.folder}`"
+            )
+        return self.sources[name]
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.load(self.vocabulary_folder)

@@ -1,0 +1,1 @@
+"""One reader a format. A reader maps a `Listing` to `Example`s."""

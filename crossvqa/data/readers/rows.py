@@ -1,0 +1,145 @@
+"""The rows of a CSV, TSV, JSON or JSON Lines table, under standard column names."""
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from crossvqa.data.listing import blame, parse_json, read_json
+from crossvqa.errors import InputError, some
+
+# Each column, with the other headers that it is known by.
+COLUMNS = {
+    "id": ("question_id",),
+    "image": ("image_path", "image_file", "image_name", "file_name", "filename", "image_id"),
+    "question": ("questions",),
+    "answer": (),
+    "answers": (),
+    "split": (),
+    "category": (),
+}
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_ROWS = 20
+
+Row = tuple[str, dict[str, Any]]  # Where it stands, and its cells.
+
+
+class NotATableError(InputError):
+    """The file has no question column."""
+
+
+def read_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+    """Yields the rows that are not empty. Numbered answer columns arrive as `answer_1` and so on."""
+    is_json = file.suffix.lower() in (".json", ".jsonl", ".ndjson")
+    for where, cells in _json_rows(file, columns) if is_json else _csv_rows(file, columns):
+        if any(cell not in (None, "", []) for cell in cells.values()):
+            yield where, cells
+
+
+def json_records(file: Path) -> list[tuple[str, Any]]:
+    """The records of a JSON list or of JSON Lines, each with where it stands."""
+    with blame(file):
+        text = file.read_text(encoding="utf-8-sig")
+    if text.lstrip().startswith("["):
+        return [(f"{file}, record {n}", record) for n, record in enumerate(read_json(file), 1)]
+    records = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.strip():
+            with blame(where := f"{file}, line {number}"):
+                records.append((where, parse_json(line)))
+    return records
+
+
+def _simplify(header: str) -> str:
+    return re.sub(r"[\s_-]+", "_", header.strip().casefold())
+
+
+def _match_headers(headers: Iterable[str], columns: Mapping[str, str]) -> dict[str, str]:
+    """Maps each standard column that is present to its simplified header."""
+    present = [_simplify(header) for header in headers]
+    chosen = {column: _simplify(header) for column, header in columns.items()}
+    matched = {column: header for column, header in chosen.items() if header in present}
+    free = [header for header in present if header not in matched.values()]
+    for column, others in COLUMNS.items():
+        if column not in matched and (names := [n for n in (column, *others) if n in free]):
+            matched[column] = names[0]
+    for header in free:
+        if number := re.fullmatch(r"answer_?(\d+)", header):
+            matched[f"answer_{number[1]}"] = header
+    return matched
+
+
+def _check_headers(
+    file: Path, headers: list[str], matched: Mapping[str, str], columns: Mapping[str, str]
+) -> None:
+    if "question" not in matched:
+        raise NotATableError(
+            f"{file}: no `{columns.get('question', 'question')}` column among "
+            f"{some(map(repr, headers), 10) or 'its headers'}; name it with --column question=HEADER"
+        )
+    if absent := [header for column, header in columns.items() if column not in matched]:
+        raise InputError(f"{file}: no column {some(map(repr, absent))} among {some(headers, 10)}")
+    simple = [_simplify(header) for header in headers]
+    if repeated := [header for header in matched.values() if simple.count(header) > 1]:
+        raise InputError(f"{file}: more than one column is called {some(repeated)}")
+
+
+def _json_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+    if file.suffix.lower() == ".json" and not isinstance(read_json(file), list):
+        raise NotATableError(f"{file}: not in the VQA, VizWiz or COCO layout, nor a list of rows")
+    records = json_records(file)
+    keys = (key for _, record in records if isinstance(record, dict) for key in record)
+    headers = list(dict.fromkeys(map(_simplify, keys)))
+    matched = _match_headers(headers, columns)
+    _check_headers(file, headers, matched, columns)
+    for where, record in records:
+        if not isinstance(record, dict):
+            raise InputError(f"{where}: not a JSON object")
+        cells = {_simplify(key): value for key, value in record.items()}
+        yield where, {column: cells.get(header) for column, header in matched.items()}
+
+
+def _csv_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+    with blame(file):
+        text = file.read_text(encoding="utf-8-sig")
+        separator, skip, headers = _find_header(text, columns)
+    matched = _match_headers(headers, columns)
+    _check_headers(file, headers, matched, columns)
+    simple = [_simplify(header) for header in headers]
+    lines = itertools.islice(io.StringIO(text), skip, None)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    while True:
+        with blame(where := f"{file}, line {skip + reader.line_num + 1}"):
+            if (row := next(reader, None)) is None:
+                return
+            if any(cell.strip() for cell in row[len(headers) :]):
+                raise InputError(
+                    f"{len(row)} cells under {len(headers)} headers; "
+                    f"put quotes around text that holds {separator!r}"
+                )
+        cells = dict(zip(simple, map(str.strip, row), strict=False))
+        if [_simplify(cell) for cell in row] != simple:  # Joined exports repeat the header.
+            yield where, {column: cells.get(header, "") for column, header in matched.items()}
+
+
+def _find_header(text: str, columns: Mapping[str, str]) -> tuple[str, int, list[str]]:
+    """The separator, line number and cells of the early line that names the most columns."""
+    lines = itertools.islice(io.StringIO(text), _MAX_TITLE_ROWS)
+    candidates = [
+        (separator, number, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        for number, line in enumerate(lines, 1)
+        for separator in _SEPARATORS
+        if line.strip()
+    ]
+
+    def merit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int, int]:
+        matched = _match_headers(candidate[2], columns)
+        return "question" in matched, len(matched), -candidate[1]
+
+    separator, number, headers = max(candidates, key=merit, default=(",", 0, []))
+    if len(headers) == 1:  # A bare list of questions: a comma in one separates nothing.
+        separator = "\t"
+    return separator, number, headers

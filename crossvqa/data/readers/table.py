@@ -1,0 +1,100 @@
+"""A user's own table of pictures, questions and answers."""
+
+import ast
+import dataclasses
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from crossvqa import storage
+from crossvqa.data.example import Example, part_named
+from crossvqa.data.listing import Listing, blame, parse_json, picture_id
+from crossvqa.data.readers.rows import NotATableError, read_rows
+from crossvqa.data.readers.vqa import answer_texts
+from crossvqa.errors import InputError
+
+_TABLES = r".*\.(csv|tsv|jsonl|ndjson)"
+_JSON_TABLES = r".*(question|train|val|test|qa|data).*\.json"
+
+
+def read_table(listing: Listing) -> Iterator[Example]:
+    for file in listing.files(r".*\.(xlsx?|ods|numbers)"):
+        listing.passed_over[file] = f"{file}: save this spreadsheet as CSV in UTF-8"
+    others = _JSON_TABLES if listing.is_folder else r".*\.(json|txt)"
+    for file in listing.files(f"{_TABLES}|{others}"):
+        listing.take(file)
+        try:
+            yield from _read_file(listing, file)
+        except NotATableError as error:
+            listing.passed_over[file] = str(error)
+
+
+def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
+    examples: dict[str, Example] = {}
+    asked: Counter[tuple[str, str]] = Counter()
+    for where, cells in read_rows(file, listing.columns):
+        with blame(where):
+            example = _read_row(listing, file, cells)
+            if example.id in examples:
+                raise InputError(f"repeats the id {example.id}")
+            if not example.id:
+                # The id follows the content, so that sorting the table changes nothing. In a log
+                # without pictures, the same words twice are two questions.
+                content = (example.image_id, example.question)
+                asked[content] += not example.image_id
+                content_id = storage.fingerprint(content, asked[content])
+                example = dataclasses.replace(example, id=content_id)
+            if earlier := examples.get(example.id):  # One row for each person's answer.
+                example = dataclasses.replace(earlier, answers=earlier.answers + example.answers)
+            examples[example.id] = example
+    if not examples:
+        raise NotATableError(f"{file}: has a header and no rows")
+    yield from examples.values()
+
+
+def _read_row(listing: Listing, file: Path, cells: dict[str, Any]) -> Example:
+    name, question, split = (_text(cells, column) for column in ("image", "question", "split"))
+    answers = _answers(cells)
+    if not question and (answers or not name):
+        raise InputError("the question is blank")
+    if split and not part_named(split):
+        raise InputError(f"the split is {split!r}; use train, val or test")
+    picture = listing.find_picture(name, file)
+    return Example(
+        id=_text(cells, "id"),
+        image_id=listing.id_of(picture) if picture else picture_id(name.replace("\\", "/")),
+        image_path=str(picture) if picture else None,
+        question=question,
+        answers=answers,
+        part=part_named(split or file.stem),
+        category=_text(cells, "category").lower() or None,
+    )
+
+
+def _text(cells: dict[str, Any], column: str) -> str:
+    value = cells.get(column)
+    if isinstance(value, list | dict):
+        raise InputError(f"`{column}` must be text")
+    # pandas writes a blank as NaN, the only float that `parse_json` gives.
+    return "" if value is None or isinstance(value, float) else str(value).strip()
+
+
+def _answers(cells: dict[str, Any]) -> tuple[str, ...]:
+    """The `answers` list; failing that, `answer` and the numbered answer columns."""
+    many = cells.get("answers")
+    if not isinstance(many, list):
+        many = _split_answers(_text(cells, "answers"))
+    for column in [] if many else [c for c in cells if c == "answer" or c.startswith("answer_")]:
+        many += cells[column] if isinstance(cells[column], list) else [_text(cells, column)]
+    texts = answer_texts([answer for answer in many if answer is not None])
+    return tuple(text.strip() for text in texts if text.strip())
+
+
+def _split_answers(cell: str) -> list[Any]:
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return cell.split("|") if cell else []
+    try:  # pandas writes a list as Python spells it.
+        return list(ast.literal_eval(cell) if cell.startswith(("['", "[{'")) else parse_json(cell))
+    except (ValueError, SyntaxError) as error:
+        raise InputError(f'cannot read {cell!r}; write ["a", "b"] or a|b') from error

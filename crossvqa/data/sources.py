@@ -1,0 +1,142 @@
+"""A source: everything under one name, read, merged and divided into parts."""
+
+import dataclasses
+import filecmp
+import logging
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from crossvqa import storage
+from crossvqa.data.example import Example, part_named
+from crossvqa.data.listing import Listing
+from crossvqa.data.readers.coco_captions import read_coco_captions
+from crossvqa.data.readers.rows import COLUMNS
+from crossvqa.data.readers.table import read_table
+from crossvqa.data.readers.vizwiz import read_vizwiz
+from crossvqa.data.readers.vqa import read_vqa
+from crossvqa.errors import InputError, some
+
+Reader = Callable[[Listing], Iterable[Example]]
+
+READERS: tuple[Reader, ...] = (read_vqa, read_vizwiz, read_coco_captions, read_table)
+HELD_OUT_SHARE = 0.2
+
+_log = logging.getLogger(__name__)
+
+
+def check_name(name: str) -> None:
+    """A name becomes part of folder, task and TFDS dataset names, so it must suit them all."""
+    if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name) or "qa" in name.split("_")[1:]:
+        raise InputError(
+            f"{name!r} cannot name a source: start with a letter, and use lower-case letters, "
+            "digits and single underscores, without `_qa` as a word"
+        )
+
+
+def read_source(
+    paths: Sequence[Path],
+    columns: Mapping[str, str] | None = None,
+    readers: Sequence[Reader] = (),
+    find_pictures: bool = True,
+) -> list[Example]:
+    """Reads the paths of one source. A picture with no text comes as an example without any.
+
+    Args:
+        paths: Folders or files. A question that two of them hold counts once.
+        columns: Maps a table's standard column names to its own headers.
+        readers: A user's readers, which get the first pick of the files.
+        find_pictures: False saves walking the folders around a file, when only text is needed.
+    """
+    if unknown := set(columns or {}) - set(COLUMNS):
+        raise InputError(f"unknown column {some(unknown)}; the columns are {some(COLUMNS, 10)}")
+    examples: dict[str, Example] = {}
+    pictures: dict[str, Example] = {}
+    for number, path in enumerate(dict.fromkeys(paths), 1):
+        listing = Listing(path, columns or {}, find_pictures)
+        for example in _read_listing(listing, (*readers, *READERS)):
+            example = _add_picture(pictures, example, number)
+            if example.has_text:
+                _add_text(examples, example)
+    return _assign_parts(list(examples.values()), pictures)
+
+
+def hold_out(examples: Iterable[Example]) -> list[Example]:
+    """Moves some of the training pictures, with their questions, to `val`."""
+    return [
+        dataclasses.replace(e, part="val") if e.part == "train" and _hashed_part(e) == "val" else e
+        for e in examples
+    ]
+
+
+def _read_listing(listing: Listing, readers: Sequence[Reader]) -> Iterator[Example]:
+    texts = [example for reader in readers for example in reader(listing)]
+    for file, reason in listing.passed_over.items():
+        # A lone table beside the pictures was surely meant to be read.
+        if not texts and (file.parent == listing.root or not listing.pictures()):
+            beside = listing.is_folder and listing.pictures()
+            raise InputError(reason + (", or move it out of the folder" if beside else ""))
+        _log.warning("Passed over %s", reason)
+    if not texts and not listing.pictures():
+        raise InputError(f"{listing.path}: found no pictures and no questions")
+    for picture in listing.pictures():
+        folders = PurePosixPath(picture.relative_to(listing.root.parent).as_posix()).parent.parts
+        parts = (part_named(f) for f in reversed(folders) if re.fullmatch(r"[A-Za-z-]+\d*", f))
+        image_id = listing.id_of(picture)
+        yield Example(image_id, image_id, str(picture), part=next(filter(None, parts), None))
+    yield from texts
+
+
+def _add_picture(pictures: dict[str, Example], example: Example, path_number: int) -> Example:
+    """Records the example's picture, under a new id if another folder's picture has this one."""
+    if not example.image_id or not (example.image_path or not example.has_text):
+        return example
+    known = pictures.get(example.image_id)
+    if known and _differ(known.image_path, example.image_path):
+        example = dataclasses.replace(example, image_id=f"{example.image_id}@{path_number}")
+    known = pictures.get(image_id := example.image_id)
+    pictures[image_id] = Example(
+        id=image_id,
+        image_id=image_id,
+        image_path=(known.image_path if known else None) or example.image_path,
+        part=example.part or (known.part if known else None),
+    )
+    return example
+
+
+def _differ(first: str | None, second: str | None) -> bool:
+    return bool(first and second and first != second and not filecmp.cmp(first, second, False))
+
+
+def _add_text(examples: dict[str, Example], example: Example) -> None:
+    """Counts a repeated question once, and renames a different one that has its id."""
+    content = (example.image_id, example.question, example.caption)
+    new_id, attempt = example.id, 1
+    while known := examples.get(new_id):
+        if (known.image_id, known.question, known.caption) == content:
+            if not known.answers:
+                examples[new_id] = dataclasses.replace(example, id=new_id)
+            return
+        attempt += 1
+        new_id = f"{example.id}@{attempt}"
+    examples[new_id] = example if attempt == 1 else dataclasses.replace(example, id=new_id)
+
+
+def _assign_parts(texts: list[Example], pictures: Mapping[str, Example]) -> list[Example]:
+    """Gives each text its picture's file and a part, then adds the pictures without text."""
+    examples = []
+    for example in texts:
+        picture = pictures.get(example.image_id, example)
+        part = example.part or picture.part or _hashed_part(example)
+        examples.append(dataclasses.replace(example, image_path=picture.image_path, part=part))
+    with_text = {example.image_id for example in texts}
+    return examples + [
+        dataclasses.replace(picture, part=picture.part or "test")  # Nothing trains on it.
+        for image_id, picture in pictures.items()
+        if image_id not in with_text
+    ]
+
+
+def _hashed_part(example: Example) -> str:
+    held_out = storage.stable_fraction(example.image_id or example.id) < HELD_OUT_SHARE
+    return "val" if held_out else "train"

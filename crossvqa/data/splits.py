@@ -1,0 +1,67 @@
+"""Generated splits on disk, read without TensorFlow."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from crossvqa import storage
+from crossvqa.data.example import Example
+
+VERSION = "1.0.0"
+MANIFEST = "split.json"
+RECORDS = "records.jsonl"
+REJECTED = "rejected.jsonl"
+
+
+def split_name(image_source: str, style: str) -> str:
+    return f"i_{image_source}_qa_{style}"
+
+
+@dataclasses.dataclass(frozen=True)
+class GeneratedPair:
+    """One record of a split: the pair, its controls, and its beam score."""
+
+    id: str
+    image_id: str
+    image_path: str | None
+    question: str
+    answers: list[str]
+    image_source: str
+    style: str
+    prefix: str
+    category: str
+    control_answers: list[str]
+    score: float
+
+    def as_example(self) -> Example:
+        return Example(
+            self.id, self.image_id, self.image_path, self.question, tuple(self.answers), "test"
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """A version folder. Beside the TFRecords, it holds the same records as JSON Lines."""
+
+    folder: Path
+
+    @functools.cached_property
+    def manifest(self) -> dict[str, Any]:
+        return storage.read_manifest(self.folder / MANIFEST)
+
+    @property
+    def name(self) -> str:
+        return split_name(self.manifest["image_source"], self.manifest["style"])
+
+    def pairs(self) -> Iterator[GeneratedPair]:
+        return (GeneratedPair(**record) for record in storage.read_lines(self.folder / RECORDS))
+
+
+def find_splits(path: Path) -> list[Split]:
+    """The splits that `path` is or holds, as a version, a split, `RUN/splits` or a run."""
+    for folder in (".", VERSION, f"*/{VERSION}", f"splits/*/{VERSION}"):
+        if manifests := sorted(path.glob(f"{folder}/{MANIFEST}")):
+            return [Split(manifest.parent) for manifest in manifests]
+    return []

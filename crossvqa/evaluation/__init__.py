@@ -1,0 +1,1 @@
+"""Answerers, and their accuracy on a grid."""

@@ -1,0 +1,99 @@
+"""Scores a file of predictions. Nothing here imports JAX or TensorFlow."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from crossvqa import storage
+from crossvqa.data.example import Example
+from crossvqa.data.inspection import read_parts
+from crossvqa.data.listing import blame
+from crossvqa.data.readers.rows import json_records
+from crossvqa.errors import InputError, some
+from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.text.answers import ranked
+from crossvqa.text.categories import categorize
+
+_ANSWER_TYPES = {"binary": "yes/no", "count": "number"}
+
+_log = logging.getLogger(__name__)
+
+
+def score(
+    path: storage.PathLike,
+    predictions: storage.PathLike,
+    *,
+    split: str | None = None,
+    rule: str = "normalized",
+    columns: Mapping[str, str] | None = None,
+) -> dict[str, Any]:
+    """Returns the VQA accuracy of a file of predictions, from 0 to 100.
+
+    Args:
+        path: A source, an annotation file or a generated split.
+        predictions: `[{question_id, answer}]` or `[{image, answer}]`, as JSON or JSON Lines.
+        split: The part to score. By default, every part that the predictions touch.
+        rule: `normalized`, `vqa`, `vqa2016` or `vizwiz`.
+        columns: Maps a table's standard column names to its own headers.
+
+    Returns:
+        `rule`, `questions`, `accuracy`, `per_answer_type` and `per_question`.
+    """
+    parts = read_parts(path, split, columns, find_pictures=False)
+    asked = {name: [e for e in examples if e.question] for name, examples in parts.items()}
+    if not any(e.answers for examples in asked.values() for e in examples):
+        raise InputError(f"{path}: has no answers to score against")
+    file = storage.local_path(predictions)
+    answers = _read_predictions(file, [e for examples in asked.values() for e in examples])
+    touched = [part for part in asked.values() if any(e.id in answers for e in part)]
+    scored = [example for part in touched for example in part if example.answers]
+    if unknown := answers.keys() - {example.id for part in touched for example in part}:
+        if not (split and scored):
+            raise InputError(f"{file}: {path} has no question {some(sorted(unknown))}")
+        _log.warning("Left out %d predictions that are not in %s", len(unknown), split)
+    if not scored:
+        raise InputError(f"{file}: none of its questions has answers in {path}")
+    if missing := [example.id for example in scored if example.id not in answers]:
+        raise InputError(f"{file}: no prediction for {some(missing)}")
+    scores = {e.id: vqa_accuracy(answers[e.id], e.answers, rule) for e in scored}
+    by_type = defaultdict(list)
+    for example in scored:
+        by_type[_answer_type(example)].append(scores[example.id])
+    return {
+        "rule": rule,
+        "questions": len(scores),
+        "accuracy": fmean(scores.values()),
+        "per_answer_type": {name: fmean(by_type[name]) for name in sorted(by_type)},
+        "per_question": scores,
+    }
+
+
+def _read_predictions(file: Path, examples: Sequence[Example]) -> dict[str, str]:
+    questions_on = Counter(example.image_id for example in examples)
+    id_by_picture = {example.image_id: example.id for example in examples}
+    answers: dict[str, str] = {}
+    for where, record in json_records(file):
+        with blame(where):
+            if not isinstance(record, dict) or not record.keys() & {"question_id", "id", "image"}:
+                raise InputError("needs `question_id` or `image`, and `answer`")
+            if (name := record.get("question_id", record.get("id"))) is None:
+                if questions_on[record["image"]] > 1:
+                    raise InputError(f"{record['image']} has several questions; give question_id")
+                name = id_by_picture.get(record["image"], record["image"])
+            if not isinstance(record["answer"], str):
+                raise InputError(f"the answer to {name} is not text")
+            if str(name) in answers:
+                raise InputError(f"repeats the prediction for {name}")
+            answers[str(name)] = record["answer"]
+    if not answers:
+        raise InputError(f"{file}: holds no predictions")
+    return answers
+
+
+def _answer_type(example: Example) -> str:
+    if example.answer_type:
+        return example.answer_type
+    return _ANSWER_TYPES.get(categorize(next(iter(ranked(example.answers)), "")), "other")

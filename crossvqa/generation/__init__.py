@@ -1,0 +1,1 @@
+"""Controls, filters, and writing a grid of splits."""

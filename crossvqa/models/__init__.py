@@ -1,0 +1,1 @@
+"""Networks and beam search. Nothing here imports TensorFlow, seqio or gin."""

@@ -1,0 +1,144 @@
+"""The bottom-up top-down classifier as Jolly et al. use it: ŷ = f(Φ(x))."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from crossvqa.models.layers import Dense, Embed, PictureEmbed, dropout, masked
+from crossvqa.models.model import Batch, DataInfo, Mean
+from crossvqa.text.vocabulary import PAD_ID, Vocabulary
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassifierConfig:
+    """The defaults are the published sizes.
+
+    Attributes:
+        joint_width: The width of Φ's output.
+        head_width: The width of f's two hidden layers.
+        question_only: Makes the twin that never sees the picture.
+    """
+
+    word_width: int = 300
+    question_width: int = 1024
+    joint_width: int = 512
+    head_width: int = 1024
+    num_regions: int = 36
+    dropout_rate: float = 0.2
+    feature_dropout_rate: float = 0.0
+    question_only: bool = False
+
+    features = ("inputs", "answer_ids", "answer_scores")
+
+    def build(self, data: DataInfo, rngs: nnx.Rngs) -> "Classifier":
+        return Classifier(self, data, rngs)
+
+    def read(self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> str:
+        return vocabulary.answers[int(prediction["answer"])]
+
+
+class QuestionEncoder(nnx.Module):
+    """A GRU over word pieces, whose state stops changing at the padding."""
+
+    def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
+        self.width = config.question_width
+        self.words = Embed(data.num_pieces, config.word_width, rngs, axis="vocab")
+        self.from_word = Dense(config.word_width, 3 * self.width, ("embed", "mlp"), rngs, bias=0.0)
+        self.from_state = Dense(self.width, 3 * self.width, ("embed", "mlp"), rngs, bias=0.0)
+
+    def __call__(self, tokens: Int[Array, "B T"]) -> Float[Array, "B D"]:
+        def step(h: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+            x, is_token = inputs
+            (x_r, x_z, x_n), (h_r, h_z, h_n) = (
+                jnp.split(y, 3, -1) for y in (x, self.from_state(h))
+            )
+            reset, keep = jax.nn.sigmoid(x_r + h_r), jax.nn.sigmoid(x_z + h_z)
+            new = keep * h + (1 - keep) * jnp.tanh(x_n + reset * h_n)
+            return jnp.where(is_token[:, None], new, h), None
+
+        inputs = self.from_word(self.words(tokens.T)), tokens.T != PAD_ID
+        return jax.lax.scan(step, jnp.zeros((len(tokens), self.width)), inputs)[0]
+
+
+class TopDownAttention(nnx.Module):
+    """Weighs the regions, and the whole picture as one more, by their product with the question."""
+
+    def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
+        width = config.joint_width
+        self.dropout_rate = config.dropout_rate
+        self.picture = PictureEmbed(data, 2 * width, config.feature_dropout_rate, rngs)
+        self.query = Dense(config.question_width, width, ("embed", "mlp"), rngs, bias=0.0)
+        self.score = Dense(width, 1, ("mlp", None), rngs)
+
+    def __call__(
+        self, batch: Batch, question: Float[Array, "B D"], rngs: nnx.Rngs | None
+    ) -> Float[Array, "B D"]:
+        whole, regions = self.picture(batch, rngs)
+        # Projection is linear, so projecting before the weighted sum equals projecting after it.
+        keys, values = jnp.split(jnp.concatenate([whole[:, None], regions], axis=1), 2, axis=-1)
+        mask = jnp.pad(batch["region_mask"], [(0, 0), (1, 0)], constant_values=True)
+        product = jax.nn.relu(keys) * jax.nn.relu(self.query(question))[:, None]
+        logits = self.score(dropout(product, self.dropout_rate, rngs))[..., 0]
+        return jnp.einsum("br,brd->bd", jax.nn.softmax(masked(logits, mask)), values)
+
+
+class JointEmbedding(nnx.Module):
+    """Φ: the element-wise product of the projected question and the attended picture."""
+
+    def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
+        self.question = QuestionEncoder(config, data, rngs)
+        self.project = Dense(
+            config.question_width, config.joint_width, ("embed", "mlp"), rngs, bias=0.0
+        )
+        self.attention = None if config.question_only else TopDownAttention(config, data, rngs)
+        # The picture's factor starts near 1, so the question is heard from the first step.
+        self.picture_bias = nnx.Param(jnp.ones(config.joint_width), axes=("mlp",))
+
+    def __call__(self, batch: Batch, rngs: nnx.Rngs | None) -> Float[Array, "B D"]:
+        question = self.question(batch["inputs"])
+        picture = self.picture_bias[...]
+        if self.attention is not None:
+            picture += self.attention(batch, question, rngs)
+        return jax.nn.relu(self.project(question)) * jax.nn.relu(picture)
+
+
+class AnswerHead(nnx.Module):
+    """f: two hidden layers and the output layer."""
+
+    def __init__(self, config: ClassifierConfig, num_answers: int, rngs: nnx.Rngs) -> None:
+        width = config.head_width
+        self.dropout_rate = config.dropout_rate
+        self.first = Dense(config.joint_width, width, ("embed", "mlp"), rngs, bias=0.0)
+        self.second = Dense(width, width, ("mlp", "embed"), rngs, bias=0.0)
+        self.output = Dense(width, num_answers, ("embed", "vocab"), rngs, bias=0.0)
+
+    def __call__(self, x: Float[Array, "B D"], rngs: nnx.Rngs | None) -> Float[Array, "B A"]:
+        for layer in (self.first, self.second):
+            x = dropout(jax.nn.relu(layer(x)), self.dropout_rate, rngs)
+        return self.output(x)
+
+
+class Classifier(nnx.Module):
+    def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
+        self.phi = JointEmbedding(config, data, rngs)
+        self.f = AnswerHead(config, data.num_answers, rngs)
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
+        """Softmax cross-entropy, each reference answer weighted by the score that it would earn."""
+        logits = self.f(self.phi(batch, rngs), rngs)
+        answers, scores = batch["answer_ids"] - 1, batch["answer_scores"]  # Id 0 is padding.
+        log_p = jnp.take_along_axis(jax.nn.log_softmax(logits), answers.clip(0), axis=1)
+        earned = scores * (answers == logits.argmax(axis=-1)[:, None])
+        return {
+            "loss": Mean.of(-(scores * log_p).sum(axis=1), batch["weight"]),
+            "accuracy": Mean.of(100 * earned.sum(axis=1), batch["weight"]),
+        }
+
+    def predict(self, batch: Batch) -> dict[str, Array]:
+        """Returns the best `answer`'s place in the vocabulary."""
+        return {"answer": self.f(self.phi(batch, None), None).argmax(axis=-1)}

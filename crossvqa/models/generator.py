@@ -1,0 +1,164 @@
+"""VQAG, the question-answer generator of CrossVQA (Akula et al., 2021, section 3.2)."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from crossvqa.errors import InputError, some
+from crossvqa.models.beam_search import beam_search
+from crossvqa.models.layers import Embed, PictureEmbed, dropout
+from crossvqa.models.model import Batch, DataInfo, Mean
+from crossvqa.models.transformer import Decoder, Encoder, KeysValues, StackSize
+from crossvqa.text.controls import CONTROLS
+from crossvqa.text.vocabulary import EOS_ID, PAD_ID, Vocabulary
+
+_WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
+
+
+@dataclasses.dataclass(frozen=True)
+class GeneratorConfig:
+    """The defaults are the paper's.
+
+    Attributes:
+        controls: Any of `prefix` (P), `category` (C), `answer` (A) and `answers` (Ã).
+        num_layers: In the encoder, and again in the decoder.
+        feature_dropout_rate: Dropout on the stored features themselves.
+        picture_mask_rate: The share of pictures hidden in training. Without it, a missing
+            picture would stand for the styles that have none.
+        beam_alpha: The power of the length penalty.
+    """
+
+    controls: tuple[str, ...] = ("prefix", "answers")
+    width: int = 512
+    mlp_width: int = 1024
+    num_heads: int = 8
+    num_layers: int = 6
+    num_regions: int = 16
+    dropout_rate: float = 0.1
+    feature_dropout_rate: float = 0.1
+    picture_mask_rate: float = 0.1
+    beam_width: int = 5
+    beam_alpha: float = 0.6
+
+    features = ("inputs", "labels", "style", "targets")
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.controls if name not in CONTROLS]:
+            raise InputError(f"unknown controls {some(unknown)}; list any of {some(CONTROLS)}")
+        if self.num_heads < 1 or self.width % self.num_heads:
+            raise InputError(f"a width of {self.width} does not divide into {self.num_heads} heads")
+        if min(self.beam_width, self.num_layers) < 1 or self.beam_alpha < 0:
+            raise InputError("beam_width and num_layers must be at least 1, beam_alpha at least 0")
+        object.__setattr__(self, "controls", tuple(c for c in CONTROLS if c in self.controls))
+
+    def build(self, data: DataInfo, rngs: nnx.Rngs) -> "Generator":
+        return Generator(self, data, rngs)
+
+    def read(self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> str:
+        return vocabulary.decode(prediction["tokens"][0])
+
+
+class Generator(nnx.Module):
+    """Reads style, picture, labels and controls; writes `question <sep> a1 <dsep> a2 …`."""
+
+    def __init__(self, config: GeneratorConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.sep_id = data.sep_id
+        width = config.width
+        size = StackSize(
+            width, config.mlp_width, config.num_heads, config.num_layers, config.dropout_rate
+        )
+        # A multiple of 128 divides over any model axis.
+        self.tokens = Embed(data.num_pieces + -data.num_pieces % 128, width, rngs, axis="vocab")
+        self.styles = Embed(data.num_styles, width, rngs)
+        self.segments = Embed(_FIRST_CONTROL + len(CONTROLS), width, rngs)
+        self.picture = PictureEmbed(data, width, config.feature_dropout_rate, rngs)
+        self.encoder = Encoder(size, rngs)
+        self.decoder = Decoder(size, rngs)
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
+        targets = batch["targets"]
+        previous = jnp.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=PAD_ID)
+        logits = self.logits(batch, previous, rngs)
+        losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+        # A question that nobody answered must not teach the model to stop at the separator.
+        blank_answer = (previous == self.sep_id) & (targets == EOS_ID)
+        weights = ((targets != PAD_ID) & ~blank_answer) * batch["weight"][:, None]
+        in_question = jnp.cumsum(targets == self.sep_id, axis=1) == 0
+        return {
+            "loss": Mean.of(losses, weights),
+            "question_loss": Mean.of(losses, weights * in_question),
+            "accuracy": Mean.of(100.0 * (logits.argmax(axis=-1) == targets), weights),
+        }
+
+    def logits(
+        self, batch: Batch, previous: Int[Array, "B T"], rngs: nnx.Rngs | None
+    ) -> Float[Array, "B T V"]:
+        memories, mask = self._encode(batch, rngs)
+        x = dropout(self.tokens(previous), self.config.dropout_rate, rngs)
+        return self.tokens.attend(self.decoder(x, memories, mask, rngs))
+
+    def predict(self, batch: Batch) -> dict[str, Array]:
+        """Returns beams of `tokens` as long as `targets`, which is not read, and their `scores`."""
+        memories, mask = self._encode(batch, None)
+        (batch_size, length), width = batch["targets"].shape, self.config.beam_width
+
+        def step(
+            tokens: Array, position: Array, cache: list[KeysValues]
+        ) -> tuple[Array, list[KeysValues]]:
+            x, cache = self.decoder.step(self.tokens(tokens), position, cache, memories, mask)
+            return self.tokens.attend(x), cache
+
+        return beam_search(
+            step,
+            self.decoder.empty_cache(batch_size, width, length),
+            batch_size=batch_size,
+            width=width,
+            max_length=length,
+            alpha=self.config.beam_alpha,
+        )._asdict()
+
+    def _encode(
+        self, batch: Batch, rngs: nnx.Rngs | None
+    ) -> tuple[list[KeysValues], Bool[Array, "B M"]]:
+        seen = batch["has_picture"][:, None]
+        if rngs is not None:
+            seen &= ~jax.random.bernoulli(rngs.dropout(), self.config.picture_mask_rate, seen.shape)
+        whole, regions = self.picture(batch, rngs)
+        controls, kinds = self._select_controls(batch["inputs"])
+        segment = self.segments(jnp.arange(_FIRST_CONTROL))
+        embeddings, masks = zip(
+            (self.styles(batch["style"][:, None]), jnp.ones_like(seen)),
+            (whole[:, None] + segment[_WHOLE], seen),
+            (regions + segment[_REGION], seen & batch["region_mask"]),
+            (self.tokens(batch["labels"]) + segment[_LABEL], seen & (batch["labels"] != PAD_ID)),
+            (self.tokens(controls) + self.segments(_FIRST_CONTROL + kinds), controls != PAD_ID),
+            strict=True,
+        )
+        x = dropout(jnp.concatenate(embeddings, axis=1), self.config.dropout_rate, rngs)
+        mask = jnp.concatenate(masks, axis=1)
+        encoded = self.encoder(x, mask, 2 + regions.shape[1], rngs)
+        return self.decoder.remember(encoded), mask
+
+    def _select_controls(
+        self, inputs: Int[Array, "B T"]
+    ) -> tuple[Int[Array, "B T"], Int[Array, "B T"]]:
+        """Keeps the chosen controls of the four in `inputs`, and says which each token is of.
+
+        The kept tokens close ranks, or the gaps would give away the others' lengths.
+        """
+        is_sep = inputs == self.sep_id
+        kinds = jnp.minimum(jnp.cumsum(is_sep, axis=1) - is_sep, len(CONTROLS) - 1)
+        chosen = jnp.array([name in self.config.controls for name in CONTROLS])
+        keep = chosen[kinds] & (inputs != PAD_ID)
+        order = jnp.argsort(~keep, axis=1, stable=True)
+        return (
+            jnp.take_along_axis(jnp.where(keep, inputs, PAD_ID), order, axis=1),
+            jnp.take_along_axis(kinds, order, axis=1),
+        )

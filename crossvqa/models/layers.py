@@ -1,0 +1,97 @@
+"""Layers that every network shares.
+
+A parameter's `axes` are T5X's logical names, which the trainer maps onto the mesh.
+"""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Int
+
+from crossvqa.models.model import Batch, DataInfo
+
+Axes = tuple[str | None, ...]
+
+
+def normal(shape: tuple[int, ...], scale: float, axes: Axes, rngs: nnx.Rngs) -> nnx.Param[Array]:
+    return nnx.Param(scale * jax.random.normal(rngs.params(), shape), axes=axes)
+
+
+def dropout(x: Array, rate: float, rngs: nnx.Rngs | None) -> Array:
+    """As in T5, all positions of an example share one mask, which saves most random bits."""
+    if rngs is None or not rate:
+        return x
+    shape = (x.shape[0], *[1] * (x.ndim - 2), x.shape[-1])
+    return x * (jax.random.bernoulli(rngs.dropout(), 1 - rate, shape) / (1 - rate))
+
+
+def matmul(x: Array, kernel: Array) -> Array:
+    # XLA's CPU product is a third faster on a matrix than on a stack of them.
+    return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], kernel.shape[-1])
+
+
+class Dense(nnx.Module):
+    """A linear map. `bias` is its first value, or None for no bias."""
+
+    def __init__(
+        self, inputs: int, outputs: int, axes: Axes, rngs: nnx.Rngs, bias: float | None = None
+    ) -> None:
+        self.kernel = normal((inputs, outputs), inputs**-0.5, axes, rngs)
+        self.bias = (
+            None if bias is None else nnx.Param(jnp.full(outputs, bias, "float32"), axes=axes[1:])
+        )
+
+    def __call__(self, x: Array) -> Array:
+        y = matmul(x, self.kernel[...])
+        return y if self.bias is None else y + self.bias[...]
+
+
+class Embed(nnx.Module):
+    """Embeddings of unit scale, stored √D times smaller so that Adam moves them as it does kernels."""
+
+    def __init__(self, count: int, width: int, rngs: nnx.Rngs, axis: str | None = None) -> None:
+        self.table = normal((count, width), width**-0.5, (axis, "embed"), rngs)
+
+    def __call__(self, ids: Int[Array, "..."]) -> Float[Array, "... D"]:
+        table = self.table[...]
+        return jnp.take(table, ids, axis=0) * table.shape[1] ** 0.5
+
+    def attend(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        return matmul(x, self.table[...].T)
+
+
+class RmsNorm(nnx.Module):
+    def __init__(self, width: int) -> None:
+        self.scale = nnx.Param(jnp.ones(width), axes=("embed",))
+
+    def __call__(self, x: Array) -> Array:
+        return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-6) * self.scale[...]
+
+
+class PictureEmbed(nnx.Module):
+    """Standardises stored features by the training set's moments, and projects them."""
+
+    def __init__(self, data: DataInfo, width: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
+        size = data.feature_moments.shape[-1]
+        self.dropout_rate = dropout_rate
+        self.moments = nnx.Variable(jnp.asarray(data.feature_moments))
+        self.whole = Dense(size, width, (None, "embed"), rngs)
+        self.region = Dense(size, width, (None, "embed"), rngs)
+        self.box = Dense(5, width, (None, "embed"), rngs)
+
+    def __call__(
+        self, batch: Batch, rngs: nnx.Rngs | None
+    ) -> tuple[Float[Array, "B D"], Float[Array, "B R D"]]:
+        (whole_mean, whole_spread), (region_mean, region_spread) = self.moments[...]
+        whole = (batch["global_vector"] - whole_mean) / whole_spread
+        regions = (batch["regions"] - region_mean) / region_spread
+        boxes = 4 * batch["boxes"].astype(regions.dtype) - 2  # From [0, 1] to about unit scale.
+        return (
+            self.whole(dropout(whole, self.dropout_rate, rngs)),
+            self.region(dropout(regions, self.dropout_rate, rngs)) + self.box(boxes),
+        )
+
+
+def masked(logits: Array, mask: Array) -> Array:
+    """Finite, so that a row with nothing to attend to gives no NaN."""
+    return jnp.where(mask, logits, -1e9)

@@ -1,0 +1,88 @@
+"""What the trainer asks of a model.
+
+Shapes in this package: B batch, R regions, F feature width, T tokens, M memory (encoder
+positions), D model width, H heads, E head width, V word pieces, K beams, A answers.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float
+
+from crossvqa.text.vocabulary import Vocabulary
+
+# A task's features, padded; the picture's `global_vector`, `regions`, `boxes`, `region_mask`
+# and `has_picture`; and `weight`, which is 0 for a row that only fills the batch.
+Batch = Mapping[str, Array]
+
+
+class Mean(NamedTuple):
+    """A sum and its count, so that batches and devices add up exactly."""
+
+    total: Array
+    weight: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array) -> "Mean":
+        return cls(jnp.sum(values * weights), jnp.sum(weights))
+
+
+@dataclasses.dataclass(frozen=True)
+class DataInfo:
+    """What the data decides about a network.
+
+    Attributes:
+        feature_moments: The mean and spread of the global vector, then of the regions.
+    """
+
+    num_pieces: int
+    sep_id: int
+    num_styles: int
+    num_prefixes: int
+    num_categories: int
+    num_answers: int
+    feature_moments: Float[np.ndarray, "2 2 F"]
+
+    @classmethod
+    def of(cls, vocabulary: Vocabulary, feature_moments: np.ndarray) -> "DataInfo":
+        return cls(
+            num_pieces=vocabulary.num_pieces,
+            sep_id=vocabulary.sep_id,
+            num_styles=len(vocabulary.styles),
+            num_prefixes=len(vocabulary.prefixes),
+            num_categories=len(vocabulary.categories),
+            num_answers=len(vocabulary.answers),
+            feature_moments=feature_moments,
+        )
+
+
+class Model(Protocol):
+    """An `nnx.Module` that can be trained and asked."""
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
+        """Returns `loss` and any other metrics. Without `rngs`, nothing is dropped out."""
+
+    def predict(self, batch: Batch) -> dict[str, Array]:
+        """Returns arrays with one row an example."""
+
+
+class ModelConfig(Protocol):
+    """A frozen dataclass of JSON-like fields, which gin binds and a checkpoint records."""
+
+    @property
+    def num_regions(self) -> int:
+        """How many of each picture's regions the batches carry."""
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The task features that the model reads, so that a wrong task is refused early."""
+
+    def build(self, data: DataInfo, rngs: nnx.Rngs) -> Model:
+        """Returns the network with fresh weights."""
+
+    def read(self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> Any:
+        """Turns one row of `predict` into text, or other JSON data."""

@@ -1,0 +1,182 @@
+"""T5's encoder and decoder (Raffel et al., 2020): pre-norm, no biases, relative positions.
+
+T5 folds constant factors into its initial weights, which suits Adafactor. Here they are
+explicit, which suits Adam; T5's weights give the same function once divided by them.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from crossvqa.models.layers import Dense, RmsNorm, dropout, masked, normal
+
+KeysValues = tuple[Float[Array, "... H M E"], Float[Array, "... H M E"]]
+
+_BUCKETS, _MAX_DISTANCE = 32, 128
+_POSITION_GAIN = 8.0
+
+
+@dataclasses.dataclass(frozen=True)
+class StackSize:
+    width: int
+    mlp_width: int
+    num_heads: int
+    num_layers: int
+    dropout_rate: float
+
+
+class RelativePositions(nnx.Module):
+    """A learned bias for each head and distance: exact when near, in log steps when far."""
+
+    def __init__(self, num_heads: int, causal: bool, rngs: nnx.Rngs) -> None:
+        self.causal = causal
+        self.table = normal((_BUCKETS, num_heads), 0.02, ("relpos_buckets", "heads"), rngs)
+
+    def __call__(self, length: int) -> Float[Array, "H T T"]:
+        ahead = np.arange(length) - np.arange(length)[:, None]
+        count = _BUCKETS if self.causal else _BUCKETS // 2
+        distance = np.maximum(-ahead, 0) if self.causal else np.abs(ahead)
+        near = count // 2
+        steps = np.log2(np.maximum(distance, near) / near) / np.log2(_MAX_DISTANCE / near)
+        far = np.minimum(near + (steps * (count - near)).astype(int), count - 1)
+        bucket = np.where(distance < near, distance, far)
+        if not self.causal:
+            bucket += count * (ahead > 0)
+        bias = _POSITION_GAIN * self.table[...][bucket].transpose(2, 0, 1)
+        return masked(bias, jnp.asarray(ahead <= 0)) if self.causal else bias
+
+
+class Attention(nnx.Module):
+    def __init__(self, size: StackSize, rngs: nnx.Rngs) -> None:
+        self.num_heads = size.num_heads
+        self.norm = RmsNorm(size.width)
+        self.query = Dense(size.width, size.width, ("embed", "joined_kv"), rngs)
+        self.key = Dense(size.width, size.width, ("embed", "joined_kv"), rngs)
+        self.value = Dense(size.width, size.width, ("embed", "joined_kv"), rngs)
+        self.out = Dense(size.width, size.width, ("joined_kv", "embed"), rngs)
+
+    def keys_values(self, memory: Float[Array, "... M D"]) -> KeysValues:
+        return self._heads(self.key(memory)), self._heads(self.value(memory))
+
+    def __call__(
+        self, x: Float[Array, "... T D"], memory: KeysValues, bias: Float[Array, "... H T M"]
+    ) -> Float[Array, "... T D"]:
+        q, (k, v) = self._heads(self.query(x)), memory
+        weights = jax.nn.softmax(q @ k.mT / q.shape[-1] ** 0.5 + bias)
+        return self.out((weights @ v).swapaxes(-2, -3).reshape(x.shape))
+
+    def _heads(self, x: Float[Array, "... T D"]) -> Float[Array, "... H T E"]:
+        return x.reshape(*x.shape[:-1], self.num_heads, -1).swapaxes(-2, -3)
+
+
+class Layer(nnx.Module):
+    """Self-attention, then attention to the encoder if this is a decoder's layer, then an MLP."""
+
+    def __init__(self, size: StackSize, rngs: nnx.Rngs) -> None:
+        self.dropout_rate = size.dropout_rate
+        self.attention = Attention(size, rngs)
+        self.mlp_norm = RmsNorm(size.width)
+        self.expand = Dense(size.width, size.mlp_width, ("embed", "mlp"), rngs)
+        self.contract = Dense(size.mlp_width, size.width, ("mlp", "embed"), rngs)
+
+    def attend_to_self(self, x: Array, bias: Array, rngs: nnx.Rngs | None) -> Array:
+        y = self.attention.norm(x)
+        y = self.attention(y, self.attention.keys_values(y), bias)
+        return x + dropout(y, self.dropout_rate, rngs)
+
+    def feed_forward(self, x: Array, rngs: nnx.Rngs | None) -> Array:
+        y = self.contract(jax.nn.relu(self.expand(self.mlp_norm(x))))
+        return x + dropout(y, self.dropout_rate, rngs)
+
+
+class DecoderLayer(Layer):
+    def __init__(self, size: StackSize, rngs: nnx.Rngs) -> None:
+        super().__init__(size, rngs)
+        self.cross = Attention(size, rngs)
+
+    def attend_to_memory(
+        self, x: Array, memory: KeysValues, mask: Bool[Array, "B M"], rngs: nnx.Rngs | None
+    ) -> Array:
+        y = self.cross(self.cross.norm(x), memory, _padding_bias(mask))
+        return x + dropout(y, self.dropout_rate, rngs)
+
+
+class Encoder(nnx.Module):
+    def __init__(self, size: StackSize, rngs: nnx.Rngs) -> None:
+        self.positions = RelativePositions(size.num_heads, False, rngs)
+        self.layers = nnx.List(Layer(size, rngs) for _ in range(size.num_layers))
+        self.norm = RmsNorm(size.width)
+
+    def __call__(
+        self,
+        x: Float[Array, "B M D"],
+        mask: Bool[Array, "B M"],
+        unordered: int,
+        rngs: nnx.Rngs | None,
+    ) -> Float[Array, "B M D"]:
+        """The first `unordered` positions are a set, and get no position bias."""
+        positions = self.positions(x.shape[1] - unordered)
+        bias = jnp.pad(positions, [(0, 0), (unordered, 0), (unordered, 0)]) + _padding_bias(mask)
+        for layer in self.layers:
+            x = layer.feed_forward(layer.attend_to_self(x, bias, rngs), rngs)
+        return self.norm(x)
+
+
+class Decoder(nnx.Module):
+    def __init__(self, size: StackSize, rngs: nnx.Rngs) -> None:
+        self.size = size
+        self.positions = RelativePositions(size.num_heads, True, rngs)
+        self.layers = nnx.List(DecoderLayer(size, rngs) for _ in range(size.num_layers))
+        self.norm = RmsNorm(size.width)
+
+    def remember(self, encoded: Float[Array, "B M D"]) -> list[KeysValues]:
+        return [layer.cross.keys_values(encoded) for layer in self.layers]
+
+    def __call__(
+        self,
+        x: Float[Array, "B T D"],
+        memories: list[KeysValues],
+        mask: Bool[Array, "B M"],
+        rngs: nnx.Rngs | None,
+    ) -> Float[Array, "B T D"]:
+        bias = self.positions(x.shape[1])
+        for layer, memory in zip(self.layers, memories, strict=True):
+            x = layer.attend_to_self(x, bias, rngs)
+            x = layer.feed_forward(layer.attend_to_memory(x, memory, mask, rngs), rngs)
+        return self.norm(x)
+
+    def empty_cache(self, batch: int, beams: int, length: int) -> list[KeysValues]:
+        heads = self.size.num_heads
+        zeros = jnp.zeros((batch, beams, heads, length, self.size.width // heads))
+        return [(zeros, zeros) for _ in self.layers]
+
+    def step(
+        self,
+        x: Float[Array, "B K D"],
+        position: Int[Array, ""],
+        cache: list[KeysValues],
+        memories: list[KeysValues],
+        mask: Bool[Array, "B M"],
+    ) -> tuple[Float[Array, "B K D"], list[KeysValues]]:
+        """Decodes one position. An item's beams query one copy of its memory, as tokens would."""
+        bias = self.positions(cache[0][0].shape[-2])[:, position, None]
+        updated = []
+        for layer, (keys, values), memory in zip(self.layers, cache, memories, strict=True):
+            y = layer.attention.norm(x)[:, :, None]
+            key, value = layer.attention.keys_values(y)
+            seen = (
+                jax.lax.dynamic_update_slice_in_dim(keys, key, position, axis=-2),
+                jax.lax.dynamic_update_slice_in_dim(values, value, position, axis=-2),
+            )
+            updated.append(seen)
+            x += layer.attention(y, seen, bias)[:, :, 0]
+            x = layer.feed_forward(layer.attend_to_memory(x, memory, mask, None), None)
+        return self.norm(x), updated
+
+
+def _padding_bias(mask: Bool[Array, "B M"]) -> Float[Array, "B 1 1 M"]:
+    return masked(jnp.zeros(()), mask[:, None, None])

@@ -1,0 +1,107 @@
+"""Fills one source's feature store, from pixels or from TSV files."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from crossvqa import storage
+from crossvqa.data import bottom_up
+from crossvqa.data.pictures import UnreadablePictureError, picture_digest
+from crossvqa.data.prepared import Picture, PreparedSource
+from crossvqa.data.store import FeatureStore
+from crossvqa.pipeline.inputs import Source
+from crossvqa.pipeline.recipe import Preparation
+from crossvqa.vision.featurizer import fill_store
+
+
+@dataclasses.dataclass(frozen=True)
+class Featurized:
+    """The outcome for one source.
+
+    Attributes:
+        featurizer: Describes the kind of features. Sources that agree on it can be mixed.
+        skipped: From a picture's file or id to the reason that it has no features.
+    """
+
+    featurizer: dict[str, Any]
+    store: FeatureStore
+    pictures: list[Picture]
+    skipped: dict[str, str]
+
+
+def featurize(
+    source: Source, target: PreparedSource, preparation: Preparation, max_spare: int | None
+) -> Featurized:
+    """Adds the pictures that the store lacks.
+
+    Args:
+        max_spare: Of the pictures that no train or val text needs, takes only as many as a grid
+            could use. None takes them all.
+    """
+    files = {e.image_id: e.image_path for e in source.examples if source.may_have_picture(e)}
+    needed = {e.image_id for e in source.examples if e.has_text and e.part != "test"}
+    spare = sorted(files.keys() - needed, key=storage.stable_fraction)
+    wanted = needed | set(spare[:max_spare])
+    files = {image_id: file for image_id, file in files.items() if image_id in wanted}
+    fill = _import_features if source.feature_files else _featurize_pixels
+    featurizer, store, keys, skipped = fill(source, files, target, preparation)
+    rows, trained = store.rows(), source.trained_pictures()
+    pictures = [
+        Picture(image_id, files[image_id], key, rows[key], image_id in trained)
+        for image_id, key in keys.items()
+        if key in rows
+    ]
+    return Featurized(featurizer, store, pictures, skipped)
+
+
+_Filled = tuple[dict[str, Any], FeatureStore, dict[str, str], dict[str, str]]
+
+
+def _featurize_pixels(
+    source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
+) -> _Filled:
+    keys, skipped = {}, {}
+    for image_id, file in files.items():
+        try:
+            keys[image_id] = picture_digest(Path(file))
+        except UnreadablePictureError as error:
+            skipped[file] = str(error)
+    featurizer = preparation.featurizer
+    store = FeatureStore(target.store_folder(featurizer))
+    by_key = {key: Path(files[image_id]) for image_id, key in keys.items()}
+    problems = fill_store(store, featurizer, by_key, preparation.shard_size)
+    skipped |= {files[image_id]: problems[key] for image_id, key in keys.items() if key in problems}
+    return storage.describe(featurizer), store, keys, skipped
+
+
+def _import_features(
+    source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
+) -> _Filled:
+    num_regions = preparation.featurizer.num_regions
+    description = {"type": "bottom-up TSV", "num_regions": num_regions}
+    # Rows are known only by their ids, so other files get another store.
+    origin = [(file.name, file.stat().st_size) for file in source.feature_files]
+    store = FeatureStore(target.store_folder([description, origin]))
+    keys = {image_id: _tsv_key(source.name, bottom_up.tsv_id(image_id)) for image_id in files}
+    stored = store.rows()
+    lacking = {bottom_up.tsv_id(image_id) for image_id, key in keys.items() if key not in stored}
+    faults: dict[str, str] = {}
+    if lacking:
+        rows = bottom_up.read_bottom_up(source.feature_files, lacking, faults.__setitem__)
+        counted = tqdm(rows, "import", len(lacking), unit="picture", disable=None)
+        keyed = ((_tsv_key(source.name, name), features) for name, features in counted)
+        store.extend(keyed, num_regions, preparation.shard_size)
+        stored = store.rows()
+    skipped = {
+        image_id: faults[bottom_up.tsv_id(image_id)]
+        for image_id, key in keys.items()
+        if key not in stored and bottom_up.tsv_id(image_id) in faults
+    }
+    return description, store, keys, skipped
+
+
+def _tsv_key(source: str, name: str) -> str:
+    return storage.fingerprint(source, name)

@@ -1,0 +1,74 @@
+"""The sources as the user named them, read and checked before any slow work."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from crossvqa import storage
+from crossvqa.data import bottom_up
+from crossvqa.data.example import Example
+from crossvqa.data.sources import Reader, check_name, hold_out, read_source
+from crossvqa.errors import InputError, some
+
+# From a source's name to its one path, or to several.
+NamedPaths = Mapping[str, storage.PathLike | Sequence[storage.PathLike]]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A source's examples, and the TSV files that stand in for its pictures, if any."""
+
+    name: str
+    examples: Sequence[Example]
+    feature_files: Sequence[Path] = ()
+
+    def may_have_picture(self, example: Example) -> bool:
+        return bool(example.image_id if self.feature_files else example.image_path)
+
+    def trained_pictures(self) -> set[str]:
+        return {e.image_id for e in self.examples if e.part == "train" and e.has_text}
+
+    def held_out_pictures(self) -> set[str]:
+        pictures = {e.image_id for e in self.examples if self.may_have_picture(e)}
+        return pictures - self.trained_pictures()
+
+    def training_questions(self) -> list[Example]:
+        return [e for e in self.examples if e.part == "train" and e.question]
+
+
+def read_sources(
+    sources: NamedPaths,
+    features: NamedPaths | None,
+    columns: Mapping[str, str] | None,
+    readers: Sequence[Reader],
+) -> list[Source]:
+    if not sources:
+        raise InputError("name at least one source")
+    features = features or {}
+    if unknown := features.keys() - sources.keys():
+        raise InputError(f"--features names {some(unknown)}, which is not a source")
+    read = []
+    for name in sources:
+        check_name(name)
+        _log.info("Reading %s", name)
+        files = bottom_up.tsv_files(_paths(features.get(name, ())))
+        source = Source(name, read_source(_paths(sources[name]), columns, readers), files)
+        if all(e.part == "train" for e in source.examples if e.has_text):
+            # With only a training part, nothing could be validated or asked about.
+            source = dataclasses.replace(source, examples=hold_out(source.examples))
+        if features and not files and any(e.image_path for e in source.examples):
+            raise InputError(
+                f"{name} has pictures and no --features. One model cannot read two kinds of "
+                "features, so give TSV files for every source with pictures, or for none"
+            )
+        read.append(source)
+    return read
+
+
+def _paths(given: storage.PathLike | Sequence[storage.PathLike]) -> list[Path]:
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    return [storage.local_path(path) for path in paths]

@@ -1,0 +1,159 @@
+"""`prepare`: sources become examples, features, a vocabulary and labels in a data folder."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from crossvqa import storage
+from crossvqa.data.example import PARTS
+from crossvqa.data.prepared import DataDir, PreparedSource
+from crossvqa.errors import InputError, some
+from crossvqa.pipeline.featurizing import featurize
+from crossvqa.pipeline.inputs import NamedPaths, Source, read_sources
+from crossvqa.pipeline.recipe import Preparation, default_recipe, load_recipe
+from crossvqa.text.answers import ranked
+from crossvqa.text.categories import read_category_map
+from crossvqa.text.vocabulary import TrainingText, train_vocabulary
+from crossvqa.vision.featurizer import top_labels
+
+_log = logging.getLogger(__name__)
+
+
+def prepare(
+    sources: NamedPaths,
+    data_dir: storage.PathLike,
+    *,
+    recipe: str | None = None,
+    features: NamedPaths | None = None,
+    columns: Mapping[str, str] | None = None,
+    gin_files: Sequence[storage.PathLike] = (),
+    gin_bindings: Sequence[str] = (),
+    gin_search_paths: Sequence[storage.PathLike] = (),
+) -> dict[str, dict[str, int]]:
+    """Reads and featurizes sources into a data folder, redoing only what changed.
+
+    Args:
+        sources: From a name to a folder or file, or to a list of them.
+        data_dir: May hold other sources already. The vocabulary covers them all.
+        recipe: Picks the featurizer: `small` on a CPU and `base` on an accelerator by default.
+        features: From a source's name to bottom-up TSV files, which replace the featurizer.
+        columns: Maps a table's standard column names to its own headers.
+        gin_files, gin_bindings, gin_search_paths: Change the recipe.
+
+    Returns:
+        For each source, its `questions`, `images`, `missing_images` and `unreadable_images`.
+    """
+    name = recipe or default_recipe()
+    [chosen], _ = load_recipe(name, gin_files, gin_bindings, gin_search_paths)
+    read = read_sources(sources, features, columns, chosen.preparation.readers)
+    data = prepare_sources(read, storage.local_path(data_dir), chosen.preparation)
+    return {name: data.source(name).manifest["counts"] for name in sources}
+
+
+def prepare_sources(
+    sources: Sequence[Source], folder: Path, preparation: Preparation, max_spare: int | None = None
+) -> DataDir:
+    """Returns the prepared folder. `max_spare` limits the pictures that no training needs."""
+    map_file = preparation.category_map
+    categories = read_category_map(storage.local_path(map_file)) if map_file else {}
+    with locked(folder):
+        for source in sources:
+            _write_source(source, PreparedSource(folder / source.name), preparation, max_spare)
+        data = DataDir(folder)
+        texts = {name: source.manifest["training_text"] for name, source in data.sources.items()}
+        inputs = storage.fingerprint(
+            {name: text for name, text in texts.items() if text}, preparation.sizes, categories
+        )
+        if storage.read_manifest(data.manifest_path).get("vocabulary") != inputs:
+            _log.info("Training the vocabulary")
+            data.manifest_path.unlink(missing_ok=True)
+            vocabulary = train_vocabulary(_training_text(data), preparation.sizes, categories)
+            vocabulary.save(data.vocabulary_folder)
+        for prepared in data.sources.values():
+            _write_labels(prepared, data.vocabulary.labels, preparation)
+        storage.write_manifest(data.manifest_path, vocabulary=inputs)
+    return data
+
+
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keeps two jobs from writing one folder at once."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock", is_singleton=True).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"{folder}: another crossvqa job is writing here") from error
+    with lock:
+        yield
+
+
+def _write_source(
+    source: Source, target: PreparedSource, preparation: Preparation, max_spare: int | None
+) -> None:
+    _log.info("Featurizing %s", source.name)
+    found = featurize(source, target, preparation, max_spare)
+    texts = [example for example in source.examples if example.has_text]
+    skipped_path = target.folder / "unreadable.jsonl"
+    storage.write_lines(skipped_path, ({"image": k, "reason": v} for k, v in found.skipped.items()))
+    if found.skipped:
+        _log.warning(
+            "%s: skipped %d unreadable pictures, listed in %s: %s",
+            *(source.name, len(found.skipped), skipped_path, some(found.skipped, 3)),
+        )
+    if not found.pictures and (source.feature_files or not texts):
+        what = "has a row in its TSV files" if source.feature_files else "can be read"
+        raise InputError(f"{source.name}: none of its pictures {what}")
+    target.manifest_path.unlink(missing_ok=True)
+    storage.write_lines(target.pictures_path, map(dataclasses.asdict, found.pictures))
+    digests = {
+        part: storage.write_lines(
+            target.examples_path(part), (_stored(e) for e in texts if e.part == part)
+        )
+        for part in PARTS
+    }
+    named = {example.image_id for example in texts if example.image_id}
+    missing = named - {picture.image_id for picture in found.pictures} - found.skipped.keys()
+    missing -= {e.image_id for e in texts if e.image_path and not source.feature_files}
+    storage.write_manifest(
+        target.manifest_path,
+        featurizer=found.featurizer,
+        store=found.store.folder.name,
+        training_text=digests["train"] if any(e.part == "train" for e in texts) else None,
+        counts={
+            "questions": sum(bool(example.question) for example in texts),
+            "images": len(found.pictures),
+            "missing_images": len(missing),
+            "unreadable_images": len(found.skipped),
+        },
+    )
+
+
+def _stored(example: Any) -> dict[str, Any]:
+    """Paths stay in `pictures.jsonl`, so that moving the pictures changes no fingerprint."""
+    return {name: getattr(example, name) for name in example.__slots__ if name != "image_path"}
+
+
+def _training_text(data: DataDir) -> Iterator[TrainingText]:
+    for name, source in data.sources.items():
+        for e in source.examples("train"):
+            style = name if e.question else None
+            yield TrainingText(style, e.question or e.caption, ranked(e.answers), e.category)
+
+
+def _write_labels(source: PreparedSource, labels: list[str], preparation: Preparation) -> None:
+    """Labels come from the stored regions, so a new vocabulary needs no new features."""
+    featurizer, store = preparation.featurizer, source.store
+    inputs = storage.fingerprint(store.folder.name, len(store), labels, preparation.num_labels)
+    if storage.read_manifest(source.labels_path).get("fingerprint") == inputs:
+        return
+    if source.manifest["featurizer"] == storage.describe(featurizer):
+        _log.info("Labelling %s", source.name)
+        rows = list(top_labels(store, featurizer, tuple(labels), preparation.num_labels))
+    else:  # Imported features know no words, and another featurizer's wait for its own turn.
+        rows, inputs = [{}] * len(store), ""
+    storage.write_manifest(source.labels_path, fingerprint=inputs, rows=rows)

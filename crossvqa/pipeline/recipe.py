@@ -1,0 +1,65 @@
+"""A whole run's settings."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from crossvqa import storage
+from crossvqa.data.sources import Reader
+from crossvqa.errors import InputError, some
+from crossvqa.generation.pairs import Generation
+from crossvqa.pipeline import settings
+from crossvqa.text.vocabulary import VocabularySizes
+from crossvqa.training.mesh import Partitioning
+from crossvqa.training.steps import Training
+from crossvqa.vision.featurizer import Featurizer
+
+
+@dataclasses.dataclass(frozen=True)
+class Preparation:
+    """How sources become a data folder.
+
+    Attributes:
+        category_map: A JSON file that gives answers their categories.
+        readers: Readers for formats of the user's own.
+        num_labels: The most labels kept for a picture.
+        shard_size: Pictures in a shard of the store, and so the most that an interruption loses.
+    """
+
+    featurizer: Featurizer
+    sizes: VocabularySizes = VocabularySizes()
+    category_map: str | None = None
+    readers: Sequence[Reader] = ()
+    num_labels: int = 10
+    shard_size: int = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    preparation: Preparation
+    generator: Training
+    tagger: Training
+    classifier: Training
+    generation: Generation
+    partitioning: Partitioning
+
+
+def default_recipe() -> str:
+    return "small" if jax.default_backend() == "cpu" else "base"
+
+
+def load_recipe(
+    name: str,
+    gin_files: Sequence[storage.PathLike],
+    gin_bindings: Sequence[str],
+    gin_search_paths: Sequence[storage.PathLike],
+    *others: type,
+) -> tuple[list[Any], str]:
+    """Returns the named `Recipe` with the user's changes, any other kinds, and the gin text."""
+    names = sorted(file.stem for file in (settings.PACKAGED / "recipes").glob("[!_]*.gin"))
+    if name not in names:
+        raise InputError(f"unknown recipe {name!r}; the recipes are {some(names)}")
+    files = [f"recipes/{name}.gin", *gin_files]
+    return settings.configure([Recipe, *others], files, gin_bindings, gin_search_paths)

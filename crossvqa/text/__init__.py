@@ -1,0 +1,1 @@
+"""Answer normalisation, categories and the vocabulary."""

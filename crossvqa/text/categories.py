@@ -1,0 +1,102 @@
+"""The paper's 16 answer categories, by a user's map or by rule."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from crossvqa.errors import InputError
+from crossvqa.text.answers import normalize
+
+CATEGORIES = tuple(
+    """count binary predicate material time color attribute object stuff food shape other
+    location animal spatial activity""".split()
+)
+
+_WORDS = {
+    "binary": "yes no",
+    "count": "many lot lots few several dozen hundred hundreds thousands eleven twelve twenty",
+    "color": """white black red blue green yellow brown gray grey orange pink purple tan beige
+        silver gold maroon teal navy cream turquoise violet blonde blond burgundy rainbow""",
+    "material": """wood wooden plastic metal steel iron glass concrete cement brick stone tile
+        leather cotton wool denim paper cardboard ceramic porcelain marble granite rubber oak
+        fabric cloth wicker asphalt aluminum carpet""",
+    "shape": """round circle circular square rectangle rectangular triangle triangular oval
+        diamond octagon hexagon heart star cylinder sphere cone cube arch cross""",
+    "time": """morning noon afternoon evening night nighttime day daytime dawn dusk sunset
+        sunrise midnight spring summer fall autumn winter today yesterday now""",
+    "spatial": """left right front back top bottom middle center up down north south east west
+        above below behind forward backward uphill downhill background foreground""",
+    "stuff": """sky grass water sand snow dirt cloud ground gravel mud ice smoke fog hay rain
+        floor wall ceiling""",
+    "animal": """animal cat kitten dog puppy bird horse cow sheep goat pig bear elephant giraffe
+        zebra duck goose pigeon seagull parrot owl fish lion tiger monkey deer rabbit cattle
+        person people man men woman women boy girl child children baby lady police""",
+    "food": """food pizza cake bread sandwich burger hamburger hotdog donut doughnut cookie pie
+        dessert cheese meat beef ham bacon sausage chicken pepperoni egg rice pasta soup salad
+        fries chips cereal vegetable broccoli carrot tomato tomatoes potato potatoes onion
+        lettuce pepper corn bean mushroom spinach fruit apple banana lemon grape strawberry
+        strawberries chocolate ketchup mustard sauce milk coffee tea juice soda wine beer""",
+    "location": """kitchen bathroom bedroom room office restaurant store market school church
+        hotel airport station zoo park farm field forest woods beach ocean sea lake river
+        mountain desert city town street road sidewalk highway stadium court home indoors
+        outdoors inside outside""",
+    "activity": "tennis baseball soccer football basketball golf hockey sleep eat play work",
+    "attribute": """sunny cloudy overcast rainy clear male female young old new big large small
+        tall short long open closed on off full empty clean dirty wet dry hot cold warm happy
+        sad dark bright striped stripes plaid solid floral calm fast slow good bad""",
+    "other": """unanswerable unsuitable unknown nothing nobody neither both all english
+        something anything everything""",
+    "object": "building painting ring string wing swing clothing icing frosting railing thing",
+}
+_CATEGORY_OF_WORD = {word: name for name, words in _WORDS.items() for word in words.split()}
+_PREPOSITIONS = frozenset("on in at under over by near behind above below to for with".split())
+_SHADES = frozenset(("and", "light", "dark"))
+
+
+def categorize(answer: str, user_map: Mapping[str, str] | None = None) -> str:
+    """The category of a normalised answer.
+
+    >>> [categorize(a) for a in ("3", "dark blue", "on table", "playing wii", "dogs", "kite")]
+    ['count', 'color', 'predicate', 'activity', 'animal', 'object']
+    """
+    if user_map and answer in user_map:
+        return user_map[answer]
+    if answer in _CATEGORY_OF_WORD:
+        return _CATEGORY_OF_WORD[answer]
+    if re.fullmatch(r"\d+(\.\d+)?", answer):
+        return "count"
+    if re.fullmatch(r"\d\d?:\d\d.*|\d\d? ?[ap]m", answer):
+        return "time"
+    words = answer.split()
+    if not words or not all(word.isalpha() for word in words):
+        return "other"
+    kinds = [_CATEGORY_OF_WORD.get(w) or _CATEGORY_OF_WORD.get(w.removesuffix("s")) for w in words]
+    if {kind for word, kind in zip(words, kinds, strict=True) if word not in _SHADES} == {"color"}:
+        return "color"
+    if words[0] in _PREPOSITIONS:
+        return "predicate"
+    if kinds[-1] == "location" or words[0] == "unsuitable":
+        return kinds[-1] or "other"
+    if words[0].endswith("ing") and not kinds[0]:
+        return "activity"
+    if len(words) > 2 or "binary" in kinds:
+        return "other"
+    return kinds[-1] or "object"
+
+
+def read_category_map(path: Path) -> dict[str, str]:
+    """Reads a JSON object of `category: [answers]` or of `answer: category`."""
+    try:
+        entries = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot read the category map: {error}") from error
+    if not isinstance(entries, dict):
+        raise InputError(f"{path}: a category map must be a JSON object")
+    categories = {}
+    for key, value in entries.items():
+        if not isinstance(value, str | list):
+            raise InputError(f"{path}: {key!r} needs a category or a list of answers")
+        category, answers = (value, [key]) if isinstance(value, str) else (key, value)
+        categories |= {normalize(str(answer)): category.strip().lower() for answer in answers}
+    return categories

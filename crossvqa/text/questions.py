@@ -1,0 +1,55 @@
+"""Questions as the models read and write them."""
+
+import re
+
+SEP = "<sep>"
+DSEP = "<dsep>"
+
+_WORD = re.compile(r"\w+(?:'\w+)*")
+
+
+def model_text(text: str) -> str:
+    """Lower case on one line, with nothing that could be read as a delimiter."""
+    text = text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    return " ".join(text.replace(SEP, " ").replace(DSEP, " ").split())
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(model_text(text))
+
+
+def prefix(question: str) -> str:
+    """The paper's control P: the first two words.
+
+    >>> prefix("Hi, what's this?")
+    "hi what's"
+    """
+    return " ".join(words(question)[:2])
+
+
+def sentence_case(question: str) -> str:
+    """Restores the capitals that `model_text` removed, as far as a rule can."""
+    return re.sub(r"(^|[.?!] )\w|\bi\b", lambda match: match[0].upper(), question)
+
+
+def join_answers(answers: list[str]) -> str:
+    # SentencePiece spends an extra token on a space before a delimiter.
+    return f"{DSEP} ".join(answers)
+
+
+def join_pair(question: str, answers: list[str]) -> str:
+    """The generator's target. Without answers it ends at the separator."""
+    return f"{model_text(question)}{SEP} {join_answers(answers)}".strip()
+
+
+def split_pair(text: str) -> tuple[str, list[str]] | None:
+    """Reads the generator's output, or gives None if it is malformed.
+
+    >>> split_pair("what is it?<sep> cat<dsep> kitten")
+    ('what is it?', ['cat', 'kitten'])
+    """
+    question, _, rest = text.partition(SEP)
+    answers = [answer.strip() for answer in rest.split(DSEP)]
+    if not words(question) or DSEP in question or SEP in rest or not all(answers):
+        return None
+    return question.strip(), list(dict.fromkeys(answers))

@@ -1,0 +1,192 @@
+"""Everything that the models take from the training text: word pieces and class lists."""
+
+import dataclasses
+import functools
+import hashlib
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import sentencepiece
+
+from crossvqa import storage
+from crossvqa.errors import InputError
+from crossvqa.text import labels, questions
+from crossvqa.text.categories import CATEGORIES, categorize
+
+PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
+PIECES_FILE = "pieces.model"
+
+
+@dataclasses.dataclass(frozen=True)
+class VocabularySizes:
+    """Upper limits; little text gives less.
+
+    Attributes:
+        pieces: SentencePiece tokens.
+        answers: Classes of the classifier and the tagger: the most frequent top answers.
+        prefixes: The tagger's prefix classes, for each style.
+        labels: Words that the detector looks for.
+    """
+
+    pieces: int = 8000
+    answers: int = 3129
+    prefixes: int = 200
+    labels: int = 1600
+
+
+class TrainingText(NamedTuple):
+    """A question with its normalised answers, the most common first; or a caption, no style."""
+
+    style: str | None
+    text: str
+    answers: Sequence[str] = ()
+    category: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    """Word pieces and class lists. A class's id is its place in its list.
+
+    Attributes:
+        pieces: The SentencePiece model's bytes.
+        category_map: The categories that a user's map or table gave to answers.
+        pair_counts: Style, then prefix, then top answer ("" for any other or none), to count.
+    """
+
+    pieces: bytes = dataclasses.field(repr=False, compare=False)
+    styles: list[str]
+    prefixes: list[str]
+    categories: list[str]
+    answers: list[str]
+    labels: list[str]
+    category_map: dict[str, str]
+    pair_counts: dict[str, dict[str, dict[str, int]]]
+
+    @functools.cached_property
+    def tokenizer(self) -> sentencepiece.SentencePieceProcessor:
+        return sentencepiece.SentencePieceProcessor(model_proto=self.pieces)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        return storage.fingerprint(hashlib.sha256(self.pieces).hexdigest(), _lists(self))
+
+    @property
+    def num_pieces(self) -> int:
+        return int(self.tokenizer.get_piece_size())
+
+    @property
+    def sep_id(self) -> int:
+        return int(self.tokenizer.piece_to_id(questions.SEP))
+
+    def category(self, answer: str) -> str:
+        return categorize(answer, self.category_map)
+
+    def encode(self, texts: Iterable[str], length: int, add_eos: bool = True) -> np.ndarray:
+        """A row of tokens for each text, cut or padded to `length` as the seqio tasks do it."""
+        tail = [EOS_ID] * add_eos + [PAD_ID] * length
+        rows = [[*self.tokenizer.encode(text), *tail][:length] for text in texts]
+        return np.array(rows, np.int32).reshape(-1, length)
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        """The text before EOS; or "" if a token has no text, as the unknown piece has none."""
+        ids = [*map(int, tokens), EOS_ID]
+        ids = ids[: ids.index(EOS_ID)]
+        known = all(UNK_ID < token < self.num_pieces for token in ids)
+        return str(self.tokenizer.decode(ids)) if ids and known else ""
+
+    def save(self, folder: Path) -> None:
+        with storage.staged(folder) as draft:
+            draft.mkdir()
+            (draft / PIECES_FILE).write_bytes(self.pieces)
+            storage.write_manifest(draft / "vocabulary.json", **_lists(self))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Vocabulary":
+        if not (fields := storage.read_manifest(folder / "vocabulary.json")):
+            raise InputError(f"{folder}: no vocabulary here; run `crossvqa prepare`")
+        return cls(pieces=(folder / PIECES_FILE).read_bytes(), **fields)
+
+
+def _lists(vocabulary: Vocabulary) -> dict[str, object]:
+    names = [field.name for field in dataclasses.fields(vocabulary) if field.compare]
+    return {name: getattr(vocabulary, name) for name in names}
+
+
+def train_vocabulary(
+    texts: Iterable[TrainingText], sizes: VocabularySizes, category_map: Mapping[str, str]
+) -> Vocabulary:
+    """Learns a vocabulary from training text. The same text always gives the same one."""
+    sentences: Counter[str] = Counter()
+    things: Counter[str] = Counter()
+    top_answers: Counter[str] = Counter()
+    pairs: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+    named: dict[str, Counter[str]] = defaultdict(Counter)
+    for style, text, answers, category in texts:
+        top = answers[0] if answers else ""
+        sentences.update([questions.model_text(text), *answers[:1]])
+        things.update(labels.things_in(questions.words(text)))
+        if style is not None:
+            pairs[style][questions.prefix(text)][top] += 1
+        if top:
+            top_answers[top] += 1
+        if top and category:
+            named[top][category] += 1
+    things.update({answer: n for answer, n in top_answers.items() if labels.is_thing(answer)})
+    categories = {answer: _most_common(votes, 1)[0] for answer, votes in named.items()}
+    categories |= category_map
+    category_names = [*CATEGORIES, *sorted(set(categories.values()) - set(CATEGORIES))]
+    sentences.update(category_names)
+    answer_list = _most_common(top_answers, sizes.answers)
+    pair_counts = {
+        style: _frequent_pairs(pairs[style], sizes.prefixes, set(answer_list))
+        for style in sorted(pairs)
+    }
+    return Vocabulary(
+        pieces=_train_pieces(sentences, sizes.pieces),
+        styles=sorted(pairs),
+        prefixes=sorted(set().union(*pair_counts.values())),
+        categories=category_names,
+        answers=answer_list,
+        labels=_most_common(things, sizes.labels),
+        category_map=categories,
+        pair_counts=pair_counts,
+    )
+
+
+def _most_common(counts: Mapping[str, int], limit: int) -> list[str]:
+    return sorted(counts, key=lambda key: (-counts[key], key))[:limit]
+
+
+def _frequent_pairs(
+    pairs: Mapping[str, Counter[str]], limit: int, answers: set[str]
+) -> dict[str, dict[str, int]]:
+    totals = {prefix: votes.total() for prefix, votes in pairs.items() if prefix}
+    frequent: dict[str, Counter[str]] = defaultdict(Counter)
+    for prefix in _most_common(totals, limit):
+        for answer, count in pairs[prefix].items():
+            frequent[prefix][answer if answer in answers else ""] += count
+    return {prefix: dict(votes) for prefix, votes in frequent.items()}
+
+
+def _train_pieces(sentences: Counter[str], size: int) -> bytes:
+    alphabet = set().union(*sentences)
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(sorted(sentences.elements())),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=max(size, 2 * len(alphabet) + 16),  # Every character needs a piece.
+        hard_vocab_limit=False,
+        character_coverage=1.0,
+        user_defined_symbols=[questions.SEP, questions.DSEP],
+        pad_id=PAD_ID,
+        eos_id=EOS_ID,
+        unk_id=UNK_ID,
+        bos_id=-1,
+        minloglevel=2,
+    )
+    return model.getvalue()

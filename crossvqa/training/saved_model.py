@@ -1,0 +1,128 @@
+"""A model folder: what the network is, the vocabulary and features it needs, and its weights."""
+
+import dataclasses
+import functools
+import pkgutil
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from crossvqa import storage
+from crossvqa.data.features import FeatureBank
+from crossvqa.errors import InputError
+from crossvqa.models.model import DataInfo, ModelConfig
+from crossvqa.text.vocabulary import Vocabulary
+from crossvqa.training import checkpoints
+from crossvqa.training.inference import Runner
+from crossvqa.training.mesh import state_shardings
+
+MANIFEST = "model.json"
+VOCABULARY = "vocabulary"
+
+# These shape training or decoding, not the weights, so a checkpoint serves any value of them.
+_FREE_SETTINGS = re.compile(r".*_rate|beam_.*")
+
+
+class SavedModel:
+    """A model folder, standing for its best checkpoint, or one `checkpoint_<step>` inside it."""
+
+    def __init__(self, path: Path) -> None:
+        numbered = re.fullmatch(rf"{checkpoints.PREFIX}_(\d+)", path.name)
+        self.folder = path.parent if numbered else path
+        self.manifest = storage.read_manifest(self.folder / MANIFEST)
+        if not self.manifest or not path.is_dir():
+            raise InputError(f"{path}: not a model folder, nor a checkpoint in one")
+        self._manager = checkpoints.open_checkpoints(self.folder, read_only=True)
+        step = int(numbered[1]) if numbered else self._manager.best_step()
+        if step is None:
+            raise InputError(f"{path}: holds no checkpoint yet")
+        self.step: int = step
+
+    @functools.cached_property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary.load(self.folder / VOCABULARY)
+
+    @functools.cached_property
+    def config(self) -> ModelConfig:
+        fields = dict(self.manifest["training"]["model"])
+        name = fields.pop("type")
+        try:
+            kind = pkgutil.resolve_name(name)
+        except (ImportError, AttributeError) as error:
+            raise InputError(f"{self.folder}: needs {name}, which is not installed") from error
+        if not (dataclasses.is_dataclass(kind) and isinstance(kind, type)):
+            raise InputError(f"{self.folder}: {name} is not a model's settings")
+        config: Any = kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+        return config  # type: ignore[no-any-return]
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the weights would."""
+        return storage.fingerprint(self.manifest, self.step)
+
+    def check_vocabulary(self, vocabulary: Vocabulary) -> None:
+        if vocabulary.fingerprint != self.manifest["vocabulary"]:
+            raise InputError(
+                f"{self.folder}: trained with another vocabulary than the data folder's, which "
+                "changes with the training text of any source in it. Use the data that the "
+                "model was trained on, or train again"
+            )
+
+    def check_features(self, bank: FeatureBank) -> None:
+        if changes := differences(self.manifest["features"], describe_features(bank)):
+            raise InputError(f"{self.folder}: trained on other features than the data's: {changes}")
+
+    def check_network(self, config: ModelConfig) -> None:
+        saved, given = self.manifest["training"]["model"], storage.describe(config)
+        fixed = [key for key in saved | given if not _FREE_SETTINGS.fullmatch(key)]
+        if changes := differences(*({key: d.get(key) for key in fixed} for d in (saved, given))):
+            raise InputError(f"{self.folder}: holds another network than MODEL: {changes}")
+
+    def restore(self, abstract: Any, shardings: Any) -> Any:
+        """Returns the parameters and the constants."""
+        return checkpoints.restore(self._manager, self.step, "model", abstract, shardings)
+
+    def runner(
+        self,
+        bank: FeatureBank,
+        mesh: jax.sharding.Mesh,
+        batch_size: int,
+        config: ModelConfig | None = None,
+    ) -> Runner:
+        """Loads the weights. `config` may differ from the saved one in its decoding settings."""
+        chosen = config or self.config
+        self.check_network(chosen)
+        self.check_features(bank)
+        info = DataInfo.of(self.vocabulary, np.zeros((2, 2, bank.size), np.float32))
+        graph, params, constants = jax.eval_shape(
+            lambda: nnx.split(chosen.build(info, nnx.Rngs(0)), nnx.Param, ...)
+        )
+        abstract = {"params": params, "constants": constants}
+        state = self.restore(abstract, state_shardings(abstract, mesh))
+        model = nnx.merge(graph, state["params"], state["constants"])
+        return Runner(model, chosen.num_regions, bank, mesh, batch_size)
+
+
+def describe_features(bank: FeatureBank) -> dict[str, Any]:
+    return bank.featurizer | {"size": bank.size}
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """Says what changed between two descriptions, or nothing.
+
+    >>> differences({"a": 1, "b": {"c": 2}}, {"a": 1, "b": {"c": 3}})
+    'c was 2, now 3'
+    """
+    changes = []
+    for key in ["type"] if old.get("type") != new.get("type") else {**old, **new}:
+        before, after = old.get(key), new.get(key)
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            changes.append(differences(before, after))
+        elif before != after:
+            changes.append(f"{key} was {before!r}, now {after!r}")
+    return "; ".join(filter(None, changes))

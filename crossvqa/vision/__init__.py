@@ -1,0 +1,1 @@
+"""Featurizers: from pixels to the feature store."""

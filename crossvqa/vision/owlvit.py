@@ -1,0 +1,165 @@
+"""OWL-ViT as a featurizer: a global vector, regions, boxes and open-vocabulary labels."""
+
+import dataclasses
+import functools
+import json
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import jax
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+from jaxtyping import Array, Float
+
+from crossvqa.data.store import PictureFeatures
+from crossvqa.errors import InputError
+from crossvqa.vision import clip_tokenizer
+from crossvqa.vision.owlvit_network import ClassHead, ImageTower, TextTower
+
+# OWL-ViT has no objectness score, so a region ranks by its best match among these. They are
+# fixed, so that new training text changes the labels and leaves the stored features valid.
+_EVERYDAY_THINGS = tuple(
+    """object person man woman child face hand hair shirt jacket trousers dress hat shoe glasses
+    bag umbrella animal dog cat bird horse cow sheep bear elephant giraffe zebra fish insect
+    vehicle car bus truck train airplane boat bicycle motorcycle wheel sign light pole fence
+    bench building tower bridge window door roof wall floor road sky cloud mountain water snow
+    sand grass tree plant flower rock furniture table chair sofa bed shelf cabinet lamp mirror
+    curtain rug pillow towel toilet sink oven refrigerator appliance screen laptop keyboard
+    phone remote camera clock book paper label text logo picture money card box package can
+    bottle jar cup bowl plate cutlery pan food fruit vegetable meat bread pizza sandwich cake
+    drink toy ball racket bat kite frisbee skateboard surfboard skis helmet tool instrument
+    flag vase basket hydrant""".split()
+)
+_TEXT_BATCH = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class OwlVit:
+    """Features from an OWL-ViT detector.
+
+    Attributes:
+        model: A name on the Hugging Face hub, or a local folder with `model.safetensors`.
+        revision: The hub's branch or commit.
+        image_size: The side in pixels, a multiple of the patch size. The position table is
+            resized to it.
+        num_regions: How many regions to store.
+        max_overlap: A box that overlaps a better one by more than this IoU goes to the back.
+        batch_size: Pictures a step, over all local devices.
+    """
+
+    model: str = "google/owlvit-base-patch32"
+    revision: str | None = None
+    image_size: int = 768
+    num_regions: int = 36
+    max_overlap: float = 0.6
+    batch_size: int = dataclasses.field(default=8, compare=False)
+
+    def featurize(self, pixels: np.ndarray) -> list[PictureFeatures]:
+        detector = _load(self)
+        sharding = detector.batch_sharding
+        # One batch shape, so that the last batch compiles nothing.
+        size = -(-self.batch_size // sharding.num_devices) * sharding.num_devices
+        padded = np.pad(pixels, [(0, size - len(pixels)), (0, 0), (0, 0), (0, 0)])
+        outputs = _detect(
+            detector.image_tower,
+            detector.class_head,
+            detector.embed(_EVERYDAY_THINGS),
+            jax.device_put(padded, sharding),
+        )
+        features = []
+        for global_vector, regions, corners, scores in zip(*jax.device_get(outputs), strict=True):
+            best = rank_boxes(corners, scores, self.max_overlap)[: self.num_regions]
+            features.append(PictureFeatures(global_vector, regions[best], corners[best]))
+        return features[: len(pixels)]
+
+    def score_labels(
+        self, regions: Float[np.ndarray, "B R F"], labels: tuple[str, ...]
+    ) -> Float[np.ndarray, "B R L"]:
+        detector = _load(self)
+        logits = _apply(detector.class_head, regions, detector.embed(labels))
+        return np.asarray(jax.nn.sigmoid(logits))
+
+
+def rank_boxes(
+    corners: Float[np.ndarray, "P 4"], scores: Float[np.ndarray, " P"], max_overlap: float
+) -> np.ndarray:
+    """Orders boxes by score, with those that non-maximum suppression removes at the back."""
+    order = np.argsort(-scores, kind="stable")
+    low, high = corners[order, :2], corners[order, 2:]
+    sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
+    shared, areas = sides.clip(0).prod(axis=-1), (high - low).prod(axis=-1)
+    overlaps = np.triu(shared > max_overlap * (areas[:, None] + areas - shared), 1)
+    suppressed = np.zeros(len(order), bool)
+    for index, row in enumerate(overlaps):
+        if not suppressed[index]:
+            suppressed |= row
+    return order[np.argsort(suppressed, kind="stable")]
+
+
+class _Detector:
+    """The loaded network, with its weights on every local device."""
+
+    def __init__(self, folder: Path, image_size: int) -> None:
+        config = json.loads((folder / "config.json").read_bytes())
+        if config.get("model_type") != "owlvit":
+            raise InputError(f"{folder}: holds a {config.get('model_type')} model, not OWL-ViT")
+        patch_size = config["vision_config"]["patch_size"]
+        if image_size < patch_size or image_size % patch_size:
+            raise InputError(f"OwlVit.image_size must be a multiple of {patch_size}")
+        weights = safetensors.numpy.load_file(folder / "model.safetensors")
+        mesh = jax.sharding.Mesh(jax.local_devices(), ("data",))
+        self.batch_sharding = jax.NamedSharding(mesh, jax.P("data"))
+        self.image_tower, self.class_head, self._text_tower = jax.device_put(
+            (
+                ImageTower(weights, config["vision_config"], image_size),
+                ClassHead(weights),
+                TextTower(weights, config["text_config"]),
+            ),
+            jax.NamedSharding(mesh, jax.P()),
+        )
+        self._folder = folder
+        self._max_tokens = config["text_config"]["max_position_embeddings"]
+        self.embed = functools.cache(self._embed)
+
+    def _embed(self, labels: tuple[str, ...]) -> Float[Array, "L E"]:
+        prompts = [f"a photo of a {label}" for label in labels]
+        tokens = clip_tokenizer.tokenize(self._folder, prompts, self._max_tokens)
+        tokens = np.pad(tokens, [(0, -len(tokens) % _TEXT_BATCH), (0, 0)])
+        batches = np.split(tokens, len(tokens) // _TEXT_BATCH)
+        embeddings = [_apply(self._text_tower, batch) for batch in batches]
+        return jnp.concatenate(embeddings)[: len(labels)]
+
+
+@functools.lru_cache(maxsize=1)
+def _load(settings: OwlVit) -> _Detector:
+    folder = Path(settings.model).expanduser()
+    try:
+        if not folder.is_dir():
+            patterns = ["*.json", "merges.txt", "model.safetensors"]
+            folder = Path(
+                huggingface_hub.snapshot_download(
+                    settings.model, revision=settings.revision, allow_patterns=patterns
+                )
+            )
+        return _Detector(folder, settings.image_size)
+    except (OSError, huggingface_hub.errors.HFValidationError) as error:
+        raise InputError(
+            f"cannot load OWL-ViT from {settings.model!r}, as a folder or from the hub: {error}"
+        ) from error
+
+
+@jax.jit
+def _apply(module: Any, *inputs: Array) -> Array:
+    return jnp.asarray(module(*inputs))
+
+
+@jax.jit
+def _detect(
+    tower: ImageTower, head: ClassHead, queries: Float[Array, "L E"], pixels: Array
+) -> tuple[Array, Array, Array, Array]:
+    global_vectors, regions, boxes = tower(pixels)
+    centres, sizes = boxes[..., :2], boxes[..., 2:]
+    corners = jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
+    return global_vectors, regions, corners.clip(0, 1), head(regions, queries).max(axis=-1)

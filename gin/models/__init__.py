@@ -1,0 +1,1 @@
+"""What a network is. gin finds included files only inside packages."""

@@ -1,0 +1,1 @@
+"""A whole run's sizes. gin finds included files only inside packages."""

@@ -1,0 +1,1 @@
+"""What a job does. gin finds included files only inside packages."""

@@ -1,0 +1,15 @@
+"""The seqio registry. Importing this registers the paper's tasks, and reads nothing.
+
+The tasks read the folder that `crossvqa prepare` filled, named by `CROSSVQA_DATA_DIR`.
+"""
+
+from crossvqa import cloud
+
+cloud.load_tensorflow()
+
+from crossvqa.tasks.joining import PictureFeatureConverter, join_features  # noqa: E402
+from crossvqa.tasks.registry import register_mixture, register_source  # noqa: E402
+
+__all__ = ["PictureFeatureConverter", "join_features", "register_mixture", "register_source"]
+
+register_mixture("", ["vqa2", "vizwiz"])

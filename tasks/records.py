@@ -1,0 +1,100 @@
+"""What each kind of task makes of a prepared source, before tokenisation."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from crossvqa.data.example import Example
+from crossvqa.data.prepared import NO_ROW, PreparedSource
+from crossvqa.errors import InputError
+from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.text import answers, questions
+from crossvqa.text.controls import Controls, labels_text
+from crossvqa.text.vocabulary import Vocabulary
+
+MAX_TARGET_ANSWERS = 3
+
+Record = dict[str, Any]
+
+
+def generator_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
+    """Every question, with or without its picture and its answers."""
+    for example in _questions(source, part):
+        controls = _controls(example, vocab)
+        row = source.row(example.image_id)
+        yield _identity(source, example) | {
+            "style": _style(source, vocab),
+            "inputs": controls.text(),
+            "labels": "" if row == NO_ROW else labels_text(source.labels[row]),
+            "targets": questions.join_pair(example.question, list(controls.answers)),
+        }
+
+
+def tagger_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
+    """Every picture that has questions, with the tags of them all."""
+    by_picture = defaultdict(list)
+    for example in _questions(source, part):
+        if example.image_id in source.pictures:
+            by_picture[example.image_id].append(example)
+    prefixes, categories = _numbered(vocab.prefixes), _numbered(vocab.categories)
+    answer_ids = _numbered(vocab.answers)
+    for image_id, examples in by_picture.items():
+        tags = [_controls(example, vocab) for example in examples]
+        yield _identity(source, examples[0]) | {
+            "id": image_id,
+            "style": _style(source, vocab),
+            "prefix_ids": _known((tag.prefix for tag in tags), prefixes),
+            "category_ids": _known((tag.category for tag in tags), categories),
+            "answer_ids": _known((tag.answer for tag in tags), answer_ids),
+        }
+
+
+def vqa_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
+    """Every question that has its picture. Outside `test`, it must have answers too."""
+    answer_ids = _numbered(vocab.answers)
+    for example in _questions(source, part):
+        ranked = answers.ranked(example.answers)
+        if example.image_id in source.pictures and (ranked or part == "test"):
+            known = [answer for answer in ranked if answer in answer_ids]
+            votes = [answers.normalize(answer) for answer in example.answers]
+            yield _identity(source, example) | {
+                "inputs": questions.model_text(example.question),
+                "targets": ranked[0] if ranked else "",
+                "answers": list(example.answers),
+                "answer_ids": [answer_ids[answer] for answer in known],
+                "answer_scores": [vqa_accuracy(answer, votes) / 100 for answer in known],
+            }
+
+
+def _questions(source: PreparedSource, part: str) -> Iterator[Example]:
+    return (example for example in source.examples(part) if example.question)
+
+
+def _identity(source: PreparedSource, example: Example) -> Record:
+    return {
+        "id": example.id,
+        "image_id": example.image_id,
+        "image_source": source.name,
+        "row": source.row(example.image_id),
+    }
+
+
+def _style(source: PreparedSource, vocab: Vocabulary) -> int:
+    if source.name not in vocab.styles:
+        raise InputError(f"{source.name} has no training questions, so it is not a style")
+    return vocab.styles.index(source.name)
+
+
+def _controls(example: Example, vocab: Vocabulary) -> Controls:
+    top = tuple(answers.ranked(example.answers)[:MAX_TARGET_ANSWERS])
+    category = (example.category or vocab.category(top[0])) if top else ""
+    return Controls(questions.prefix(example.question), category, top)
+
+
+def _numbered(names: list[str]) -> dict[str, int]:
+    """Counts from 1, since seqio pads with 0."""
+    return {name: number for number, name in enumerate(names, 1)}
+
+
+def _known(names: Iterable[str], numbers: Mapping[str, int]) -> list[int]:
+    return sorted({numbers[name] for name in names if name in numbers})

@@ -1,0 +1,168 @@
+"""Registers a source's three tasks, and mixtures of sources."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import seqio
+import tensorflow as tf
+
+from crossvqa.data.example import PARTS
+from crossvqa.data.prepared import DataDir, PreparedSource
+from crossvqa.data.sources import check_name
+from crossvqa.tasks import metrics, records
+from crossvqa.tasks.location import current_data
+from crossvqa.tasks.vocabulary import DataDirVocabulary
+from crossvqa.text.vocabulary import Vocabulary
+
+DEFAULT_LENGTHS = {"inputs": 24, "labels": 16, "targets": 32}
+LIST_LENGTH = 32
+
+_VOCABULARY = DataDirVocabulary()
+_RAW = seqio.PassThroughVocabulary(size=0)
+_TEXT = seqio.Feature(_VOCABULARY)
+_NAME = seqio.Feature(_RAW, add_eos=False, dtype=tf.string, rank=0)
+_NUMBER = seqio.Feature(_RAW, add_eos=False, rank=0)
+_IDS = seqio.Feature(_RAW, add_eos=False)
+_IDENTITY = {"id": _NAME, "image_id": _NAME, "image_source": _NAME, "row": _NUMBER}
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Kind:
+    records: Callable[[PreparedSource, str, Vocabulary], Iterator[records.Record]]
+    features: Mapping[str, seqio.Feature]
+    metric_fns: tuple[Callable[..., Mapping[str, float]], ...] = ()
+    postprocess_fn: Callable[..., Any] | None = None
+
+
+_KINDS = {
+    "vqag": _Kind(
+        records.generator_records,
+        {
+            **_IDENTITY,
+            "style": _NUMBER,
+            "inputs": _TEXT,
+            "labels": seqio.Feature(_VOCABULARY, add_eos=False),
+            "targets": _TEXT,
+        },
+        (metrics.well_formed,),
+    ),
+    "tagger": _Kind(
+        records.tagger_records,
+        {
+            **_IDENTITY,
+            "style": _NUMBER,
+            "prefix_ids": _IDS,
+            "category_ids": _IDS,
+            "answer_ids": _IDS,
+        },
+    ),
+    "vqa": _Kind(
+        records.vqa_records,
+        {
+            **_IDENTITY,
+            "inputs": _TEXT,
+            "targets": _TEXT,
+            "answers": seqio.Feature(_RAW, add_eos=False, dtype=tf.string),
+            "answer_ids": _IDS,
+            "answer_scores": seqio.Feature(_RAW, add_eos=False, dtype=tf.float32),
+        },
+        (metrics.accuracy,),
+        metrics.references,
+    ),
+}
+
+
+def task_name(kind: str, name: str) -> str:
+    return f"crossvqa_{kind}_{name}".rstrip("_")
+
+
+def register_source(name: str) -> None:
+    """Registers `crossvqa_vqag_NAME`, `crossvqa_tagger_NAME` and `crossvqa_vqa_NAME`.
+
+    It reads nothing, and calling it again changes nothing.
+
+    Args:
+        name: The source's name, as given to `crossvqa prepare`.
+    """
+    check_name(name)
+    for kind_name, kind in _KINDS.items():
+        if task_name(kind_name, name) not in seqio.TaskRegistry.names():
+            seqio.TaskRegistry.add(
+                task_name(kind_name, name),
+                source=_PreparedDataSource(name, kind),
+                preprocessors=[_tokenize],
+                output_features=kind.features,
+                metric_fns=kind.metric_fns,
+                postprocess_fn=kind.postprocess_fn,
+            )
+
+
+def register_mixture(name: str, sources: Sequence[str]) -> None:
+    """Registers the sources, and mixtures of them named as a source's tasks would be.
+
+    A task's rate is the square root of its training examples, so a small style is still heard.
+
+    Args:
+        name: Replaces any mixture of this name.
+        sources: The sources' names.
+    """
+    for source in sources:
+        register_source(source)
+    for kind in _KINDS:
+        seqio.MixtureRegistry.remove(task_name(kind, name))
+        tasks = [task_name(kind, source) for source in sources]
+        seqio.MixtureRegistry.add(task_name(kind, name), tasks, default_rate=_rate)
+
+
+def _rate(task: seqio.Task) -> float:
+    return float(task.num_input_examples("train") ** 0.5)
+
+
+class _PreparedDataSource(seqio.FunctionDataSource):
+    def __init__(self, name: str, kind: _Kind) -> None:
+        self._name, self._kind = name, kind
+        # T5X evaluates on "validation" unless told otherwise.
+        super().__init__(self._dataset, splits=(*PARTS, "validation"), caching_permitted=False)
+
+    def num_input_examples(self, split: str) -> int:
+        return _count(current_data(), self._name, self._kind, split)
+
+    def _dataset(self, split: str, shuffle_files: bool, seed: int | None = None) -> tf.data.Dataset:
+        rows = list(_read(current_data(), self._name, self._kind, split))
+        dataset = tf.data.Dataset.from_tensor_slices(
+            {
+                name: _tensor([row[name] for row in rows], feature)
+                for name, feature in self._kind.features.items()
+            }
+        )
+        return dataset.shuffle(len(rows) + 1, seed) if shuffle_files else dataset
+
+
+def _read(data: DataDir, name: str, kind: _Kind, split: str) -> Iterator[records.Record]:
+    part = "val" if split == "validation" else split
+    return kind.records(data.source(name), part, data.vocabulary)
+
+
+@functools.lru_cache(maxsize=32)
+def _count(data: DataDir, name: str, kind: _Kind, split: str) -> int:
+    return sum(1 for _ in _read(data, name, kind, split))
+
+
+def _tensor(values: list[Any], feature: seqio.Feature) -> tf.Tensor | tf.RaggedTensor:
+    if feature.vocabulary is _VOCABULARY:
+        return tf.constant(values, tf.string)
+    if feature.rank == 0:
+        return tf.constant(values, feature.dtype)
+    flat = tf.constant(list(itertools.chain.from_iterable(values)), feature.dtype)
+    return tf.RaggedTensor.from_row_lengths(flat, tf.constant(list(map(len, values)), tf.int64))
+
+
+def _tokenize(
+    dataset: tf.data.Dataset, output_features: Mapping[str, seqio.Feature]
+) -> tf.data.Dataset:
+    # EOS comes before seqio trims, so that a question cut short does not seem to end there.
+    texts = {name: f for name, f in output_features.items() if f.vocabulary is _VOCABULARY}
+    return seqio.preprocessors.tokenize_and_append_eos(dataset, texts)
