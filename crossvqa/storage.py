@@ -5,14 +5,17 @@ import dataclasses
 import hashlib
 import json
 import os
+import pkgutil
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from crossvqa.errors import InputError
+from crossvqa.errors import InputError, some
 
 FORMAT_VERSION = 1
+# Marks a folder as an output: it may be written again, and is never read as part of a source.
+OUTPUT_TAG = "crossvqa.tag"
 
 PathLike = str | os.PathLike[str]
 
@@ -38,6 +41,19 @@ def describe(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def rebuild(description: Mapping[str, Any]) -> Any:
+    """Returns the dataclass of plain fields that `describe` was given."""
+    fields = {k: tuple(v) if isinstance(v, list) else v for k, v in description.items()}
+    name = str(fields.pop("type"))
+    try:
+        kind = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise InputError(f"the stored settings need {name}, which is not installed") from error
+    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
+        raise InputError(f"the stored settings name {name}, which is not a dataclass")
+    return kind(**fields)
+
+
 def fingerprint(*inputs: Any) -> str:
     """A short hash of settings or data, the same in every process."""
     text = json.dumps(describe(inputs), sort_keys=True)
@@ -47,6 +63,32 @@ def fingerprint(*inputs: Any) -> str:
 def stable_fraction(text: str) -> float:
     """Maps text to [0, 1), uniformly and the same in every process."""
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:6], "big") / 2**48
+
+
+def claim(folder: Path, *patterns: str) -> None:
+    """Tags an output folder, unless it holds a user's own files under the names to be written."""
+    if (folder / OUTPUT_TAG).exists():
+        return
+    if theirs := sorted(path.name for pattern in patterns for path in folder.glob(pattern)):
+        raise InputError(
+            f"{folder}: holds {some(theirs)}, which crossvqa did not write; choose another folder"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / OUTPUT_TAG).write_text("crossvqa writes to this folder.\n")
+
+
+@contextlib.contextmanager
+def locked(folder: Path, *patterns: str) -> Iterator[None]:
+    """Claims a folder, and keeps other jobs from writing it meanwhile."""
+    import filelock  # It loads asyncio, which `--help` and `score` have no time for.
+
+    claim(folder, *patterns)
+    try:
+        lock = filelock.FileLock(folder / ".lock", is_singleton=True).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"{folder}: another crossvqa job is writing here") from error
+    with lock:
+        yield
 
 
 @contextlib.contextmanager

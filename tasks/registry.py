@@ -20,6 +20,7 @@ from crossvqa.text.vocabulary import Vocabulary
 DEFAULT_LENGTHS = {"inputs": 24, "labels": 16, "targets": 32}
 LIST_LENGTH = 32
 
+_TOKENIZE_BATCH = 1024
 _VOCABULARY = DataDirVocabulary()
 _RAW = seqio.PassThroughVocabulary(size=0)
 _TEXT = seqio.Feature(_VOCABULARY)
@@ -163,6 +164,21 @@ def _tensor(values: list[Any], feature: seqio.Feature) -> tf.Tensor | tf.RaggedT
 def _tokenize(
     dataset: tf.data.Dataset, output_features: Mapping[str, seqio.Feature]
 ) -> tf.data.Dataset:
-    # EOS comes before seqio trims, so that a question cut short does not seem to end there.
-    texts = {name: f for name, f in output_features.items() if f.vocabulary is _VOCABULARY}
-    return seqio.preprocessors.tokenize_and_append_eos(dataset, texts)
+    """Does what `seqio.preprocessors.tokenize_and_append_eos` does, a batch at a time for speed.
+
+    EOS comes before seqio trims, so that a question cut short does not seem to end there.
+    """
+
+    def tokenize(batch: dict[str, Any]) -> dict[str, Any]:
+        for name, feature in output_features.items():
+            if feature.vocabulary is _VOCABULARY:
+                tokens = _VOCABULARY.encode_tf(batch[name])
+                eos = tf.fill([tokens.nrows(), int(feature.add_eos)], _VOCABULARY.eos_id)
+                batch = batch | {
+                    f"{name}_pretokenized": batch[name],
+                    name: tf.concat([tokens, eos], axis=1),
+                }
+        return batch
+
+    # The last map turns the ragged rows into plain tensors.
+    return dataset.ragged_batch(_TOKENIZE_BATCH).map(tokenize).unbatch().map(lambda row: row)

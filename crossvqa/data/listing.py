@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from crossvqa.errors import InputError, some
+from crossvqa.storage import OUTPUT_TAG
 
 PICTURE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .gif .bmp .tif .tiff .avif .heic .heif".split()
@@ -133,7 +134,8 @@ class Listing:
         files: list[Path] = []
         visited = set()
         for folder, subfolders, names in os.walk(self.root, followlinks=True):
-            if (real := os.path.realpath(folder)) in visited:
+            is_output = OUTPUT_TAG in names and folder != str(self.root)
+            if is_output or (real := os.path.realpath(folder)) in visited:
                 subfolders.clear()
                 continue
             visited.add(real)

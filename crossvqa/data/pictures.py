@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 MAX_PIXELS = 80_000_000
 
@@ -34,7 +34,7 @@ def load_picture(path: Path, at_least: int | None = None) -> Image.Image:
             if at_least:
                 picture.draft("RGB", (at_least, at_least))
             return _to_rgb(ImageOps.exif_transpose(picture))
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise UnreadablePictureError("not a picture") from error
     except Exception as error:  # Decoders raise many types, and no one file may end a job.
         raise UnreadablePictureError(str(error)) from error

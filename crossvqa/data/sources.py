@@ -5,7 +5,7 @@ import filecmp
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from crossvqa import storage
 from crossvqa.data.example import Example, part_named
@@ -79,9 +79,11 @@ def _read_listing(listing: Listing, readers: Sequence[Reader]) -> Iterator[Examp
         _log.warning("Passed over %s", reason)
     if not texts and not listing.pictures():
         raise InputError(f"{listing.path}: found no pictures and no questions")
+    # A table in a folder that happens to be called `test` is still meant for training.
+    top = listing.root if texts else listing.root.parent
     for picture in listing.pictures():
-        folders = PurePosixPath(picture.relative_to(listing.root.parent).as_posix()).parent.parts
-        parts = (part_named(f) for f in reversed(folders) if re.fullmatch(r"[A-Za-z-]+\d*", f))
+        folders = reversed(picture.relative_to(top).parent.parts)
+        parts = (part_named(f) for f in folders if re.fullmatch(r"[A-Za-z]+\d*", f))
         image_id = listing.id_of(picture)
         yield Example(image_id, image_id, str(picture), part=next(filter(None, parts), None))
     yield from texts

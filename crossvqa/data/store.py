@@ -69,9 +69,9 @@ class FeatureStore:
         pictures = iter(pictures)
         while chunk := list(itertools.islice(pictures, shard_size)):
             records = _pack(chunk, num_regions)
-            with storage.staged(self._path(len(self._starts) - 1)) as draft:
-                with draft.open("wb") as file:
-                    np.save(file, records)
+            path = self._path(len(self._starts) - 1)
+            with storage.staged(path) as draft, draft.open("wb") as file:
+                np.save(file, records)
             self._starts.append(len(self) + len(records))
 
     def gather(self, rows: Int[np.ndarray, " B"]) -> np.ndarray:

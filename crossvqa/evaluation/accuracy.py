@@ -12,7 +12,7 @@ RULE = "normalized"
 
 
 def measure(answerer: Answerer, image_source: str, examples: Sequence[Example]) -> dict[str, Any]:
-    """Returns the counts, the accuracy with its interval (None if no questions), and the answers."""
+    """Returns the counts, the answers, and the accuracy with its interval if there is one."""
     queries = [Query(image_source, e.image_id, e.image_path, e.question) for e in examples]
     answered = list(zip(examples, answerer(queries), strict=True))
     scores = [vqa_accuracy(answer, example.answers, RULE) for example, answer in answered]

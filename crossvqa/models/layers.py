@@ -47,7 +47,7 @@ class Dense(nnx.Module):
 
 
 class Embed(nnx.Module):
-    """Embeddings of unit scale, stored √D times smaller so that Adam moves them as it does kernels."""
+    """Embeddings of unit scale, stored √D times smaller so that Adam moves them like kernels."""
 
     def __init__(self, count: int, width: int, rngs: nnx.Rngs, axis: str | None = None) -> None:
         self.table = normal((count, width), width**-0.5, (axis, "embed"), rngs)

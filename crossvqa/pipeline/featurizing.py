@@ -16,6 +16,8 @@ from crossvqa.pipeline.inputs import Source
 from crossvqa.pipeline.recipe import Preparation
 from crossvqa.vision.featurizer import fill_store
 
+IMPORTED = "bottom-up TSV"
+
 
 @dataclasses.dataclass(frozen=True)
 class Featurized:
@@ -24,12 +26,14 @@ class Featurized:
     Attributes:
         featurizer: Describes the kind of features. Sources that agree on it can be mixed.
         skipped: From a picture's file or id to the reason that it has no features.
+        present: The ids of the pictures that have a file, or a row in the TSV files.
     """
 
     featurizer: dict[str, Any]
     store: FeatureStore
     pictures: list[Picture]
     skipped: dict[str, str]
+    present: set[str]
 
 
 def featurize(
@@ -45,16 +49,19 @@ def featurize(
     needed = {e.image_id for e in source.examples if e.has_text and e.part != "test"}
     spare = sorted(files.keys() - needed, key=storage.stable_fraction)
     wanted = needed | set(spare[:max_spare])
-    files = {image_id: file for image_id, file in files.items() if image_id in wanted}
+    chosen = {image_id: file for image_id, file in files.items() if image_id in wanted}
     fill = _import_features if source.feature_files else _featurize_pixels
-    featurizer, store, keys, skipped = fill(source, files, target, preparation)
+    featurizer, store, keys, skipped = fill(source, chosen, target, preparation)
     rows, trained = store.rows(), source.trained_pictures()
     pictures = [
         Picture(image_id, files[image_id], key, rows[key], image_id in trained)
         for image_id, key in keys.items()
         if key in rows
     ]
-    return Featurized(featurizer, store, pictures, skipped)
+    present = set(files)
+    if source.feature_files:
+        present = {picture.image_id for picture in pictures} | skipped.keys()
+    return Featurized(featurizer, store, pictures, skipped, present)
 
 
 _Filled = tuple[dict[str, Any], FeatureStore, dict[str, str], dict[str, str]]
@@ -81,7 +88,7 @@ def _import_features(
     source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
 ) -> _Filled:
     num_regions = preparation.featurizer.num_regions
-    description = {"type": "bottom-up TSV", "num_regions": num_regions}
+    description = {"type": IMPORTED, "num_regions": num_regions}
     # Rows are known only by their ids, so other files get another store.
     origin = [(file.name, file.stat().st_size) for file in source.feature_files]
     store = FeatureStore(target.store_folder([description, origin]))

@@ -45,7 +45,9 @@ def read_sources(
     features: NamedPaths | None,
     columns: Mapping[str, str] | None,
     readers: Sequence[Reader],
+    outputs: Sequence[Path],
 ) -> list[Source]:
+    """Reads every source. None may be one of the `outputs`, or it would read what we write."""
     if not sources:
         raise InputError("name at least one source")
     features = features or {}
@@ -54,11 +56,14 @@ def read_sources(
     read = []
     for name in sources:
         check_name(name)
+        paths = _paths(sources[name])
+        if shared := {path.resolve() for path in paths} & {path.resolve() for path in outputs}:
+            raise InputError(f"{some(shared)}: is a source, so write the output to another folder")
         _log.info("Reading %s", name)
         files = bottom_up.tsv_files(_paths(features.get(name, ())))
-        source = Source(name, read_source(_paths(sources[name]), columns, readers), files)
-        if all(e.part == "train" for e in source.examples if e.has_text):
-            # With only a training part, nothing could be validated or asked about.
+        source = Source(name, read_source(paths, columns, readers), files)
+        if not any(e.part == "val" and e.has_text for e in source.examples):
+            # Without a val part, nothing could be validated, and perhaps nothing asked about.
             source = dataclasses.replace(source, examples=hold_out(source.examples))
         if features and not files and any(e.image_path for e in source.examples):
             raise InputError(

@@ -11,14 +11,13 @@ from crossvqa import storage
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
 from crossvqa.models.model import ModelConfig
-from crossvqa.pipeline.preparation import locked
 from crossvqa.pipeline.settings import configure
 from crossvqa.tasks.location import open_data
 from crossvqa.training.batches import Columns, TaskData, select
 from crossvqa.training.inference import Runner
 from crossvqa.training.loop import TrainingData, train_model
 from crossvqa.training.mesh import Partitioning
-from crossvqa.training.saved_model import SavedModel
+from crossvqa.training.saved_model import MANIFEST, VOCABULARY, SavedModel
 from crossvqa.training.steps import Training
 from crossvqa.training.task_data import TaskReader
 
@@ -80,7 +79,8 @@ def train(
     reader = _open_tasks(job, data, training.model, training.feature_lengths)
     bank, (train_tasks, val_tasks) = reader.read("train", "val")
     examples = TrainingData(train_tasks, val_tasks, bank, data.vocabulary)
-    with locked(model_dir := storage.local_path(job.model_dir)):
+    model_dir = storage.local_path(job.model_dir)
+    with storage.locked(model_dir, "config.gin", MANIFEST, VOCABULARY):
         best = train_model(training, examples, model_dir, mesh, initial, gin_config)
     return {"model_dir": str(model_dir), "best_step": best.step}
 
@@ -105,7 +105,7 @@ def evaluate(
     results = {}
     for task, examples in predictor.tasks:
         records = list(predictor.records(examples.columns))
-        metrics = {"step": step, "examples": len(records)}
+        metrics: dict[str, float] = {"step": step, "examples": len(records)}
         metrics |= predictor.runner.metrics(examples.columns)
         metrics |= _task_metrics(task, examples.columns, [r["prediction"] for r in records])
         storage.write_lines(folder / f"{task.name}-{step:06d}.jsonl", records)

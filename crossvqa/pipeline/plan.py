@@ -13,6 +13,8 @@ from crossvqa.pipeline.inputs import Source
 from crossvqa.pipeline.recipe import Recipe
 from crossvqa.training.mesh import check_batch_size
 
+RUN_FILES = ("config.gin", "models", "results", "run.json", "splits")
+
 _FEW_PICTURES = 30
 
 

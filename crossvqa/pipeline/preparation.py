@@ -1,19 +1,16 @@
 """`prepare`: sources become examples, features, a vocabulary and labels in a data folder."""
 
-import contextlib
 import dataclasses
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from crossvqa import storage
-from crossvqa.data.example import PARTS
+from crossvqa.data.example import PARTS, Example
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.errors import InputError, some
-from crossvqa.pipeline.featurizing import featurize
+from crossvqa.pipeline.featurizing import IMPORTED, featurize
 from crossvqa.pipeline.inputs import NamedPaths, Source, read_sources
 from crossvqa.pipeline.recipe import Preparation, default_recipe, load_recipe
 from crossvqa.text.answers import ranked
@@ -50,8 +47,9 @@ def prepare(
     """
     name = recipe or default_recipe()
     [chosen], _ = load_recipe(name, gin_files, gin_bindings, gin_search_paths)
-    read = read_sources(sources, features, columns, chosen.preparation.readers)
-    data = prepare_sources(read, storage.local_path(data_dir), chosen.preparation)
+    folder = storage.local_path(data_dir)
+    read = read_sources(sources, features, columns, chosen.preparation.readers, [folder])
+    data = prepare_sources(read, folder, chosen.preparation)
     return {name: data.source(name).manifest["counts"] for name in sources}
 
 
@@ -61,7 +59,9 @@ def prepare_sources(
     """Returns the prepared folder. `max_spare` limits the pictures that no training needs."""
     map_file = preparation.category_map
     categories = read_category_map(storage.local_path(map_file)) if map_file else {}
-    with locked(folder):
+    with storage.locked(folder, "data.json", "_vocabulary"):
+        for source in sources:
+            storage.claim(folder / source.name, "*")
         for source in sources:
             _write_source(source, PreparedSource(folder / source.name), preparation, max_spare)
         data = DataDir(folder)
@@ -75,21 +75,9 @@ def prepare_sources(
             vocabulary = train_vocabulary(_training_text(data), preparation.sizes, categories)
             vocabulary.save(data.vocabulary_folder)
         for prepared in data.sources.values():
-            _write_labels(prepared, data.vocabulary.labels, preparation)
+            _write_labels(prepared, data.vocabulary.labels, preparation.num_labels)
         storage.write_manifest(data.manifest_path, vocabulary=inputs)
     return data
-
-
-@contextlib.contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keeps two jobs from writing one folder at once."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock", is_singleton=True).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise InputError(f"{folder}: another crossvqa job is writing here") from error
-    with lock:
-        yield
 
 
 def _write_source(
@@ -116,9 +104,7 @@ def _write_source(
         )
         for part in PARTS
     }
-    named = {example.image_id for example in texts if example.image_id}
-    missing = named - {picture.image_id for picture in found.pictures} - found.skipped.keys()
-    missing -= {e.image_id for e in texts if e.image_path and not source.feature_files}
+    missing = {example.image_id for example in texts if example.image_id} - found.present
     storage.write_manifest(
         target.manifest_path,
         featurizer=found.featurizer,
@@ -133,7 +119,7 @@ def _write_source(
     )
 
 
-def _stored(example: Any) -> dict[str, Any]:
+def _stored(example: Example) -> dict[str, Any]:
     """Paths stay in `pictures.jsonl`, so that moving the pictures changes no fingerprint."""
     return {name: getattr(example, name) for name in example.__slots__ if name != "image_path"}
 
@@ -145,15 +131,14 @@ def _training_text(data: DataDir) -> Iterator[TrainingText]:
             yield TrainingText(style, e.question or e.caption, ranked(e.answers), e.category)
 
 
-def _write_labels(source: PreparedSource, labels: list[str], preparation: Preparation) -> None:
+def _write_labels(source: PreparedSource, labels: list[str], count: int) -> None:
     """Labels come from the stored regions, so a new vocabulary needs no new features."""
-    featurizer, store = preparation.featurizer, source.store
-    inputs = storage.fingerprint(store.folder.name, len(store), labels, preparation.num_labels)
+    store = source.store
+    inputs = storage.fingerprint(store.folder.name, len(store), labels, count)
     if storage.read_manifest(source.labels_path).get("fingerprint") == inputs:
         return
-    if source.manifest["featurizer"] == storage.describe(featurizer):
+    rows: list[dict[str, float]] = [{}] * len(store)
+    if (featurizer := source.manifest["featurizer"])["type"] != IMPORTED:
         _log.info("Labelling %s", source.name)
-        rows = list(top_labels(store, featurizer, tuple(labels), preparation.num_labels))
-    else:  # Imported features know no words, and another featurizer's wait for its own turn.
-        rows, inputs = [{}] * len(store), ""
+        rows = list(top_labels(store, storage.rebuild(featurizer), tuple(labels), count))
     storage.write_manifest(source.labels_path, fingerprint=inputs, rows=rows)

@@ -29,7 +29,7 @@ class Preparation:
     """
 
     featurizer: Featurizer
-    sizes: VocabularySizes = VocabularySizes()
+    sizes: VocabularySizes = dataclasses.field(default_factory=VocabularySizes)
     category_map: str | None = None
     readers: Sequence[Reader] = ()
     num_labels: int = 10

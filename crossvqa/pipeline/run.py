@@ -7,7 +7,7 @@ from typing import Any
 from crossvqa import storage
 from crossvqa.data.splits import VERSION, Split
 from crossvqa.pipeline.inputs import NamedPaths, read_sources
-from crossvqa.pipeline.plan import Plan
+from crossvqa.pipeline.plan import RUN_FILES, Plan
 from crossvqa.pipeline.recipe import default_recipe, load_recipe
 from crossvqa.scenes.sources import Scenes
 
@@ -46,8 +46,9 @@ def run(
     """
     name, folder = recipe or default_recipe(), storage.local_path(out)
     [chosen], gin_config = load_recipe(name, gin_files, gin_bindings, gin_search_paths)
-    read = read_sources(sources, features, columns, chosen.preparation.readers)
     data_folder = storage.local_path(data_dir) if data_dir else folder / "data"
+    readers = chosen.preparation.readers
+    read = read_sources(sources, features, columns, readers, [folder, data_folder])
     return _carry_out(Plan(name, chosen, gin_config, read, folder, data_folder), dry_run)
 
 
@@ -68,8 +69,9 @@ def demo(
     [recipe, scenes], config = load_recipe(
         "demo", gin_files, gin_bindings, gin_search_paths, Scenes
     )
+    storage.claim(folder, "scenes", "truth.json", *RUN_FILES)
     _log.info("Drawing scenes")
-    read = read_sources(scenes.write(folder / "scenes"), None, None, ())
+    read = read_sources(scenes.write(folder / "scenes"), None, None, (), [folder])
     summary = _carry_out(Plan("demo", recipe, config, read, folder, folder / "data"), False)
     truth = {
         name: scenes.judge(list(Split(folder / "splits" / name / VERSION).pairs()))

@@ -1,10 +1,12 @@
 """The edge where gin files become plain dataclasses."""
 
-import importlib.util  # noqa: F401  gin uses it without importing it.
+import contextlib
+import functools
 import os
 import re
+import sys
 import tokenize
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,10 @@ _T5X_MACROS = frozenset(
     """MODEL MIXTURE_OR_TASK_NAME MIXTURE_OR_TASK_MODULE TASK_FEATURE_LENGTHS TRAIN_STEPS MODEL_DIR
     BATCH_SIZE RANDOM_SEED DROPOUT_RATE EVAL_PERIOD""".split()
 )
+_GIN_ERRORS = (
+    *(ValueError, TypeError, NameError, AttributeError),
+    *(OSError, ImportError, SyntaxError, tokenize.TokenError),
+)
 
 
 def configure(
@@ -34,26 +40,37 @@ def configure(
     Later files win over earlier ones and over `defaults`, and bindings win over all. gin's own
     bindings are cleared before and after.
     """
-    # gin keeps search paths for ever, and offers no public way to drop them.
-    prefixes = gin.config._LOCATION_PREFIXES
-    original = list(prefixes)
-    prefixes += [*map(os.fspath, search_paths), str(PACKAGED)]
-    gin.clear_config()
     try:
-        gin.parse_config(list(defaults))
-        for file in files:
-            gin.parse_config_file(os.fspath(file))
-        gin.parse_config(list(bindings))
-        text = gin.config_str(max_line_length=10_000)
-        _check_names(text)
-        return [_build(kind) for kind in kinds], text
-    except (ValueError, TypeError, OSError, SyntaxError, ImportError, AttributeError, NameError,
-            tokenize.TokenError) as error:  # fmt: skip
+        with _fresh_gin(search_paths):
+            gin.parse_config(list(defaults))
+            for file in files:
+                gin.parse_config_file(os.fspath(file))
+            gin.parse_config(list(bindings))
+            text = gin.config_str(max_line_length=10_000)
+            _check_names(text)
+            return [_build(kind) for kind in kinds], text
+    except _GIN_ERRORS as error:
         message = str(error).split("\n  In call to configurable")[0]
         raise InputError(message if isinstance(error, InputError) else f"gin: {message}") from error
+
+
+@contextlib.contextmanager
+def _fresh_gin(search_paths: Sequence[storage.PathLike]) -> Iterator[None]:
+    """Looks for files here, in the search paths, among ours, and then in installed packages.
+
+    gin's own way of looking in packages fails on any plain folder called `runs` or `models`,
+    and gin has no public way to drop a reader or a search path.
+    """
+    prefixes, readers = gin.config._LOCATION_PREFIXES, gin.config._FILE_READERS
+    original = list(prefixes), list(readers)
+    prefixes += [*map(str, search_paths), str(PACKAGED), str(PACKAGED.parents[1]), *sys.path]
+    readers[:] = [(functools.partial(open, encoding="utf-8-sig"), os.path.isfile)]
+    gin.clear_config()
+    try:
+        yield
     finally:
         gin.clear_config()
-        prefixes[:] = original
+        prefixes[:], readers[:] = original
 
 
 def _build(kind: type) -> Any:

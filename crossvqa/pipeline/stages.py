@@ -16,8 +16,8 @@ from crossvqa.evaluation.answerers import ClassifierAnswerer
 from crossvqa.evaluation.picture_use import picture_use
 from crossvqa.generation.grid import write_grid
 from crossvqa.generation.pairs import PairGenerator
-from crossvqa.pipeline.plan import Plan
-from crossvqa.pipeline.preparation import locked, prepare_sources
+from crossvqa.pipeline.plan import RUN_FILES, Plan
+from crossvqa.pipeline.preparation import prepare_sources
 from crossvqa.tasks.registry import DEFAULT_LENGTHS, task_name
 from crossvqa.training import saved_model
 from crossvqa.training.loop import TrainingData, describe_job, train_model
@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 def execute(plan: Plan) -> dict[str, Any]:
     """Prepares, trains, generates and measures, and returns the summary in `run.json`."""
-    with locked(plan.out):
+    with storage.locked(plan.out, *RUN_FILES):
         storage.write_text(plan.out / "config.gin", plan.gin_config)
         return _Run(plan).execute()
 

@@ -50,6 +50,13 @@ _WORDS = {
     "object": "building painting ring string wing swing clothing icing frosting railing thing",
 }
 _CATEGORY_OF_WORD = {word: name for name, words in _WORDS.items() for word in words.split()}
+# These would be misread word by word.
+_CATEGORY_OF_WORD |= {
+    **dict.fromkeys(("hot dog", "hot dogs", "oranges"), "food"),
+    **dict.fromkeys(("teddy bear", "stuffed animal", "toilet paper", "parking meter"), "object"),
+    **dict.fromkeys(("glasses", "shorts"), "object"),
+    "parking lot": "location",
+}
 _PREPOSITIONS = frozenset("on in at under over by near behind above below to for with".split())
 _SHADES = frozenset(("and", "light", "dark"))
 
@@ -93,7 +100,7 @@ def read_category_map(path: Path) -> dict[str, str]:
         raise InputError(f"{path}: cannot read the category map: {error}") from error
     if not isinstance(entries, dict):
         raise InputError(f"{path}: a category map must be a JSON object")
-    categories = {}
+    categories: dict[str, str] = {}
     for key, value in entries.items():
         if not isinstance(value, str | list):
             raise InputError(f"{path}: {key!r} needs a category or a list of answers")

@@ -13,7 +13,8 @@ _NOT_THINGS = (
     | frozenset(
         """picture photo photograph image scene name color colour kind type brand number shape size
     side time one item object thing it that you me what please say says end part edge rest
-    purpose weather same other most first last main look like""".split()
+    purpose weather same other most first last main look like pic
+    shot out called age style""".split()
     )
 )
 

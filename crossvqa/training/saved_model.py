@@ -1,8 +1,6 @@
 """A model folder: what the network is, the vocabulary and features it needs, and its weights."""
 
-import dataclasses
 import functools
-import pkgutil
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +18,7 @@ from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training import checkpoints
 from crossvqa.training.inference import Runner
 from crossvqa.training.mesh import state_shardings
+from crossvqa.training.steps import split
 
 MANIFEST = "model.json"
 VOCABULARY = "vocabulary"
@@ -49,16 +48,8 @@ class SavedModel:
 
     @functools.cached_property
     def config(self) -> ModelConfig:
-        fields = dict(self.manifest["training"]["model"])
-        name = fields.pop("type")
-        try:
-            kind = pkgutil.resolve_name(name)
-        except (ImportError, AttributeError) as error:
-            raise InputError(f"{self.folder}: needs {name}, which is not installed") from error
-        if not (dataclasses.is_dataclass(kind) and isinstance(kind, type)):
-            raise InputError(f"{self.folder}: {name} is not a model's settings")
-        config: Any = kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
-        return config  # type: ignore[no-any-return]
+        config: ModelConfig = storage.rebuild(self.manifest["training"]["model"])
+        return config
 
     @property
     def identity(self) -> str:
@@ -99,9 +90,7 @@ class SavedModel:
         self.check_network(chosen)
         self.check_features(bank)
         info = DataInfo.of(self.vocabulary, np.zeros((2, 2, bank.size), np.float32))
-        graph, params, constants = jax.eval_shape(
-            lambda: nnx.split(chosen.build(info, nnx.Rngs(0)), nnx.Param, ...)
-        )
+        graph, params, constants = jax.eval_shape(lambda: split(chosen.build(info, nnx.Rngs(0))))
         abstract = {"params": params, "constants": constants}
         state = self.restore(abstract, state_shardings(abstract, mesh))
         model = nnx.merge(graph, state["params"], state["constants"])

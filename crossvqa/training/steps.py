@@ -10,7 +10,7 @@ import optax
 from flax import nnx
 
 from crossvqa.errors import InputError
-from crossvqa.models.model import Batch, DataInfo, Mean, ModelConfig
+from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig
 from crossvqa.training.mesh import state_shardings
 
 _OPTIMIZERS = {"adam": optax.adamw, "adamax": optax.adamaxw}
@@ -75,6 +75,12 @@ class TrainState(NamedTuple):
     optimizer: Any
 
 
+def split(model: Model) -> tuple[Any, Any, Any]:
+    """A network's structure, its parameters, and its other variables."""
+    parts: Any = nnx.split(model, nnx.Param, ...)
+    return parts
+
+
 class Learner:
     """A network and its optimiser on a mesh."""
 
@@ -98,7 +104,7 @@ class Learner:
 
     def _initialize(self) -> tuple[Any, TrainState]:
         model = self._training.model.build(self._data, nnx.Rngs(self._training.seed))
-        graph, params, constants = nnx.split(model, nnx.Param, ...)
+        graph, params, constants = split(model)
         return graph, TrainState(params, constants, self._optimizer.init(params))
 
     def _step(

@@ -50,4 +50,4 @@ def _describe(pixels: Float[np.ndarray, "H W 3"], mask: Bool[np.ndarray, "H W"])
     outline = Image.fromarray(mask.astype(np.float32))
     thumbnail = outline.resize((_OUTLINE_SIDE, _OUTLINE_SIDE), Image.Resampling.BOX)
     # Colour is repeated so that its few numbers weigh as much as the thumbnail's many.
-    return np.concatenate([color, np.tile(hue, 7), np.ravel(thumbnail)])
+    return np.concatenate([color, np.tile(hue, 7), np.asarray(thumbnail).ravel()])

@@ -16,7 +16,7 @@ from crossvqa.data.store import FeatureStore, PictureFeatures
 
 
 class Featurizer(Protocol):
-    """A frozen dataclass. Its compared fields name the store, so changing one featurizes anew."""
+    """A frozen dataclass of plain fields. Changing a compared one starts another store."""
 
     @property
     def image_size(self) -> int:

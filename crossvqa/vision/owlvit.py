@@ -56,6 +56,11 @@ class OwlVit:
     max_overlap: float = 0.6
     batch_size: int = dataclasses.field(default=8, compare=False)
 
+    def __post_init__(self) -> None:
+        for name in ("image_size", "num_regions", "batch_size"):
+            if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
+                raise InputError(f"OwlVit.{name} must be a whole number above 0")
+
     def featurize(self, pixels: np.ndarray) -> list[PictureFeatures]:
         detector = _load(self)
         sharding = detector.batch_sharding
@@ -152,7 +157,7 @@ def _load(settings: OwlVit) -> _Detector:
 
 @jax.jit
 def _apply(module: Any, *inputs: Array) -> Array:
-    return jnp.asarray(module(*inputs))
+    return module(*inputs)
 
 
 @jax.jit

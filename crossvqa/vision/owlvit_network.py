@@ -36,7 +36,7 @@ class _LayerNorm(nnx.Module):
         self.bias = nnx.Param(jnp.asarray(weights[f"{name}.bias"]))
 
     def __call__(self, x: Array) -> Array:
-        normal = jax.nn.standardize(x, epsilon=1e-5, algorithm="stable")
+        normal = jax.nn.standardize(x, variance=x.var(axis=-1, keepdims=True), epsilon=1e-5)
         return normal * self.scale[...] + self.bias[...]
 
 

@@ -1,1 +1,1 @@
-"""What a network is. gin finds included files only inside packages."""
+"""What a network is. Plain gin finds an included file only inside a package."""

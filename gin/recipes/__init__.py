@@ -1,1 +1,1 @@
-"""A whole run's sizes. gin finds included files only inside packages."""
+"""A whole run's sizes. Plain gin finds an included file only inside a package."""

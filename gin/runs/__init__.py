@@ -1,1 +1,1 @@
-"""What a job does. gin finds included files only inside packages."""
+"""What a job does. Plain gin finds an included file only inside a package."""

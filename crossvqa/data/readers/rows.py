@@ -32,7 +32,7 @@ class NotATableError(InputError):
 
 
 def read_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
-    """Yields the rows that are not empty. Numbered answer columns arrive as `answer_1` and so on."""
+    """Yields the rows that are not empty. Numbered answer columns arrive as `answer_N`."""
     is_json = file.suffix.lower() in (".json", ".jsonl", ".ndjson")
     for where, cells in _json_rows(file, columns) if is_json else _csv_rows(file, columns):
         if any(cell not in (None, "", []) for cell in cells.values()):
@@ -78,7 +78,8 @@ def _check_headers(
     if "question" not in matched:
         raise NotATableError(
             f"{file}: no `{columns.get('question', 'question')}` column among "
-            f"{some(map(repr, headers), 10) or 'its headers'}; name it with --column question=HEADER"
+            f"{some(map(repr, headers), 10) or 'its headers'}; "
+            "name it with --column question=HEADER"
         )
     if absent := [header for column, header in columns.items() if column not in matched]:
         raise InputError(f"{file}: no column {some(map(repr, absent))} among {some(headers, 10)}")

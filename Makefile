@@ -1,0 +1,38 @@
+# Every target sets up what it needs in .venv, from the pinned versions in requirements.txt.
+PYTHON ?= python3
+BIN := .venv/bin
+export UV_PYTHON_DOWNLOADS := never
+
+.PHONY: install oracle-install demo test lint pins
+
+install: .venv/installed
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv==0.13.15
+
+# Without compiled bytecode, each import of seqio can take three times as long.
+.venv/installed: $(BIN)/uv pyproject.toml requirements.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--requirement requirements.txt --editable .
+	touch $@
+
+# torch lets the tests compare our networks with transformers. Without it, those tests skip.
+oracle-install: install
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+
+demo: install
+	$(BIN)/crossvqa demo
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--extra dev pyproject.toml --output-file requirements.txt

@@ -1,0 +1,95 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+from PIL import Image
+
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.pop("CROSSVQA_DATA_DIR", None)
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", 8)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (folder := os.environ.get("CROSSVQA_TEST_DATA")):
+        pytest.skip("set CROSSVQA_TEST_DATA to the folder of public data (docs/development.md)")
+    return Path(folder)
+
+
+@pytest.fixture
+def picture():
+    """Writes a small picture, and returns its path."""
+
+    def write(path, color="red"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        canvas = Image.new("RGB", (32, 24), "white")
+        canvas.paste(color, (4, 4, 20, 20))
+        canvas.save(path)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns its status, stdout and stderr."""
+    from crossvqa.cli.main import main
+
+    def run(*arguments):
+        status = main([str(argument) for argument in arguments])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs a new interpreter, which must succeed, and returns the finished process."""
+
+    def run(*arguments, cwd=None, **environment):
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            cwd=cwd,
+            env=os.environ | {name: str(value) for name, value in environment.items()},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        return done
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Small drawn sources, by name."""
+    from crossvqa.scenes.sources import Scenes
+
+    return Scenes(train_pictures=24, held_out_pictures=6).write(tmp_path_factory.mktemp("s") / "s")
+
+
+@pytest.fixture(scope="session")
+def data_dir(scenes, tmp_path_factory):
+    """The scenes prepared under the paper's names. `vizwiz` also has a log without pictures."""
+    import crossvqa
+
+    folder = tmp_path_factory.mktemp("prepared")
+    log = folder / "log_train.csv"
+    log.write_text("question,answer\nWhat is this?,A T-shirt\nRead this label for me.,\n")
+    sources = {"vqa2": scenes["clean"], "vizwiz": [scenes["blurred"], log], "oid": scenes["night"]}
+    crossvqa.prepare(sources, folder / "data", recipe="demo")
+    return folder / "data"
+
+
+@pytest.fixture(scope="session")
+def demo_run(python, tmp_path_factory):
+    """The real demo, run once as a user would, from a folder with a `runs` folder in it."""
+    home = tmp_path_factory.mktemp("home")
+    (home / "runs").mkdir()
+    done = python("-m", "crossvqa", "demo", cwd=home, HF_HUB_OFFLINE=1)
+    return home / "runs" / "demo", done.stdout

@@ -1,0 +1,60 @@
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from crossvqa.data import pictures
+from crossvqa.data.pictures import load_picture, picture_problem, portable_bytes
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [
+        *(("RGB", suffix) for suffix in ("jpg", "webp", "avif", "heic", "bmp", "tiff")),
+        ("CMYK", "jpg"),
+        ("P", "gif"),
+        ("RGBA", "png"),
+    ],
+)
+def test_every_format_comes_out_as_rgb_whatever_its_name(mode, suffix, tmp_path):
+    Image.new("RGB", (40, 20), (255, 0, 0)).convert(mode).save(tmp_path / f"a.{suffix}")
+    path = (tmp_path / f"a.{suffix}").rename(tmp_path / "misnamed.jpg")
+    for picture in (load_picture(path), Image.open(io.BytesIO(portable_bytes(path)))):
+        assert (picture.mode, picture.size) == ("RGB", (40, 20))
+        np.testing.assert_allclose(picture.getpixel((5, 5)), (255, 0, 0), atol=8)
+
+
+def test_a_phone_picture_is_turned_upright(tmp_path):
+    sideways = Image.new("RGB", (40, 20), "blue")
+    sideways.paste("red", (0, 0, 20, 20))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # The stored left side is the top.
+    sideways.save(path := tmp_path / "a.jpg", exif=exif)
+    for picture in (load_picture(path), Image.open(io.BytesIO(portable_bytes(path)))):
+        assert picture.size == (20, 40)
+        assert picture.getpixel((10, 5))[0] > 200 > picture.getpixel((10, 35))[0]
+        assert picture.getexif().get(0x0112, 1) == 1
+
+
+def test_transparency_is_white_and_sixteen_bits_are_scaled(tmp_path):
+    Image.new("RGBA", (4, 4), (0, 0, 0, 0)).save(tmp_path / "clear.png")
+    Image.fromarray(np.full((4, 4), 0x8000, np.uint16)).save(tmp_path / "deep.png")
+    assert load_picture(tmp_path / "clear.png").getpixel((0, 0)) == (255, 255, 255)
+    assert load_picture(tmp_path / "deep.png").getpixel((0, 0)) == (128, 128, 128)
+
+
+def test_a_plain_jpeg_keeps_its_bytes(picture, tmp_path):
+    path = picture(tmp_path / "a.jpg")
+    assert portable_bytes(path) == path.read_bytes()
+
+
+def test_unreadable_files_say_why(picture, tmp_path, monkeypatch):
+    whole = picture(tmp_path / "whole.jpg")
+    (tmp_path / "cut.jpg").write_bytes(whole.read_bytes()[:-60])
+    (tmp_path / "page.jpg").write_text("<html>404</html>")
+    assert picture_problem(whole) is None
+    assert "truncated" in picture_problem(tmp_path / "cut.jpg")
+    assert picture_problem(tmp_path / "page.jpg") == "not a picture"
+    monkeypatch.setattr(pictures, "MAX_PIXELS", 100)
+    assert "limit of 100 pixels" in picture_problem(whole)

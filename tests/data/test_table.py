@@ -1,0 +1,111 @@
+import json
+import re
+
+import pytest
+
+import crossvqa
+from crossvqa import InputError
+
+CLEAN = 'image,question,answer\na.jpg,"Red, or not?",007\nb.jpg,What is it?,N/A\n,Who?,\n'
+
+
+@pytest.fixture
+def read(picture, tmp_path):
+    picture(tmp_path / "photos" / "a.jpg")
+    picture(tmp_path / "photos" / "b.jpg", "blue")
+
+    def read(text, name="questions.csv", **options):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        try:
+            return sorted(crossvqa.records(tmp_path, **options), key=lambda r: r["question"])
+        finally:
+            (tmp_path / name).unlink()
+
+    return read
+
+
+def test_answers_stay_text_and_blanks_stay_blank(read):
+    assert [(r["image_id"], r["answers"]) for r in read(CLEAN)] == [
+        ("photos/a.jpg", ["007"]),
+        ("photos/b.jpg", ["N/A"]),
+        ("", []),
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "Questions,,\nsep=,\n\n" + CLEAN + ",,\n\n",
+        "Image;Question ;ANSWER\na.jpg;Red, or not?;007\nb.jpg; What is it?;N/A\n;Who?\n",
+        "answer\tnote\tquestion\tfilename\n007\t\tRed, or not?\tA.JPG\nN/A\tx\tWhat is it?\tb\n"
+        "\t\tWho?\t\n",
+        CLEAN.replace("a.jpg", "C:\\me\\photos\\a.jpg").replace("b.jpg", "./photos/b.jpg"),
+    ],
+)
+def test_a_table_as_people_save_it_reads_the_same(read, text):
+    assert read(text) == read(CLEAN)
+
+
+def test_json_lines_read_the_same(read):
+    rows = [
+        {"image": "a.jpg", "question": "Red, or not?", "answers": ["007"]},
+        {"Image": "b.jpg", "question": "What is it?", "answer": "N/A"},
+        {"image": None, "question": "Who?", "answer": None},
+    ]
+    assert read("\n\n".join(map(json.dumps, rows)), "log.jsonl") == read(CLEAN)
+
+
+def test_columns_can_be_mapped(read):
+    mapped = read(CLEAN.replace("question", "Frage"), columns={"question": "frage"})
+    assert mapped == read(CLEAN)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "image,question,answers\na.jpg,Q?,1.50|1/2\n",
+        'image,question,answers\na.jpg,Q?,"[1.50, ""1/2""]"\n',
+        "image,question,answers\na.jpg,Q?,\"['1.50', '1/2']\"\n",
+        "image,question,Answer 1,answer2\na.jpg,Q?,1.50,1/2\n",
+        "image,question,answer\na.jpg,Q?,1.50\na.jpg,Q?,1/2\n",
+    ],
+)
+def test_several_answers(read, text):
+    assert [record["answers"] for record in read(text)] == [["1.50", "1/2"]]
+
+
+def test_a_bare_log_keeps_commas_and_repeats(read):
+    questions = [r["question"] for r in read("question\nHi, what?\nHi, what?\n")]
+    assert questions == ["Hi, what?", "Hi, what?"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("image,text\na.jpg,Q?\n", "--column question=HEADER"),
+        ("image,question\na.jpg,Red, or not?\n", "line 2: 3 cells under 2 headers"),
+        ('image,question\na.jpg,Q?\nb.jpg,"Open\n', "line 3: unexpected end"),
+        ("image,question,answer\na.jpg,,red\n", "line 2: the question is blank"),
+        ("question,split\nQ?,holdout\n", "line 2: the split is 'holdout'"),
+        ("id,question\n1,Q?\n1,R?\n", "line 3: repeats the id 1"),
+        ("question,Question\nQ?,R?\n", "more than one column"),
+        ("question\n" + "x" * 2001, "line 2: 2,001 characters is over the limit"),
+        ("question\nCafé?\n".encode("cp1252"), "not UTF-8"),
+        ("image,question\n", "no rows"),
+    ],
+)
+def test_a_fault_names_file_and_line(read, text, message):
+    with pytest.raises(InputError, match=rf"questions\.csv.*{re.escape(message)}"):
+        read(text)
+
+
+def test_an_ambiguous_picture_name_is_refused(read, picture, tmp_path):
+    picture(tmp_path / "more" / "a.jpg")
+    with pytest.raises(InputError, match=r"line 2: 'a\.jpg' could be any of"):
+        read(CLEAN)
+
+
+def test_a_missing_picture_is_not_swapped_for_a_namesake(read):
+    assert read("image,question\nother/a.jpg,Q?\n")[0]["image_path"] is None

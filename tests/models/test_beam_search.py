@@ -1,0 +1,75 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from crossvqa.models.beam_search import beam_search
+
+VOCABULARY, LENGTH, EOS, STATES = 4, 4, 1, 997
+
+
+def toy_tables(seed, items):
+    """Logits for a hash of the whole history, so that a cache which loses its beam shows."""
+    return 2 * np.random.default_rng(seed).normal(size=(items, STATES, VOCABULARY)).astype("f")
+
+
+def search(tables, width, alpha=0.6, length=LENGTH):
+    def step(tokens, position, state):
+        state = (state * 5 + tokens + 1) % STATES
+        return jax.vmap(lambda table, s: table[s])(jnp.asarray(tables), state), state
+
+    cache = jnp.zeros((len(tables), width), jnp.int32)
+    options = dict(batch_size=len(tables), width=width, max_length=length, alpha=alpha)
+    return jax.device_get(jax.jit(lambda: beam_search(step, cache, **options))())
+
+
+def brute_force(table, alpha):
+    log_p = np.asarray(jax.nn.log_softmax(table))
+    found = []
+    for length in range(1, LENGTH + 1):
+        for body in itertools.product([0, 2, 3], repeat=length - 1):
+            state, total = 1, 0.0
+            for token in (*body, EOS):
+                total += log_p[state, token]
+                state = (state * 5 + token + 1) % STATES
+            padded = [*body, EOS] + [0] * (LENGTH - length)
+            found.append((total / ((5 + length) / 6) ** alpha, padded))
+    return sorted(found, reverse=True)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.6, 2.0])
+def test_a_wide_enough_beam_equals_brute_force(alpha):
+    tables = toy_tables(0, items=6)
+    beams = search(tables, width=54, alpha=alpha)  # Its 108 candidates are all that exist.
+    for table, tokens, scores in zip(tables, *beams, strict=True):
+        expected_scores, expected_tokens = zip(*brute_force(table, alpha), strict=True)
+        assert tokens[:40].tolist() == list(expected_tokens)
+        np.testing.assert_allclose(scores[:40], expected_scores, rtol=1e-5)
+        # Only 40 sequences exist. The other slots are marked empty, not filled.
+        assert np.all(scores[40:] == -np.inf) and not tokens[40:].any()
+
+
+def test_a_narrow_beam_scores_its_sequences_as_brute_force_does():
+    tables = toy_tables(1, items=6)
+    for table, tokens, scores in zip(tables, *search(tables, width=3), strict=True):
+        exact = {tuple(sequence): score for score, sequence in brute_force(table, 0.6)}
+        np.testing.assert_allclose(scores, [exact[tuple(row)] for row in tokens], rtol=1e-5)
+
+
+def test_a_batch_equals_its_items_alone():
+    tables = toy_tables(2, items=3)
+    tables[0, :, EOS] += 8  # It ends at once, and must not stop the others.
+    tables[1, :, EOS] -= 3
+    together = search(tables, width=5, length=12)
+    for index in range(3):
+        alone = search(tables[index : index + 1], width=5, length=12)
+        np.testing.assert_array_equal(together.tokens[index], alone.tokens[0])
+        np.testing.assert_allclose(together.scores[index], alone.scores[0], rtol=1e-6)
+
+
+def test_a_sequence_that_never_ends_is_not_returned():
+    tables = toy_tables(3, items=1)
+    tables[..., EOS] = -np.inf
+    assert np.all(search(tables, width=2).scores == -np.inf)

@@ -1,0 +1,85 @@
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from crossvqa import InputError
+from crossvqa.models.generator import GeneratorConfig
+from crossvqa.models.transformer import RelativePositions
+from crossvqa.text.controls import CONTROLS
+
+SIZE = dict(width=16, mlp_width=32, num_heads=2, num_layers=2, num_regions=3, beam_width=3)
+
+measure = jax.jit(lambda model, batch: model.loss(batch, None))
+predict = jax.jit(lambda model, batch: model.predict(batch))
+
+
+def loss(model, batch):
+    return float(measure(model, batch)["loss"].total)
+
+
+@pytest.fixture(scope="module")
+def model(info):
+    model = GeneratorConfig(**SIZE).build(info, nnx.Rngs(0))
+    # Untrained weights seldom end a sentence, so only real pieces are left any weight.
+    model.tokens.table[...] = model.tokens.table[...].at[12:].set(0) * 4
+    return model
+
+
+def test_cached_decoding_scores_as_the_full_decoder_does(model, batch):
+    beams = predict(model, batch | {"targets": np.zeros((2, 24), int)})
+    tokens, scores = np.asarray(beams["tokens"]), np.asarray(beams["scores"])
+    assert np.isfinite(scores).any(axis=1).all()
+    for item, beam in np.argwhere(np.isfinite(scores)):
+        sequence = tokens[item, beam]
+        length = sequence.tolist().index(1) + 1
+        logits = model.logits(batch, np.pad(tokens[:, beam, :-1], [(0, 0), (1, 0)]), None)[item]
+        log_p = jax.nn.log_softmax(logits)[np.arange(length), sequence[:length]].sum()
+        assert scores[item, beam] == pytest.approx(log_p / ((5 + length) / 6) ** 0.6, rel=1e-4)
+
+
+def test_regions_are_unordered(model, batch):
+    turned = {name: batch[name][:, ::-1] for name in ("regions", "boxes", "region_mask")}
+    assert loss(model, batch | turned) == pytest.approx(loss(model, batch), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ["global_vector", "regions", "boxes", "labels"])
+def test_the_picture_counts_unless_it_is_absent(model, batch, name):
+    other, absent = {name: batch[name][::-1]}, batch | {"has_picture": np.zeros(2, bool)}
+    assert loss(model, batch | other) != loss(model, batch)
+    assert loss(model, absent | other) == loss(model, absent)
+
+
+def test_a_blank_answer_and_a_filler_row_are_not_trained_on(model, batch):
+    metrics = measure(model, batch)
+    assert (metrics["loss"].weight, metrics["question_loss"].weight) == (5 + 3, 2 + 2)
+    assert measure(model, batch | {"weight": np.float32([1, 0])})["loss"].weight == 5
+
+
+@pytest.mark.parametrize("controls", [(), ("category",), ("prefix", "answers"), CONTROLS])
+def test_only_the_chosen_controls_are_seen(info, batch, controls):
+    model = GeneratorConfig(controls=controls, **SIZE).build(info, nnx.Rngs(0))
+    seen = []
+    for place, name in enumerate(CONTROLS):
+        longer = np.insert(batch["inputs"], 2 * place, 11, axis=1)[:, :-1]
+        if loss(model, batch | {"inputs": longer}) != loss(model, batch):
+            seen.append(name)
+    assert tuple(seen) == controls
+
+
+def test_an_unknown_control_is_refused():
+    with pytest.raises(InputError, match="unknown controls colour"):
+        GeneratorConfig(controls=("colour",))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_position_buckets_are_t5s(causal):
+    torch = pytest.importorskip("torch", reason="run `make oracle-install`")
+    from transformers.models.t5.modeling_t5 import T5Attention
+
+    positions = RelativePositions(1, causal, nnx.Rngs(0))
+    positions.table[...] = np.arange(32, dtype="f")[:, None] / 8
+    ahead = torch.arange(150) - torch.arange(150)[:, None]
+    expected = T5Attention._relative_position_bucket(ahead, bidirectional=not causal).numpy()
+    visible = ahead.numpy() <= (0 if causal else 150)
+    np.testing.assert_array_equal(np.asarray(positions(150)[0])[visible], expected[visible])

@@ -1,0 +1,36 @@
+import numpy as np
+
+from crossvqa.training.batches import Mixer, TaskData
+
+
+def task(start, count, rate=1.0, pictured=None):
+    rows = np.where(np.arange(count) < (count if pictured is None else pictured), 0, -1)
+    return TaskData("task", {"row": rows, "n": np.arange(start, start + count)}, rate)
+
+
+def drawn(mixer, steps):
+    return np.concatenate([mixer.batch(step)["n"] for step in steps])
+
+
+def test_a_batch_depends_only_on_the_seed_and_the_step():
+    tasks = [task(0, 50), task(50, 9, 0.3)]
+    used = Mixer(tasks, 8, 0, 0.0)
+    history = drawn(used, range(40))
+    assert Mixer(tasks, 8, 0, 0.0).batch(39)["n"].tolist() == history[-8:].tolist()
+    assert drawn(Mixer(tasks, 8, 1, 0.0), range(40)).tolist() != history.tolist()
+
+
+def test_each_epoch_has_every_example_once_in_a_new_order():
+    first, second = drawn(Mixer([task(0, 20)], 8, 0, 0.0), range(5)).reshape(2, 20)
+    assert sorted(first) == sorted(second) == list(range(20))
+    assert first.tolist() != second.tolist()
+
+
+def test_tasks_keep_their_rates_in_full_batches():
+    mixer = Mixer([task(0, 10, 0.7), task(10, 10, 0.2), task(20, 10, 0.1), task(30, 0)], 7, 0, 0.0)
+    assert {len(mixer.batch(step)["n"]) for step in range(100)} == {7}
+    np.testing.assert_allclose(np.bincount(drawn(mixer, range(100)) // 10), [490, 140, 70], atol=1)
+
+
+def test_scarce_pictures_get_their_share():
+    assert np.mean(drawn(Mixer([task(0, 100, pictured=5)], 8, 0, 0.25), range(50)) < 5) == 0.25

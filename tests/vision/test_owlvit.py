@@ -1,0 +1,96 @@
+import json
+import os
+import string
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from crossvqa import InputError
+from crossvqa.vision.owlvit import OwlVit, rank_boxes
+
+LABELS = ("cat", "fire hydrant", "man's t-shirt", "42")
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    torch = pytest.importorskip("torch", reason="run `make oracle-install`")
+    import transformers
+
+    return torch, transformers
+
+
+@pytest.fixture(scope="module")
+def tiny_model(oracle, tmp_path_factory):
+    """Random weights, saved by transformers, with a tokenizer of single characters."""
+    torch, transformers = oracle
+    folder = tmp_path_factory.mktemp("owlvit")
+    letters = ["!", *string.ascii_lowercase, *string.digits, "'", "-"]
+    pieces = [*letters, *(f"{x}</w>" for x in letters), "<|startoftext|>", "<|endoftext|>"]
+    (folder / "vocab.json").write_text(json.dumps({piece: i for i, piece in enumerate(pieces)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    tower = dict(hidden_size=16, intermediate_size=32, num_attention_heads=2, num_hidden_layers=2)
+    config = transformers.OwlViTConfig(
+        text_config=tower | {"vocab_size": len(pieces), "max_position_embeddings": 32},
+        vision_config=tower | {"image_size": 64, "patch_size": 8},
+        projection_dim=16,
+    )
+    torch.manual_seed(0)
+    model = transformers.OwlViTForObjectDetection(config)
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+def assert_matches_transformers(oracle, name, size, tolerance):
+    torch, transformers = oracle
+    noise = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
+    picture = Image.fromarray(noise).resize((size, size), Image.Resampling.BICUBIC)
+    processor = transformers.OwlViTImageProcessorPil(size={"height": size, "width": size})
+    tokenizer = transformers.CLIPTokenizer.from_pretrained(name, pad_token="!")
+    text = tokenizer([f"a photo of a {x}" for x in LABELS], padding=True, return_tensors="pt")
+    model = transformers.OwlViTForObjectDetection.from_pretrained(name).eval()
+    with torch.no_grad():
+        pixels = processor(picture, return_tensors="pt").pixel_values
+        theirs = model(pixel_values=pixels, **text, interpolate_pos_encoding=True)
+
+    featurizer = OwlVit(name, image_size=size, num_regions=16, batch_size=1)
+    [ours] = featurizer.featurize(np.asarray(picture)[None])
+    patches = theirs.image_embeds.flatten(0, 2).numpy()
+    chosen = np.linalg.norm(ours.regions[:, None] - patches, axis=-1).argmin(axis=1)
+    centres, sizes = np.split(theirs.pred_boxes[0].numpy()[chosen], 2, axis=-1)
+    expected = [
+        (ours.global_vector, theirs.vision_model_output.pooler_output[0].numpy()),
+        (ours.regions, patches[chosen]),
+        (ours.corners, np.hstack([centres - sizes / 2, centres + sizes / 2]).clip(0, 1)),
+        (
+            np.log(featurizer.score_labels(ours.regions[None], LABELS)[0]),
+            torch.nn.functional.logsigmoid(theirs.logits[0]).numpy()[chosen],
+        ),
+    ]
+    assert len(set(chosen)) == 16
+    for actual, desired in expected:
+        np.testing.assert_allclose(actual, desired, atol=tolerance)
+
+
+@pytest.mark.parametrize("size", [64, 40])
+def test_random_weights_match_transformers(oracle, tiny_model, size):
+    assert_matches_transformers(oracle, tiny_model, size, 1e-4)
+
+
+@pytest.mark.skipif(
+    not os.environ.get("CROSSVQA_TEST_DOWNLOADS"), reason="set CROSSVQA_TEST_DOWNLOADS (600 MB)"
+)
+def test_published_weights_match_transformers(oracle):
+    assert_matches_transformers(oracle, OwlVit.model, 480, 2e-3)
+
+
+def test_a_box_that_repeats_a_better_one_goes_last():
+    corners = np.array([[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.52], [0.5, 0.5, 1, 1]])
+    assert rank_boxes(corners, np.array([2.0, 3.0, 1.0]), 0.6).tolist() == [1, 2, 0]
+
+
+def test_a_folder_without_the_model_is_named(tmp_path):
+    with pytest.raises(InputError, match="cannot load OWL-ViT"):
+        OwlVit(str(tmp_path)).featurize(np.zeros((1, 768, 768, 3), np.uint8))
