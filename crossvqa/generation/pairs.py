@@ -69,7 +69,7 @@ class PairGenerator:
     ) -> tuple[list[GeneratedPair], list[dict[str, Any]]]:
         """Returns the kept pairs, by picture, and the rejected outputs with their reasons."""
         rows = np.array([self.generator.bank.row(source.name, p.row) for p in pictures])
-        untried = [iter(c) for c in self._choose_controls(pictures, rows, style)]
+        untried = [iter(c) for c in self._choose_controls(source, pictures, rows, style)]
         kept: list[list[GeneratedPair]] = [[] for _ in pictures]
         rejected = []
         # Each round asks for just what every picture still lacks.
@@ -92,7 +92,7 @@ class PairGenerator:
         return [pair for pairs in kept for pair in pairs], rejected
 
     def _choose_controls(
-        self, pictures: Sequence[Picture], rows: np.ndarray, style: str
+        self, source: PreparedSource, pictures: Sequence[Picture], rows: np.ndarray, style: str
     ) -> Iterator[list[Controls]]:
         settings = self.settings
         top_k = {
@@ -114,7 +114,9 @@ class PairGenerator:
                 tags["prefixes"] = chooser.text_prefixes
             seed = int(storage.fingerprint(settings.seed, picture.key, style), 16)
             attempts = max(settings.max_attempts, settings.questions_per_picture)
-            yield chooser.choose(tags, attempts, np.random.default_rng(seed))
+            yield chooser.choose(
+                tags, source.labels[picture.row], attempts, np.random.default_rng(seed)
+            )
 
     def _decode(
         self,

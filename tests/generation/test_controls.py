@@ -10,6 +10,8 @@ from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabu
 PAIRS = [
     ("terse", "What color?", ["red"]),
     ("terse", "What color?", ["blue"]),
+    *[("terse", "What is it?", ["dog"])] * 4,
+    ("terse", "What is the number?", ["2"]),
     ("terse", "How many?", ["2"]),
     ("terse", "Is it?", ["yes"]),
     ("log", "Is this ripe?", []),
@@ -18,8 +20,8 @@ PAIRS = [
 VOCABULARY = train_vocabulary([TrainingText(*pair) for pair in PAIRS], VocabularySizes(), {})
 
 
-def choose(style, seed=0, **top_k):
-    seen = {"red": 0.9, "blue": 0.001, "2": 0.5, "yes": 0.4}
+def choose(style, seed=0, labels=(), **top_k):
+    seen = {"red": 0.9, "blue": 0.001, "2": 0.5, "yes": 0.4, "dog": 0.0}
     tags = {
         "prefixes": np.ones(len(VOCABULARY.prefixes)),
         "categories": np.array([0.1 + (name == "color") for name in VOCABULARY.categories]),
@@ -27,7 +29,7 @@ def choose(style, seed=0, **top_k):
     }
     limits = {"prefixes": 9, "categories": 16, "answers": 9} | top_k
     chosen = ControlChooser(VOCABULARY, style, limits, 0.5).choose(
-        tags, 9, np.random.default_rng(seed)
+        tags, dict(labels), 9, np.random.default_rng(seed)
     )
     return [(c.prefix, c.category, c.answer) for c in chosen]
 
@@ -48,11 +50,8 @@ def test_only_the_top_tags_are_in_play():
 
 
 def test_a_style_without_answers_borrows_what_fits():
-    assert {(prefix, answer) for prefix, _, answer in choose("log")} == {
-        ("is this", "yes"),
-        ("tell me", "red"),
-        ("tell me", "blue"),
-    }
+    chosen = choose("log", labels={"dog": 0.7, "leash": 0.5})
+    assert sorted(chosen) == [("is this", "binary", "yes"), ("tell me", "animal", "dog")]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,42 @@
+"""Prints generated pairs drawn at random from a run, and can draw them beside their pictures."""
+
+import argparse
+import random
+import textwrap
+from pathlib import Path
+
+from PIL import Image, ImageDraw, ImageOps
+
+import crossvqa
+from crossvqa.data.pictures import load_picture
+
+_COLUMNS, _SIDE, _CAPTION = 5, 300, 70
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", help="a run, or one of its splits")
+    parser.add_argument("--count", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sheet", help="a PNG file to draw them in")
+    arguments = parser.parse_args()
+    records = list(crossvqa.records(arguments.run))
+    sample = random.Random(arguments.seed).sample(records, min(arguments.count, len(records)))
+    rows = -(-len(sample) // _COLUMNS)
+    sheet = Image.new("RGB", (_COLUMNS * _SIDE, rows * (_SIDE + _CAPTION)), "white")
+    for index, record in enumerate(sample):
+        text = f"{index + 1}. {record['question']} -> {', '.join(record['answers'])}"
+        print(f"{text}  [{record['image_source']} {record['image_id']}, {record['style']} style]")
+        if arguments.sheet:
+            x, y = index % _COLUMNS * _SIDE, index // _COLUMNS * (_SIDE + _CAPTION)
+            picture = load_picture(Path(record["image_path"]))
+            sheet.paste(ImageOps.contain(picture, (_SIDE - 6, _SIDE)), (x, y))
+            ImageDraw.Draw(sheet).text(
+                (x, y + _SIDE), textwrap.fill(text, 36), "black", font_size=16
+            )
+    if arguments.sheet:
+        sheet.save(arguments.sheet)
+
+
+if __name__ == "__main__":
+    main()
