@@ -28,7 +28,7 @@ def test_the_loss_weighs_answers_by_their_scores(info, batch):
     model = ClassifierConfig(**SIZE).build(info, nnx.Rngs(0))
     log_p = jax.nn.log_softmax(model.f(model.phi(batch, None), None))
     expected = -(log_p[0, 1] + 0.3 * log_p[0, 6] + 0.6 * log_p[1, 0])
-    assert model.loss(batch, None)["loss"].total == pytest.approx(expected, rel=1e-5)
+    assert model.loss(batch, None)["loss"].total == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_the_question_encoder_is_torchs_gru(info, batch):

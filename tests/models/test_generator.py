@@ -34,7 +34,7 @@ def test_cached_decoding_scores_as_the_full_decoder_does(model, batch):
         sequence = tokens[item, beam]
         length = sequence.tolist().index(1) + 1
         logits = model.logits(batch, np.pad(tokens[:, beam, :-1], [(0, 0), (1, 0)]), None)[item]
-        log_p = jax.nn.log_softmax(logits)[np.arange(length), sequence[:length]].sum()
+        log_p = float(jax.nn.log_softmax(logits)[np.arange(length), sequence[:length]].sum())
         assert scores[item, beam] == pytest.approx(log_p / ((5 + length) / 6) ** 0.6, rel=1e-4)
 
 
