@@ -70,6 +70,7 @@ def test_score_reproduces_the_runs_accuracy(demo_run, tmp_path):
 
 def test_a_copied_run_redoes_only_what_changed_and_loses_no_model(demo_run, tmp_path):
     run = shutil.copytree(demo_run[0], tmp_path / "moved")
+    assert all(record["image_path"].startswith(str(run)) for record in crossvqa.records(run))
 
     def written():
         files = [*run.glob("models/*/checkpoint_*/model/_METADATA"), *run.glob("splits/*/*/*")]

@@ -7,6 +7,9 @@ from typing import Any
 
 Parser = argparse.ArgumentParser
 
+_GIN_SYNTAX = re.compile(r"""[@%'"\[({].*|True|False|None""", re.S)
+_NUMBER = re.compile(r"-?\.?\d[\d_]*\.?\d*([eE][-+]?\d+)?")
+
 
 def expand_gin_flags(arguments: Sequence[str]) -> list[str]:
     """Rewrites T5X's `--gin.NAME=VALUE` as a binding.
@@ -19,9 +22,8 @@ def expand_gin_flags(arguments: Sequence[str]) -> list[str]:
         if match := re.fullmatch(r"--gin\.([^=]+)=(.*)", argument, re.S):
             name, value = match.groups()
             # A shell eats the quotes that gin wants around a name or a path.
-            is_literal = re.fullmatch(
-                r"""[@%'"\[({].*|True|False|None|-?[\d._]+(e-?\d+)?""", value, re.S
-            )
+            is_name = name.endswith(("_DIR", "_PATH", "_NAME"))
+            is_literal = _GIN_SYNTAX.fullmatch(value) or (_NUMBER.fullmatch(value) and not is_name)
             argument = f"--gin_bindings={name} = {value if is_literal else repr(value)}"
         expanded.append(argument)
     return expanded

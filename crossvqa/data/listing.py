@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -41,6 +42,8 @@ def blame(where: object) -> Iterator[None]:
         yield
     except UnicodeDecodeError as error:
         raise InputError(f"{where}: not UTF-8 text; save it as UTF-8") from error
+    except json.JSONDecodeError as error:
+        raise InputError(f"{where}: not valid JSON: {error}") from error
     except KeyError as error:
         raise InputError(f"{where}: has no {error}") from error
     except (OSError, ValueError, TypeError, AttributeError, csv.Error) as error:
@@ -115,11 +118,12 @@ class Listing:
         for folder in (near.parent, self.root):
             if os.path.isfile(folder / name):
                 return Path(os.path.normpath(folder / name))
-        path = PurePosixPath(name.lower())
+        path = PurePosixPath(_fold(name))
         for start in range(len(path.parts)):
             found = self._by_name.get("/".join(path.parts[start:]), [])
             if start:  # A path from another machine ends in ours; cats/1.jpg is not dogs/1.jpg.
-                found = [f for f in found if path.match(str(f.relative_to(self.root)).lower())]
+                tail = "/".join(path.parts[start:])
+                found = [f for f in found if _fold(f.relative_to(self.root).as_posix()) == tail]
             # Copies of an official picture are one picture. Of others, the nearest is meant.
             if len({self.id_of(file) for file in found}) > 1:
                 found = [file for file in found if file.is_relative_to(near.parent)] or found
@@ -150,9 +154,14 @@ class Listing:
             if file.suffix.lower() in PICTURE_SUFFIXES:
                 parts = file.relative_to(self.root).parts
                 tails = {"/".join(parts[start:]) for start in range(len(parts))}
-                for name in {text.lower() for text in (*tails, file.stem, self.id_of(file))}:
+                for name in set(map(_fold, (*tails, file.stem, self.id_of(file)))):
                     index[name].append(file)
         return index
+
+
+def _fold(name: str) -> str:
+    """Windows and macOS ignore letter case, and macOS stores accents apart."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def _is_visible(name: str) -> bool:

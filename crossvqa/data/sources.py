@@ -75,7 +75,9 @@ def _read_listing(listing: Listing, readers: Sequence[Reader]) -> Iterator[Examp
         # A lone table beside the pictures was surely meant to be read.
         if not texts and (file.parent == listing.root or not listing.pictures()):
             beside = listing.is_folder and listing.pictures()
-            raise InputError(reason + (", or move it out of the folder" if beside else ""))
+            raise InputError(
+                reason + (". If it holds no questions, move it away" if beside else "")
+            )
         _log.warning("Passed over %s", reason)
     if not texts and not listing.pictures():
         raise InputError(f"{listing.path}: found no pictures and no questions")

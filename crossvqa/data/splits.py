@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,16 @@ class Split:
         return split_name(self.manifest["image_source"], self.manifest["style"])
 
     def pairs(self) -> Iterator[GeneratedPair]:
-        return (GeneratedPair(**record) for record in storage.read_lines(self.folder / RECORDS))
+        for record in storage.read_lines(self.folder / RECORDS):
+            if record["image_path"]:
+                record["image_path"] = os.path.normpath(self.folder / record["image_path"])
+            yield GeneratedPair(**record)
+
+    def relocatable(self, record: dict[str, Any]) -> dict[str, Any]:
+        """A record to store. A picture inside the run gets a relative path, to move with it."""
+        path, run = record["image_path"], self.folder.parents[2]
+        inside = path and Path(path).is_relative_to(run)
+        return record | {"image_path": os.path.relpath(path, self.folder) if inside else path}
 
 
 def find_splits(path: Path) -> list[Split]:

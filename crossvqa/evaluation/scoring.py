@@ -74,6 +74,7 @@ def score(
 def _read_predictions(file: Path, examples: Sequence[Example]) -> dict[str, str]:
     questions_on = Counter(example.image_id for example in examples)
     id_by_picture = {example.image_id: example.id for example in examples}
+    ids = {example.id for example in examples}
     answers: dict[str, str] = {}
     for where, record in json_records(file):
         with blame(where):
@@ -83,11 +84,13 @@ def _read_predictions(file: Path, examples: Sequence[Example]) -> dict[str, str]
                 if questions_on[record["image"]] > 1:
                     raise InputError(f"{record['image']} has several questions; give question_id")
                 name = id_by_picture.get(record["image"], record["image"])
+            if name not in ids:  # Data frames turn whole numbers into 1.0.
+                name = str(name).removesuffix(".0")
             if not isinstance(record["answer"], str):
                 raise InputError(f"the answer to {name} is not text")
-            if str(name) in answers:
+            if name in answers:
                 raise InputError(f"repeats the prediction for {name}")
-            answers[str(name)] = record["answer"]
+            answers[name] = record["answer"]
     if not answers:
         raise InputError(f"{file}: holds no predictions")
     return answers

@@ -29,6 +29,8 @@ def held_out_pictures(sources: Sequence[PreparedSource], limit: int) -> dict[str
         ordered = sorted(unseen.values(), key=lambda p: storage.stable_fraction(p.image_id))
         if ordered:
             samples[source.name] = ordered[:limit]
+        elif source.pictures:
+            _log.warning("%s is not in the grid: all its pictures were trained on", source.name)
     return samples
 
 
@@ -81,8 +83,9 @@ def _write_split(
             tfrecords.write_dataset(draft, name, pairs, include_pictures)
         else:
             _log.warning("%s is empty, and has no TFRecords; train the generator longer", name)
-        storage.write_lines(draft / splits.RECORDS, map(dataclasses.asdict, pairs))
-        storage.write_lines(draft / splits.REJECTED, rejected)
+        kept = [dataclasses.asdict(pair) for pair in pairs]
+        for file, records in ((splits.RECORDS, kept), (splits.REJECTED, rejected)):
+            storage.write_lines(draft / file, map(Split(target).relocatable, records))
         storage.write_manifest(
             draft / splits.MANIFEST,
             fingerprint=inputs,

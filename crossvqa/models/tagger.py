@@ -54,7 +54,7 @@ class Tagger(nnx.Module):
         # Starting near the base rate spares the first steps from learning that tags are rare.
         self.heads = nnx.Dict(
             {
-                tag: Dense(width, count, ("mlp", None), rngs, bias=-math.log(count))
+                tag: Dense(width, count, ("mlp", None), rngs, bias=-math.log(count or 1))
                 for tag, count in zip(TAGS, counts, strict=True)
             }
         )

@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from crossvqa import storage
 from crossvqa.data import bottom_up
 from crossvqa.data.pictures import UnreadablePictureError, picture_digest
@@ -14,6 +12,7 @@ from crossvqa.data.prepared import Picture, PreparedSource
 from crossvqa.data.store import FeatureStore
 from crossvqa.pipeline.inputs import Source
 from crossvqa.pipeline.recipe import Preparation
+from crossvqa.progress import progress_bar
 from crossvqa.vision.featurizer import fill_store
 
 IMPORTED = "bottom-up TSV"
@@ -98,7 +97,7 @@ def _import_features(
     faults: dict[str, str] = {}
     if lacking:
         rows = bottom_up.read_bottom_up(source.feature_files, lacking, faults.__setitem__)
-        counted = tqdm(rows, "import", len(lacking), unit="picture", disable=None)
+        counted = progress_bar("import", rows, total=len(lacking), unit="picture")
         keyed = ((_tsv_key(source.name, name), features) for name, features in counted)
         store.extend(keyed, num_regions, preparation.shard_size)
         stored = store.rows()

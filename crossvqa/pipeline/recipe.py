@@ -45,6 +45,10 @@ class Recipe:
     generation: Generation
     partitioning: Partitioning
 
+    def __post_init__(self) -> None:
+        if not hasattr(self.classifier.model, "question_only"):
+            raise InputError("a run's classifier needs a `question_only` field, for its twin")
+
 
 def default_recipe() -> str:
     return "small" if jax.default_backend() == "cpu" else "base"

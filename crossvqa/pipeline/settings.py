@@ -1,13 +1,16 @@
 """The edge where gin files become plain dataclasses."""
 
 import contextlib
+import dataclasses
 import functools
 import os
 import re
 import sys
 import tokenize
+import typing
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import UnionType
 from typing import Any
 
 import gin
@@ -22,6 +25,13 @@ _T5X_MACROS = frozenset(
     """MODEL MIXTURE_OR_TASK_NAME MIXTURE_OR_TASK_MODULE TASK_FEATURE_LENGTHS TRAIN_STEPS MODEL_DIR
     BATCH_SIZE RANDOM_SEED DROPOUT_RATE EVAL_PERIOD""".split()
 )
+# For a field's type, what to call it, and the other types that serve as well.
+_PLAIN: dict[Any, tuple[Any, ...]] = {
+    int: ("a whole number",),
+    float: ("a number", int),
+    str: ("text in quotes",),
+    bool: ("True or False",),
+}
 _GIN_ERRORS = (
     *(ValueError, TypeError, NameError, AttributeError),
     *(OSError, ImportError, SyntaxError, tokenize.TokenError),
@@ -80,7 +90,20 @@ def _build(kind: type) -> Any:
         raise InputError(
             f"no gin file sets up {kind.__name__}; pass a file from {PACKAGED} with --gin_file"
         ) from error
-    return configurable()
+    return _check_types(configurable())
+
+
+def _check_types(settings: Any) -> Any:
+    """gin binds any value to any field, and a wrong one would fail only deep inside a job."""
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
+        kinds = typing.get_args(field.type) if isinstance(field.type, UnionType) else (field.type,)
+        if dataclasses.is_dataclass(value):
+            _check_types(value)
+        elif kinds[0] in _PLAIN and not isinstance(value, (*kinds, *_PLAIN[kinds[0]][1:])):
+            name = f"{type(settings).__name__}.{field.name}"
+            raise InputError(f"{name} must be {_PLAIN[kinds[0]][0]}, not {value!r}")
+    return settings
 
 
 def _check_names(text: str) -> None:

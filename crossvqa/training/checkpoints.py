@@ -24,7 +24,6 @@ def open_checkpoints(model_dir: Path, read_only: bool = False) -> ocp.Checkpoint
         preservation_policy=policies.AnyPreservationPolicy(keep),
         cleanup_tmp_directories=not read_only,
         create=not read_only,
-        read_only=read_only,
     )
     return ocp.CheckpointManager(model_dir, options=options)
 

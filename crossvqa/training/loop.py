@@ -12,13 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 from tensorboardX import SummaryWriter
-from tqdm import tqdm
 
 from crossvqa import storage
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import NO_ROW
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo
+from crossvqa.progress import progress_bar
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training import checkpoints, saved_model
 from crossvqa.training.batches import Mixer, TaskData, select, with_features
@@ -98,7 +98,7 @@ def _loop(
     step, state = _starting_point(learner, manager, initial)
     recent = []
     with (
-        tqdm(desc=model_dir.name, initial=step, total=training.steps, disable=None) as progress,
+        progress_bar(model_dir.name, initial=step, total=training.steps) as progress,
         _Events(model_dir) as events,
     ):
         while True:
@@ -116,7 +116,7 @@ def _loop(
                     f"{model_dir}: the loss is not finite by step {step}; lower the learning rate"
                 )
             events.write("train", step, means | {"learning_rate": training.schedule()(step - 1)})
-            progress.set_postfix(loss=f"{means['loss']:.3f}")
+            progress.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
             if not is_due:
                 continue
             runner = Runner(learner.model(state), num_regions, data.bank, mesh, training.batch_size)

@@ -9,10 +9,10 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
-from tqdm import tqdm
 
 from crossvqa.data.pictures import UnreadablePictureError, load_picture
 from crossvqa.data.store import FeatureStore, PictureFeatures
+from crossvqa.progress import progress_bar
 
 
 class Featurizer(Protocol):
@@ -57,7 +57,7 @@ def fill_store(
         return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
 
     def featurized(pool: ThreadPoolExecutor) -> Iterator[tuple[str, PictureFeatures]]:
-        keys = iter(tqdm(pending, "featurize", unit="picture", disable=None if pending else True))
+        keys = iter(progress_bar("featurize", pending, unit="picture", disable=not pending))
         while chunk := list(itertools.islice(keys, featurizer.batch_size)):
             decoded = zip(chunk, pool.map(decode, chunk), strict=True)
             if pixels := {key: picture for key, picture in decoded if picture is not None}:

@@ -70,7 +70,7 @@ class OwlVit:
         outputs = _detect(
             detector.image_tower,
             detector.class_head,
-            detector.embed(_EVERYDAY_THINGS),
+            detector.everyday_things,
             jax.device_put(padded, sharding),
         )
         features = []
@@ -127,6 +127,7 @@ class _Detector:
         self._folder = folder
         self._max_tokens = config["text_config"]["max_position_embeddings"]
         self.embed = functools.cache(self._embed)
+        self.everyday_things = self._embed(_EVERYDAY_THINGS)
 
     def _embed(self, labels: tuple[str, ...]) -> Float[Array, "L E"]:
         prompts = [f"a photo of a {label}" for label in labels]
@@ -149,7 +150,7 @@ def _load(settings: OwlVit) -> _Detector:
                 )
             )
         return _Detector(folder, settings.image_size)
-    except (OSError, huggingface_hub.errors.HFValidationError) as error:
+    except Exception as error:  # The hub and the file formats raise many types.
         raise InputError(
             f"cannot load OWL-ViT from {settings.model!r}, as a folder or from the hub: {error}"
         ) from error

@@ -125,3 +125,11 @@ def test_real_captions_are_one_line_each(real_data):
     captions = [record["caption"] for record in crossvqa.records(real_data / "coco_captions")]
     assert len(captions) == 5547
     assert not any("\n" in caption for caption in captions)
+
+
+def test_other_files_of_a_download_are_passed_over(picture, tmp_path):
+    picture(tmp_path / "a.jpg")
+    (tmp_path / "metadata.json").write_text('{"licence": "none"}')
+    (tmp_path / "features").mkdir()
+    (tmp_path / "features" / "trainval.tsv").write_text("1\t2\t" + "A" * 200_000)
+    assert counts(tmp_path) == {"test": [0, 1, 0, 0]}

@@ -37,6 +37,7 @@ def test_answers_stay_text_and_blanks_stay_blank(read):
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace(" ", "\N{NO-BREAK SPACE}"),
         "Questions,,\nsep=,\n\n" + CLEAN + ",,\n\n",
         "Image;Question ;ANSWER\na.jpg;Red, or not?;007\nb.jpg; What is it?;N/A\n;Who?\n",
         "answer\tnote\tquestion\tfilename\n007\t\tRed, or not?\tA.JPG\nN/A\tx\tWhat is it?\tb\n"

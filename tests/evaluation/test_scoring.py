@@ -41,7 +41,7 @@ def score(tmp_path):
 
 @pytest.mark.parametrize("lines", [False, True])
 def test_every_layout_of_predictions(score, lines):
-    result = score([{"question_id": 1, "answer": 2}, {"image": "b.jpg", "answer": "no"}], lines)
+    result = score([{"question_id": 1.0, "answer": 2}, {"image": "b.jpg", "answer": "no"}], lines)
     assert result["per_question"] == {"1": 100, "2": 0}
     assert result["per_answer_type"] == {"number": 100, "yes/no": 0}
 

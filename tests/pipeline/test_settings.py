@@ -56,6 +56,7 @@ def test_later_files_win_and_bindings_win_over_files(tmp_path):
         ("Trainer.steps = 5", "Trainer"),
         ("TRAIN_STEPS = 0", "Training.steps must be"),
         ("TRAIN_STEPS = %STEPS", "set the gin macro STEPS"),
+        ("DROPOUT_RATE = 'low'", "GeneratorConfig.dropout_rate must be a number"),
         ("TRAIN_STEPS = (", "gin:"),
         ("OwlVit.image_size = 'big'", "OwlVit.image_size must be"),
     ],

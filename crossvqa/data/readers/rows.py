@@ -1,7 +1,6 @@
 """The rows of a CSV, TSV, JSON or JSON Lines table, under standard column names."""
 
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,6 +22,7 @@ COLUMNS = {
 }
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
+_MAX_HEADER_LENGTH = 10_000
 
 Row = tuple[str, dict[str, Any]]  # Where it stands, and its cells.
 
@@ -41,16 +41,21 @@ def read_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
 
 def json_records(file: Path) -> list[tuple[str, Any]]:
     """The records of a JSON list or of JSON Lines, each with where it stands."""
+    if _is_json_list(file):
+        return [(f"{file}, record {n}", record) for n, record in enumerate(read_json(file), 1)]
     with blame(file):
         text = file.read_text(encoding="utf-8-sig")
-    if text.lstrip().startswith("["):
-        return [(f"{file}, record {n}", record) for n, record in enumerate(read_json(file), 1)]
     records = []
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
             with blame(where := f"{file}, line {number}"):
                 records.append((where, parse_json(line)))
     return records
+
+
+def _is_json_list(file: Path) -> bool:
+    with blame(file), file.open(encoding="utf-8-sig") as text:
+        return text.read(_MAX_HEADER_LENGTH).lstrip().startswith("[")
 
 
 def _simplify(header: str) -> str:
@@ -78,7 +83,7 @@ def _check_headers(
     if "question" not in matched:
         raise NotATableError(
             f"{file}: no `{columns.get('question', 'question')}` column among "
-            f"{some(map(repr, headers), 10) or 'its headers'}; "
+            f"{some((repr(header[:40]) for header in headers), 10) or 'its headers'}; "
             "name it with --column question=HEADER"
         )
     if absent := [header for column, header in columns.items() if column not in matched]:
@@ -89,7 +94,7 @@ def _check_headers(
 
 
 def _json_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
-    if file.suffix.lower() == ".json" and not isinstance(read_json(file), list):
+    if file.suffix.lower() == ".json" and not _is_json_list(file):
         raise NotATableError(f"{file}: not in the VQA, VizWiz or COCO layout, nor a list of rows")
     records = json_records(file)
     keys = (key for _, record in records if isinstance(record, dict) for key in record)
@@ -104,31 +109,33 @@ def _json_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
 
 
 def _csv_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
-    with blame(file):
-        text = file.read_text(encoding="utf-8-sig")
-        separator, skip, headers = _find_header(text, columns)
-    matched = _match_headers(headers, columns)
-    _check_headers(file, headers, matched, columns)
-    simple = [_simplify(header) for header in headers]
-    lines = itertools.islice(io.StringIO(text), skip, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        with blame(where := f"{file}, line {skip + reader.line_num + 1}"):
-            if (row := next(reader, None)) is None:
-                return
-            if any(cell.strip() for cell in row[len(headers) :]):
-                raise InputError(
-                    f"{len(row)} cells under {len(headers)} headers; "
-                    f"put quotes around text that holds {separator!r}"
-                )
-        cells = dict(zip(simple, map(str.strip, row), strict=False))
-        if [_simplify(cell) for cell in row] != simple:  # Joined exports repeat the header.
-            yield where, {column: cells.get(header, "") for column, header in matched.items()}
+    # Only the first lines are read of a file that is no table of questions, which may be huge.
+    with file.open(encoding="utf-8-sig") as lines:
+        with blame(file):
+            head = list(itertools.islice(lines, _MAX_TITLE_ROWS))
+            separator, skip, headers = _find_header(head, columns)
+        matched = _match_headers(headers, columns)
+        _check_headers(file, headers, matched, columns)
+        simple = [_simplify(header) for header in headers]
+        body = itertools.chain(head[skip:], lines)
+        reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
+        while True:
+            with blame(where := f"{file}, line {skip + reader.line_num + 1}"):
+                if (row := next(reader, None)) is None:
+                    return
+                if any(cell.strip() for cell in row[len(headers) :]):
+                    raise InputError(
+                        f"{len(row)} cells under {len(headers)} headers; "
+                        f"put quotes around text that holds {separator!r}"
+                    )
+            cells = dict(zip(simple, map(str.strip, row), strict=False))
+            if [_simplify(cell) for cell in row] != simple:  # Joined exports repeat the header.
+                yield where, {column: cells.get(name, "") for column, name in matched.items()}
 
 
-def _find_header(text: str, columns: Mapping[str, str]) -> tuple[str, int, list[str]]:
+def _find_header(head: list[str], columns: Mapping[str, str]) -> tuple[str, int, list[str]]:
     """The separator, line number and cells of the early line that names the most columns."""
-    lines = itertools.islice(io.StringIO(text), _MAX_TITLE_ROWS)
+    lines = [line[:_MAX_HEADER_LENGTH] for line in head]
     candidates = [
         (separator, number, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(lines, 1)

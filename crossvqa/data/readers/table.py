@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,7 +28,9 @@ def read_table(listing: Listing) -> Iterator[Example]:
         try:
             yield from _read_file(listing, file)
         except NotATableError as error:
-            listing.passed_over[file] = str(error)
+            # Downloads hold many JSON files that were never meant as tables.
+            if file.suffix != ".json" or file == listing.path or "question" in file.name.lower():
+                listing.passed_over[file] = str(error)
 
 
 def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
@@ -55,7 +58,7 @@ def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
 
 def _read_row(listing: Listing, file: Path, cells: dict[str, Any]) -> Example:
     name, question, split = (_text(cells, column) for column in ("image", "question", "split"))
-    answers = _answers(cells)
+    question, answers = _tidy(question), _answers(cells)
     if not question and (answers or not name):
         raise InputError("the question is blank")
     if split and not part_named(split):
@@ -80,6 +83,11 @@ def _text(cells: dict[str, Any], column: str) -> str:
     return "" if value is None or isinstance(value, float) else str(value).strip()
 
 
+def _tidy(text: str) -> str:
+    """One spelling for text that looks the same, whatever typed or saved it."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def _answers(cells: dict[str, Any]) -> tuple[str, ...]:
     """The `answers` list; failing that, `answer` and the numbered answer columns."""
     many = cells.get("answers")
@@ -88,7 +96,7 @@ def _answers(cells: dict[str, Any]) -> tuple[str, ...]:
     for column in [] if many else [c for c in cells if c == "answer" or c.startswith("answer_")]:
         many += cells[column] if isinstance(cells[column], list) else [_text(cells, column)]
     texts = answer_texts([answer for answer in many if answer is not None])
-    return tuple(text.strip() for text in texts if text.strip())
+    return tuple(filter(None, map(_tidy, texts)))
 
 
 def _split_answers(cell: str) -> list[Any]:

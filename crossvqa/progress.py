@@ -1,0 +1,16 @@
+"""Progress bars on stderr."""
+
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+_LOG_FILE_PERIOD = 60.0
+
+
+def progress_bar(name: str, items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
+    """Live on a terminal. In a log file it appears once a minute, so short jobs leave no trace."""
+    if not sys.stderr.isatty():
+        options |= dict.fromkeys(("delay", "mininterval", "maxinterval"), _LOG_FILE_PERIOD)
+    return tqdm(items, name, **options)
