@@ -83,7 +83,7 @@ def test_random_weights_match_transformers(oracle, tiny_model, size):
     not os.environ.get("CROSSVQA_TEST_DOWNLOADS"), reason="set CROSSVQA_TEST_DOWNLOADS (600 MB)"
 )
 def test_published_weights_match_transformers(oracle):
-    assert_matches_transformers(oracle, OwlVit.model, 480, 2e-3)
+    assert_matches_transformers(oracle, OwlVit.model, 416, 2e-3)
 
 
 def test_a_box_that_repeats_a_better_one_goes_last():
