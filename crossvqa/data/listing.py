@@ -110,9 +110,12 @@ class Listing:
         inside = picture.is_relative_to(self.root)
         return picture_id((picture.relative_to(self.root) if inside else picture).as_posix())
 
-    def find_picture(self, name: str, near: Path) -> Path | None:
-        """Finds what a record calls `name`: a path from the file `near`, a file name or an id."""
-        if not name or "://" in name or not self._find_pictures:
+    def find_picture(self, name: str, near: Path, for_id: bool = False) -> Path | None:
+        """Finds what a record calls `name`: a path from the file `near`, a file name or an id.
+
+        If only the text is wanted, it looks only `for_id`: when an id depends on what is found.
+        """
+        if not name or "://" in name or not (self._find_pictures or for_id):
             return None
         name = name.replace("\\", "/")
         for folder in (near.parent, self.root):

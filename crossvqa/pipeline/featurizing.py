@@ -42,12 +42,12 @@ def featurize(
 
     Args:
         max_spare: Of the pictures that no train or val text needs, takes only as many as a grid
-            could use. None takes them all.
+            could use, besides those prepared before. None takes them all.
     """
     files = {e.image_id: e.image_path for e in source.examples if source.may_have_picture(e)}
     needed = {e.image_id for e in source.examples if e.has_text and e.part != "test"}
     spare = sorted(files.keys() - needed, key=storage.stable_fraction)
-    wanted = needed | set(spare[:max_spare])
+    wanted = needed | set(spare[:max_spare]) | set(target.pictures if target.manifest else ())
     chosen = {image_id: file for image_id, file in files.items() if image_id in wanted}
     fill = _import_features if source.feature_files else _featurize_pixels
     featurizer, store, keys, skipped = fill(source, chosen, target, preparation)

@@ -63,3 +63,11 @@ def test_a_missing_repeated_or_unknown_id_is_named(score, ids, message):
 def test_one_part_can_be_picked(score):
     predictions = [{"question_id": i, "answer": "x"} for i in (1, 2, 3)]
     assert score(predictions, split="train")["per_question"] == {"3": 100}
+
+
+def test_a_table_without_ids_is_scored_by_those_that_inspect_shows(picture, tmp_path):
+    picture(tmp_path / "source" / "photos" / "a.jpg")
+    (tmp_path / "source" / "q.csv").write_text("image,question,answer\na.jpg,Color?,red")
+    [record] = crossvqa.records(tmp_path / "source")
+    (tmp_path / "p.jsonl").write_text(json.dumps({"question_id": record["id"], "answer": "Red"}))
+    assert crossvqa.score(tmp_path / "source", tmp_path / "p.jsonl")["accuracy"] == 100

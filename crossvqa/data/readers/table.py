@@ -63,7 +63,7 @@ def _read_row(listing: Listing, file: Path, cells: dict[str, Any]) -> Example:
         raise InputError("the question is blank")
     if split and not part_named(split):
         raise InputError(f"the split is {split!r}; use train, val or test")
-    picture = listing.find_picture(name, file)
+    picture = listing.find_picture(name, file, for_id=True)
     return Example(
         id=_text(cells, "id"),
         image_id=listing.id_of(picture) if picture else picture_id(name.replace("\\", "/")),
