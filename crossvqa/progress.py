@@ -1,5 +1,6 @@
 """Progress bars on stderr."""
 
+import io
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -10,7 +11,15 @@ _LOG_FILE_PERIOD = 60.0
 
 
 def progress_bar(name: str, items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
-    """Live on a terminal. In a log file it appears once a minute, so short jobs leave no trace."""
+    """Live on a terminal. In a log file it is a line a minute, so short jobs leave no trace."""
     if not sys.stderr.isatty():
         options |= dict.fromkeys(("delay", "mininterval", "maxinterval"), _LOG_FILE_PERIOD)
+        options |= {"file": _WholeLines(), "position": 0}
     return tqdm(items, name, **options)
+
+
+class _WholeLines(io.TextIOBase):
+    def write(self, text: str) -> int:
+        if text.strip():
+            print(text.strip(), file=sys.stderr)
+        return len(text)

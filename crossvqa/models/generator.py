@@ -43,8 +43,9 @@ class GeneratorConfig:
     dropout_rate: float = 0.1
     feature_dropout_rate: float = 0.1
     picture_mask_rate: float = 0.1
-    beam_width: int = 5
-    beam_alpha: float = 0.6
+    # Not compared, so that changing them decodes again and does not train again.
+    beam_width: int = dataclasses.field(default=5, compare=False)
+    beam_alpha: float = dataclasses.field(default=0.6, compare=False)
 
     features = ("inputs", "labels", "style", "targets")
 
@@ -69,6 +70,8 @@ class Generator(nnx.Module):
 
     def __init__(self, config: GeneratorConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         self.config = config
+        # `jax.jit` compares configs without these, so they are attributes of their own.
+        self.beam_width, self.beam_alpha = config.beam_width, config.beam_alpha
         self.sep_id = data.sep_id
         width = config.width
         size = StackSize(
@@ -107,7 +110,7 @@ class Generator(nnx.Module):
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns beams of `tokens` as long as `targets`, which is not read, and their `scores`."""
         memories, mask = self._encode(batch, None)
-        (batch_size, length), width = batch["targets"].shape, self.config.beam_width
+        (batch_size, length), width = batch["targets"].shape, self.beam_width
 
         def step(
             tokens: Array, position: Array, cache: list[KeysValues]
@@ -121,7 +124,7 @@ class Generator(nnx.Module):
             batch_size=batch_size,
             width=width,
             max_length=length,
-            alpha=self.config.beam_alpha,
+            alpha=self.beam_alpha,
         )._asdict()
 
     def _encode(

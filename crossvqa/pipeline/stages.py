@@ -103,14 +103,14 @@ class _Run:
     def _generate(
         self, generator: SavedModel, tagger: SavedModel, tagger_data: TrainingData
     ) -> list[Split]:
-        settings = self.recipe.generation
+        settings, config = self.recipe.generation, self.recipe.generator.model
         pictures = Counter(s.decode() for t in tagger_data.train for s in t.columns["image_source"])
         enough = min(_MIN_STYLE_PICTURES, max(pictures.values()))
 
         @functools.cache
         def load() -> PairGenerator:
             return PairGenerator(
-                generator.runner(self.bank, self.mesh, settings.batch_size),
+                generator.runner(self.bank, self.mesh, settings.batch_size, config),
                 tagger.runner(self.bank, self.mesh, settings.batch_size),
                 generator.vocabulary,
                 _lengths(self.recipe.generator),
@@ -118,7 +118,8 @@ class _Run:
                 settings,
             )
 
-        models = storage.fingerprint(generator.identity, tagger.identity)
+        # `vars` takes in the decoding settings, which are no part of a model's identity.
+        models = storage.fingerprint(generator.identity, tagger.identity, vars(config))
         folder = self.plan.out / "splits"
         return write_grid(folder, self.sources, self.plan.styles, settings, models, load)
 

@@ -23,9 +23,6 @@ from crossvqa.training.steps import split
 MANIFEST = "model.json"
 VOCABULARY = "vocabulary"
 
-# These shape training or decoding, not the weights, so a checkpoint serves any value of them.
-_FREE_SETTINGS = re.compile(r".*_rate|beam_.*")
-
 
 class SavedModel:
     """A model folder, standing for its best checkpoint, or one `checkpoint_<step>` inside it."""
@@ -70,7 +67,8 @@ class SavedModel:
 
     def check_network(self, config: ModelConfig) -> None:
         saved, given = self.manifest["training"]["model"], storage.describe(config)
-        fixed = [key for key in saved | given if not _FREE_SETTINGS.fullmatch(key)]
+        # Dropout and masking rates shape no weights, so a checkpoint serves any of them.
+        fixed = [key for key in saved | given if not key.endswith("_rate")]
         if changes := differences(*({key: d.get(key) for key in fixed} for d in (saved, given))):
             raise InputError(f"{self.folder}: holds another network than MODEL: {changes}")
 

@@ -6,6 +6,7 @@ from flax import nnx
 from crossvqa import InputError
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.transformer import RelativePositions
+from crossvqa.storage import fingerprint
 from crossvqa.text.controls import CONTROLS
 
 SIZE = dict(width=16, mlp_width=32, num_heads=2, num_layers=2, num_regions=3, beam_width=3)
@@ -36,6 +37,14 @@ def test_cached_decoding_scores_as_the_full_decoder_does(model, batch):
         logits = model.logits(batch, np.pad(tokens[:, beam, :-1], [(0, 0), (1, 0)]), None)[item]
         log_p = float(jax.nn.log_softmax(logits)[np.arange(length), sequence[:length]].sum())
         assert scores[item, beam] == pytest.approx(log_p / ((5 + length) / 6) ** 0.6, rel=1e-4)
+
+
+def test_the_beam_width_changes_decoding_and_not_the_model(info, batch):
+    narrow, wide = (GeneratorConfig(**SIZE | {"beam_width": width}) for width in (1, 2))
+    assert fingerprint(narrow) == fingerprint(wide)
+    for config in (narrow, wide):
+        beams = predict(config.build(info, nnx.Rngs(0)), batch)
+        assert beams["scores"].shape == (2, config.beam_width)
 
 
 def test_regions_are_unordered(model, batch):
