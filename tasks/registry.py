@@ -122,24 +122,40 @@ def _rate(task: seqio.Task) -> float:
     return float(task.num_input_examples("train") ** 0.5)
 
 
-class _PreparedDataSource(seqio.FunctionDataSource):
+class _PreparedDataSource(seqio.DataSource):
+    """Holds a part in memory, so it shards exactly and shuffles the whole of it."""
+
+    supports_arbitrary_sharding = True
+
     def __init__(self, name: str, kind: _Kind) -> None:
         self._name, self._kind = name, kind
         # T5X evaluates on "validation" unless told otherwise.
-        super().__init__(self._dataset, splits=(*PARTS, "validation"), caching_permitted=False)
+        super().__init__(splits=(*PARTS, "validation"), caching_permitted=False)
 
     def num_input_examples(self, split: str) -> int:
         return _count(current_data(), self._name, self._kind, split)
 
-    def _dataset(self, split: str, shuffle_files: bool, seed: int | None = None) -> tf.data.Dataset:
+    def list_shards(self, split: str) -> list[str]:
+        return [split]
+
+    def get_dataset(
+        self,
+        split: str = "train",
+        shuffle: bool = True,
+        seed: int | None = None,
+        shard_info: seqio.ShardInfo | None = None,
+        **unused: Any,
+    ) -> tf.data.Dataset:
         rows = list(_read(current_data(), self._name, self._kind, split))
+        if shard_info:
+            rows = rows[shard_info.index :: shard_info.num_shards]
         dataset = tf.data.Dataset.from_tensor_slices(
             {
                 name: _tensor([row[name] for row in rows], feature)
                 for name, feature in self._kind.features.items()
             }
         )
-        return dataset.shuffle(len(rows) + 1, seed) if shuffle_files else dataset
+        return dataset.shuffle(len(rows) + 1, seed) if shuffle else dataset
 
 
 def _read(data: DataDir, name: str, kind: _Kind, split: str) -> Iterator[records.Record]:

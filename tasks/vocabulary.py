@@ -33,10 +33,16 @@ class DataDirVocabulary(seqio.Vocabulary):
         return str(current_data().vocabulary.tokenizer.decode([int(token) for token in ids]))
 
     def _encode_tf(self, s: tf.Tensor) -> tf.Tensor:
-        return _tf_tokenizer(current_data().vocabulary.pieces).tokenize(s)
+        return _current_tf_tokenizer().tokenize(s)
 
     def _decode_tf(self, ids: tf.Tensor) -> tf.Tensor:
-        return _tf_tokenizer(current_data().vocabulary.pieces).detokenize(ids)
+        return _current_tf_tokenizer().detokenize(ids)
+
+
+# Finding the data is plain Python, which AutoGraph would try to convert.
+@tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+def _current_tf_tokenizer() -> tensorflow_text.SentencepieceTokenizer:
+    return _tf_tokenizer(current_data().vocabulary.pieces)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import crossvqa
+import crossvqa.tasks
 from crossvqa.data.pictures import load_picture
 
 NAMES = [f"i_{p}_qa_{s}" for p in ("clean", "blurred", "night") for s in ("clean", "blurred")]

@@ -68,6 +68,13 @@ def test_generation_encodes_text_as_training_does(data):
         assert np.trim_zeros(tokens).tolist() == example["inputs"].tolist()
 
 
+def test_shuffled_shards_hold_each_example_once():
+    task = seqio.get_mixture_or_task("crossvqa_vqa_vqa2")
+    shards = [task.get_dataset(LENGTHS, shard_info=seqio.ShardInfo(i, 3)) for i in range(3)]
+    ids = [example["id"] for shard in shards for example in shard.as_numpy_iterator()]
+    assert len(ids) == len(set(ids)) == task.num_input_examples("train") == 96
+
+
 def test_the_converter_keeps_the_pictures():
     converter = crossvqa.tasks.PictureFeatureConverter(num_regions=4)
     dataset = seqio.get_dataset("crossvqa_vqag", LENGTHS, converter, shuffle=True, seed=0)
