@@ -12,16 +12,22 @@ from crossvqa.errors import InputError
 if TYPE_CHECKING:
     from crossvqa.data.inspection import inspect, records
     from crossvqa.evaluation.scoring import score
+    from crossvqa.pipeline.generating import generate
     from crossvqa.pipeline.jobs import evaluate, infer, train
     from crossvqa.pipeline.preparation import prepare
     from crossvqa.pipeline.run import demo, run
+    from crossvqa.pods.launching import launch
+    from crossvqa.pods.planning import plan
 
 __all__ = [
     "InputError",
     "demo",
     "evaluate",
+    "generate",
     "infer",
     "inspect",
+    "launch",
+    "plan",
     "prepare",
     "records",
     "run",
@@ -32,9 +38,12 @@ __all__ = [
 _HOMES = {
     "data.inspection": ("inspect", "records"),
     "evaluation.scoring": ("score",),
+    "pipeline.generating": ("generate",),
     "pipeline.jobs": ("evaluate", "infer", "train"),
     "pipeline.preparation": ("prepare",),
     "pipeline.run": ("demo", "run"),
+    "pods.launching": ("launch",),
+    "pods.planning": ("plan",),
 }
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, MutableMapping
 
 
 def names_cloud(arguments: Iterable[str], environment: MutableMapping[str, str]) -> bool:
-    """Whether the user gave a `gs://` path, whose credentials need the probes."""
-    return any("gs://" in text for text in (*arguments, environment.get("CROSSVQA_DATA_DIR", "")))
+    """Whether the user gave a `gs://` path, or asked for a pod. Credentials need the probes."""
+    texts = (*arguments, environment.get("CROSSVQA_DATA_DIR", ""))
+    return any("gs://" in text or text == "--pod" for text in texts)
 
 
 def set_environment(arguments: Iterable[str], environment: MutableMapping[str, str]) -> bool:

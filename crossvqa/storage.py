@@ -1,4 +1,7 @@
-"""Outputs that appear atomically and carry a format version and a fingerprint."""
+"""Outputs that appear atomically and carry a format version and a fingerprint.
+
+With several hosts, all make the same calls to `write_*`, and the lead does the writing.
+"""
 
 import contextlib
 import dataclasses
@@ -6,25 +9,17 @@ import hashlib
 import json
 import os
 import pkgutil
-import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
+from crossvqa import hosts, paths
 from crossvqa.errors import InputError, some
+from crossvqa.paths import Path
 
 FORMAT_VERSION = 1
 # Marks a folder as an output: it may be written again, and is never read as part of a source.
 OUTPUT_TAG = "crossvqa.tag"
-
-PathLike = str | os.PathLike[str]
-
-
-def local_path(path: PathLike) -> Path:
-    """Returns an absolute path, and refuses a URL, which `Path` would mangle."""
-    if "://" in os.fspath(path):
-        raise InputError(f"{path}: only local paths are supported; copy or mount it")
-    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def describe(value: Any) -> Any:
@@ -67,54 +62,116 @@ def stable_fraction(text: str) -> float:
 
 def claim(folder: Path, *patterns: str) -> None:
     """Tags an output folder, unless it holds a user's own files under the names to be written."""
-    if (folder / OUTPUT_TAG).exists():
-        return
-    if theirs := sorted(path.name for pattern in patterns for path in folder.glob(pattern)):
-        raise InputError(
-            f"{folder}: holds {some(theirs)}, which crossvqa did not write; choose another folder"
-        )
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / OUTPUT_TAG).write_text("crossvqa writes to this folder.\n")
+    tag = folder / OUTPUT_TAG
+    if not hosts.on_lead(tag.exists)():
+        if theirs := [path.name for glob in patterns for path in paths.matching(folder, glob)]:
+            raise InputError(
+                f"{folder}: holds {some(theirs)}, which crossvqa did not write; "
+                "choose another folder"
+            )
+        _write_tag(tag)
+    if not all(hosts.each(tag.exists)):
+        raise InputError(f"{folder}: not every host sees it; use gs:// or a shared file system")
+
+
+@hosts.on_lead
+def _write_tag(tag: Path) -> None:
+    """Not staged, since the shards of a job may all write it at once."""
+    if not paths.is_remote(tag):
+        tag.parent.mkdir(parents=True, exist_ok=True)
+    tag.write_text("crossvqa writes to this folder.\n")
 
 
 @contextlib.contextmanager
-def locked(folder: Path, *patterns: str) -> Iterator[None]:
-    """Claims a folder, and keeps other jobs from writing it meanwhile."""
+def locked(folder: Path, *patterns: str, wait: bool = False) -> Iterator[None]:
+    """Claims a folder, and keeps other jobs from writing it meanwhile.
+
+    A bucket gets no lock, which a pre-empted job could never give back.
+    """
     import filelock  # It loads asyncio, which `--help` and `score` have no time for.
 
+    def acquire() -> None:
+        lock = filelock.FileLock(folder / ".lock", is_singleton=True)
+        try:
+            held.enter_context(lock.acquire(blocking=wait))
+        except filelock.Timeout as error:
+            raise InputError(f"{folder}: another crossvqa job is writing here") from error
+
     claim(folder, *patterns)
-    try:
-        lock = filelock.FileLock(folder / ".lock", is_singleton=True).acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise InputError(f"{folder}: another crossvqa job is writing here") from error
-    with lock:
+    with contextlib.ExitStack() as held:
+        if not paths.is_remote(folder):
+            hosts.on_lead(acquire)()
         yield
 
 
 @contextlib.contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """Yields a path to fill with a file or folder, which then replaces `target`."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.incomplete")
-    _remove(draft)
+def staged(target: Path, manifest: str | None = None) -> Iterator[Path]:
+    """Yields a local path to fill with a file or folder, which then replaces `target`.
+
+    Args:
+        manifest: The file that vouches for a folder. See `move`.
+    """
     try:
-        yield draft
-        if draft.is_dir():
-            _remove(target)
-        draft.replace(target)
-    finally:
-        _remove(draft)
+        with contextlib.ExitStack() as cleanup:
+            if paths.is_remote(target):
+                draft = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), target.name)
+            else:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft = target.with_name(f".{target.name}.incomplete")
+                paths.remove(draft)
+                cleanup.callback(paths.remove, draft)
+            yield draft
+            move(draft, target, manifest)
+    except OSError as error:
+        raise OSError(f"cannot write {target}: {error}") from error
 
 
+def move(source: Path, target: Path, manifest: str | None = None) -> None:
+    """Replaces `target`, such that an interruption leaves nothing that passes for whole.
+
+    A bucket cannot rename a folder. There the `manifest` is the first file to go, and the last
+    to come.
+    """
+    if not paths.is_remote(target):
+        old = target.with_name(f".{target.name}.old")
+        paths.remove(old)
+        if target.is_dir():
+            target.rename(old)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        os.replace(source, target)
+        paths.remove(old)
+    elif not source.is_dir():
+        paths.copy(source, target)
+    else:
+        names = [str(file.relative_to(source)) for file in paths.files_under(source)]
+        _remove_folder(target, manifest)
+        for batch in ([n for n in names if n != manifest], [n for n in names if n == manifest]):
+            paths.for_each_file(
+                target, lambda name: paths.copy(source / name, target / name), batch
+            )
+        _remove_folder(source, manifest)
+
+
+def _remove_folder(folder: Path, manifest: str | None) -> None:
+    if manifest:
+        paths.remove(folder / manifest)
+    paths.remove(folder)
+
+
+remove = hosts.on_lead(paths.remove)
+
+
+@hosts.on_lead
 def write_text(path: Path, text: str) -> None:
     with staged(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_bytes(text.encode())
 
 
+@hosts.on_lead
 def write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> str:
-    """Writes JSON Lines, and returns a fingerprint of them."""
+    """Writes JSON Lines, and returns a fingerprint of them. Only the lead reads `records`."""
     digest = hashlib.sha256()
-    with staged(path) as draft, draft.open("wb") as file:
+    with staged(path) as draft, open(draft, "wb") as file:
         for record in records:
             line = json.dumps(record).encode() + b"\n"
             digest.update(line)
@@ -124,7 +181,7 @@ def write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> str:
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
     """Reads what `write_lines` wrote."""
-    with path.open("rb") as file:
+    with paths.open_text(path) as file:
         yield from map(json.loads, file)
 
 
@@ -134,20 +191,13 @@ def write_manifest(path: Path, **fields: Any) -> None:
 
 def read_manifest(path: Path) -> dict[str, Any]:
     """Returns the manifest's fields, or none if it has not been written."""
-    if not path.exists():
-        return {}
     try:
-        fields: dict[str, Any] = json.loads(path.read_bytes())
+        fields: dict[str, Any] = json.loads(paths.read_bytes(path))
         version = fields.pop("format_version")
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: damaged, or not written by crossvqa ({error})") from error
     if version > FORMAT_VERSION:
         raise InputError(f"{path}: format {version} needs a newer crossvqa")
     return fields
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

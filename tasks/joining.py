@@ -19,7 +19,7 @@ def join_features(dataset: tf.data.Dataset, num_regions: int = 16) -> tf.data.Da
 
     Apply it to a task's or mixture's dataset before batching, or use it as a last preprocessor.
     """
-    bank = FeatureBank(list(current_data().sources.values()))
+    bank = FeatureBank.of(list(current_data().sources.values()))
     blank = {name: x[0] for name, x in bank.gather(np.array([NO_ROW]), num_regions).items()}
 
     def look_up(source: bytes, row: np.int32) -> list[np.ndarray]:

@@ -4,11 +4,11 @@ import contextlib
 import functools
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
-from crossvqa import storage
+from crossvqa import paths, storage
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
+from crossvqa.paths import Path, PathLike
 
 _chosen: list[DataDir] = []
 
@@ -17,15 +17,14 @@ def current_data() -> DataDir:
     return _chosen[-1] if _chosen else open_data(None)
 
 
-def open_data(data_dir: storage.PathLike | None) -> DataDir:
+def open_data(data_dir: PathLike | None) -> DataDir:
     """Opens `data_dir`, or else the folder that `CROSSVQA_DATA_DIR` names."""
     if not (data_dir := data_dir or os.environ.get("CROSSVQA_DATA_DIR")):
         raise InputError("no data folder: pass --data_dir, or set CROSSVQA_DATA_DIR")
-    folder = storage.local_path(data_dir)
-    manifest = DataDir(folder).manifest_path
-    if not manifest.exists():
+    folder = paths.as_path(data_dir)
+    if not (manifest := storage.read_manifest(DataDir(folder).manifest_path)):
         raise InputError(f"{folder}: holds no prepared data; run `crossvqa prepare` on it")
-    return _open(folder, manifest.stat().st_mtime_ns)
+    return _open(folder, manifest["prepared_at"])
 
 
 @contextlib.contextmanager

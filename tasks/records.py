@@ -10,7 +10,7 @@ from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.text import answers, questions
 from crossvqa.text.controls import Controls, labels_text
-from crossvqa.text.vocabulary import Vocabulary
+from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 MAX_TARGET_ANSWERS = 3
 
@@ -28,6 +28,18 @@ def generator_records(source: PreparedSource, part: str, vocab: Vocabulary) -> I
             "labels": "" if row == NO_ROW else labels_text(source.labels[row]),
             "targets": questions.join_pair(example.question, list(controls.answers)),
         }
+
+
+def caption_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
+    """Every caption that has its picture, as the generator's target with no style or control."""
+    for example in source.examples(part):
+        if example.caption and (row := source.row(example.image_id)) != NO_ROW:
+            yield _identity(source, example) | {
+                "style": NO_STYLE,
+                "inputs": "",
+                "labels": labels_text(source.labels[row]),
+                "targets": questions.model_text(example.caption),
+            }
 
 
 def tagger_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:

@@ -1,9 +1,10 @@
-"""Registers a source's three tasks, and mixtures of sources."""
+"""Registers a source's tasks, and mixtures of sources."""
 
+import collections
 import dataclasses
-import functools
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import seqio
@@ -38,18 +39,16 @@ class _Kind:
     postprocess_fn: Callable[..., Any] | None = None
 
 
+_GENERATOR_FEATURES = {
+    **_IDENTITY,
+    "style": _NUMBER,
+    "inputs": _TEXT,
+    "labels": seqio.Feature(_VOCABULARY, add_eos=False),
+    "targets": _TEXT,
+}
 _KINDS = {
-    "vqag": _Kind(
-        records.generator_records,
-        {
-            **_IDENTITY,
-            "style": _NUMBER,
-            "inputs": _TEXT,
-            "labels": seqio.Feature(_VOCABULARY, add_eos=False),
-            "targets": _TEXT,
-        },
-        (metrics.well_formed,),
-    ),
+    "vqag": _Kind(records.generator_records, _GENERATOR_FEATURES, (metrics.well_formed,)),
+    "caption": _Kind(records.caption_records, _GENERATOR_FEATURES),
     "tagger": _Kind(
         records.tagger_records,
         {
@@ -81,7 +80,7 @@ def task_name(kind: str, name: str) -> str:
 
 
 def register_source(name: str) -> None:
-    """Registers `crossvqa_vqag_NAME`, `crossvqa_tagger_NAME` and `crossvqa_vqa_NAME`.
+    """Registers `crossvqa_KIND_NAME` for the kinds `vqag`, `caption`, `tagger` and `vqa`.
 
     It reads nothing, and calling it again changes nothing.
 
@@ -129,11 +128,22 @@ class _PreparedDataSource(seqio.DataSource):
 
     def __init__(self, name: str, kind: _Kind) -> None:
         self._name, self._kind = name, kind
+        self._counts: MutableMapping[DataDir, dict[str, int]] = weakref.WeakKeyDictionary()
         # T5X evaluates on "validation" unless told otherwise.
         super().__init__(splits=(*PARTS, "validation"), caching_permitted=False)
 
     def num_input_examples(self, split: str) -> int:
-        return _count(current_data(), self._name, self._kind, split)
+        if split not in self._counts.get(data := current_data(), {}):
+            collections.deque(self.records(split), maxlen=0)
+        return self._counts[data][split]
+
+    def records(self, split: str) -> Iterator[records.Record]:
+        data, count = current_data(), 0
+        part = "val" if split == "validation" else split
+        for record in self._kind.records(data.source(self._name), part, data.vocabulary):
+            count += 1
+            yield record
+        self._counts.setdefault(data, {})[split] = count
 
     def list_shards(self, split: str) -> list[str]:
         return [split]
@@ -146,7 +156,7 @@ class _PreparedDataSource(seqio.DataSource):
         shard_info: seqio.ShardInfo | None = None,
         **unused: Any,
     ) -> tf.data.Dataset:
-        rows = list(_read(current_data(), self._name, self._kind, split))
+        rows = list(self.records(split))
         if shard_info:
             rows = rows[shard_info.index :: shard_info.num_shards]
         dataset = tf.data.Dataset.from_tensor_slices(
@@ -158,18 +168,28 @@ class _PreparedDataSource(seqio.DataSource):
         return dataset.shuffle(len(rows) + 1, seed) if shuffle else dataset
 
 
-def _read(data: DataDir, name: str, kind: _Kind, split: str) -> Iterator[records.Record]:
-    part = "val" if split == "validation" else split
-    return kind.records(data.source(name), part, data.vocabulary)
+def plain_records(task: seqio.Task, split: str) -> Iterator[records.Record] | None:
+    """The records of a task that only tokenises them, or None for any other task."""
+    if isinstance(task.source, _PreparedDataSource) and list(task.preprocessors) == [_tokenize]:
+        return task.source.records(split)
+    return None
 
 
-@functools.lru_cache(maxsize=32)
-def _count(data: DataDir, name: str, kind: _Kind, split: str) -> int:
-    return sum(1 for _ in _read(data, name, kind, split))
+def is_text(feature: seqio.Feature) -> bool:
+    return feature.vocabulary is _VOCABULARY
+
+
+def features_for(names: Sequence[str], task: str = "") -> Mapping[str, seqio.Feature] | None:
+    """The features of a registered task or mixture; else of a kind that has all of `names`."""
+    if task in (*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()):
+        features = [seqio.get_mixture_or_task(task).output_features]
+    else:
+        features = [kind.features for kind in _KINDS.values()]
+    return next((found for found in features if set(names) <= found.keys()), None)
 
 
 def _tensor(values: list[Any], feature: seqio.Feature) -> tf.Tensor | tf.RaggedTensor:
-    if feature.vocabulary is _VOCABULARY:
+    if is_text(feature):
         return tf.constant(values, tf.string)
     if feature.rank == 0:
         return tf.constant(values, feature.dtype)
@@ -187,7 +207,7 @@ def _tokenize(
 
     def tokenize(batch: dict[str, Any]) -> dict[str, Any]:
         for name, feature in output_features.items():
-            if feature.vocabulary is _VOCABULARY:
+            if is_text(feature):
                 tokens = _VOCABULARY.encode_tf(batch[name])
                 eos = tf.fill([tokens.nrows(), int(feature.add_eos)], _VOCABULARY.eos_id)
                 batch = batch | {

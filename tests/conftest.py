@@ -15,6 +15,11 @@ jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_disable_most_optimizations", True)  # Compiling is most of the tests' time.
 
 
+def pytest_addoption(parser):
+    text = "give the tests in tests/promises the whole demo, and twenty kills"
+    parser.addoption("--full_size", action="store_true", help=text)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("CROSSVQA_TEST_DATA")):
@@ -84,7 +89,7 @@ def data_dir(scenes, tmp_path_factory):
     log.write_text("question,answer\nWhat is this?,A T-shirt\nRead this label for me.,\n")
     sources = {"vqa2": scenes["clean"], "vizwiz": [scenes["blurred"], log], "oid": scenes["night"]}
     crossvqa.prepare(sources, folder / "data", recipe="demo")
-    return folder / "data"
+    return Path(folder / "data")
 
 
 @pytest.fixture(scope="session")

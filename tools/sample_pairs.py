@@ -3,11 +3,11 @@
 import argparse
 import random
 import textwrap
-from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageOps
 
 import crossvqa
+from crossvqa.data.picture_files import read_picture
 from crossvqa.data.pictures import load_picture
 
 _COLUMNS, _SIDE, _CAPTION = 5, 300, 70
@@ -29,7 +29,7 @@ def main() -> None:
         print(f"{text}  [{record['image_source']} {record['image_id']}, {record['style']} style]")
         if arguments.sheet:
             x, y = index % _COLUMNS * _SIDE, index // _COLUMNS * (_SIDE + _CAPTION)
-            picture = load_picture(Path(record["image_path"]))
+            picture = load_picture(read_picture(record["image_path"]))
             sheet.paste(ImageOps.contain(picture, (_SIDE - 6, _SIDE)), (x, y))
             ImageDraw.Draw(sheet).text(
                 (x, y + _SIDE), textwrap.fill(text, 36), "black", font_size=16

@@ -3,14 +3,17 @@
 import argparse
 
 import crossvqa
+from crossvqa import gin_flags
 from crossvqa.cli import flags
 from crossvqa.cli.summary import format_summary
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="runs/demo", metavar="RUN", help="default: %(default)s")
-    flags.add_gin(parser)
+    gin_flags.add(parser)
+    flags.add_profile(parser)
+    flags.add_hosts(parser)
 
 
 def call(arguments: argparse.Namespace) -> None:
-    print(format_summary(crossvqa.demo(arguments.out, **flags.gin(arguments))))
+    print(format_summary(crossvqa.demo(arguments.out, **gin_flags.read(arguments))))

@@ -4,6 +4,7 @@ import argparse
 import json
 
 import crossvqa
+from crossvqa import gin_flags
 from crossvqa.cli import flags
 
 
@@ -12,5 +13,5 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def call(arguments: argparse.Namespace) -> None:
-    metrics = crossvqa.evaluate(data_dir=arguments.data_dir, **flags.gin(arguments))
+    metrics = crossvqa.evaluate(data_dir=arguments.data_dir, **gin_flags.read(arguments))
     print(json.dumps(metrics, indent=1))

@@ -3,6 +3,7 @@
 import argparse
 
 import crossvqa
+from crossvqa import gin_flags
 from crossvqa.cli import flags
 
 
@@ -13,6 +14,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def call(arguments: argparse.Namespace) -> None:
     files = crossvqa.infer(
-        data_dir=arguments.data_dir, shard_id=arguments.shard_id, **flags.gin(arguments)
+        data_dir=arguments.data_dir, shard_id=arguments.shard_id, **gin_flags.read(arguments)
     )
     print(*files, sep="\n")

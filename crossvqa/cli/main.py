@@ -1,14 +1,29 @@
 """The `crossvqa` command."""
 
 import argparse
+import contextlib
+import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from crossvqa import cloud
-from crossvqa.cli import demo, evaluate, flags, infer, inspect, prepare, run, score, train
+from crossvqa import cloud, gin_flags, hosts
+from crossvqa.cli import (
+    demo,
+    evaluate,
+    flags,
+    generate,
+    infer,
+    inspect,
+    launch,
+    plan,
+    prepare,
+    run,
+    score,
+    train,
+)
 from crossvqa.errors import InputError
 
 _COMMANDS = {
@@ -18,6 +33,9 @@ _COMMANDS = {
     "train": train,
     "eval": evaluate,
     "infer": infer,
+    "generate": generate,
+    "plan": plan,
+    "launch": launch,
     "inspect": inspect,
     "score": score,
 }
@@ -26,15 +44,20 @@ _COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. Results go to stdout and progress to stderr; bad input exits 2."""
     given = sys.argv[1:] if argv is None else argv
-    arguments = _parser().parse_args(flags.expand_gin_flags(given))
+    arguments = _parser().parse_args(gin_flags.expand(given))
     cloud.set_environment(given, os.environ)
     logger, handler = logging.getLogger("crossvqa"), _AboveProgressBars()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it then raises.
     try:
-        _COMMANDS[arguments.command].call(arguments)
+        flags.join_hosts(arguments)
+        with contextlib.ExitStack() as quiet:
+            if hosts.index():  # All hosts would say the same.
+                logger.setLevel(logging.ERROR)
+                quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            _COMMANDS[arguments.command].call(arguments)
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError) as error:
@@ -55,6 +78,7 @@ def _parser() -> argparse.ArgumentParser:
         description="Writes VQA test splits that shift the pictures or the questions, not both.",
     )
     parser.add_argument("--version", action="version", version=metadata.version("crossvqa"))
+    parser.set_defaults(parser=parser)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, module in _COMMANDS.items():
         text = module.__doc__

@@ -9,6 +9,8 @@ from crossvqa.cli.summary import format_summary
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
+    flags.add_recipe(parser)
+    flags.add_profile(parser)
     parser.add_argument("--out", required=True, metavar="RUN", help="the folder of the run")
     parser.add_argument("--data_dir", help="share examples and features here (default: RUN/data)")
     parser.add_argument("--dry_run", action="store_true", help="print the plan, and stop")
@@ -17,6 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def call(arguments: argparse.Namespace) -> None:
     summary = crossvqa.run(
         out=arguments.out,
+        recipe=arguments.recipe,
         data_dir=arguments.data_dir,
         dry_run=arguments.dry_run,
         **flags.sources(arguments),

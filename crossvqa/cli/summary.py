@@ -1,4 +1,4 @@
-"""A run's results as text."""
+"""Results as text."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,15 +7,46 @@ from tabulate import tabulate
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:
-    sections = [_statistics(summary), _picture_use(summary), _truth(summary), _accuracy(summary)]
+    sections = [format_splits(summary), _picture_use(summary), _truth(summary), _accuracy(summary)]
     return "\n" + "\n\n".join(filter(None, sections))
 
 
-def _statistics(summary: Mapping[str, Any]) -> str:
+def format_splits(summary: Mapping[str, Any]) -> str:
     rows = [{"split": n} | s["statistics"] | s["rejected"] for n, s in summary["splits"].items()]
     headers = {key: key.replace("_", " ") for row in rows for key in row}
     table = tabulate(rows, headers, intfmt=",")
     return f"The splits (the paper's Table 4), and the outputs rejected:\n{table}"
+
+
+def format_plan(plan: Mapping[str, Any]) -> str:
+    lines = {
+        "Mesh, data x model": lambda m: "{data} x {model}".format(**m["mesh"]),
+        "Batch": lambda m: f"{m['batch_size']:,}",
+        "Parameters": lambda m: f"{m['parameters']:,}",
+        "Memory a chip, estimated": lambda m: f"{m['bytes_per_chip'] / 1e9:,.2f} GB",
+        "  and for features, at most": lambda m: f"{m['store_bytes_per_chip'] / 1e9:,.2f} GB",
+        "  which hold, in pictures": lambda m: f"{m['pictures_on_devices']:,}",
+        "FLOPs a step": lambda m: f"{m['flops_per_step']:.3g}",
+        "FLOPs a decoded batch": lambda m: f"{m['flops_per_decode']:.3g}",
+        "Examples/s at 40% of peak": lambda m: f"{m['examples_per_second']:,}",
+        "  input a host, if streamed": lambda m: (
+            f"{m['input_bytes_per_second_per_host'] / 1e6:,.0f} MB/s"
+        ),
+    }
+    models = plan["models"]
+    rows = [[name, *map(show, models.values())] for name, show in lines.items()]
+    align = ["left", *["right"] * len(models)]
+    table = tabulate(
+        rows, ["", *models], colalign=align, disable_numparse=True, preserve_whitespace=True
+    )
+    title = "{tpu_type}: {chips} chips of {0:.1f} GB on {hosts} hosts. The steps lower for it."
+    tight = [
+        f"Warning: the {name} leaves less room than that for features; lower "
+        "Partitioning.store_memory_gb."
+        for name, m in models.items()
+        if m["bytes_per_chip"] + m["store_bytes_per_chip"] > plan["chip_memory"]
+    ]
+    return "\n".join([title.format(plan["chip_memory"] / 1e9, **plan), table, *tight])
 
 
 def _picture_use(summary: Mapping[str, Any]) -> str:

@@ -3,13 +3,15 @@
 import argparse
 
 import crossvqa
+from crossvqa import gin_flags
 from crossvqa.cli import flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_job(parser)
+    flags.add_profile(parser)
 
 
 def call(arguments: argparse.Namespace) -> None:
-    trained = crossvqa.train(data_dir=arguments.data_dir, **flags.gin(arguments))
+    trained = crossvqa.train(data_dir=arguments.data_dir, **gin_flags.read(arguments))
     print("The best checkpoint is {model_dir}/checkpoint_{best_step}".format(**trained))

@@ -3,23 +3,26 @@
 import base64
 import re
 from collections.abc import Callable, Container, Iterator, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 import numpy as np
 
+from crossvqa import paths
 from crossvqa.data.listing import picture_id
 from crossvqa.data.store import PictureFeatures
 from crossvqa.errors import InputError
+from crossvqa.paths import Path
 
 # By the number of columns, where width, height, count, boxes and features stand. Ten is LXMERT's.
 _LAYOUTS = {6: (1, 2, 3, 4, 5), 10: (2, 1, 7, 8, 9)}
+_TSV_NAME = r"[^.].*\.tsv(\.\d+)?"
 
 
-def tsv_files(paths: Sequence[Path]) -> list[Path]:
+def tsv_files(named: Sequence[Path]) -> list[Path]:
     """The given files, and the `.tsv` and `.tsv.N` files under the given folders."""
     files = []
-    for path in paths:
-        inside = (f for f in path.rglob("*") if re.fullmatch(r"[^.].*\.tsv(\.\d+)?", f.name))
+    for path in named:
+        inside = (f for f in paths.files_under(path) if re.fullmatch(_TSV_NAME, f.name))
         if not (found := [path] if path.is_file() else sorted(inside)):
             raise InputError(f"{path}: found no TSV file of features")
         files += found
@@ -40,7 +43,7 @@ def read_bottom_up(
     """
     done, width = set(), 0
     for file in files:
-        with file.open("rb") as lines:
+        with paths.open_bytes(file) as lines:
             for number, line in enumerate(lines, 1):
                 image_id = tsv_id(line.split(b"\t", 1)[0][:256].decode("utf-8-sig", "replace"))
                 if image_id in done or image_id not in wanted:

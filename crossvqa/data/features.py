@@ -2,14 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from crossvqa.data.prepared import NO_ROW, PreparedSource
-from crossvqa.data.store import BOX_CODE_SIZE
+from crossvqa.data.store import FeatureStore, RowLayout
 from crossvqa.errors import InputError, some
 
 _MOMENT_SAMPLE = 1024
@@ -23,54 +23,54 @@ class FeatureBank:
         size: The width of a feature vector.
     """
 
-    def __init__(self, sources: Sequence[PreparedSource]) -> None:
-        pictured = [source for source in sources if source.pictures]
-        if not pictured:
+    def __init__(self, stores: Mapping[str, FeatureStore], featurizer: dict[str, Any]) -> None:
+        self.featurizer, self._stores = featurizer, stores
+        self.size: int = next(iter(stores.values())).layout.size
+        starts = itertools.accumulate(map(len, stores.values()), initial=0)
+        self._starts = dict(zip(stores, starts, strict=False))
+
+    @classmethod
+    def of(cls, sources: Sequence[PreparedSource]) -> "FeatureBank":
+        kinds = {
+            s.name: (s.manifest["featurizer"], s.store.layout.size) for s in sources if s.pictures
+        }
+        if not kinds:
             raise InputError(f"no picture of {some(s.name for s in sources)} has features")
-        self.featurizer: dict[str, Any] = pictured[0].manifest["featurizer"]
-        self.size: int = pictured[0].store.dtype["regions"].shape[1]
-        for source in pictured:
-            size = source.store.dtype["regions"].shape[1]
-            if (source.manifest["featurizer"], size) != (self.featurizer, self.size):
+        first, kind = next(iter(kinds.items()))
+        for name, other in kinds.items():
+            if other != kind:
                 raise InputError(
-                    f"{source.name} and {pictured[0].name} have different features: "
-                    f"{source.manifest['featurizer']}, {size} wide, and {self.featurizer}, "
-                    f"{self.size} wide. Prepare them in one command"
+                    f"{name} and {first} have different features: {other[0]}, {other[1]} wide, "
+                    f"and {kind[0]}, {kind[1]} wide. Prepare them in one command"
                 )
-        self._stores = {source.name: source.store for source in pictured}
-        starts = itertools.accumulate(map(len, self._stores.values()), initial=0)
-        self._starts = dict(zip(self._stores, starts, strict=False))
+        return cls({s.name: s.store for s in sources if s.name in kinds}, kind[0])
+
+    def __len__(self) -> int:
+        return sum(map(len, self._stores.values()))
 
     @functools.cached_property
     def keys(self) -> np.ndarray:
         """Each row's key."""
-        return np.concatenate([s["key"] for store in self._stores.values() for s in store.shards()])
+        return np.concatenate([store.keys() for store in self._stores.values()])
 
     def row(self, source: str, row: int) -> int:
         """The bank's number for a row of one source's store."""
         return NO_ROW if row == NO_ROW else self._starts[source] + row
 
-    def gather(self, rows: Int[np.ndarray, " B"], num_regions: int) -> dict[str, np.ndarray]:
-        """Returns 16-bit features. What is absent is zero, and masked."""
-        whole = np.zeros((len(rows), self.size), np.float16)
-        regions = np.zeros((len(rows), num_regions, self.size), np.float16)
-        boxes = np.zeros((len(rows), num_regions, BOX_CODE_SIZE), np.float16)
-        counts = np.zeros(len(rows), np.int32)
+    def read(self, rows: Int[np.ndarray, " B"], num_regions: int) -> Float[np.ndarray, "B W"]:
+        """Returns rows as the stores lay them out. What is absent is zero."""
+        found = np.zeros((len(rows), RowLayout(self.size, num_regions).width), np.float16)
         for name, store in self._stores.items():
             local = rows - self._starts[name]
             here = (local >= 0) & (local < len(store))
-            records = store.gather(local[here])
-            kept = min(num_regions, records["regions"].shape[1])
-            whole[here], counts[here] = records["global_vector"], records["num_regions"]
-            regions[here, :kept] = records["regions"][:, :kept]
-            boxes[here, :kept] = records["boxes"][:, :kept]
-        return {
-            "global_vector": whole,
-            "regions": regions,
-            "boxes": boxes,
-            "region_mask": np.arange(num_regions) < counts[:, None],
-            "has_picture": rows != NO_ROW,
-        }
+            if here.all():
+                return store.read(local, num_regions)
+            found[here] = store.read(local[here], num_regions)
+        return found
+
+    def gather(self, rows: Int[np.ndarray, " B"], num_regions: int) -> dict[str, np.ndarray]:
+        """Returns 16-bit features by name. What is absent is zero, and masked."""
+        return RowLayout(self.size, num_regions).unpack(self.read(rows, num_regions))
 
     def moments(self, rows: Int[np.ndarray, " N"], num_regions: int) -> Float[np.ndarray, "2 2 F"]:
         """The mean and spread of global vectors, then of regions, over a sample of `rows`."""

@@ -1,33 +1,32 @@
 """What a source, an annotation file or a generated split holds."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
-from crossvqa import storage
 from crossvqa.data.example import PARTS, Example, part_named
-from crossvqa.data.sources import read_source
+from crossvqa.data.picture_files import map_pictures
+from crossvqa.data.sources import read_source, source_paths
 from crossvqa.data.splits import find_splits
 from crossvqa.errors import InputError, some
+from crossvqa.paths import PathLike
 
 
 def read_parts(
-    path: storage.PathLike,
+    path: PathLike,
     split: str | None = None,
     columns: Mapping[str, str] | None = None,
     find_pictures: bool = True,
 ) -> dict[str, list[Example]]:
     """A source's examples by part; one generated split's as `test`; a run's by split name."""
-    folder = storage.local_path(path)
-    if generated := find_splits(folder):
+    named = source_paths(path)
+    if generated := find_splits(named[0]):
         names = [s.name for s in generated] if len(generated) > 1 else ["test"]
         parts = {
             name: [pair.as_example() for pair in found.pairs()]
             for name, found in zip(names, generated, strict=True)
         }
     else:
-        examples = read_source([folder], columns, find_pictures=find_pictures)
+        examples = read_source(named, columns, find_pictures=find_pictures)
         parts = {
             part: found for part in PARTS if (found := [e for e in examples if e.part == part])
         }
@@ -39,7 +38,7 @@ def read_parts(
 
 
 def inspect(
-    path: storage.PathLike, *, split: str | None = None, columns: Mapping[str, str] | None = None
+    path: PathLike, *, split: str | None = None, columns: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
     """Counts what a source, an annotation file or a generated split holds.
 
@@ -54,19 +53,19 @@ def inspect(
         `splits`: for each, the counts `questions`, `answered`, `captions`, `images` (readable),
         `missing_images` and `unreadable_images`; and `unreadable`, from file to reason.
     """
-    is_generated = bool(find_splits(storage.local_path(path)))
+    is_generated = bool(find_splits(source_paths(path)[0]))
     parts = read_parts(path, split, columns)
     return {"splits": {name: _count(examples, is_generated) for name, examples in parts.items()}}
 
 
 def records(
-    path: storage.PathLike, *, split: str | None = None, columns: Mapping[str, str] | None = None
+    path: PathLike, *, split: str | None = None, columns: Mapping[str, str] | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yields each question or caption; from a source with neither, each picture.
 
     The arguments are those of `inspect`. A generated record also has its style and controls.
     """
-    found = find_splits(storage.local_path(path))
+    found = find_splits(source_paths(path)[0])
     generated = {pair.id: vars(pair) for one in found for pair in one.pairs()}
     examples = [e for part in read_parts(path, split, columns).values() for e in part]
     for example in [e for e in examples if e.has_text] or examples:
@@ -83,15 +82,13 @@ def records(
 
 
 def _count(examples: Sequence[Example], is_generated: bool) -> dict[str, Any]:
-    from crossvqa.data.pictures import picture_problem  # `score` starts faster without Pillow.
+    from crossvqa.data.pictures import load_picture  # `score` starts faster without Pillow.
 
     files = {example.image_id: example.image_path for example in examples if example.image_id}
     # A generated split holds its own pictures, so the original files do not matter.
-    paths = [] if is_generated else [Path(file) for file in files.values() if file]
-    with ThreadPoolExecutor() as pool:
-        problems = zip(paths, pool.map(picture_problem, paths), strict=True)
-        unreadable = {str(file): problem for file, problem in problems if problem}
-    missing = 0 if is_generated else len(files) - len(paths)
+    found = [] if is_generated else list(filter(None, files.values()))
+    _, unreadable = map_pictures(lambda content: load_picture(content, at_least=1).size, found)
+    missing = 0 if is_generated else len(files) - len(found)
     return {
         "questions": sum(bool(example.question) for example in examples),
         "answered": sum(bool(example.answers) for example in examples),

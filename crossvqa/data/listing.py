@@ -10,10 +10,12 @@ import sys
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import Any
 
+from crossvqa import paths
 from crossvqa.errors import InputError, some
+from crossvqa.paths import Path
 from crossvqa.storage import OUTPUT_TAG
 
 PICTURE_SUFFIXES = frozenset(
@@ -53,7 +55,7 @@ def blame(where: object) -> Iterator[None]:
 def read_json(file: Path) -> Any:
     """Parses a JSON file. Numbers stay text, as ids and answers such as 1.50 must."""
     with blame(file):
-        return parse_json(file.read_text(encoding="utf-8-sig"))
+        return parse_json(paths.read_text(file))
 
 
 def parse_json(text: str) -> Any:
@@ -107,26 +109,25 @@ class Listing:
         return [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
 
     def id_of(self, picture: Path) -> str:
-        inside = picture.is_relative_to(self.root)
-        return picture_id((picture.relative_to(self.root) if inside else picture).as_posix())
+        return picture_id(self._inside(picture))
 
     def find_picture(self, name: str, near: Path, for_id: bool = False) -> Path | None:
         """Finds what a record calls `name`: a path from the file `near`, a file name or an id.
 
         If only the text is wanted, it looks only `for_id`: when an id depends on what is found.
         """
+        name = name.replace("\\", "/").removeprefix(f"{self.root}/" if "://" in name else "")
         if not name or "://" in name or not (self._find_pictures or for_id):
             return None
-        name = name.replace("\\", "/")
-        for folder in (near.parent, self.root):
-            if os.path.isfile(folder / name):
-                return Path(os.path.normpath(folder / name))
+        for folder in dict.fromkeys((near.parent, self.root)):
+            if self._is_file(file := os.path.join(folder, name)):
+                return paths.normalized(Path(file))
         path = PurePosixPath(_fold(name))
         for start in range(len(path.parts)):
             found = self._by_name.get("/".join(path.parts[start:]), [])
             if start:  # A path from another machine ends in ours; cats/1.jpg is not dogs/1.jpg.
                 tail = "/".join(path.parts[start:])
-                found = [f for f in found if _fold(f.relative_to(self.root).as_posix()) == tail]
+                found = [f for f in found if _fold(self._inside(f)) == tail]
             # Copies of an official picture are one picture. Of others, the nearest is meant.
             if len({self.id_of(file) for file in found}) > 1:
                 found = [file for file in found if file.is_relative_to(near.parent)] or found
@@ -136,11 +137,24 @@ class Listing:
                 return found[0]
         return None
 
+    def _inside(self, file: Path) -> str:
+        return str(file).removeprefix(f"{self.root}/")
+
+    def _is_file(self, file: str) -> bool:
+        # A request for each record would take hours on a bucket.
+        if paths.is_remote(file):
+            return paths.normalized(Path(file)) in self._files
+        return os.path.isfile(file)
+
+    @functools.cached_property
+    def _files(self) -> set[Path]:
+        return set(self._tree)
+
     @functools.cached_property
     def _tree(self) -> list[Path]:
         files: list[Path] = []
         visited = set()
-        for folder, subfolders, names in os.walk(self.root, followlinks=True):
+        for folder, subfolders, names in paths.walk(self.root):
             is_output = OUTPUT_TAG in names and folder != str(self.root)
             if is_output or (real := os.path.realpath(folder)) in visited:
                 subfolders.clear()
@@ -155,7 +169,7 @@ class Listing:
         index = defaultdict(list)
         for file in self._tree:
             if file.suffix.lower() in PICTURE_SUFFIXES:
-                parts = file.relative_to(self.root).parts
+                parts = self._inside(file).split("/")
                 tails = {"/".join(parts[start:]) for start in range(len(parts))}
                 for name in set(map(_fold, (*tails, file.stem, self.id_of(file)))):
                     index[name].append(file)

@@ -3,19 +3,19 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from crossvqa import storage
+from crossvqa import paths, storage
 from crossvqa.data.example import Example
 from crossvqa.data.store import FeatureStore
 from crossvqa.errors import InputError, some
+from crossvqa.paths import Path
 from crossvqa.text.vocabulary import Vocabulary
 
 NO_ROW = -1
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, slots=True)
 class Picture:
     """A picture that has features.
 
@@ -55,7 +55,10 @@ class PreparedSource:
 
     @functools.cached_property
     def store(self) -> FeatureStore:
-        return FeatureStore(self.folder / "features" / self.manifest["store"])
+        store = FeatureStore(self.folder / "features" / self.manifest["store"])
+        if len(store) < self.manifest["rows"]:
+            raise InputError(f"{store.folder}: shards are missing; run `crossvqa prepare` again")
+        return store
 
     @functools.cached_property
     def pictures(self) -> dict[str, Picture]:
@@ -90,8 +93,8 @@ class DataDir:
 
     @functools.cached_property
     def sources(self) -> dict[str, PreparedSource]:
-        folders = sorted(manifest.parent for manifest in self.folder.glob("*/source.json"))
-        return {folder.name: PreparedSource(folder) for folder in folders}
+        found = map(PreparedSource, paths.matching(self.folder))
+        return {source.name: source for source in found if source.manifest_path.exists()}
 
     def source(self, name: str) -> PreparedSource:
         if name not in self.sources:

@@ -1,25 +1,35 @@
 """A source: everything under one name, read, merged and divided into parts."""
 
 import dataclasses
-import filecmp
 import logging
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
 
-from crossvqa import storage
+from crossvqa import paths, storage
 from crossvqa.data.example import Example, part_named
 from crossvqa.data.listing import Listing
+from crossvqa.data.picture_files import read_picture
 from crossvqa.data.readers.coco_captions import read_coco_captions
+from crossvqa.data.readers.img2dataset import read_img2dataset
 from crossvqa.data.readers.rows import COLUMNS
 from crossvqa.data.readers.table import read_table
+from crossvqa.data.readers.tfds import read_tfds, tfds_paths
 from crossvqa.data.readers.vizwiz import read_vizwiz
 from crossvqa.data.readers.vqa import read_vqa
 from crossvqa.errors import InputError, some
+from crossvqa.paths import Path
 
 Reader = Callable[[Listing], Iterable[Example]]
 
-READERS: tuple[Reader, ...] = (read_vqa, read_vizwiz, read_coco_captions, read_table)
+READERS: tuple[Reader, ...] = (
+    read_tfds,
+    read_img2dataset,
+    read_vqa,
+    read_vizwiz,
+    read_coco_captions,
+    read_table,
+)
 HELD_OUT_SHARE = 0.2
 
 _log = logging.getLogger(__name__)
@@ -34,8 +44,14 @@ def check_name(name: str) -> None:
         )
 
 
+def source_paths(given: paths.PathLike) -> list[Path]:
+    """What a user's path, `tfds:NAME` or `tfds:NAME@SPLIT` stands for."""
+    text = os.fspath(given)
+    return tfds_paths(text[5:]) if text.startswith("tfds:") else [paths.as_path(given)]
+
+
 def read_source(
-    paths: Sequence[Path],
+    named: Sequence[Path],
     columns: Mapping[str, str] | None = None,
     readers: Sequence[Reader] = (),
     find_pictures: bool = True,
@@ -43,7 +59,7 @@ def read_source(
     """Reads the paths of one source. A picture with no text comes as an example without any.
 
     Args:
-        paths: Folders or files. A question that two of them hold counts once.
+        named: Folders or files. A question that two of them hold counts once.
         columns: Maps a table's standard column names to its own headers.
         readers: A user's readers, which get the first pick of the files.
         find_pictures: False saves walking the folders around a file, when only text is needed.
@@ -52,7 +68,7 @@ def read_source(
         raise InputError(f"unknown column {some(unknown)}; the columns are {some(COLUMNS, 10)}")
     examples: dict[str, Example] = {}
     pictures: dict[str, Example] = {}
-    for number, path in enumerate(dict.fromkeys(paths), 1):
+    for number, path in enumerate(dict.fromkeys(named), 1):
         listing = Listing(path, columns or {}, find_pictures)
         for example in _read_listing(listing, (*readers, *READERS)):
             example = _add_picture(pictures, example, number)
@@ -84,7 +100,7 @@ def _read_listing(listing: Listing, readers: Sequence[Reader]) -> Iterator[Examp
     # A table in a folder that happens to be called `test` is still meant for training.
     top = listing.root if texts else listing.root.parent
     for picture in listing.pictures():
-        folders = reversed(picture.relative_to(top).parent.parts)
+        folders = reversed(picture.parts[len(top.parts) : -1])
         parts = (part_named(f) for f in folders if re.fullmatch(r"[A-Za-z]+\d*", f))
         image_id = listing.id_of(picture)
         yield Example(image_id, image_id, str(picture), part=next(filter(None, parts), None))
@@ -109,7 +125,9 @@ def _add_picture(pictures: dict[str, Example], example: Example, path_number: in
 
 
 def _differ(first: str | None, second: str | None) -> bool:
-    return bool(first and second and first != second and not filecmp.cmp(first, second, False))
+    if not first or not second or first == second:
+        return False
+    return read_picture(first) != read_picture(second)
 
 
 def _add_text(examples: dict[str, Example], example: Example) -> None:

@@ -4,11 +4,11 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from crossvqa import storage
+from crossvqa import paths, storage
 from crossvqa.data.example import Example
+from crossvqa.paths import Path
 
 VERSION = "1.0.0"
 MANIFEST = "split.json"
@@ -56,10 +56,15 @@ class Split:
     def name(self) -> str:
         return split_name(self.manifest["image_source"], self.manifest["style"])
 
+    def summary(self) -> dict[str, Any]:
+        return {k: self.manifest[k] for k in ("image_source", "style", "statistics", "rejected")}
+
     def pairs(self) -> Iterator[GeneratedPair]:
         for record in storage.read_lines(self.folder / RECORDS):
             if record["image_path"]:
-                record["image_path"] = os.path.normpath(self.folder / record["image_path"])
+                record["image_path"] = str(
+                    paths.normalized(self.folder / Path(record["image_path"]))
+                )
             yield GeneratedPair(**record)
 
     def relocatable(self, record: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +76,8 @@ class Split:
 
 def find_splits(path: Path) -> list[Split]:
     """The splits that `path` is or holds, as a version, a split, `RUN/splits` or a run."""
-    for folder in (".", VERSION, f"*/{VERSION}", f"splits/*/{VERSION}"):
-        if manifests := sorted(path.glob(f"{folder}/{MANIFEST}")):
-            return [Split(manifest.parent) for manifest in manifests]
+    for named in ([path], paths.matching(path, "i_*"), paths.matching(path / "splits", "i_*")):
+        folders = [folder for one in named for folder in (one, one / VERSION)]
+        if found := [Split(folder) for folder in folders if (folder / MANIFEST).exists()]:
+            return found
     return []

@@ -1,18 +1,24 @@
-"""The feature store: one 16-bit record a picture, in append-only shards."""
+"""The feature store: one row of 16-bit numbers a picture, in append-only shards.
+
+A row holds the number of regions plus 1, the global vector, and then each region's vector and
+box code. So the first regions are the start of the row, and a row of zeros is no picture.
+"""
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from crossvqa import storage
+from crossvqa import hosts, paths, storage
 from crossvqa.errors import InputError
+from crossvqa.paths import Path
 
 BOX_CODE_SIZE = 5
+
+_NUMBER = np.dtype("<f2")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,88 +36,139 @@ class PictureFeatures:
     corners: Float[np.ndarray, "R 4"]
 
 
-def box_codes(corners: Float[np.ndarray, "R 4"]) -> Float[np.ndarray, "R 5"]:
-    """The corners, then the fraction of the picture that the box covers."""
-    x1, y1, x2, y2 = corners.clip(0, 1).T
-    return np.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1)], axis=-1)
+class RowLayout(NamedTuple):
+    """The width of a feature vector, and the number of regions that a row has room for."""
+
+    size: int
+    num_regions: int
+
+    @property
+    def width(self) -> int:
+        return 1 + self.size + self.num_regions * (self.size + BOX_CODE_SIZE)
+
+    @property
+    def num_bytes(self) -> int:
+        return self.width * _NUMBER.itemsize
+
+    def pack(self, features: PictureFeatures) -> Float[np.ndarray, " W"]:
+        x1, y1, x2, y2 = features.corners.clip(0, 1).T
+        boxes = np.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1)], axis=-1)
+        regions = np.hstack([features.regions, boxes])[: self.num_regions]
+        row = np.concatenate([[len(regions) + 1], features.global_vector, regions.ravel()])
+        return np.pad(row, (0, self.width - len(row))).astype(_NUMBER)
+
+    def unpack(self, rows: Any) -> dict[str, Any]:
+        """The features that models read, from NumPy's or JAX's rows."""
+        regions = rows[:, 1 + self.size :].reshape(-1, self.num_regions, self.size + BOX_CODE_SIZE)
+        return {
+            "global_vector": rows[:, 1 : 1 + self.size],
+            "regions": regions[..., : self.size],
+            "boxes": regions[..., self.size :],
+            "region_mask": rows[:, :1] > np.arange(1, self.num_regions + 1),
+            "has_picture": rows[:, 0] > 0,
+        }
 
 
 class FeatureStore:
-    """A folder of `.npy` shards. A record has a key, and its row never changes."""
+    """A folder of `.npy` shards, each vouched for by a `.json` file with its rows' keys.
+
+    A key's row never changes. Rows are read by ranges of bytes, since a bucket has no mmap.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        # Each memory map holds a file descriptor, so only so many stay open.
-        self._shard = functools.lru_cache(maxsize=128)(self._open)
-        self._starts = [0]
-        for index in range(len(list(folder.glob("shard-*.npy")))):
-            self._starts.append(self._starts[-1] + len(self._shard(index)))
+        self._load()
 
     def __len__(self) -> int:
         return self._starts[-1]
 
     @property
-    def dtype(self) -> np.dtype[np.void]:
-        return self._shard(0).dtype
+    def num_shards(self) -> int:
+        return len(self._shards)
 
-    def shards(self) -> Iterator[np.ndarray]:
-        return map(self._shard, range(len(self._starts) - 1))
+    @property
+    def layout(self) -> RowLayout:
+        return RowLayout(*next(shard["layout"] for shard in self._shards if "layout" in shard))
+
+    def keys(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, "S32"), *(shard["keys"] for shard in self._shards)])
 
     def rows(self) -> dict[str, int]:
         """Maps each stored key to its row."""
-        keys = itertools.chain.from_iterable(shard["key"] for shard in self.shards())
-        return {key.decode(): row for row, key in enumerate(keys)}
+        return {key.decode(): row for row, key in enumerate(self.keys().tolist())}
 
-    def extend(
-        self, pictures: Iterable[tuple[str, PictureFeatures]], num_regions: int, shard_size: int
+    def write_shard(
+        self, index: int, pictures: Sequence[tuple[str, PictureFeatures]], num_regions: int
     ) -> None:
-        """Appends keyed features. An interruption loses at most the shard in hand."""
-        pictures = iter(pictures)
-        while chunk := list(itertools.islice(pictures, shard_size)):
-            records = _pack(chunk, num_regions)
-            path = self._path(len(self._starts) - 1)
-            with storage.staged(path) as draft, draft.open("wb") as file:
-                np.save(file, records)
-            self._starts.append(len(self) + len(records))
+        """Writes keyed features, or none. Hosts write their shards side by side; then `settle`."""
+        fields: dict[str, Any] = {"keys": [key for key, _ in pictures]}
+        if pictures:
+            layout = RowLayout(len(pictures[0][1].global_vector), num_regions)
+            rows = np.stack([layout.pack(features) for _, features in pictures])
+            with storage.staged(self._path(index, "npy")) as draft, open(draft, "wb") as file:
+                np.save(file, rows)
+                fields |= {"layout": layout, "offset": file.tell() - rows.nbytes}
+        storage.write_manifest(self._path(index, "json"), **fields)
 
-    def gather(self, rows: Int[np.ndarray, " B"]) -> np.ndarray:
-        """Returns the records at `rows`, as one structured array."""
-        records = np.empty(len(rows), self.dtype)
-        shard_of = np.searchsorted(self._starts, rows, side="right") - 1
-        for index in np.unique(shard_of).tolist():
-            here = shard_of == index
-            records[here] = self._shard(index)[rows[here] - self._starts[index]]
-        return records
+    def settle(self) -> None:
+        """Takes in new shards. Those after a gap that an interruption left are dropped."""
+        hosts.each(lambda: None)
+        self._load()
+        kept = {self._path(i, kind) for i in range(self.num_shards) for kind in ("json", "npy")}
 
-    def _path(self, index: int) -> Path:
-        return self.folder / f"shard-{index:06d}.npy"
+        @hosts.on_lead
+        def drop() -> None:
+            for file in set(paths.matching(self.folder, "shard-*")) - kept:
+                file.unlink()
 
-    def _open(self, index: int) -> np.ndarray:
+        drop()
+
+    def read(self, rows: Int[np.ndarray, " B"], num_regions: int) -> Float[np.ndarray, "B W"]:
+        """Returns rows with room for `num_regions`. Consecutive ones take one request."""
+        stored, width = self.layout.width, RowLayout(self.layout.size, num_regions).width
+        kept = min(stored, width)
+        distinct, places = np.unique(rows, return_inverse=True)
+        found = np.zeros((len(distinct), width), _NUMBER)
+
+        def fetch(run: tuple[int, int, int]) -> None:
+            index, first, last = run
+            start = (int(distinct[first]) - self._starts[index]) * stored
+            numbers = self._numbers(index, start, (last - first - 1) * stored + kept)
+            windows = np.lib.stride_tricks.sliding_window_view(numbers, kept)
+            found[first:last, :kept] = windows[::stored]
+
+        paths.for_each_file(self.folder, fetch, self._runs(distinct))
+        return found if np.array_equal(rows, distinct) else found[places]
+
+    def _runs(self, rows: Int[np.ndarray, " N"]) -> Iterator[tuple[int, int, int]]:
+        """Each run of consecutive rows in one shard: the shard, and the run's ends in `rows`."""
+        shards = np.searchsorted(self._starts, rows, side="right") - 1
+        breaks = (np.diff(rows, prepend=-2) != 1) | (np.diff(shards, prepend=-1) != 0)
+        for first, last in itertools.pairwise([*np.flatnonzero(breaks).tolist(), len(rows)]):
+            yield int(shards[first]), first, last
+
+    def _numbers(self, index: int, start: int, count: int) -> np.ndarray:
+        file, offset = self._path(index, "npy"), self._shards[index]["offset"]
+        begin, end = (offset + n * _NUMBER.itemsize for n in (start, start + count))
         try:
-            return np.asarray(np.load(self._path(index), mmap_mode="r"))
-        except (OSError, ValueError, EOFError) as error:
+            return np.frombuffer(paths.read_bytes(file, begin, end), _NUMBER, count)
+        except (FileNotFoundError, ValueError) as error:
             raise InputError(
-                f"{self._path(index)}: missing or damaged ({error}); "
-                "delete it and the shards after it, then prepare again"
+                f"{file}: missing or damaged ({error}); delete it and its .json, then prepare again"
             ) from error
 
+    def _load(self) -> None:
+        def read(file: Path) -> dict[str, Any]:
+            shard = storage.read_manifest(file)
+            return shard | {"keys": np.array(shard["keys"], "S32")}
 
-def _pack(chunk: list[tuple[str, PictureFeatures]], num_regions: int) -> np.ndarray:
-    first = chunk[0][1]
-    records = np.zeros(
-        len(chunk),
-        [
-            ("key", "S32"),
-            ("num_regions", "<i4"),
-            ("global_vector", "<f2", first.global_vector.shape),
-            ("regions", "<f2", (num_regions, first.regions.shape[1])),
-            ("boxes", "<f2", (num_regions, BOX_CODE_SIZE)),
-        ],
-    )
-    for record, (key, features) in zip(records, chunk, strict=True):
-        count = min(num_regions, len(features.regions))
-        record["key"], record["num_regions"] = key, count
-        record["global_vector"] = features.global_vector
-        record["regions"][:count] = features.regions[:count]
-        record["boxes"][:count] = box_codes(features.corners[:count])
-    return records
+        present = set(paths.matching(self.folder, "shard-*.json"))
+        numbered = (self._path(index, "json") for index in itertools.count())
+        files = itertools.takewhile(present.__contains__, numbered)
+        self._shards = paths.for_each_file(self.folder, read, files)
+        while self._shards and not len(self._shards[-1]["keys"]):
+            self._shards.pop()  # Its pictures were all unreadable, and will be tried again.
+        self._starts = list(itertools.accumulate((len(s["keys"]) for s in self._shards), initial=0))
+
+    def _path(self, index: int, kind: str) -> Path:
+        return self.folder / f"shard-{index:06d}.{kind}"

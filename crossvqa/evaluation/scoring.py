@@ -3,17 +3,17 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from crossvqa import storage
+from crossvqa import paths
 from crossvqa.data.example import Example
 from crossvqa.data.inspection import read_parts
 from crossvqa.data.listing import blame
 from crossvqa.data.readers.rows import json_records
 from crossvqa.errors import InputError, some
 from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.paths import Path, PathLike
 from crossvqa.text.answers import ranked
 from crossvqa.text.categories import categorize
 
@@ -23,8 +23,8 @@ _log = logging.getLogger(__name__)
 
 
 def score(
-    path: storage.PathLike,
-    predictions: storage.PathLike,
+    path: PathLike,
+    predictions: PathLike,
     *,
     split: str | None = None,
     rule: str = "normalized",
@@ -46,7 +46,7 @@ def score(
     asked = {name: [e for e in examples if e.question] for name, examples in parts.items()}
     if not any(e.answers for examples in asked.values() for e in examples):
         raise InputError(f"{path}: has no answers to score against")
-    file = storage.local_path(predictions)
+    file = paths.as_path(predictions)
     answers = _read_predictions(file, [e for examples in asked.values() for e in examples])
     touched = [part for part in asked.values() if any(e.id in answers for e in part)]
     scored = [example for part in touched for example in part if example.answers]

@@ -1,97 +1,131 @@
 """Writes a grid: every source's held-out pictures in every style."""
 
 import dataclasses
+import functools
 import logging
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any
 
-from crossvqa import storage
+from crossvqa import hosts, storage
+from crossvqa.chunks import Chunks, Shard
 from crossvqa.data import splits
 from crossvqa.data.prepared import Picture, PreparedSource
-from crossvqa.data.splits import Split
+from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.generation import tfrecords
 from crossvqa.generation.filters import REASONS
-from crossvqa.generation.pairs import Generation, PairGenerator
+from crossvqa.generation.pairs import Generation
 from crossvqa.metrics.statistics import split_statistics
+from crossvqa.paths import Path
+
+# From a source's name, some of its pictures and a style, to `PairGenerator.generate`'s records.
+Generate = Callable[[str, Sequence[Picture], str], list[dict[str, Any]]]
+
+_CHUNKS = "_chunks"
 
 _log = logging.getLogger(__name__)
 
 
-def held_out_pictures(sources: Sequence[PreparedSource], limit: int) -> dict[str, list[Picture]]:
-    """For each source that has any, a fixed sample of the pictures that no model trained on.
+def trained_keys(sources: Iterable[PreparedSource]) -> set[str]:
+    """Pictures are compared by their bytes, so a copy under another name or source counts too."""
+    return {p.key for source in sources for p in source.pictures.values() if p.trained}
 
-    Pictures are compared by their bytes, so a copy under another name or source counts too.
-    """
-    trained = {p.key for source in sources for p in source.pictures.values() if p.trained}
+
+def held_out_pictures(
+    sources: Mapping[str, Iterable[Picture]], trained: Container[str], limit: int
+) -> dict[str, list[Picture]]:
+    """For each source that has any, a fixed sample of the pictures that no model trained on."""
     samples = {}
-    for source in sources:
-        unseen = {p.key: p for p in source.pictures.values() if p.key not in trained}
-        ordered = sorted(unseen.values(), key=lambda p: storage.stable_fraction(p.image_id))
-        if ordered:
-            samples[source.name] = ordered[:limit]
-        elif source.pictures:
-            _log.warning("%s is not in the grid: all its pictures were trained on", source.name)
+    for name, pictures in sources.items():
+        distinct = {picture.key: picture for picture in pictures}
+        unseen = (picture for key, picture in distinct.items() if key not in trained)
+        if ordered := sorted(unseen, key=lambda p: storage.stable_fraction(p.image_id)):
+            samples[name] = ordered[:limit]
+        elif distinct:
+            _log.warning("%s is not in the grid: all its pictures were trained on", name)
     return samples
 
 
-def write_grid(
-    folder: Path,
-    sources: Sequence[PreparedSource],
-    styles: Sequence[str],
-    settings: Generation,
-    models: str,
-    load: Callable[[], PairGenerator],
-) -> list[Split]:
-    """Writes the splits whose inputs changed.
+@dataclasses.dataclass(frozen=True)
+class GridWriter:
+    """Generates a chunk of pictures at a time, and joins a split once all its chunks are there.
 
-    Args:
-        models: A fingerprint of the generator and the tagger.
-        load: Loads them. It is not called if every split is up to date.
+    Attributes:
+        models: A fingerprint of all else that decides the pairs.
+        generate: It is not called if every split is up to date.
+        shard: This job takes only every so many chunks of each split.
     """
-    samples = held_out_pictures(sources, settings.max_pictures)
-    grid = []
-    for source in (source for source in sources if source.name in samples):
-        pictures = samples[source.name]
-        seen = [(p.image_id, p.key, source.labels[p.row]) for p in pictures]
-        for style in styles:
-            target = folder / splits.split_name(source.name, style) / splits.VERSION
-            inputs = storage.fingerprint(models, settings, seen, style)
-            if Split(target).manifest.get("fingerprint") != inputs:
-                _write_split(target, source, pictures, style, load(), inputs)
-            grid.append(Split(target))
-    return grid
+
+    folder: Path
+    settings: Generation
+    models: str
+    generate: Generate
+    shard: Shard = dataclasses.field(default_factory=Shard)
+
+    def write(self, samples: Mapping[str, Sequence[Picture]], styles: Sequence[str]) -> list[Split]:
+        """Returns the splits that are complete."""
+        found = (self._split(name, samples[name], style) for name in samples for style in styles)
+        grid = list(filter(None, found))
+        if self.shard.count == 1:  # Else another shard may be reading them.
+            storage.remove(self.folder / _CHUNKS)
+        return grid
+
+    def _split(self, source: str, pictures: Sequence[Picture], style: str) -> Split | None:
+        name = splits.split_name(source, style)
+        target, chunks = self.folder / name / splits.VERSION, Chunks(self.folder / _CHUNKS / name)
+        size = self.settings.chunk_size
+        parts = [pictures[start : start + size] for start in range(0, len(pictures), size)]
+
+        def inputs(part: Sequence[Picture]) -> str:
+            seen = [(picture.image_id, picture.key) for picture in part]
+            return storage.fingerprint(self.models, self.settings, seen, style)
+
+        @hosts.on_lead
+        def is_current() -> bool:
+            return Split(target).manifest.get("fingerprint") == inputs(pictures)
+
+        @hosts.on_lead
+        def join() -> None:
+            files = {picture.image_id: picture.path for picture in pictures}
+            records = [record for part in parts for record in chunks.read(inputs(part))]
+            located = [record | {"image_path": files[record["image_id"]]} for record in records]
+            fields = {"fingerprint": inputs(pictures), "image_source": source, "style": style}
+            _write_split(target, located, self.settings, fields)
+
+        if not is_current():
+            _log.info("Generating %s from %d pictures", name, len(pictures))
+            for part in parts[self.shard.index :: self.shard.count]:
+                chunks.ensure(inputs(part), functools.partial(self.generate, source, part, style))
+            if not all(chunks.has(inputs(part)) for part in parts):
+                return None
+            with storage.locked(self.folder, wait=True):  # Two shards may finish at once.
+                if not is_current():
+                    join()
+        return Split(target)
 
 
 def _write_split(
-    target: Path,
-    source: PreparedSource,
-    pictures: Sequence[Picture],
-    style: str,
-    generator: PairGenerator,
-    inputs: str,
+    target: Path, records: Sequence[dict[str, Any]], settings: Generation, fields: dict[str, str]
 ) -> None:
     name = target.parent.name
-    _log.info("Generating %s from %d pictures", name, len(pictures))
-    pairs, rejected = generator.generate(source, pictures, style)
-    include_pictures = generator.settings.include_pictures
-    if include_pictures and not all(picture.path for picture in pictures):
+    kept = [record for record in records if "reason" not in record]
+    rejected = [record for record in records if "reason" in record]
+    pairs = [GeneratedPair(**record) for record in kept]
+    include_pictures = settings.include_pictures
+    if include_pictures and not all(pair.image_path for pair in pairs):
         _log.warning("%s holds no picture bytes: some pictures have features and no file", name)
         include_pictures = False
-    with storage.staged(target) as draft:
+    with storage.staged(target, splits.MANIFEST) as draft:
         draft.mkdir()
         if pairs:
             tfrecords.write_dataset(draft, name, pairs, include_pictures)
         else:
             _log.warning("%s is empty, and has no TFRecords; train the generator longer", name)
-        kept = [dataclasses.asdict(pair) for pair in pairs]
-        for file, records in ((splits.RECORDS, kept), (splits.REJECTED, rejected)):
-            storage.write_lines(draft / file, map(Split(target).relocatable, records))
+        for file, lines in ((splits.RECORDS, kept), (splits.REJECTED, rejected)):
+            storage.write_lines(draft / file, map(Split(target).relocatable, lines))
         storage.write_manifest(
             draft / splits.MANIFEST,
-            fingerprint=inputs,
-            image_source=source.name,
-            style=style,
-            settings=storage.describe(generator.settings),
+            **fields,
+            settings=storage.describe(settings),
             statistics=split_statistics(pairs),
             rejected={why: sum(r["reason"] == why for r in rejected) for why in REASONS},
         )

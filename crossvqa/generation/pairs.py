@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from crossvqa import storage
-from crossvqa.data.prepared import Picture, PreparedSource
+from crossvqa.data.features import FeatureBank
+from crossvqa.data.prepared import Picture
 from crossvqa.data.splits import GeneratedPair, split_name
 from crossvqa.errors import InputError
 from crossvqa.generation.controls import ControlChooser
@@ -29,6 +30,7 @@ class Generation:
         top_prefixes, top_categories, top_answers: How many of the tagger's tags are in play.
         answer_temperature: 0 takes the best answer for a prefix, and 1 draws by probability.
         include_pictures: False leaves the pictures' bytes out of the TFRecords.
+        chunk_size: Pictures between saves, and so the most that an interruption loses.
     """
 
     max_pictures: int = 3000
@@ -41,11 +43,25 @@ class Generation:
     include_pictures: bool = True
     seed: int = 0
     batch_size: int = dataclasses.field(default=64, compare=False)
+    chunk_size: int = dataclasses.field(default=256, compare=False)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name.startswith(("max", "top", "questions")) and value < 1:
+            if name.startswith(("max", "top", "questions", "chunk")) and value < 1:
                 raise InputError(f"Generation.{name} must be at least 1")
+
+
+@dataclasses.dataclass(frozen=True)
+class Subjects:
+    """Pictures of one source to ask about, each with its labels, and where their features are."""
+
+    source: str
+    pictures: Sequence[Picture]
+    labels: Sequence[Mapping[str, float]]
+    bank: FeatureBank
+
+    def rows(self) -> np.ndarray:
+        return np.array([self.bank.row(self.source, picture.row) for picture in self.pictures])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,14 +80,12 @@ class PairGenerator:
     pictured_styles: Sequence[str]
     settings: Generation
 
-    def generate(
-        self, source: PreparedSource, pictures: Sequence[Picture], style: str
-    ) -> tuple[list[GeneratedPair], list[dict[str, Any]]]:
-        """Returns the kept pairs, by picture, and the rejected outputs with their reasons."""
-        rows = np.array([self.generator.bank.row(source.name, p.row) for p in pictures])
-        untried = [iter(c) for c in self._choose_controls(source, pictures, rows, style)]
+    def generate(self, subjects: Subjects, style: str) -> list[dict[str, Any]]:
+        """Returns a record an output, by picture. A rejected one has its `output` and `reason`."""
+        pictures = subjects.pictures
+        untried = [iter(controls) for controls in self._choose_controls(subjects, style)]
         kept: list[list[GeneratedPair]] = [[] for _ in pictures]
-        rejected = []
+        records: list[list[dict[str, Any]]] = [[] for _ in pictures]
         # Each round asks for just what every picture still lacks.
         while requests := [
             (index, controls)
@@ -80,20 +94,19 @@ class PairGenerator:
             if (controls := next(untried[index], None))
         ]:
             indices, controls_list = map(list, zip(*requests, strict=True))
-            labels = [source.labels[pictures[index].row] for index in indices]
-            outputs = self._decode(rows[indices], labels, controls_list, style)
+            outputs = self._decode(subjects, indices, controls_list, style)
             for (index, controls), (text, score) in zip(requests, outputs, strict=True):
-                pair = _pair(source.name, pictures[index], style, controls, text, score)
+                pair = _pair(subjects.source, pictures[index], style, controls, text, score)
+                record = dataclasses.asdict(pair)
                 if reason := rejection(text, score, (p.question for p in kept[index])):
-                    record = dataclasses.asdict(pair) | {"output": text, "reason": reason}
-                    rejected.append(record | {"score": score if math.isfinite(score) else None})
+                    finite = score if math.isfinite(score) else None
+                    record |= {"output": text, "reason": reason, "score": finite}
                 else:
                     kept[index].append(pair)
-        return [pair for pairs in kept for pair in pairs], rejected
+                records[index].append(record)
+        return [record for of_picture in records for record in of_picture]
 
-    def _choose_controls(
-        self, source: PreparedSource, pictures: Sequence[Picture], rows: np.ndarray, style: str
-    ) -> Iterator[list[Controls]]:
+    def _choose_controls(self, subjects: Subjects, style: str) -> Iterator[list[Controls]]:
         settings = self.settings
         top_k = {
             "prefixes": settings.top_prefixes,
@@ -104,27 +117,25 @@ class PairGenerator:
         # A style learned from text takes its prefixes from that text, and what is in the
         # picture from the styles that had pictures.
         is_pictured = style in self.pictured_styles
+        tagger, rows = self.tagger.reading(subjects.bank), subjects.rows()
         tagged = [
-            self.tagger.predict({"row": rows, "style": self._style_ids(name, len(rows))})
+            tagger.predict({"row": rows, "style": self._style_ids(name, len(rows))})
             for name in ([style] if is_pictured else self.pictured_styles)
         ]
-        for picture, *views in zip(pictures, *tagged, strict=True):
+        for picture, labels, *views in zip(
+            subjects.pictures, subjects.labels, *tagged, strict=True
+        ):
             tags = {tag: np.mean([view[tag] for view in views], axis=0) for tag in top_k}
             if not is_pictured:
                 tags["prefixes"] = chooser.text_prefixes
             seed = int(storage.fingerprint(settings.seed, picture.key, style), 16)
             attempts = max(settings.max_attempts, settings.questions_per_picture)
-            yield chooser.choose(
-                tags, source.labels[picture.row], attempts, np.random.default_rng(seed)
-            )
+            yield chooser.choose(tags, labels, attempts, np.random.default_rng(seed))
 
     def _decode(
-        self,
-        rows: np.ndarray,
-        labels: Sequence[Mapping[str, float]],
-        controls: Sequence[Controls],
-        style: str,
+        self, subjects: Subjects, indices: list[int], controls: Sequence[Controls], style: str
     ) -> Iterator[tuple[str, float]]:
+        rows, labels = subjects.rows()[indices], [subjects.labels[index] for index in indices]
         encode, lengths = self.vocabulary.encode, self.lengths
         columns = {
             "row": rows,
@@ -133,7 +144,7 @@ class PairGenerator:
             "labels": encode(map(labels_text, labels), lengths["labels"], add_eos=False),
             "targets": np.zeros((len(rows), lengths["targets"]), np.int32),
         }
-        for beams in self.generator.predict(columns):
+        for beams in self.generator.reading(subjects.bank).predict(columns):
             yield self.vocabulary.decode(beams["tokens"][0]), float(beams["scores"][0])
 
     def _style_ids(self, style: str, count: int) -> np.ndarray:

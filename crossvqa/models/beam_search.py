@@ -82,8 +82,9 @@ def beam_search(
 
 
 def _top(scores: Float[Array, "B N"], count: int) -> tuple[Array, Array]:
-    # Without the barrier XLA can turn top-k and a later slice into a full sort.
-    values, indices = jax.lax.optimization_barrier(jax.lax.top_k(scores, count))
+    # Without a barrier XLA can turn top-k and a later slice into a full sort. With one around
+    # both results, it can crash on several devices.
+    values, indices = map(jax.lax.optimization_barrier, jax.lax.top_k(scores, count))
     return values, indices
 
 

@@ -16,7 +16,7 @@ from crossvqa.models.layers import Embed, PictureEmbed, dropout
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.transformer import Decoder, Encoder, KeysValues, StackSize
 from crossvqa.text.controls import CONTROLS
-from crossvqa.text.vocabulary import EOS_ID, PAD_ID, Vocabulary
+from crossvqa.text.vocabulary import EOS_ID, NO_STYLE, PAD_ID, Vocabulary
 
 _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
 
@@ -32,6 +32,7 @@ class GeneratorConfig:
         picture_mask_rate: The share of pictures hidden in training. Without it, a missing
             picture would stand for the styles that have none.
         beam_alpha: The power of the length penalty.
+        rematerialize: Computes each layer again for its gradient, to save memory.
     """
 
     controls: tuple[str, ...] = ("prefix", "answers")
@@ -43,9 +44,10 @@ class GeneratorConfig:
     dropout_rate: float = 0.1
     feature_dropout_rate: float = 0.1
     picture_mask_rate: float = 0.1
-    # Not compared, so that changing them decodes again and does not train again.
+    # Not compared, so that changing them does not train again.
     beam_width: int = dataclasses.field(default=5, compare=False)
     beam_alpha: float = dataclasses.field(default=0.6, compare=False)
+    rematerialize: bool = dataclasses.field(default=False, compare=False)
 
     features = ("inputs", "labels", "style", "targets")
 
@@ -74,9 +76,7 @@ class Generator(nnx.Module):
         self.beam_width, self.beam_alpha = config.beam_width, config.beam_alpha
         self.sep_id = data.sep_id
         width = config.width
-        size = StackSize(
-            width, config.mlp_width, config.num_heads, config.num_layers, config.dropout_rate
-        )
+        size = StackSize(**{f.name: getattr(config, f.name) for f in dataclasses.fields(StackSize)})
         # A multiple of 128 divides over any model axis.
         self.tokens = Embed(data.num_pieces + -data.num_pieces % 128, width, rngs, axis="vocab")
         self.styles = Embed(data.num_styles, width, rngs)
@@ -130,14 +130,14 @@ class Generator(nnx.Module):
     def _encode(
         self, batch: Batch, rngs: nnx.Rngs | None
     ) -> tuple[list[KeysValues], Bool[Array, "B M"]]:
-        seen = batch["has_picture"][:, None]
+        seen, style = batch["has_picture"][:, None], batch["style"][:, None]
         if rngs is not None:
             seen &= ~jax.random.bernoulli(rngs.dropout(), self.config.picture_mask_rate, seen.shape)
         whole, regions = self.picture(batch, rngs)
         controls, kinds = self._select_controls(batch["inputs"])
         segment = self.segments(jnp.arange(_FIRST_CONTROL))
         embeddings, masks = zip(
-            (self.styles(batch["style"][:, None]), jnp.ones_like(seen)),
+            (self.styles(style.clip(0)) * (style != NO_STYLE)[..., None], jnp.ones_like(seen)),
             (whole[:, None] + segment[_WHOLE], seen),
             (regions + segment[_REGION], seen & batch["region_mask"]),
             (self.tokens(batch["labels"]) + segment[_LABEL], seen & (batch["labels"] != PAD_ID)),

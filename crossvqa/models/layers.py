@@ -1,7 +1,10 @@
 """Layers that every network shares.
 
-A parameter's `axes` are T5X's logical names, which the trainer maps onto the mesh.
+A parameter's `axes` are T5X's logical names, which the trainer maps onto the mesh. A
+product has its kernel's type, which the trainer may lower to bfloat16.
 """
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +14,8 @@ from jaxtyping import Array, Float, Int
 from crossvqa.models.model import Batch, DataInfo
 
 Axes = tuple[str | None, ...]
+# For one dropout. With None, nothing is dropped out.
+Key = Array | None
 
 
 def normal(shape: tuple[int, ...], scale: float, axes: Axes, rngs: nnx.Rngs) -> nnx.Param[Array]:
@@ -18,16 +23,26 @@ def normal(shape: tuple[int, ...], scale: float, axes: Axes, rngs: nnx.Rngs) -> 
 
 
 def dropout(x: Array, rate: float, rngs: nnx.Rngs | None) -> Array:
+    return drop(x, rate, draw_key(rate, rngs))
+
+
+def draw_key(rate: float, rngs: nnx.Rngs | None) -> Key:
+    return rngs.dropout() if rngs is not None and rate else None
+
+
+def drop(x: Array, rate: float, key: Key) -> Array:
     """As in T5, all positions of an example share one mask, which saves most random bits."""
-    if rngs is None or not rate:
+    if key is None:
         return x
     shape = (x.shape[0], *[1] * (x.ndim - 2), x.shape[-1])
-    return x * (jax.random.bernoulli(rngs.dropout(), 1 - rate, shape) / (1 - rate))
+    return x * (jax.random.bernoulli(key, 1 - rate, shape) / (1 - rate))
 
 
-def matmul(x: Array, kernel: Array) -> Array:
+def matmul(x: Array, kernel: Array, result_type: Any = None) -> Array:
     # XLA's CPU product is a third faster on a matrix than on a stack of them.
-    return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], kernel.shape[-1])
+    flat = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
+    product = jnp.matmul(flat, kernel, preferred_element_type=result_type)
+    return product.reshape(*x.shape[:-1], kernel.shape[-1])
 
 
 class Dense(nnx.Module):
@@ -57,7 +72,7 @@ class Embed(nnx.Module):
         return jnp.take(table, ids, axis=0) * table.shape[1] ** 0.5
 
     def attend(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
-        return matmul(x, self.table[...].T)
+        return matmul(x, self.table[...].T.astype(x.dtype), jnp.float32)
 
 
 class RmsNorm(nnx.Module):
@@ -94,4 +109,4 @@ class PictureEmbed(nnx.Module):
 
 def masked(logits: Array, mask: Array) -> Array:
     """Finite, so that a row with nothing to attend to gives no NaN."""
-    return jnp.where(mask, logits, -1e9)
+    return jnp.where(mask, logits.astype(jnp.float32), -1e9)

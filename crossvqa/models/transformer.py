@@ -5,6 +5,7 @@ explicit, which suits Adam; T5's weights give the same function once divided by 
 """
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from crossvqa.models.layers import Dense, RmsNorm, dropout, masked, normal
+from crossvqa.models.layers import Dense, Key, RmsNorm, draw_key, drop, masked, normal
 
 KeysValues = tuple[Float[Array, "... H M E"], Float[Array, "... H M E"]]
 
@@ -27,6 +28,14 @@ class StackSize:
     num_heads: int
     num_layers: int
     dropout_rate: float
+    rematerialize: bool = False
+
+    def keys(self, count: int, rngs: nnx.Rngs | None) -> list[Key]:
+        """A layer's dropout keys, drawn outside it so that computing it again draws none."""
+        return [draw_key(self.dropout_rate, rngs) for _ in range(count)]
+
+    def wrap(self, layer: Callable[..., Array]) -> Callable[..., Array]:
+        return jax.checkpoint(layer) if self.rematerialize else layer
 
 
 class RelativePositions(nnx.Module):
@@ -66,7 +75,8 @@ class Attention(nnx.Module):
         self, x: Float[Array, "... T D"], memory: KeysValues, bias: Float[Array, "... H T M"]
     ) -> Float[Array, "... T D"]:
         q, (k, v) = self._heads(self.query(x)), memory
-        weights = jax.nn.softmax(q @ k.mT / q.shape[-1] ** 0.5 + bias)
+        logits = jnp.matmul(q, k.mT, preferred_element_type=jnp.float32)
+        weights = jax.nn.softmax(logits / q.shape[-1] ** 0.5 + bias).astype(v.dtype)
         return self.out((weights @ v).swapaxes(-2, -3).reshape(x.shape))
 
     def _heads(self, x: Float[Array, "... T D"]) -> Float[Array, "... H T E"]:
@@ -83,14 +93,14 @@ class Layer(nnx.Module):
         self.expand = Dense(size.width, size.mlp_width, ("embed", "mlp"), rngs)
         self.contract = Dense(size.mlp_width, size.width, ("mlp", "embed"), rngs)
 
-    def attend_to_self(self, x: Array, bias: Array, rngs: nnx.Rngs | None) -> Array:
+    def attend_to_self(self, x: Array, bias: Array, key: Key) -> Array:
         y = self.attention.norm(x)
         y = self.attention(y, self.attention.keys_values(y), bias)
-        return x + dropout(y, self.dropout_rate, rngs)
+        return x + drop(y, self.dropout_rate, key)
 
-    def feed_forward(self, x: Array, rngs: nnx.Rngs | None) -> Array:
+    def feed_forward(self, x: Array, key: Key) -> Array:
         y = self.contract(jax.nn.relu(self.expand(self.mlp_norm(x))))
-        return x + dropout(y, self.dropout_rate, rngs)
+        return x + drop(y, self.dropout_rate, key)
 
 
 class DecoderLayer(Layer):
@@ -99,14 +109,15 @@ class DecoderLayer(Layer):
         self.cross = Attention(size, rngs)
 
     def attend_to_memory(
-        self, x: Array, memory: KeysValues, mask: Bool[Array, "B M"], rngs: nnx.Rngs | None
+        self, x: Array, memory: KeysValues, mask: Bool[Array, "B M"], key: Key
     ) -> Array:
         y = self.cross(self.cross.norm(x), memory, _padding_bias(mask))
-        return x + dropout(y, self.dropout_rate, rngs)
+        return x + drop(y, self.dropout_rate, key)
 
 
 class Encoder(nnx.Module):
     def __init__(self, size: StackSize, rngs: nnx.Rngs) -> None:
+        self.size = size
         self.positions = RelativePositions(size.num_heads, False, rngs)
         self.layers = nnx.List(Layer(size, rngs) for _ in range(size.num_layers))
         self.norm = RmsNorm(size.width)
@@ -121,8 +132,12 @@ class Encoder(nnx.Module):
         """The first `unordered` positions are a set, and get no position bias."""
         positions = self.positions(x.shape[1] - unordered)
         bias = jnp.pad(positions, [(0, 0), (unordered, 0), (unordered, 0)]) + _padding_bias(mask)
+
+        def apply(layer: Layer, x: Array, keys: list[Key]) -> Array:
+            return layer.feed_forward(layer.attend_to_self(x, bias, keys[0]), keys[1])
+
         for layer in self.layers:
-            x = layer.feed_forward(layer.attend_to_self(x, bias, rngs), rngs)
+            x = self.size.wrap(apply)(layer, x, self.size.keys(2, rngs))
         return self.norm(x)
 
 
@@ -144,10 +159,14 @@ class Decoder(nnx.Module):
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "B T D"]:
         bias = self.positions(x.shape[1])
+
+        def apply(layer: DecoderLayer, x: Array, memory: KeysValues, keys: list[Key]) -> Array:
+            x = layer.attend_to_self(x, bias, keys[0])
+            return layer.feed_forward(layer.attend_to_memory(x, memory, mask, keys[1]), keys[2])
+
         for layer, memory in zip(self.layers, memories, strict=True):
-            x = layer.attend_to_self(x, bias, rngs)
-            x = layer.feed_forward(layer.attend_to_memory(x, memory, mask, rngs), rngs)
-        return self.norm(x)
+            x = self.size.wrap(apply)(layer, x, memory, self.size.keys(3, rngs))
+        return self.norm(x).astype(memories[0][0].dtype)  # For the product that gives the logits.
 
     def empty_cache(self, batch: int, beams: int, length: int) -> list[KeysValues]:
         heads = self.size.num_heads

@@ -1,21 +1,23 @@
 """Fills one source's feature store, from pixels or from TSV files."""
 
 import dataclasses
-from collections.abc import Mapping
-from pathlib import Path
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa import storage
+from crossvqa import hosts, storage
 from crossvqa.data import bottom_up
-from crossvqa.data.pictures import UnreadablePictureError, picture_digest
+from crossvqa.data.picture_files import digest, map_pictures
 from crossvqa.data.prepared import Picture, PreparedSource
 from crossvqa.data.store import FeatureStore
 from crossvqa.pipeline.inputs import Source
 from crossvqa.pipeline.recipe import Preparation
 from crossvqa.progress import progress_bar
-from crossvqa.vision.featurizer import fill_store
+from crossvqa.vision.featurizer import fill_store, top_labels
 
 IMPORTED = "bottom-up TSV"
+
+_DIGESTS_A_TURN = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,21 +65,43 @@ def featurize(
     return Featurized(featurizer, store, pictures, skipped, present)
 
 
+def label_rows(
+    store: FeatureStore,
+    rows: Sequence[int],
+    featurizer: dict[str, Any],
+    labels: Sequence[str],
+    count: int,
+) -> list[dict[str, float]]:
+    """Labels come from the stored regions, so a new vocabulary needs no new features."""
+    if featurizer["type"] == IMPORTED:
+        return [{}] * len(rows)
+    return list(top_labels(store, rows, storage.rebuild(featurizer), tuple(labels), count))
+
+
+def picture_keys(source: Source, files: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """From ids and their files, each picture's key in a store, and why files cannot be read."""
+    if source.feature_files:
+        return {i: storage.fingerprint(source.name, bottom_up.tsv_id(i)) for i in files}, {}
+    digests: dict[str, str] = {}
+    skipped: dict[str, str] = {}
+    locations = list(files.values())
+    turns = [locations[i : i + _DIGESTS_A_TURN] for i in range(0, len(files), _DIGESTS_A_TURN)]
+    for found, problems in hosts.spread(lambda turn: map_pictures(digest, turn), turns):
+        digests |= found
+        skipped |= problems
+    return {i: digests[file] for i, file in files.items() if file in digests}, skipped
+
+
 _Filled = tuple[dict[str, Any], FeatureStore, dict[str, str], dict[str, str]]
 
 
 def _featurize_pixels(
     source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
 ) -> _Filled:
-    keys, skipped = {}, {}
-    for image_id, file in files.items():
-        try:
-            keys[image_id] = picture_digest(Path(file))
-        except UnreadablePictureError as error:
-            skipped[file] = str(error)
+    keys, skipped = picture_keys(source, files)
     featurizer = preparation.featurizer
     store = FeatureStore(target.store_folder(featurizer))
-    by_key = {key: Path(files[image_id]) for image_id, key in keys.items()}
+    by_key = {key: files[image_id] for image_id, key in keys.items()}
     problems = fill_store(store, featurizer, by_key, preparation.shard_size)
     skipped |= {files[image_id]: problems[key] for image_id, key in keys.items() if key in problems}
     return storage.describe(featurizer), store, keys, skipped
@@ -89,25 +113,30 @@ def _import_features(
     num_regions = preparation.featurizer.num_regions
     description = {"type": IMPORTED, "num_regions": num_regions}
     # Rows are known only by their ids, so other files get another store.
-    origin = [(file.name, file.stat().st_size) for file in source.feature_files]
+    origin = [(file.name, file.stat().length) for file in source.feature_files]
     store = FeatureStore(target.store_folder([description, origin]))
-    keys = {image_id: _tsv_key(source.name, bottom_up.tsv_id(image_id)) for image_id in files}
+    keys, _ = picture_keys(source, files)
+    store.settle()
     stored = store.rows()
-    lacking = {bottom_up.tsv_id(image_id) for image_id, key in keys.items() if key not in stored}
-    faults: dict[str, str] = {}
-    if lacking:
+    lacking = {bottom_up.tsv_id(name): key for name, key in keys.items() if key not in stored}
+
+    @hosts.on_lead
+    def stream() -> dict[str, str]:
+        faults: dict[str, str] = {}
         rows = bottom_up.read_bottom_up(source.feature_files, lacking, faults.__setitem__)
         counted = progress_bar("import", rows, total=len(lacking), unit="picture")
-        keyed = ((_tsv_key(source.name, name), features) for name, features in counted)
-        store.extend(keyed, num_regions, preparation.shard_size)
-        stored = store.rows()
+        keyed = ((lacking[name], features) for name, features in counted)
+        chunks = iter(lambda: list(itertools.islice(keyed, preparation.shard_size)), [])
+        for index, chunk in enumerate(chunks, store.num_shards):
+            store.write_shard(index, chunk, num_regions)
+        return faults
+
+    faults = stream() if lacking else {}
+    store.settle()
+    stored = store.rows()
     skipped = {
         image_id: faults[bottom_up.tsv_id(image_id)]
         for image_id, key in keys.items()
         if key not in stored and bottom_up.tsv_id(image_id) in faults
     }
     return description, store, keys, skipped
-
-
-def _tsv_key(source: str, name: str) -> str:
-    return storage.fingerprint(source, name)

@@ -4,16 +4,15 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from crossvqa import storage
 from crossvqa.data import bottom_up
 from crossvqa.data.example import Example
-from crossvqa.data.sources import Reader, check_name, hold_out, read_source
+from crossvqa.data.sources import Reader, check_name, hold_out, read_source, source_paths
 from crossvqa.errors import InputError, some
+from crossvqa.paths import Path, PathLike
 
 # From a source's name to its one path, or to several.
-NamedPaths = Mapping[str, storage.PathLike | Sequence[storage.PathLike]]
+NamedPaths = Mapping[str, PathLike | Sequence[PathLike]]
 
 _log = logging.getLogger(__name__)
 
@@ -56,12 +55,12 @@ def read_sources(
     read = []
     for name in sources:
         check_name(name)
-        paths = _paths(sources[name])
-        if shared := {path.resolve() for path in paths} & {path.resolve() for path in outputs}:
+        named, written = _paths(sources[name]), set(map(os.path.realpath, outputs))
+        if shared := [path for path in named if os.path.realpath(path) in written]:
             raise InputError(f"{some(shared)}: is a source, so write the output to another folder")
         _log.info("Reading %s", name)
         files = bottom_up.tsv_files(_paths(features.get(name, ())))
-        source = Source(name, read_source(paths, columns, readers), files)
+        source = Source(name, read_source(named, columns, readers), files)
         if not any(e.part == "val" and e.has_text for e in source.examples):
             # Without a val part, nothing could be validated, and perhaps nothing asked about.
             source = dataclasses.replace(source, examples=hold_out(source.examples))
@@ -74,6 +73,6 @@ def read_sources(
     return read
 
 
-def _paths(given: storage.PathLike | Sequence[storage.PathLike]) -> list[Path]:
-    paths = [given] if isinstance(given, str | os.PathLike) else given
-    return [storage.local_path(path) for path in paths]
+def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    named = [given] if isinstance(given, str | os.PathLike) else given
+    return [path for one in named for path in source_paths(one)]

@@ -1,29 +1,34 @@
 """`train`, `eval` and `infer`: one model on one task or mixture, as T5X does them."""
 
 import dataclasses
+import functools
 import importlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from crossvqa import storage
+from crossvqa import paths, storage
+from crossvqa.chunks import Chunks, Shard
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
 from crossvqa.models.model import ModelConfig
+from crossvqa.paths import Path, PathLike
 from crossvqa.pipeline.settings import configure
+from crossvqa.progress import progress_bar
 from crossvqa.tasks.location import open_data
-from crossvqa.training.batches import Columns, TaskData, select
+from crossvqa.training.batches import Columns, TaskData, examples_digest, select
 from crossvqa.training.inference import Runner
 from crossvqa.training.loop import TrainingData, train_model
-from crossvqa.training.mesh import Partitioning
+from crossvqa.training.mesh import Partitioning, check_batch_size
 from crossvqa.training.saved_model import MANIFEST, VOCABULARY, SavedModel
 from crossvqa.training.steps import Training
 from crossvqa.training.task_data import TaskReader
 
-Paths = Sequence[storage.PathLike]
+Paths = Sequence[PathLike]
 
 _NO_MODEL = ("MODEL = None",)
+_BATCHES_A_CHUNK = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +64,7 @@ def train(
     gin_bindings: Sequence[str] = (),
     *,
     gin_search_paths: Paths = (),
-    data_dir: storage.PathLike | None = None,
+    data_dir: PathLike | None = None,
 ) -> dict[str, Any]:
     """Trains `MODEL` on `MIXTURE_OR_TASK_NAME`, resuming what `MODEL_DIR` holds.
 
@@ -73,15 +78,16 @@ def train(
         `model_dir` and `best_step`.
     """
     [job], gin_config = configure([TrainJob], gin_files, gin_bindings, gin_search_paths)
-    data, training, mesh = open_data(data_dir), job.training, job.partitioning.mesh()
+    data, training = open_data(data_dir), job.training
+    check_batch_size(training.batch_size, job.partitioning.mesh(), training.num_microbatches)
     start = job.initial_checkpoint
-    initial = SavedModel(storage.local_path(start)) if start else None
+    initial = SavedModel(paths.as_path(start)) if start else None
     reader = _open_tasks(job, data, training.model, training.feature_lengths)
     bank, (train_tasks, val_tasks) = reader.read("train", "val")
     examples = TrainingData(train_tasks, val_tasks, bank, data.vocabulary)
-    model_dir = storage.local_path(job.model_dir)
+    model_dir = paths.as_path(job.model_dir)
     with storage.locked(model_dir, "config.gin", MANIFEST, VOCABULARY):
-        best = train_model(training, examples, model_dir, mesh, initial, gin_config)
+        best = train_model(training, examples, model_dir, job.partitioning, initial, gin_config)
     return {"model_dir": str(model_dir), "best_step": best.step}
 
 
@@ -90,7 +96,7 @@ def evaluate(
     gin_bindings: Sequence[str] = (),
     *,
     gin_search_paths: Paths = (),
-    data_dir: storage.PathLike | None = None,
+    data_dir: PathLike | None = None,
 ) -> dict[str, dict[str, float]]:
     """Measures `CHECKPOINT_PATH`, and writes the results under `EVAL_OUTPUT_DIR`.
 
@@ -101,7 +107,7 @@ def evaluate(
     """
     [job], _ = configure([PredictJob], gin_files, gin_bindings, gin_search_paths, _NO_MODEL)
     predictor = _Predictor(job, open_data(data_dir))
-    folder, step = storage.local_path(job.output_dir) / "inference_eval", predictor.saved.step
+    folder, step = paths.as_path(job.output_dir) / "inference_eval", predictor.saved.step
     results = {}
     for task, examples in predictor.tasks:
         records = list(predictor.records(examples.columns))
@@ -121,7 +127,7 @@ def infer(
     gin_bindings: Sequence[str] = (),
     *,
     gin_search_paths: Paths = (),
-    data_dir: storage.PathLike | None = None,
+    data_dir: PathLike | None = None,
     shard_id: int = 0,
 ) -> list[str]:
     """Writes the predictions of `CHECKPOINT_PATH` under `INFER_OUTPUT_DIR`, and returns the files.
@@ -130,28 +136,27 @@ def infer(
     `NUM_SHARDS` equal shares of the examples.
     """
     [job], _ = configure([PredictJob], gin_files, gin_bindings, gin_search_paths, _NO_MODEL)
-    if not 0 <= shard_id < job.num_shards:
-        raise InputError(f"--shard_id must be below NUM_SHARDS, which is {job.num_shards}")
+    shard = Shard(shard_id, job.num_shards)
     predictor = _Predictor(job, open_data(data_dir))
     files = []
     for task, examples in predictor.tasks:
-        name = f"{task.name}-predict.jsonl-{shard_id:05d}-of-{job.num_shards:05d}"
-        share = select(examples.columns, slice(shard_id, None, job.num_shards))
-        storage.write_lines(
-            file := storage.local_path(job.output_dir) / name, predictor.records(share)
-        )
-        files.append(str(file))
-    return files
+        name = f"{task.name}-predict.jsonl-{shard.index:05d}-of-{shard.count:05d}"
+        files.append(paths.as_path(job.output_dir) / name)
+        predictor.write(select(examples.columns, slice(shard.index, None, shard.count)), files[-1])
+    return list(map(str, files))
+
+
+def import_tasks(module: str | None) -> None:
+    try:
+        importlib.import_module(module or "crossvqa.tasks")
+    except ImportError as error:
+        raise InputError(f"MIXTURE_OR_TASK_MODULE: {error}; is it on PYTHONPATH?") from error
 
 
 def _open_tasks(
     job: TrainJob | PredictJob, data: DataDir, model: ModelConfig, lengths: Mapping[str, int] | None
 ) -> TaskReader:
-    if job.module:
-        try:
-            importlib.import_module(job.module)
-        except ImportError as error:
-            raise InputError(f"MIXTURE_OR_TASK_MODULE: {error}; is it on PYTHONPATH?") from error
+    import_tasks(job.module)
     reader = TaskReader.open(data, job.task, lengths)
     reader.require(model.features)
     return reader
@@ -159,8 +164,9 @@ def _open_tasks(
 
 class _Predictor:
     def __init__(self, job: PredictJob, data: DataDir) -> None:
-        self.saved = SavedModel(storage.local_path(job.checkpoint))
+        self.saved = SavedModel(paths.as_path(job.checkpoint))
         self.saved.check_vocabulary(data.vocabulary)
+        self._chunk_size = _BATCHES_A_CHUNK * job.batch_size
         self.config = job.model or self.saved.config
         lengths = job.feature_lengths or self.saved.manifest["training"]["feature_lengths"]
         reader = _open_tasks(job, data, self.config, lengths)
@@ -170,6 +176,18 @@ class _Predictor:
         ]
         mesh = job.partitioning.mesh()
         self.runner: Runner = self.saved.runner(bank, mesh, job.batch_size, self.config)
+
+    def write(self, columns: Columns, file: Path) -> None:
+        """Writes the records, and keeps each finished chunk of them until then."""
+        chunks, size = Chunks(file.with_name(f"_chunks-{file.name}")), self._chunk_size
+        content = examples_digest(columns, self.runner.bank), repr(list(columns.get("id", ())))
+        job = storage.fingerprint(self.saved.identity, vars(self.config), content, size)
+        starts = range(0, len(columns["row"]), size)
+        for start in progress_bar(file.name, starts, unit="chunk"):
+            records = self.records(select(columns, slice(start, start + size)))
+            chunks.ensure([job, start], functools.partial(list, records))
+        storage.write_lines(file, (r for start in starts for r in chunks.read([job, start])))
+        storage.remove(chunks.folder)
 
     def records(self, columns: Columns) -> Iterator[dict[str, Any]]:
         """T5X's `inputs` and `prediction`, and the keys that `score` reads."""

@@ -1,36 +1,37 @@
 """`prepare`: sources become examples, features, a vocabulary and labels in a data folder."""
 
 import dataclasses
+import hashlib
 import logging
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from crossvqa import storage
+from crossvqa import hosts, paths, storage
 from crossvqa.data.example import PARTS, Example
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.errors import InputError, some
-from crossvqa.pipeline.featurizing import IMPORTED, featurize
+from crossvqa.paths import Path, PathLike
+from crossvqa.pipeline.featurizing import featurize, label_rows
 from crossvqa.pipeline.inputs import NamedPaths, Source, read_sources
 from crossvqa.pipeline.recipe import Preparation, default_recipe, load_recipe
 from crossvqa.text.answers import ranked
 from crossvqa.text.categories import read_category_map
-from crossvqa.text.vocabulary import TrainingText, train_vocabulary
-from crossvqa.vision.featurizer import top_labels
+from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
 _log = logging.getLogger(__name__)
 
 
 def prepare(
     sources: NamedPaths,
-    data_dir: storage.PathLike,
+    data_dir: PathLike,
     *,
     recipe: str | None = None,
     features: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
-    gin_files: Sequence[storage.PathLike] = (),
+    gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
-    gin_search_paths: Sequence[storage.PathLike] = (),
+    gin_search_paths: Sequence[PathLike] = (),
 ) -> dict[str, dict[str, int]]:
     """Reads and featurizes sources into a data folder, redoing only what changed.
 
@@ -47,7 +48,7 @@ def prepare(
     """
     name = recipe or default_recipe()
     [chosen], _ = load_recipe(name, gin_files, gin_bindings, gin_search_paths)
-    folder = storage.local_path(data_dir)
+    folder = paths.as_path(data_dir)
     read = read_sources(sources, features, columns, chosen.preparation.readers, [folder])
     data = prepare_sources(read, folder, chosen.preparation)
     return {name: data.source(name).manifest["counts"] for name in sources}
@@ -58,7 +59,7 @@ def prepare_sources(
 ) -> DataDir:
     """Returns the prepared folder. `max_spare` limits the pictures that no training needs."""
     map_file = preparation.category_map
-    categories = read_category_map(storage.local_path(map_file)) if map_file else {}
+    categories = read_category_map(paths.as_path(map_file)) if map_file else {}
     with storage.locked(folder, "data.json", "_vocabulary"):
         for source in sources:
             storage.claim(folder / source.name, "*")
@@ -71,12 +72,11 @@ def prepare_sources(
         )
         if storage.read_manifest(data.manifest_path).get("vocabulary") != inputs:
             _log.info("Training the vocabulary")
-            data.manifest_path.unlink(missing_ok=True)
-            vocabulary = train_vocabulary(_training_text(data), preparation.sizes, categories)
-            vocabulary.save(data.vocabulary_folder)
+            storage.remove(data.manifest_path)
+            _write_vocabulary(data, preparation.sizes, categories)
         for prepared in data.sources.values():
             _write_labels(prepared, data.vocabulary.labels, preparation.num_labels)
-        storage.write_manifest(data.manifest_path, vocabulary=inputs)
+        storage.write_manifest(data.manifest_path, vocabulary=inputs, prepared_at=time.time_ns())
     return data
 
 
@@ -96,7 +96,7 @@ def _write_source(
     if not found.pictures and (source.feature_files or not texts):
         what = "has a row in its TSV files" if source.feature_files else "can be read"
         raise InputError(f"{source.name}: none of its pictures {what}")
-    target.manifest_path.unlink(missing_ok=True)
+    storage.remove(target.manifest_path)
     storage.write_lines(target.pictures_path, map(dataclasses.asdict, found.pictures))
     digests = {
         part: storage.write_lines(
@@ -109,6 +109,7 @@ def _write_source(
         target.manifest_path,
         featurizer=found.featurizer,
         store=found.store.folder.name,
+        rows=len(found.store),
         training_text=digests["train"] if any(e.part == "train" for e in texts) else None,
         counts={
             "questions": sum(bool(example.question) for example in texts),
@@ -124,6 +125,11 @@ def _stored(example: Example) -> dict[str, Any]:
     return {name: getattr(example, name) for name in example.__slots__ if name != "image_path"}
 
 
+@hosts.on_lead
+def _write_vocabulary(data: DataDir, sizes: VocabularySizes, categories: Mapping[str, str]) -> None:
+    train_vocabulary(_training_text(data), sizes, categories).save(data.vocabulary_folder)
+
+
 def _training_text(data: DataDir) -> Iterator[TrainingText]:
     for name, source in data.sources.items():
         for e in source.examples("train"):
@@ -132,13 +138,11 @@ def _training_text(data: DataDir) -> Iterator[TrainingText]:
 
 
 def _write_labels(source: PreparedSource, labels: list[str], count: int) -> None:
-    """Labels come from the stored regions, so a new vocabulary needs no new features."""
     store = source.store
-    inputs = storage.fingerprint(store.folder.name, len(store), labels, count)
+    keys = hashlib.sha256(store.keys().tobytes()).hexdigest()
+    inputs = storage.fingerprint(store.folder.name, keys, labels, count)
     if storage.read_manifest(source.labels_path).get("fingerprint") == inputs:
         return
-    rows: list[dict[str, float]] = [{}] * len(store)
-    if (featurizer := source.manifest["featurizer"])["type"] != IMPORTED:
-        _log.info("Labelling %s", source.name)
-        rows = list(top_labels(store, storage.rebuild(featurizer), tuple(labels), count))
+    _log.info("Labelling %s", source.name)
+    rows = label_rows(store, range(len(store)), source.manifest["featurizer"], labels, count)
     storage.write_manifest(source.labels_path, fingerprint=inputs, rows=rows)

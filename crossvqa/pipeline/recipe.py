@@ -6,10 +6,10 @@ from typing import Any
 
 import jax
 
-from crossvqa import storage
 from crossvqa.data.sources import Reader
 from crossvqa.errors import InputError, some
 from crossvqa.generation.pairs import Generation
+from crossvqa.paths import PathLike
 from crossvqa.pipeline import settings
 from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.training.mesh import Partitioning
@@ -38,12 +38,15 @@ class Preparation:
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
+    """The stages' settings. `initial_checkpoint` gives the generator its first weights."""
+
     preparation: Preparation
     generator: Training
     tagger: Training
     classifier: Training
     generation: Generation
     partitioning: Partitioning
+    initial_checkpoint: str | None = None
 
     def __post_init__(self) -> None:
         if not hasattr(self.classifier.model, "question_only"):
@@ -56,14 +59,18 @@ def default_recipe() -> str:
 
 def load_recipe(
     name: str,
-    gin_files: Sequence[storage.PathLike],
+    gin_files: Sequence[PathLike],
     gin_bindings: Sequence[str],
-    gin_search_paths: Sequence[storage.PathLike],
+    gin_search_paths: Sequence[PathLike],
     *others: type,
 ) -> tuple[list[Any], str]:
     """Returns the named `Recipe` with the user's changes, any other kinds, and the gin text."""
+    files = [recipe_file(name), *gin_files]
+    return settings.configure([Recipe, *others], files, gin_bindings, gin_search_paths)
+
+
+def recipe_file(name: str) -> str:
     names = sorted(file.stem for file in (settings.PACKAGED / "recipes").glob("[!_]*.gin"))
     if name not in names:
         raise InputError(f"unknown recipe {name!r}; the recipes are {some(names)}")
-    files = [f"recipes/{name}.gin", *gin_files]
-    return settings.configure([Recipe, *others], files, gin_bindings, gin_search_paths)
+    return f"recipes/{name}.gin"

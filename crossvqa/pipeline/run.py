@@ -4,11 +4,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa import storage
+from crossvqa import hosts, paths, storage
 from crossvqa.data.splits import VERSION, Split
+from crossvqa.paths import PathLike
 from crossvqa.pipeline.inputs import NamedPaths, read_sources
-from crossvqa.pipeline.plan import RUN_FILES, Plan
 from crossvqa.pipeline.recipe import default_recipe, load_recipe
+from crossvqa.pipeline.run_plan import RUN_FILES, RunPlan
 from crossvqa.scenes.sources import Scenes
 
 _log = logging.getLogger(__name__)
@@ -16,15 +17,15 @@ _log = logging.getLogger(__name__)
 
 def run(
     sources: NamedPaths,
-    out: storage.PathLike,
+    out: PathLike,
     *,
     recipe: str | None = None,
-    data_dir: storage.PathLike | None = None,
+    data_dir: PathLike | None = None,
     features: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
-    gin_files: Sequence[storage.PathLike] = (),
+    gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
-    gin_search_paths: Sequence[storage.PathLike] = (),
+    gin_search_paths: Sequence[PathLike] = (),
     dry_run: bool = False,
 ) -> dict[str, Any]:
     """Prints the plan, trains the models, writes the grid, and measures the classifier on it.
@@ -44,20 +45,20 @@ def run(
     Returns:
         What `run.json` holds, or nothing after a dry run.
     """
-    name, folder = recipe or default_recipe(), storage.local_path(out)
+    name, folder = recipe or default_recipe(), paths.as_path(out)
     [chosen], gin_config = load_recipe(name, gin_files, gin_bindings, gin_search_paths)
-    data_folder = storage.local_path(data_dir) if data_dir else folder / "data"
+    data_folder = paths.as_path(data_dir) if data_dir else folder / "data"
     readers = chosen.preparation.readers
     read = read_sources(sources, features, columns, readers, [folder, data_folder])
-    return _carry_out(Plan(name, chosen, gin_config, read, folder, data_folder), dry_run)
+    return _carry_out(RunPlan(name, chosen, gin_config, read, folder, data_folder), dry_run)
 
 
 def demo(
-    out: storage.PathLike = "runs/demo",
+    out: PathLike = "runs/demo",
     *,
-    gin_files: Sequence[storage.PathLike] = (),
+    gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
-    gin_search_paths: Sequence[storage.PathLike] = (),
+    gin_search_paths: Sequence[PathLike] = (),
 ) -> dict[str, Any]:
     """Does `run` on drawn scenes, with no download.
 
@@ -65,14 +66,14 @@ def demo(
         What `run` does, and `truth`: for each split, the percentages `right_answers` and
         `in_style`, as judged from the scenes.
     """
-    folder = storage.local_path(out)
+    folder = paths.as_path(out)
     [recipe, scenes], config = load_recipe(
         "demo", gin_files, gin_bindings, gin_search_paths, Scenes
     )
     storage.claim(folder, "scenes", "truth.json", *RUN_FILES)
     _log.info("Drawing scenes")
     read = read_sources(scenes.write(folder / "scenes"), None, None, (), [folder])
-    summary = _carry_out(Plan("demo", recipe, config, read, folder, folder / "data"), False)
+    summary = _carry_out(RunPlan("demo", recipe, config, read, folder, folder / "data"), False)
     truth = {
         name: scenes.judge(list(Split(folder / "splits" / name / VERSION).pairs()))
         for name in summary["splits"]
@@ -81,8 +82,9 @@ def demo(
     return summary | {"truth": truth}
 
 
-def _carry_out(plan: Plan, dry_run: bool) -> dict[str, Any]:
-    print(plan, flush=True)
+def _carry_out(plan: RunPlan, dry_run: bool) -> dict[str, Any]:
+    if hosts.index() == 0:
+        print(plan, flush=True)
     if dry_run:
         return {}
     from crossvqa.pipeline import stages  # It loads TensorFlow, which a dry run does without.

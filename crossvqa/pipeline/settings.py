@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import functools
+import io
 import os
 import re
 import sys
@@ -15,8 +15,9 @@ from typing import Any
 
 import gin
 
-from crossvqa import storage
+from crossvqa import paths
 from crossvqa.errors import InputError, some
+from crossvqa.paths import PathLike
 
 PACKAGED = Path(__file__).parents[1] / "gin"
 
@@ -32,6 +33,7 @@ _PLAIN: dict[Any, tuple[Any, ...]] = {
     str: ("text in quotes",),
     bool: ("True or False",),
 }
+_QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1""")
 _GIN_ERRORS = (
     *(ValueError, TypeError, NameError, AttributeError),
     *(OSError, ImportError, SyntaxError, tokenize.TokenError),
@@ -40,9 +42,9 @@ _GIN_ERRORS = (
 
 def configure(
     kinds: Sequence[type],
-    files: Sequence[storage.PathLike],
+    files: Sequence[PathLike],
     bindings: Sequence[str] = (),
-    search_paths: Sequence[storage.PathLike] = (),
+    search_paths: Sequence[PathLike] = (),
     defaults: Sequence[str] = (),
 ) -> tuple[list[Any], str]:
     """Builds each kind from gin, and returns them with the whole configuration as text.
@@ -50,22 +52,51 @@ def configure(
     Later files win over earlier ones and over `defaults`, and bindings win over all. gin's own
     bindings are cleared before and after.
     """
+    with _parsed(files, bindings, search_paths, defaults) as text:
+        _check_names(text)
+        return [_build(kind) for kind in kinds], text
+
+
+def as_text(
+    files: Sequence[PathLike], bindings: Sequence[str], search_paths: Sequence[PathLike]
+) -> str:
+    """The configuration as one file, with nothing built or checked."""
+    with _parsed(files, bindings, search_paths, ()) as text:
+        return text
+
+
+def is_portable(file: str, search_paths: Sequence[PathLike]) -> bool:
+    """Whether another machine with this package would find the same gin file."""
+    nearby = (os.path.join(folder, file) for folder in ("", *search_paths))
+    return paths.is_remote(file) or ((PACKAGED / file).is_file() and not any(map(_is_file, nearby)))
+
+
+def unset_macros(text: str) -> list[str]:
+    macros, used = _macros(text)
+    return sorted(name for name in used if macros.get(name, "%gin.REQUIRED") == "%gin.REQUIRED")
+
+
+@contextlib.contextmanager
+def _parsed(
+    files: Sequence[PathLike],
+    bindings: Sequence[str],
+    search_paths: Sequence[PathLike],
+    defaults: Sequence[str],
+) -> Iterator[str]:
     try:
         with _fresh_gin(search_paths):
             gin.parse_config(list(defaults))
             for file in files:
                 gin.parse_config_file(os.fspath(file))
             gin.parse_config(list(bindings))
-            text = gin.config_str(max_line_length=10_000)
-            _check_names(text)
-            return [_build(kind) for kind in kinds], text
+            yield gin.config_str(max_line_length=10_000)
     except _GIN_ERRORS as error:
         message = str(error).split("\n  In call to configurable")[0]
         raise InputError(message if isinstance(error, InputError) else f"gin: {message}") from error
 
 
 @contextlib.contextmanager
-def _fresh_gin(search_paths: Sequence[storage.PathLike]) -> Iterator[None]:
+def _fresh_gin(search_paths: Sequence[PathLike]) -> Iterator[None]:
     """Looks for files here, in the search paths, among ours, and then in installed packages.
 
     gin's own way of looking in packages fails on any plain folder called `runs` or `models`,
@@ -74,13 +105,23 @@ def _fresh_gin(search_paths: Sequence[storage.PathLike]) -> Iterator[None]:
     prefixes, readers = gin.config._LOCATION_PREFIXES, gin.config._FILE_READERS
     original = list(prefixes), list(readers)
     prefixes += [*map(str, search_paths), str(PACKAGED), str(PACKAGED.parents[1]), *sys.path]
-    readers[:] = [(functools.partial(open, encoding="utf-8-sig"), os.path.isfile)]
+    readers[:] = [(_open, _is_file)]
     gin.clear_config()
     try:
         yield
     finally:
         gin.clear_config()
         prefixes[:], readers[:] = original
+
+
+def _is_file(file: str) -> bool:
+    return paths.as_path(file).is_file() if paths.is_remote(file) else os.path.isfile(file)
+
+
+def _open(file: str) -> io.StringIO:
+    text = io.StringIO(paths.read_text(file))
+    text.name = file  # For gin's messages.
+    return text
 
 
 def _build(kind: type) -> Any:
@@ -106,17 +147,20 @@ def _check_types(settings: Any) -> Any:
     return settings
 
 
+def _macros(text: str) -> tuple[dict[str, str], set[str]]:
+    """The macros that are set, with their values, and those that are used."""
+    used = re.findall(r"%([\w/]+)(?![\w.])", _QUOTED.sub("", text))
+    return dict(re.findall(r"^([\w/]+) = (.*)", text, re.M)), set(used)
+
+
 def _check_names(text: str) -> None:
     """gin accepts any macro or scope, so a misspelt one would silently change nothing."""
-    macros = dict(re.findall(r"^([\w/]+) = (.*)", text, re.M))
-    used = set(re.findall(r"%([\w/]+)(?![\w.])", re.sub(r"'[^']*'", "", text)))
+    macros, used = _macros(text)
     if unknown := sorted(macros.keys() - used - _T5X_MACROS):
         raise InputError(
             f"unknown gin macro {some(unknown)}; this job has {some(sorted(used), 20)}"
         )
-    if unset := sorted(
-        name for name in used if macros.get(name, "%gin.REQUIRED") == "%gin.REQUIRED"
-    ):
+    if unset := unset_macros(text):
         hint = "a file from models/" if unset == ["MODEL"] else f"--gin.{unset[-1]}=VALUE"
         raise InputError(f"set the gin macro {some(unset, 10)}, as with {hint}")
     scopes = set(re.findall(r"@(\w+)/", text))

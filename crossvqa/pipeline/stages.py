@@ -1,24 +1,25 @@
 """The stages of a run. Each is skipped if its inputs have not changed."""
 
 import dataclasses
-import functools
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from crossvqa import storage, tasks
+from crossvqa import hosts, paths, storage, tasks
 from crossvqa.data.features import FeatureBank
+from crossvqa.data.prepared import Picture
 from crossvqa.data.splits import Split
 from crossvqa.evaluation import accuracy
 from crossvqa.evaluation.answerers import ClassifierAnswerer
 from crossvqa.evaluation.picture_use import picture_use
-from crossvqa.generation.grid import write_grid
-from crossvqa.generation.pairs import PairGenerator
-from crossvqa.pipeline.plan import RUN_FILES, Plan
+from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
+from crossvqa.generation.pairs import Subjects
+from crossvqa.paths import Path
 from crossvqa.pipeline.preparation import prepare_sources
-from crossvqa.tasks.registry import DEFAULT_LENGTHS, task_name
+from crossvqa.pipeline.run_plan import RUN_FILES, RunPlan
+from crossvqa.pipeline.trained import TrainedModels, feature_lengths
+from crossvqa.tasks.registry import task_name
 from crossvqa.training import saved_model
 from crossvqa.training.loop import TrainingData, describe_job, train_model
 from crossvqa.training.saved_model import SavedModel
@@ -33,7 +34,7 @@ _MIXTURE = "_run"
 _log = logging.getLogger(__name__)
 
 
-def execute(plan: Plan) -> dict[str, Any]:
+def execute(plan: RunPlan) -> dict[str, Any]:
     """Prepares, trains, generates and measures, and returns the summary in `run.json`."""
     with storage.locked(plan.out, *RUN_FILES):
         storage.write_text(plan.out / "config.gin", plan.gin_config)
@@ -41,7 +42,7 @@ def execute(plan: Plan) -> dict[str, Any]:
 
 
 class _Run:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RunPlan) -> None:
         self.plan, self.recipe = plan, plan.recipe
         self.mesh = plan.recipe.partitioning.mesh()
         self.data = prepare_sources(
@@ -51,7 +52,7 @@ class _Run:
             self.recipe.generation.max_pictures,
         )
         self.sources = [self.data.source(source.name) for source in plan.sources]
-        self.bank = FeatureBank(self.sources)
+        self.bank = FeatureBank.of(self.sources)
 
     def execute(self) -> dict[str, Any]:
         plan, recipe = self.plan, self.recipe
@@ -63,25 +64,24 @@ class _Run:
         twin = dataclasses.replace(
             recipe.classifier, model=dataclasses.replace(blind, question_only=True, num_regions=1)
         )
-        generator = self._train("generator", recipe.generator, generator_data)
+        start = recipe.initial_checkpoint
+        initial = SavedModel(paths.as_path(start)) if start else None
+        generator = self._train("generator", recipe.generator, generator_data, initial)
         tagger = self._train("tagger", recipe.tagger, tagger_data)
         classifiers = {
             "classifier": self._train("classifier", recipe.classifier, classifier_data),
             "question_only": self._train("question_only", twin, classifier_data),
         }
-        grid = self._generate(generator, tagger, tagger_data)
+        pictured_styles = _pictured_styles(tagger_data)
+        grid = self._generate(TrainedModels(generator, tagger, pictured_styles, recipe))
         inside = plan.data_dir.is_relative_to(plan.out)
         summary = {
             "recipe": plan.recipe_name,
             "home": plan.home,
             "data_dir": str(plan.data_dir.relative_to(plan.out) if inside else plan.data_dir),
-            "splits": {
-                split.name: {
-                    key: split.manifest[key]
-                    for key in ("image_source", "style", "statistics", "rejected")
-                }
-                for split in grid
-            },
+            "styles": plan.styles,
+            "pictured_styles": pictured_styles,
+            "splits": {split.name: split.summary() for split in grid},
             "generator": self._picture_use(generator, generator_data),
             "results": {name: self._measure(name, m, grid) for name, m in classifiers.items()},
         }
@@ -94,34 +94,29 @@ class _Run:
         bank, (train, val) = reader.read("train", "val")
         return TrainingData(train, val, bank, self.data.vocabulary)
 
-    def _train(self, name: str, training: Training, data: TrainingData) -> SavedModel:
+    def _train(
+        self, name: str, training: Training, data: TrainingData, initial: SavedModel | None = None
+    ) -> SavedModel:
         _log.info("Training the %s", name.replace("question_only", "question-only twin"))
-        folder = self.plan.out / "models" / name
-        _make_room(folder, describe_job(training, data))
-        return train_model(training, data, folder, self.mesh, gin_config=self.plan.gin_config)
+        folder, partitioning = self.plan.out / "models" / name, self.recipe.partitioning
+        _make_room(folder, describe_job(training, data, initial))
+        return train_model(training, data, folder, partitioning, initial, self.plan.gin_config)
 
-    def _generate(
-        self, generator: SavedModel, tagger: SavedModel, tagger_data: TrainingData
-    ) -> list[Split]:
-        settings, config = self.recipe.generation, self.recipe.generator.model
-        pictures = Counter(s.decode() for t in tagger_data.train for s in t.columns["image_source"])
-        enough = min(_MIN_STYLE_PICTURES, max(pictures.values()))
+    def _generate(self, models: TrainedModels) -> list[Split]:
+        def generate(name: str, pictures: Sequence[Picture], style: str) -> list[dict[str, Any]]:
+            labels = [self.data.source(name).labels[picture.row] for picture in pictures]
+            return models.generate(Subjects(name, pictures, labels, self.bank), style)
 
-        @functools.cache
-        def load() -> PairGenerator:
-            return PairGenerator(
-                generator.runner(self.bank, self.mesh, settings.batch_size, config),
-                tagger.runner(self.bank, self.mesh, settings.batch_size),
-                generator.vocabulary,
-                _lengths(self.recipe.generator),
-                [style for style, count in pictures.items() if count >= enough],
-                settings,
-            )
-
-        # `vars` takes in the decoding settings, which are no part of a model's identity.
-        models = storage.fingerprint(generator.identity, tagger.identity, vars(config))
+        # The generator's sources include any that it was pre-trained on.
+        names = {*models.generator.manifest["sources"], *(s.name for s in self.sources)}
+        samples = held_out_pictures(
+            {source.name: source.pictures.values() for source in self.sources},
+            trained_keys(map(self.data.source, names)),
+            self.recipe.generation.max_pictures,
+        )
         folder = self.plan.out / "splits"
-        return write_grid(folder, self.sources, self.plan.styles, settings, models, load)
+        writer = GridWriter(folder, self.recipe.generation, models.fingerprint, generate)
+        return writer.write(samples, self.plan.styles)
 
     def _picture_use(self, generator: SavedModel, data: TrainingData) -> dict[str, Any]:
         training = self.recipe.generator
@@ -136,7 +131,7 @@ class _Run:
         _log.info("Measuring %s", name)
         training, home = self.recipe.classifier, self.sources[0]
         runner = model.runner(self.bank, self.mesh, training.batch_size)
-        answerer = ClassifierAnswerer(model, runner, self.data, _lengths(training)["inputs"])
+        answerer = ClassifierAnswerer(model, runner, self.data, feature_lengths(model)["inputs"])
         val = [e for e in home.examples("val") if e.answers and e.image_id in home.pictures]
         result: dict[str, Any] = {
             "rule": accuracy.RULE,
@@ -158,19 +153,23 @@ class _Run:
         return result
 
 
-def _lengths(training: Training) -> dict[str, int]:
-    return DEFAULT_LENGTHS | dict(training.feature_lengths or {})
+def _pictured_styles(tagger_data: TrainingData) -> list[str]:
+    pictures = Counter(s.decode() for t in tagger_data.train for s in t.columns["image_source"])
+    enough = min(_MIN_STYLE_PICTURES, max(pictures.values()))
+    return [style for style, count in pictures.items() if count >= enough]
 
 
+@hosts.on_lead
 def _make_room(folder: Path, job: dict[str, Any]) -> None:
     """Shelves another configuration's model, and brings this one's back if it was shelved."""
-    shelf = folder.parent / "_replaced"
-    present = storage.read_manifest(folder / saved_model.MANIFEST)
+    shelf, manifest = folder.parent / "_replaced", saved_model.MANIFEST
+    present = storage.read_manifest(folder / manifest)
     if present and present != job:
         shelved = shelf / f"{folder.name}-{storage.fingerprint(present)}"
         _log.info("Moving %s to %s: %s", folder, shelved, saved_model.differences(present, job))
-        shelf.mkdir(exist_ok=True)
-        folder.rename(shelved)
+        storage.move(folder, shelved, manifest)
+    elif not present and paths.is_remote(folder):
+        paths.remove(folder)  # What an interrupted move left.
     earlier = shelf / f"{folder.name}-{storage.fingerprint(job)}"
-    if earlier.exists() and not folder.exists():
-        earlier.rename(folder)
+    if (earlier / manifest).exists() and not folder.exists():
+        storage.move(earlier, folder, manifest)

@@ -4,12 +4,12 @@ import csv
 import dataclasses
 import random
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from PIL import Image
 
-from crossvqa import storage
+from crossvqa import hosts, storage
 from crossvqa.data.splits import GeneratedPair
+from crossvqa.paths import Path
 from crossvqa.scenes import language, world
 
 _CAMERAS: dict[str, world.Camera] = {
@@ -19,6 +19,7 @@ _CAMERAS: dict[str, world.Camera] = {
 }
 _STYLES = {"clean": "terse", "blurred": "conversational"}
 _QUESTIONS_A_PICTURE = 4
+_MANIFEST = "scenes.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,12 +32,8 @@ class Scenes:
 
     def write(self, folder: Path) -> dict[str, Path]:
         """Draws the sources, unless they are there, and returns their folders by name."""
-        wanted = {"scenes": storage.describe(self)}
-        if storage.read_manifest(folder / "scenes.json") != wanted:
-            with storage.staged(folder) as draft:
-                for name in _CAMERAS:
-                    self._write_source(name, draft / name)
-                storage.write_manifest(draft / "scenes.json", **wanted)
+        if storage.read_manifest(folder / _MANIFEST).get("scenes") != storage.describe(self):
+            self._draw(folder)
         return {name: folder / name for name in _CAMERAS}
 
     def judge(self, pairs: Sequence[GeneratedPair]) -> dict[str, float]:
@@ -52,6 +49,13 @@ class Scenes:
                 in_style += meaning.style == _STYLES[pair.style]
         count = max(len(pairs), 1)
         return {"right_answers": 100 * right / count, "in_style": 100 * in_style / count}
+
+    @hosts.on_lead
+    def _draw(self, folder: Path) -> None:
+        with storage.staged(folder, _MANIFEST) as draft:
+            for name in _CAMERAS:
+                self._write_source(name, draft / name)
+            storage.write_manifest(draft / _MANIFEST, scenes=storage.describe(self))
 
     def _photograph(self, source: str, image_id: str) -> tuple[Image.Image, world.Scene]:
         # The truth is drawn again from the seed. It is never written where a model could read it.
@@ -74,5 +78,5 @@ class Scenes:
                 pairs = language.ask(scene, _STYLES[source], _QUESTIONS_A_PICTURE, rng)
                 rows += [(image_id, *pair) for pair in pairs]
         if source in _STYLES:
-            with (folder / "questions.csv").open("w", newline="", encoding="utf-8") as file:
+            with open(folder / "questions.csv", "w", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerows(rows)

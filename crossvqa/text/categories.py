@@ -3,9 +3,9 @@
 import json
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from crossvqa.errors import InputError
+from crossvqa.paths import Path
 from crossvqa.text.answers import normalize
 
 CATEGORIES = tuple(

@@ -6,19 +6,24 @@ import hashlib
 import io
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import sentencepiece
 
-from crossvqa import storage
+from crossvqa import hosts, storage
 from crossvqa.errors import InputError
+from crossvqa.paths import Path
 from crossvqa.text import labels, questions
 from crossvqa.text.categories import CATEGORIES, categorize
 
 PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
+NO_STYLE = -1  # A caption's.
 PIECES_FILE = "pieces.model"
+
+_MANIFEST = "vocabulary.json"
+# SentencePiece holds its text in memory many times over, and learns little from more.
+_MAX_SENTENCES = 2_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +93,7 @@ class Vocabulary:
     def encode(self, texts: Iterable[str], length: int, add_eos: bool = True) -> np.ndarray:
         """A row of tokens for each text, cut or padded to `length` as the seqio tasks do it."""
         tail = [EOS_ID] * add_eos + [PAD_ID] * length
-        rows = [[*self.tokenizer.encode(text), *tail][:length] for text in texts]
+        rows = [(tokens + tail)[:length] for tokens in self.tokenizer.encode(list(texts))]
         return np.array(rows, np.int32).reshape(-1, length)
 
     def decode(self, tokens: Iterable[int]) -> str:
@@ -98,15 +103,16 @@ class Vocabulary:
         known = all(UNK_ID < token < self.num_pieces for token in ids)
         return str(self.tokenizer.decode(ids)) if ids and known else ""
 
+    @hosts.on_lead
     def save(self, folder: Path) -> None:
-        with storage.staged(folder) as draft:
+        with storage.staged(folder, _MANIFEST) as draft:
             draft.mkdir()
             (draft / PIECES_FILE).write_bytes(self.pieces)
-            storage.write_manifest(draft / "vocabulary.json", **_lists(self))
+            storage.write_manifest(draft / _MANIFEST, **_lists(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
-        if not (fields := storage.read_manifest(folder / "vocabulary.json")):
+        if not (fields := storage.read_manifest(folder / _MANIFEST)):
             raise InputError(f"{folder}: no vocabulary here; run `crossvqa prepare`")
         return cls(pieces=(folder / PIECES_FILE).read_bytes(), **fields)
 
@@ -174,9 +180,9 @@ def _frequent_pairs(
 
 def _train_pieces(sentences: Counter[str], size: int) -> bytes:
     alphabet = set().union(*sentences)
-    model = io.BytesIO()
+    model, stride = io.BytesIO(), 1 + sentences.total() // _MAX_SENTENCES
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(sorted(sentences.elements())),
+        sentence_iterator=iter(sorted(sentences.elements())[::stride]),
         model_writer=model,
         model_type="bpe",
         vocab_size=max(size, 2 * len(alphabet) + 16),  # Every character needs a piece.

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import hashlib
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +13,11 @@ from crossvqa.data.prepared import NO_ROW
 
 # Examples as padded columns. `row` numbers the picture in a `FeatureBank`.
 Columns = Mapping[str, np.ndarray]
+
+# These decide the order of a streamed store's examples, so changing them changes the batches.
+BLOCK_ROWS = 128
+_WINDOW_BLOCKS = 4
+_MAX_LANES = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,17 +36,43 @@ def select(columns: Columns, indices: np.ndarray | slice) -> dict[str, np.ndarra
     return {name: column[indices] for name, column in columns.items()}
 
 
+def numeric(columns: Columns) -> dict[str, np.ndarray]:
+    """The columns that can go to a device."""
+    return {name: column for name, column in columns.items() if column.dtype != object}
+
+
+def examples_digest(columns: Columns, bank: FeatureBank) -> str:
+    """A fingerprint of what a model would read. Pictures count by their bytes, not their rows."""
+    rows = columns["row"]
+    content = numeric(columns) | {"row": np.where(rows == NO_ROW, b"", bank.keys[rows])}
+    digest = hashlib.sha256()
+    for name in sorted(content):
+        digest.update(content[name].tobytes())
+    return digest.hexdigest()[:16]
+
+
 class Mixer:
     """Draws from tasks at their rates, each in a fresh order every epoch.
 
     Where few of a task's examples have a picture, those are drawn more often, so that they
     make up `min_picture_share` of it.
+
+    If `windowed`, an epoch shuffles the store's blocks of rows, and then the examples within each
+    window of a few blocks. The batch is cut into lanes, each of which walks its own stretch of
+    the epoch. So whatever the number of hosts, each needs only the windows of its own lanes.
     """
 
     def __init__(
-        self, tasks: Sequence[TaskData], batch_size: int, seed: int, min_picture_share: float
+        self,
+        tasks: Sequence[TaskData],
+        batch_size: int,
+        seed: int,
+        min_picture_share: float,
+        windowed: bool = False,
     ) -> None:
-        self._batch_size, self._seed = batch_size, seed
+        self._seed, self._windowed = seed, windowed
+        self._num_lanes = math.gcd(batch_size, _MAX_LANES) if windowed else 1
+        self._lane_size = batch_size // self._num_lanes
         self._streams: list[tuple[Columns, np.ndarray]] = []
         self._rates: list[float] = []
         for task in filter(len, tasks):
@@ -48,21 +80,38 @@ class Mixer:
             share = max(pictured.mean(), min_picture_share) if pictured.any() else 0.0
             for members, rate in ((pictured, share), (~pictured, 1 - share)):
                 if rate * task.rate > 0:
-                    self._streams.append((task.columns, np.flatnonzero(members)))
+                    self._streams.append((numeric(task.columns), np.flatnonzero(members)))
                     self._rates.append(rate * task.rate)
         self._order = functools.lru_cache(maxsize=2 * len(self._streams))(self._shuffle)
 
     def batch(self, step: int) -> dict[str, np.ndarray]:
-        before, after = (self._drawn(t * self._batch_size) for t in (step, step + 1))
-        parts = []
-        for stream, (columns, members) in enumerate(self._streams):
-            draws = (divmod(n, len(members)) for n in range(before[stream], after[stream]))
-            indices = [self._order(stream, epoch)[place] for epoch, place in draws]
-            parts.append(select(columns, np.array(indices, int)))
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        before, after = (self._drawn(t * self._lane_size) for t in (step, step + 1))
+        parts = [
+            select(columns, self._draw(stream, before[stream], after[stream]))
+            for stream, (columns, _) in enumerate(self._streams)
+        ]
+        by_lane = {name: np.concatenate([p[name] for p in parts], axis=1) for name in parts[0]}
+        return {name: column.reshape(-1, *column.shape[2:]) for name, column in by_lane.items()}
+
+    def blocks_in_use(self, places: np.ndarray) -> int | None:
+        """How many blocks to keep for these places in the batch, or None for all."""
+        lanes = len(np.unique(places // self._lane_size))
+        pictured = sum(columns["row"][members[0]] != NO_ROW for columns, members in self._streams)
+        # A lane can be leaving one window and entering the next.
+        return int(2 * _WINDOW_BLOCKS * lanes * pictured) if self._windowed else None
+
+    def _draw(self, stream: int, start: int, end: int) -> np.ndarray:
+        """For each lane, the examples that it draws from a stream between two counts."""
+        size = len(self._streams[stream][1])
+        stretch = -(-size // self._num_lanes)  # The last lanes wrap around, if need be.
+        epochs, places = np.divmod(np.arange(start, end), stretch)
+        places = (np.arange(self._num_lanes)[:, None] * stretch + places) % size
+        for epoch in np.unique(epochs).tolist():
+            places[:, epochs == epoch] = self._order(stream, epoch)[places[:, epochs == epoch]]
+        return places
 
     def _drawn(self, total: int) -> list[int]:
-        """How many of the first `total` examples each stream gave. No count ever falls."""
+        """How many of a lane's first `total` examples each stream gave. No count ever falls."""
         counts = []
         for stream, rate in enumerate(self._rates):
             counts.append(math.floor(total * (rate / sum(self._rates[stream:]))))
@@ -71,22 +120,10 @@ class Mixer:
 
     def _shuffle(self, stream: int, epoch: int) -> np.ndarray:
         rng = np.random.default_rng([self._seed, stream, epoch])
-        return rng.permutation(self._streams[stream][1])
-
-
-def with_features(columns: Columns, bank: FeatureBank, num_regions: int) -> dict[str, np.ndarray]:
-    """Makes a model's batch: the numeric columns, the pictures, and a weight of 1 a row."""
-    numeric = {name: column for name, column in columns.items() if column.dtype != object}
-    weights = np.ones(len(columns["row"]), np.float32)
-    return numeric | bank.gather(columns["row"], num_regions) | {"weight": weights}
-
-
-def in_order(
-    columns: Columns, batch_size: int, bank: FeatureBank, num_regions: int
-) -> Iterator[dict[str, np.ndarray]]:
-    """Every example once. Rows of weight 0 fill the last batch, so that shapes never change."""
-    count = len(columns["row"])
-    for start in range(0, count, batch_size):
-        indices = np.arange(start, start + batch_size)
-        batch = with_features(select(columns, indices.clip(max=count - 1)), bank, num_regions)
-        yield batch | {"weight": (indices < count).astype(np.float32)}
+        columns, members = self._streams[stream]
+        order = rng.permutation(members)
+        if not self._windowed:
+            return order
+        blocks, block_of = np.unique(columns["row"][order] // BLOCK_ROWS, return_inverse=True)
+        windows = rng.permutation(len(blocks)) // _WINDOW_BLOCKS
+        return order[np.argsort(windows[block_of], kind="stable")]

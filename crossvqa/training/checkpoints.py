@@ -1,58 +1,126 @@
-"""Orbax checkpoints, `MODEL_DIR/checkpoint_<step>`, of which the latest and the best are kept."""
+"""Orbax checkpoints, `MODEL_DIR/checkpoint_<step>`. The last two and the best are kept."""
 
-import operator
-from pathlib import Path
+import contextlib
+import math
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
+from crossvqa import paths
 from crossvqa.errors import InputError
+from crossvqa.paths import Path
 
 PREFIX = "checkpoint"
 
-_merit = operator.itemgetter("merit")
+
+class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
+    """A model folder's checkpoints. Every host must make the same calls."""
+
+    def __init__(self, folder: Path, read_only: bool = False) -> None:
+        self.folder = folder
+        # The second latest is what is left if the latest is damaged.
+        keep = [policies.LatestN(2), policies.BestN(get_metric_fn=_merit, n=1)]
+        options = ocp.CheckpointManagerOptions(
+            step_prefix=PREFIX,
+            best_fn=_merit,
+            preservation_policy=policies.AnyPreservationPolicy(keep),
+            cleanup_tmp_directories=not read_only,
+            create=not read_only,
+        )
+        with self._reading(None):
+            self._manager = ocp.CheckpointManager(folder, options=options)
+
+    def __exit__(self, *error: object) -> None:
+        with self._writing():
+            self._manager.close()
+
+    @property
+    def latest_step(self) -> int | None:
+        return self._manager.latest_step()
+
+    @property
+    def best_step(self) -> int | None:
+        """Counts a checkpoint that is still being written."""
+        return self._manager.best_step()
+
+    def save(self, step: int, merit: float | None, **items: Any) -> None:
+        """Starts to save each item as a flat table of arrays, which needs no class of ours.
+
+        Args:
+            merit: More is better. None, for weights that were not validated, is the worst.
+        """
+        tables = {name: _flatten(tree) for name, tree in items.items()}
+        sums = {name: int(_checksum(table)) for name, table in tables.items()}
+        arguments = ocp.args.Composite(**{n: ocp.args.StandardSave(t) for n, t in tables.items()})
+        with self._writing():
+            self._manager.save(step, args=arguments, metrics={"merit": merit} | sums, force=True)
+
+    def restore(self, step: int, name: str, abstract: Any, shardings: Any) -> Any:
+        """Reads one item in the structure of `abstract`, onto any mesh."""
+        target = jax.tree.map(
+            lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+            abstract,
+            shardings,
+        )
+        table = _flatten(target)
+        with self._reading(step):
+            arguments = ocp.args.Composite(**{name: ocp.args.StandardRestore(table)})
+            arrays = self._manager.restore(step, args=arguments)[name]
+            if int(_checksum(dict(arrays))) != (self._manager.metrics(step) or {}).get(name):
+                raise ValueError(f"the checksum of its {name} is wrong or missing")
+        return jax.tree.unflatten(jax.tree.structure(target), [arrays[key] for key in table])
+
+    @contextlib.contextmanager
+    def _reading(self, step: int | None) -> Iterator[None]:
+        """Deletes nothing, since a store that is merely out of reach looks the same."""
+        try:
+            yield
+        except Exception as error:  # TensorStore and Orbax raise many types.
+            steps = steps_in(self.folder)
+            if not steps:
+                raise InputError(f"{self.folder}: cannot open it: {_brief(error)}") from error
+            step = steps[-1] if step is None else step
+            earlier = [f"{PREFIX}_{other}" for other in steps if other < step]
+            raise InputError(
+                f"{self.folder}/{PREFIX}_{step}: damaged or unreadable ({_brief(error)}). If that "
+                f"lasts, delete it, and training goes on from {(earlier or ['the start'])[-1]}"
+            ) from error
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise OSError(
+                f"{self.folder}: cannot save a checkpoint ({_brief(error)}). The earlier ones are "
+                "whole, and the same command continues from them"
+            ) from error
 
 
-def open_checkpoints(model_dir: Path, read_only: bool = False) -> ocp.CheckpointManager:
-    """Each checkpoint is saved with a `merit`, of which more is better."""
-    keep = [policies.LatestN(1), policies.BestN(get_metric_fn=_merit, n=1)]
-    options = ocp.CheckpointManagerOptions(
-        step_prefix=PREFIX,
-        best_fn=_merit,
-        preservation_policy=policies.AnyPreservationPolicy(keep),
-        cleanup_tmp_directories=not read_only,
-        create=not read_only,
-    )
-    return ocp.CheckpointManager(model_dir, options=options)
+def steps_in(folder: Path) -> list[int]:
+    found = (re.fullmatch(rf"{PREFIX}_(\d+)", path.name) for path in paths.matching(folder))
+    return sorted(int(match[1]) for match in found if match)
 
 
-def save(manager: ocp.CheckpointManager, step: int, merit: float, **items: Any) -> None:
-    """Saves each item as a flat table of arrays, which needs no class of ours to be read."""
-    arguments = {name: ocp.args.StandardSave(_flatten(tree)) for name, tree in items.items()}
-    manager.save(step, args=ocp.args.Composite(**arguments), metrics={"merit": merit}, force=True)
+def _merit(metrics: Mapping[str, Any]) -> float:
+    return -math.inf if metrics["merit"] is None else metrics["merit"]
 
 
-def restore(
-    manager: ocp.CheckpointManager, step: int, name: str, abstract: Any, shardings: Any
-) -> Any:
-    """Reads one item in the structure of `abstract`, onto any mesh."""
-    target = jax.tree.map(
-        lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
-        abstract,
-        shardings,
-    )
-    flat = _flatten(target)
-    try:
-        arguments = ocp.args.Composite(**{name: ocp.args.StandardRestore(flat)})
-        arrays = manager.restore(step, args=arguments)[name]
-    except Exception as error:  # TensorStore and Orbax raise many types for a damaged file.
-        raise InputError(
-            f"{manager.directory}/{PREFIX}_{step}: damaged, or of another network: "
-            f"{str(error)[:400]}"
-        ) from error
-    return jax.tree.unflatten(jax.tree.structure(target), [arrays[key] for key in flat])
+@jax.jit
+def _checksum(table: dict[str, jax.Array]) -> jax.Array:
+    """TensorStore does not check an array's bytes. A sum of their bits is the same on any mesh."""
+    bits = (jax.lax.bitcast_convert_type(x.astype("float32"), "uint32") for x in table.values())
+    return jnp.stack([x.sum() for x in bits]).sum()
+
+
+def _brief(error: Exception) -> str:
+    """TensorStore follows its message with pages of context."""
+    return str(error).split(" [", 1)[0][:400]
 
 
 def _flatten(tree: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A network with fixed weights, run over examples in batches."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,12 +10,14 @@ import numpy as np
 
 from crossvqa.data.features import FeatureBank
 from crossvqa.models.model import Batch, Mean, Model
-from crossvqa.training.batches import Columns, in_order
-from crossvqa.training.mesh import check_batch_size, shard_batch
+from crossvqa.training.batches import Columns, numeric, select
+from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, local_places, shard_batch
 
 
 @dataclasses.dataclass(frozen=True)
 class Runner:
+    """Every host makes the same calls, reads the features of its part, and gets all results."""
+
     model: Model
     num_regions: int
     bank: FeatureBank
@@ -24,20 +27,35 @@ class Runner:
     def __post_init__(self) -> None:
         check_batch_size(self.batch_size, self.mesh)
 
+    def reading(self, bank: FeatureBank) -> "Runner":
+        """The same network on other pictures, which must have the same kind of features."""
+        return dataclasses.replace(self, bank=bank)
+
     def metrics(self, columns: Columns) -> dict[str, float]:
         """The model's own metrics, its loss among them, over exactly these examples."""
-        return averages(_loss(self.model, batch) for batch in self._batches(columns))
+        return averages(_loss(self.model, batch, self.mesh) for _, batch in self._batches(columns))
 
     def predict(self, columns: Columns) -> Iterator[dict[str, np.ndarray]]:
         """Yields one prediction an example, in order."""
-        for batch in self._batches(columns):
-            outputs = jax.device_get(_predict(self.model, batch))
-            for index in np.flatnonzero(batch["weight"]):
+        for count, batch in self._batches(columns):
+            outputs = jax.device_get(predict(self.model, batch, self.mesh))
+            for index in range(count):
                 yield {name: values[index] for name, values in outputs.items()}
 
-    def _batches(self, columns: Columns) -> Iterator[Batch]:
-        for batch in in_order(columns, self.batch_size, self.bank, self.num_regions):
-            yield shard_batch(batch, self.mesh)
+    def _batches(self, columns: Columns) -> Iterator[tuple[int, Batch]]:
+        """Yields each batch with its count of examples.
+
+        Rows of weight 0 fill the last one, so that shapes never change and no host runs out.
+        """
+        count, places = len(columns["row"]), local_places(self.batch_size, self.mesh)
+        for start in range(0, count, self.batch_size):
+            local = select(numeric(columns), (start + places).clip(max=count - 1))
+            local |= self.bank.gather(local["row"], self.num_regions)
+            local["weight"] = (start + places < count).astype(np.float32)
+            yield (
+                min(self.batch_size, count - start),
+                shard_batch(local, self.batch_size, self.mesh),
+            )
 
 
 def averages(batches: Iterable[dict[str, Mean]]) -> dict[str, float]:
@@ -48,11 +66,11 @@ def averages(batches: Iterable[dict[str, Mean]]) -> dict[str, float]:
     return {name: float(total / weight) for name, (total, weight) in sums.items() if weight}
 
 
-@jax.jit
-def _loss(model: Model, batch: Batch) -> Any:
-    return model.loss(batch, None)
+@functools.partial(jax.jit, static_argnums=2)
+def _loss(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
+    return jax.lax.with_sharding_constraint(model.loss(batch, None), everywhere(mesh))
 
 
-@jax.jit
-def _predict(model: Model, batch: Batch) -> Any:
-    return model.predict(batch)
+@functools.partial(jax.jit, static_argnums=2)
+def predict(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
+    return jax.lax.with_sharding_constraint(model.predict(batch), everywhere(mesh))

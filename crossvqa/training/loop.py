@@ -2,28 +2,30 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from crossvqa import storage
 from crossvqa.data.features import FeatureBank
-from crossvqa.data.prepared import NO_ROW
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo
+from crossvqa.paths import Path
 from crossvqa.progress import progress_bar
 from crossvqa.text.vocabulary import Vocabulary
-from crossvqa.training import checkpoints, saved_model
-from crossvqa.training.batches import Mixer, TaskData, select, with_features
+from crossvqa.training import preemption, saved_model
+from crossvqa.training.batches import TaskData, examples_digest, select
+from crossvqa.training.checkpoints import PREFIX, Checkpoints, steps_in
+from crossvqa.training.feed import Feed
+from crossvqa.training.flops import model_flops
 from crossvqa.training.inference import Runner, averages
-from crossvqa.training.mesh import check_batch_size, shard_batch
+from crossvqa.training.mesh import Partitioning, check_batch_size
+from crossvqa.training.monitor import Monitor, Speedometer
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.steps import Learner, Training, TrainState
 
@@ -53,6 +55,10 @@ def describe_job(
         "tasks": {task.name: _digest(task, data.bank) for task in filter(len, data.train)},
         "validation": [_digest(task, data.bank) for task in filter(len, data.val)],
         "initial_checkpoint": initial.identity if initial else None,
+        "sources": sorted(
+            {name.decode() for task in data.train for name in set(task.columns["image_source"])}
+            | set(initial.manifest["sources"] if initial else ())
+        ),
     }
 
 
@@ -60,76 +66,116 @@ def train_model(
     training: Training,
     data: TrainingData,
     model_dir: Path,
-    mesh: jax.sharding.Mesh,
+    partitioning: Partitioning,
     initial: SavedModel | None = None,
     gin_config: str = "",
 ) -> SavedModel:
-    """Trains from the folder's latest checkpoint, or from the start, and returns the best one."""
-    check_batch_size(training.batch_size, mesh)
+    """Trains from the folder's latest checkpoint, or from the start, and returns the best one.
+
+    Raises:
+        SystemExit: After SIGTERM, once the step in hand is saved.
+    """
+    check_batch_size(training.batch_size, partitioning.mesh(), training.num_microbatches)
     if not any(map(len, data.train)):
         raise InputError(f"{data.train[0].name}: no training examples")
     if initial:
         initial.check_vocabulary(data.vocabulary)
         initial.check_features(data.bank)
-        initial.check_network(training.model)
+        initial.check_network(training.model, to_train=True)
     _claim(model_dir, describe_job(training, data, initial))
     data.vocabulary.save(model_dir / saved_model.VOCABULARY)
     storage.write_text(model_dir / "config.gin", gin_config)
-    with contextlib.closing(checkpoints.open_checkpoints(model_dir)) as manager:
-        if _is_over(training, manager.latest_step() or 0, manager.best_step() or 0):
+    with preemption.StopRequest(partitioning.mesh()) as stop, Checkpoints(model_dir) as saved:
+        if _is_over(training, saved):
             _log.info("%s is already trained", model_dir)
         else:
-            _loop(training, data, manager, mesh, initial)
+            _loop(training, data, saved, partitioning, initial, stop)
+    if stop.was_made():
+        _log.warning("Stopped by SIGTERM. The same command goes on from step %d", saved.latest_step)
+        raise SystemExit(preemption.EXIT_STATUS)
     return SavedModel(model_dir)
 
 
 def _loop(
     training: Training,
     data: TrainingData,
-    manager: Any,
-    mesh: jax.sharding.Mesh,
+    saved: Checkpoints,
+    partitioning: Partitioning,
     initial: SavedModel | None,
+    stop: preemption.StopRequest,
 ) -> None:
-    model_dir, num_regions = Path(manager.directory), training.model.num_regions
+    mesh, num_regions = partitioning.mesh(), training.model.num_regions
     rows = np.concatenate([task.columns["row"] for task in data.train])
     info = DataInfo.of(data.vocabulary, data.bank.moments(rows, num_regions))
-    learner = Learner(training, info, mesh)
-    mixer = Mixer(data.train, training.batch_size, training.seed, training.min_picture_share)
-    step, state = _starting_point(learner, manager, initial)
-    recent = []
+    learner = Learner(training, info, mesh, partitioning.fully_sharded)
+    first, state = _starting_point(learner, saved, initial)
+    feed, recent = Feed(training, data.train, data.bank, partitioning), []
     with (
-        progress_bar(model_dir.name, initial=step, total=training.steps) as progress,
-        _Events(model_dir) as events,
+        progress_bar(saved.folder.name, initial=first, total=training.steps) as progress,
+        Monitor(saved.folder, training.profile) as monitor,
+        contextlib.closing(feed.batches(first)) as batches,
     ):
-        while True:
-            batch = with_features(mixer.batch(step), data.bank, num_regions)
-            state, metrics = learner.step(state, shard_batch(batch, mesh), step)
+        for step, batch in enumerate(batches, first + 1):
+            monitor.profile(step - 1 - first)
+            inputs = (state, batch, feed.table, step - 1, stop.votes())
+            if step == first + 1:
+                flops = model_flops(learner.step.trace(*inputs).jaxpr.jaxpr)
+                speedometer = Speedometer(training.batch_size, flops, mesh)
+            state, metrics, outcome = learner.step(*inputs)
             recent.append(metrics)
-            step += 1
             progress.update()
+            is_stopping = stop.is_carried(outcome)
             is_due = step % training.eval_period == 0 or step == training.steps
-            if not is_due and step % _LOG_PERIOD:
+            if step == first + 1:  # Compiling is no part of the speed.
+                jax.block_until_ready(outcome)
+                speedometer.restart(step, feed.waited)
+            if not (is_due or is_stopping) and step % _LOG_PERIOD:
                 continue
             means, recent = averages(recent), []
-            if not math.isfinite(means["loss"]):
-                raise InputError(
-                    f"{model_dir}: the loss is not finite by step {step}; lower the learning rate"
-                )
-            events.write("train", step, means | {"learning_rate": training.schedule()(step - 1)})
+            if not (math.isfinite(means["loss"]) and _is_finite(state)):
+                raise _divergence(saved, step)
+            speed = speedometer.read(step, feed.waited)
+            rate = {"learning_rate": training.schedule()(step - 1)}
+            monitor.write("train", step, means | rate | speed)
             progress.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
-            if not is_due:
-                continue
-            runner = Runner(learner.model(state), num_regions, data.bank, mesh, training.batch_size)
-            merit = _validate(training, data.val, runner, step, events)
-            checkpoints.save(manager, step, merit, model=_weights(state), optimizer=state.optimizer)
-            manager.wait_until_finished()
-            if _is_over(training, step, manager.best_step()):
-                return
+            merit = None
+            if is_due:
+                _log.info("Step %d, training: %s", step, _listed({"loss": means["loss"]} | speed))
+                model = learner.model(state)
+                runner = Runner(model, num_regions, data.bank, mesh, training.batch_size)
+                merit = _validate(training, data.val, runner, step, monitor)
+                if not math.isfinite(merit):
+                    raise _divergence(saved, step)
+            if is_due or is_stopping:
+                saved.save(step, merit, model=_weights(state), optimizer=state.optimizer)
+                if is_stopping or _is_over(training, saved):
+                    return
+            speedometer.restart(step, feed.waited)
 
 
-def _is_over(training: Training, step: int, best_step: int) -> bool:
-    patience = training.patience or math.inf
-    return step >= training.steps or step - best_step >= patience * training.eval_period
+@jax.jit
+def _is_finite(state: TrainState) -> jax.Array:
+    return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(state)]).all()
+
+
+def _divergence(saved: Checkpoints, step: int) -> InputError:
+    kept = (
+        f"{PREFIX}_{saved.latest_step} is the last good checkpoint. " if saved.latest_step else ""
+    )
+    return InputError(
+        f"{saved.folder}: the loss is not finite by step {step}. {kept}Lower the learning rate"
+    )
+
+
+def _listed(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:,.3f}" for name, value in metrics.items())
+
+
+def _is_over(training: Training, saved: Checkpoints) -> bool:
+    step, patience = saved.latest_step or 0, training.patience or math.inf
+    return (
+        step >= training.steps or step - (saved.best_step or 0) >= patience * training.eval_period
+    )
 
 
 def _weights(state: TrainState) -> dict[str, Any]:
@@ -137,17 +183,13 @@ def _weights(state: TrainState) -> dict[str, Any]:
 
 
 def _starting_point(
-    learner: Learner, manager: Any, initial: SavedModel | None
+    learner: Learner, saved: Checkpoints, initial: SavedModel | None
 ) -> tuple[int, TrainState]:
     abstract, shardings = learner.abstract_state, learner.shardings
-    if (step := manager.latest_step()) is not None:
-        _log.info("Resuming %s from step %d", manager.directory, step)
-        weights = checkpoints.restore(
-            manager, step, "model", _weights(abstract), _weights(shardings)
-        )
-        optimizer = checkpoints.restore(
-            manager, step, "optimizer", abstract.optimizer, shardings.optimizer
-        )
+    if (step := saved.latest_step) is not None:
+        _log.info("Resuming %s from step %d", saved.folder, step)
+        weights = saved.restore(step, "model", _weights(abstract), _weights(shardings))
+        optimizer = saved.restore(step, "optimizer", abstract.optimizer, shardings.optimizer)
         return step, TrainState(**weights, optimizer=optimizer)
     state = learner.initial_state()
     if initial:
@@ -156,7 +198,7 @@ def _starting_point(
 
 
 def _validate(
-    training: Training, tasks: Sequence[TaskData], runner: Runner, step: int, events: "_Events"
+    training: Training, tasks: Sequence[TaskData], runner: Runner, step: int, monitor: Monitor
 ) -> float:
     """The monitored metric, averaged at the tasks' rates and signed so that more is better."""
     values, rates = [], []
@@ -164,9 +206,8 @@ def _validate(
         if len(task) and task.rate:
             sample = np.random.default_rng(0).permutation(len(task))[: training.eval_examples]
             metrics = runner.metrics(select(task.columns, sample))
-            events.write(f"training_eval/{task.name}", step, metrics)
-            summary = ", ".join(f"{name} {value:.3f}" for name, value in metrics.items())
-            _log.info("Step %d, val of %s: %s", step, task.name, summary)
+            monitor.write(f"training_eval/{task.name}", step, metrics)
+            _log.info("Step %d, val of %s: %s", step, task.name, _listed(metrics))
             values.append(metrics[training.monitor])
             rates.append(task.rate)
     if not values:
@@ -176,7 +217,7 @@ def _validate(
 
 def _claim(model_dir: Path, job: dict[str, Any]) -> None:
     """Writes the manifest, unless the folder holds checkpoints of another configuration."""
-    if any(model_dir.glob(f"{checkpoints.PREFIX}_*[0-9]")):
+    if steps_in(model_dir):
         saved = storage.read_manifest(model_dir / saved_model.MANIFEST)
         adjusted = saved.get("training", {}) | {key: job["training"][key] for key in _ADJUSTABLE}
         if changes := saved_model.differences(saved | {"training": adjusted}, job):
@@ -188,26 +229,4 @@ def _claim(model_dir: Path, job: dict[str, Any]) -> None:
 
 
 def _digest(task: TaskData, bank: FeatureBank) -> str:
-    """A fingerprint of a task's content. Pictures count by their bytes, not by their rows."""
-    digest = hashlib.sha256(repr(task.rate).encode())
-    for name, column in sorted(task.columns.items()):
-        if name == "row":
-            digest.update(np.where(column == NO_ROW, b"", bank.keys[column]).tobytes())
-        elif column.dtype != object:
-            digest.update(column.tobytes())
-    return digest.hexdigest()[:16]
-
-
-class _Events(contextlib.ExitStack):
-    """TensorBoard writers, one for each subfolder, laid out as T5X does."""
-
-    def __init__(self, model_dir: Path) -> None:
-        super().__init__()
-        self._model_dir = model_dir
-        self._writers: dict[str, SummaryWriter] = {}
-
-    def write(self, folder: str, step: int, metrics: Mapping[str, Any]) -> None:
-        if folder not in self._writers:
-            self._writers[folder] = self.enter_context(SummaryWriter(str(self._model_dir / folder)))
-        for name, value in metrics.items():
-            self._writers[folder].add_scalar(name, float(value), step)
+    return storage.fingerprint(task.rate, examples_digest(task.columns, bank))

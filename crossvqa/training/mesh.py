@@ -1,62 +1,118 @@
-"""The data × model mesh, and where each parameter lies on it."""
+"""The data × model mesh, and where each parameter and each example lies on it."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
 
+from crossvqa import hosts
 from crossvqa.errors import InputError
 
-_MODEL_AXES = ("vocab", "mlp", "heads", "joined_kv")
+AXES = ("data", "model")
+# A real mesh, or one with no devices behind it, for planning.
+AnyMesh = jax.sharding.Mesh | jax.sharding.AbstractMesh
+
+_MODEL_RULES = dict.fromkeys(("vocab", "mlp", "heads", "joined_kv"), "model")
+# Explicit axes, the default, cannot look tokens up in a sharded table.
+_AUTOMATIC = (jax.sharding.AxisType.Auto,) * 2
 
 
 @dataclasses.dataclass(frozen=True)
 class Partitioning:
-    """How the devices divide the work.
+    """How the devices divide the work. It changes no batch, so it may change between jobs.
 
     Attributes:
         num_partitions: The size of the mesh's `model` axis. The other devices form `data`.
-        num_devices: Uses only the first so many devices.
+        fully_sharded: Also splits the parameters and the optimiser's state over `data`.
+        store_memory_gb: The most of each device's memory for the features. If they need more,
+            they stream from the hosts. By default a quarter of it, or 1 GB on a CPU.
+        num_devices: Uses only the first so many devices, on one host.
     """
 
     num_partitions: int = 1
+    fully_sharded: bool = False
+    store_memory_gb: float | None = None
     num_devices: int | None = None
 
     def mesh(self) -> jax.sharding.Mesh:
+        if jax.process_count() > hosts.count():
+            raise InputError("this is one host of a pod; run the command on all, with --pod")
+        if self.num_devices and hosts.count() > 1:
+            raise InputError("Partitioning.num_devices would leave hosts without work")
         devices = jax.devices()[: self.num_devices]
-        if self.num_partitions < 1 or len(devices) % self.num_partitions:
+        return jax.make_mesh(self._shape(len(devices)), AXES, _AUTOMATIC, devices=devices)
+
+    def abstract_mesh(self, num_devices: int) -> jax.sharding.AbstractMesh:
+        return jax.sharding.AbstractMesh(self._shape(num_devices), AXES, _AUTOMATIC)
+
+    def store_bytes(self, device_memory: int | None) -> float:
+        """How much of the features one device may hold."""
+        if self.store_memory_gb is not None:
+            return self.store_memory_gb * 1e9
+        return device_memory / 4 if device_memory else 1e9
+
+    def _shape(self, num_devices: int) -> tuple[int, int]:
+        if self.num_partitions < 1 or num_devices % self.num_partitions:
             raise InputError(
-                f"{len(devices)} devices do not divide into {self.num_partitions} partitions"
+                f"{num_devices} devices do not divide into {self.num_partitions} partitions; "
+                "change Partitioning.num_partitions"
             )
-        shape = (len(devices) // self.num_partitions, self.num_partitions)
-        # Explicit axes, the default, cannot look tokens up in a sharded table.
-        automatic = (jax.sharding.AxisType.Auto,) * 2
-        return jax.make_mesh(shape, ("data", "model"), automatic, devices=devices)
+        return num_devices // self.num_partitions, self.num_partitions
 
 
-def check_batch_size(batch_size: int, mesh: jax.sharding.Mesh) -> None:
-    if batch_size < 1 or batch_size % mesh.shape["data"]:
+def check_batch_size(batch_size: int, mesh: AnyMesh, num_microbatches: int = 1) -> None:
+    unit = mesh.shape["data"] * num_microbatches
+    if batch_size < 1 or batch_size % unit:
+        pieces = f" in {num_microbatches} microbatches" if num_microbatches > 1 else ""
         raise InputError(
             f"a batch of {batch_size} does not divide over {mesh.shape['data']} data-parallel "
-            "devices; choose a multiple"
+            f"devices{pieces}; choose a multiple of {unit}, such as "
+            f"{max(1, round(batch_size / unit)) * unit}"
         )
 
 
-def shard_batch(batch: dict[str, np.ndarray], mesh: jax.sharding.Mesh) -> dict[str, jax.Array]:
-    return dict(jax.device_put(batch, jax.NamedSharding(mesh, jax.P("data"))))
+def by_example(mesh: AnyMesh) -> jax.NamedSharding:
+    return jax.NamedSharding(mesh, jax.P("data"))
 
 
-def state_shardings(state: Any, mesh: jax.sharding.Mesh) -> Any:
+def by_device(mesh: AnyMesh) -> jax.NamedSharding:
+    return jax.NamedSharding(mesh, jax.P(AXES))
+
+
+def everywhere(mesh: AnyMesh) -> jax.NamedSharding:
+    return jax.NamedSharding(mesh, jax.P())
+
+
+def local_places(batch_size: int, mesh: jax.sharding.Mesh) -> np.ndarray:
+    """The places in a batch that lie on this host's devices."""
+    slices = by_example(mesh).addressable_devices_indices_map((batch_size,)).values()
+    return np.unique([np.arange(batch_size)[index] for index in slices])
+
+
+def shard_batch(
+    local: Mapping[str, np.ndarray], batch_size: int, mesh: jax.sharding.Mesh
+) -> dict[str, jax.Array]:
+    """Makes a batch of which each host gives its `local_places`."""
+    sharding = by_example(mesh)
+    return {
+        name: jax.make_array_from_process_local_data(sharding, x, (batch_size, *x.shape[1:]))
+        for name, x in local.items()
+    }
+
+
+def state_shardings(state: Any, mesh: AnyMesh, fully_sharded: bool = False) -> Any:
     """Shards each variable by its logical `axes`. An axis that does not divide stays whole."""
+    rules = _MODEL_RULES | ({"embed": "data"} if fully_sharded else {})
 
     def place(leaf: Any) -> Any:
         if not isinstance(leaf, nnx.Variable):
-            return jax.NamedSharding(mesh, jax.P())
-        axes = zip(leaf.get_metadata().get("axes", ()), leaf.shape, strict=False)
-        split = [name in _MODEL_AXES and size % mesh.shape["model"] == 0 for name, size in axes]
-        sharding = jax.NamedSharding(mesh, jax.P(*("model" if s else None for s in split)))
+            return everywhere(mesh)
+        axes = zip(map(rules.get, leaf.get_metadata().get("axes", ())), leaf.shape, strict=False)
+        spec = (axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in axes)
+        sharding = jax.NamedSharding(mesh, jax.P(*spec))
         return jax.tree.map(lambda _: sharding, leaf)
 
     return jax.tree.map(place, state, is_leaf=lambda leaf: isinstance(leaf, nnx.Variable))

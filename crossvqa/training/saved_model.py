@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +13,7 @@ from crossvqa import storage
 from crossvqa.data.features import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo, ModelConfig
+from crossvqa.paths import Path
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training import checkpoints
 from crossvqa.training.inference import Runner
@@ -33,8 +33,8 @@ class SavedModel:
         self.manifest = storage.read_manifest(self.folder / MANIFEST)
         if not self.manifest or not path.is_dir():
             raise InputError(f"{path}: not a model folder, nor a checkpoint in one")
-        self._manager = checkpoints.open_checkpoints(self.folder, read_only=True)
-        step = int(numbered[1]) if numbered else self._manager.best_step()
+        self._checkpoints = checkpoints.Checkpoints(self.folder, read_only=True)
+        step = int(numbered[1]) if numbered else self._checkpoints.best_step
         if step is None:
             raise InputError(f"{path}: holds no checkpoint yet")
         self.step: int = step
@@ -65,16 +65,18 @@ class SavedModel:
         if changes := differences(self.manifest["features"], describe_features(bank)):
             raise InputError(f"{self.folder}: trained on other features than the data's: {changes}")
 
-    def check_network(self, config: ModelConfig) -> None:
+    def check_network(self, config: ModelConfig, to_train: bool = False) -> None:
         saved, given = self.manifest["training"]["model"], storage.describe(config)
         # Dropout and masking rates shape no weights, so a checkpoint serves any of them.
-        fixed = [key for key in saved | given if not key.endswith("_rate")]
+        # Nor do the controls, but others have to be learned.
+        free = ("_rate", "controls") if to_train else "_rate"
+        fixed = [key for key in saved | given if not key.endswith(free)]
         if changes := differences(*({key: d.get(key) for key in fixed} for d in (saved, given))):
             raise InputError(f"{self.folder}: holds another network than MODEL: {changes}")
 
     def restore(self, abstract: Any, shardings: Any) -> Any:
         """Returns the parameters and the constants."""
-        return checkpoints.restore(self._manager, self.step, "model", abstract, shardings)
+        return self._checkpoints.restore(self.step, "model", abstract, shardings)
 
     def runner(
         self,

@@ -1,6 +1,7 @@
 """The jitted steps, and the settings that shape them."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,9 +10,11 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
+from crossvqa.data.store import RowLayout
 from crossvqa.errors import InputError
 from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig
-from crossvqa.training.mesh import state_shardings
+from crossvqa.training import device_store
+from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, state_shardings
 
 _OPTIMIZERS = {"adam": optax.adamw, "adamax": optax.adamaxw}
 
@@ -30,6 +33,12 @@ class Training:
         patience: Stops after this many validations without a new best. None never does.
         min_picture_share: Questions with a picture make up at least this share of their task.
         feature_lengths: Overrides the token lengths of the task's features.
+        dtype: Of the matrix products in training: `float32` or `bfloat16`. Weights, norms,
+            softmaxes, losses and decoding stay in 32 bits.
+        shuffle_memory_gb: Features up to this size are shuffled whole. Larger ones are shuffled
+            by windows, so that they can stream.
+        num_microbatches: Takes a batch in this many pieces, one after another, to save memory.
+        profile: Captures a few steps for TensorBoard's profiler.
     """
 
     model: ModelConfig
@@ -47,15 +56,22 @@ class Training:
     min_picture_share: float = 0.25
     seed: int = 0
     feature_lengths: Mapping[str, int] | None = None
+    dtype: str = "float32"
+    shuffle_memory_gb: float = 8.0
+    # Not compared, so that a job can continue with others.
+    num_microbatches: int = dataclasses.field(default=1, compare=False)
+    profile: bool = dataclasses.field(default=False, compare=False)
 
     def __post_init__(self) -> None:
-        for name in ("steps", "batch_size", "eval_period", "eval_examples"):
+        for name in ("steps", "batch_size", "eval_period", "eval_examples", "num_microbatches"):
             if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
                 raise InputError(f"Training.{name} must be a whole number above 0")
         if self.optimizer not in _OPTIMIZERS:
             raise InputError(f"Training.optimizer must be one of {', '.join(_OPTIMIZERS)}")
         if self.monitor not in ("loss", "accuracy"):
             raise InputError("Training.monitor must be loss or accuracy")
+        if self.dtype not in ("float32", "bfloat16"):
+            raise InputError("Training.dtype must be float32 or bfloat16")
         if not 0 <= self.min_picture_share <= 1:
             raise InputError("Training.min_picture_share must be from 0 to 1")
 
@@ -82,10 +98,19 @@ def split(model: Model) -> tuple[Any, Any, Any]:
 
 
 class Learner:
-    """A network and its optimiser on a mesh."""
+    """A network and its optimiser on a mesh.
 
-    def __init__(self, training: Training, data: DataInfo, mesh: jax.sharding.Mesh) -> None:
-        self._training, self._data = training, data
+    Attributes:
+        step: From the state, a batch, `Feed.table`, the step's number and the devices' votes to
+            stop, gives the next state, the batch's metrics, and whether any voted so.
+    """
+
+    def __init__(
+        self, training: Training, data: DataInfo, mesh: AnyMesh, fully_sharded: bool = False
+    ) -> None:
+        check_batch_size(training.batch_size, mesh, training.num_microbatches)
+        self._training, self._data, self._mesh = training, data, mesh
+        self.layout = RowLayout(data.feature_moments.shape[-1], training.model.num_regions)
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(training.max_gradient_norm),
             _OPTIMIZERS[training.optimizer](
@@ -95,12 +120,28 @@ class Learner:
             ),
         )
         self._graph, self.abstract_state = jax.eval_shape(self._initialize)
-        self.shardings = state_shardings(self.abstract_state, mesh)
+        self.shardings = state_shardings(self.abstract_state, mesh, fully_sharded)
+        self.working_shardings = state_shardings(self.abstract_state.params, mesh)
         self.initial_state = jax.jit(lambda: self._initialize()[1], out_shardings=self.shardings)
-        self.step = jax.jit(self._step, out_shardings=(self.shardings, None), donate_argnums=0)
+        outputs = (self.shardings, everywhere(mesh), everywhere(mesh))
+        self.step = jax.jit(self._step, out_shardings=outputs, donate_argnums=0)
 
     def model(self, state: TrainState) -> Any:
         return nnx.merge(self._graph, state.params, state.constants)
+
+    def loss(self, state: TrainState, batch: Batch, key: jax.Array) -> dict[str, Mean]:
+        """The metrics of a batch that carries its `picture`, as training computes them."""
+
+        def cast(path: Any, x: jax.Array) -> jax.Array:
+            return x.astype(self._training.dtype) if "kernel" in jax.tree_util.keystr(path) else x
+
+        # Said outright, or XLA might gather the examples in place of fully sharded weights.
+        params = jax.lax.with_sharding_constraint(
+            jax.tree.map_with_path(cast, state.params), self.working_shardings
+        )
+        ones = jnp.ones(len(batch["picture"]))
+        features = {**batch, **self.layout.unpack(batch["picture"]), "weight": ones}
+        return self.model(state._replace(params=params)).loss(features, nnx.Rngs(dropout=key))
 
     def _initialize(self) -> tuple[Any, TrainState]:
         model = self._training.model.build(self._data, nnx.Rngs(self._training.seed))
@@ -108,16 +149,43 @@ class Learner:
         return graph, TrainState(params, constants, self._optimizer.init(params))
 
     def _step(
-        self, state: TrainState, batch: Batch, step: jax.Array
-    ) -> tuple[TrainState, dict[str, Mean]]:
+        self,
+        state: TrainState,
+        batch: Batch,
+        table: jax.Array | None,
+        step: jax.Array,
+        votes: jax.Array,
+    ) -> tuple[TrainState, dict[str, Mean], jax.Array]:
+        if table is not None:
+            batch = {**batch, "picture": device_store.look_up(table, batch["row"], self._mesh)}
         # The key depends on the step alone, so restarts and meshes drop out the same units.
         key = jax.random.fold_in(jax.random.key(self._training.seed), step)
-
-        def objective(params: Any) -> tuple[jax.Array, dict[str, Mean]]:
-            metrics = self.model(state._replace(params=params)).loss(batch, nnx.Rngs(dropout=key))
-            return metrics["loss"].total / jnp.maximum(metrics["loss"].weight, 1), metrics
-
-        gradients, metrics = jax.grad(objective, has_aux=True)(state.params)
+        gradients, metrics = self._gradients(state, batch, key)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
-        return TrainState(params, state.constants, optimizer), metrics
+        return TrainState(params, state.constants, optimizer), metrics, votes.any()
+
+    def _gradients(self, state: TrainState, batch: Batch, key: jax.Array) -> Any:
+        """The gradient of the batch's mean loss, and its metrics."""
+        count = self._training.num_microbatches
+
+        def objective(params: Any, batch: Batch, key: jax.Array) -> Any:
+            metrics = self.loss(state._replace(params=params), batch, key)
+            # Microbatches differ in weight, so they are averaged only once all are in.
+            weight = jnp.maximum(metrics["loss"].weight, 1) if count == 1 else 1
+            return metrics["loss"].total / weight, metrics
+
+        differentiate = functools.partial(jax.grad(objective, has_aux=True), state.params)
+        if count == 1:
+            return differentiate(batch, key)
+
+        def add(total: Any, piece: Any) -> tuple[Any, Any]:
+            gradients, metrics = differentiate(*piece)
+            return jax.tree.map(jnp.add, total, gradients), metrics
+
+        # Taking every count-th example leaves each on its device.
+        strided = {n: x.reshape(-1, count, *x.shape[1:]).swapaxes(0, 1) for n, x in batch.items()}
+        zeros = jax.tree.map(jnp.zeros_like, state.params)
+        total, metrics = jax.lax.scan(add, zeros, (strided, jax.random.split(key, count)))
+        metrics = jax.tree.map(jnp.sum, metrics)
+        return jax.tree.map(lambda x: x / jnp.maximum(metrics["loss"].weight, 1), total), metrics

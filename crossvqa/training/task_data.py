@@ -1,8 +1,9 @@
 """Reads a seqio task or mixture once, into columns that the trainer indexes."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ class TaskReader:
 
     data: DataDir
     tasks: Sequence[seqio.Task]
-    rates: Sequence[float]
+    rate: Callable[[seqio.Task], float]
     lengths: Mapping[str, int]
 
     @classmethod
@@ -41,9 +42,8 @@ class TaskReader:
         provider = seqio.get_mixture_or_task(name)
         is_mixture = isinstance(provider, seqio.Mixture)
         tasks = provider.tasks if is_mixture else [provider]
-        with location.using(data):
-            rates = [provider.get_rate(task) if is_mixture else 1.0 for task in tasks]
-        return cls(data, tasks, rates, _feature_lengths(tasks[0], lengths or {}))
+        rate = provider.get_rate if is_mixture else lambda _: 1.0
+        return cls(data, tasks, rate, feature_lengths(tasks[0].output_features, lengths or {}))
 
     def require(self, features: Sequence[str]) -> None:
         """Refuses a task that lacks what a model reads."""
@@ -54,18 +54,20 @@ class TaskReader:
 
     def read(self, *splits: str) -> tuple[FeatureBank, list[list[TaskData]]]:
         """Returns the features of the sources involved, and each split's tasks."""
-        tables = [[self._columns(task, split) for task in self.tasks] for split in splits]
+        with location.using(self.data):
+            tables = [[self._columns(task, split) for task in self.tasks] for split in splits]
+            rates = list(map(self.rate, self.tasks))
         names = {name for split in tables for columns in split for name in columns["image_source"]}
         if not names:
             raise InputError(f"{some(t.name for t in self.tasks)}: no examples in {splits[0]}")
-        bank = FeatureBank([self.data.source(name.decode()) for name in sorted(names)])
+        bank = FeatureBank.of([self.data.source(name.decode()) for name in sorted(names)])
         for columns in (columns for split in tables for columns in split):
             pairs = zip(columns["image_source"], columns["row"].tolist(), strict=True)
             columns["row"] = np.array([bank.row(s.decode(), row) for s, row in pairs], np.int32)
         return bank, [
             [
                 TaskData(task.name, columns, rate)
-                for task, columns, rate in zip(self.tasks, split, self.rates, strict=True)
+                for task, columns, rate in zip(self.tasks, split, rates, strict=True)
             ]
             for split in tables
         ]
@@ -73,15 +75,34 @@ class TaskReader:
     def _columns(self, task: seqio.Task, split: str) -> dict[str, np.ndarray]:
         if split not in task.splits:
             raise InputError(f"{task.name} has no split {split!r}; it has {some(task.splits)}")
-        with location.using(self.data):
-            dataset = task.get_dataset(self.lengths, split, shuffle=False, try_in_mem_cache=False)
-        parts: dict[str, list[np.ndarray]] = defaultdict(list)
-        for batch in dataset.ragged_batch(_READ_BATCH):
-            for name, values in batch.items():
-                parts[name].append(self._pad(name, values))
-        if not parts:
+        records = registry.plain_records(task, split)
+        chunks = list(self._tokenized(task, records) if records else self._piped(task, split))
+        if not chunks:
             return {name: np.zeros(0, object) for name in ("image_source", "row")}
-        return {name: np.concatenate(chunks) for name, chunks in parts.items()}
+        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+    def _piped(self, task: seqio.Task, split: str) -> Iterator[dict[str, np.ndarray]]:
+        dataset = task.get_dataset(self.lengths, split, shuffle=False, try_in_mem_cache=False)
+        for batch in dataset.ragged_batch(_READ_BATCH):
+            yield {name: self._pad(name, values) for name, values in batch.items()}
+
+    def _tokenized(
+        self, task: seqio.Task, records: Iterator[Mapping[str, Any]]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Gives what `_piped` would, without tf.data's cost for each example."""
+        while rows := list(itertools.islice(records, _READ_BATCH)):
+            chunk = {}
+            for name, feature in task.output_features.items():
+                values, length = [row[name] for row in rows], self.lengths.get(name, 0)
+                if registry.is_text(feature):
+                    chunk[name] = self.data.vocabulary.encode(values, length, feature.add_eos)
+                    chunk[f"{name}_pretokenized"] = _as_bytes(values)
+                elif feature.dtype == tf.string:
+                    chunk[name] = _as_bytes(values)
+                else:
+                    padded = [(v + [0] * length)[:length] for v in values] if length else values
+                    chunk[name] = np.array(padded, feature.dtype.as_numpy_dtype)
+            yield chunk
 
     def _pad(self, name: str, values: Any) -> np.ndarray:
         if not isinstance(values, tf.RaggedTensor):
@@ -91,11 +112,19 @@ class TaskReader:
         return np.fromiter(values.to_list(), object, int(values.nrows()))
 
 
-def _feature_lengths(task: seqio.Task, given: Mapping[str, int]) -> dict[str, int]:
-    features = task.output_features
+def _as_bytes(texts: Sequence[str | list[str]]) -> np.ndarray:
+    encode = functools.cache(str.encode)  # Repeats share one object.
+    encoded = (encode(x) if isinstance(x, str) else list(map(encode, x)) for x in texts)
+    return np.fromiter(encoded, object, len(texts))
+
+
+def feature_lengths(
+    features: Mapping[str, seqio.Feature], given: Mapping[str, int]
+) -> dict[str, int]:
+    """The padded length of each feature that is a list of numbers."""
     lists = [name for name, f in features.items() if f.rank == 1 and f.dtype != tf.string]
     if unknown := set(given) - {*lists, *registry.DEFAULT_LENGTHS}:
-        raise InputError(f"{task.name} has no feature {some(unknown)}; it has {some(lists)}")
+        raise InputError(f"the task has no feature {some(unknown)}; it has {some(lists)}")
     if not all(isinstance(length, int) and length > 0 for length in given.values()):
         raise InputError(f"feature lengths must be whole numbers above 0, not {given}")
     lengths = registry.DEFAULT_LENGTHS | dict(given)

@@ -2,17 +2,19 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from crossvqa.data.pictures import UnreadablePictureError, load_picture
+from crossvqa import hosts
+from crossvqa.data.picture_files import map_pictures
+from crossvqa.data.pictures import load_picture
 from crossvqa.data.store import FeatureStore, PictureFeatures
 from crossvqa.progress import progress_bar
+
+_LABELLED_AT_ONCE = 256
 
 
 class Featurizer(Protocol):
@@ -40,44 +42,65 @@ class Featurizer(Protocol):
 
 
 def fill_store(
-    store: FeatureStore, featurizer: Featurizer, files: Mapping[str, Path], shard_size: int
+    store: FeatureStore, featurizer: Featurizer, files: Mapping[str, str], shard_size: int
 ) -> dict[str, str]:
-    """Featurizes the keyed files that the store lacks, and returns why any were skipped."""
+    """Featurizes the keyed pictures that the store lacks, and returns why any were skipped.
+
+    Each host writes a shard at a time, which is the most that an interruption costs it.
+    """
+    store.settle()
     stored = store.rows()
     pending = [key for key in files if key not in stored]
+    chunks = [pending[i : i + shard_size] for i in range(0, len(pending), shard_size)]
+    side = featurizer.image_size
     skipped: dict[str, str] = {}
 
-    def decode(key: str) -> np.ndarray | None:
-        side = featurizer.image_size
-        try:
-            picture = load_picture(files[key], at_least=2 * side)
-        except UnreadablePictureError as error:
-            skipped[key] = str(error)
-            return None
+    def decode(content: bytes) -> np.ndarray:
+        picture = load_picture(content, at_least=2 * side)
         return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
 
-    def featurized(pool: ThreadPoolExecutor) -> Iterator[tuple[str, PictureFeatures]]:
-        keys = iter(progress_bar("featurize", pending, unit="picture", disable=not pending))
-        while chunk := list(itertools.islice(keys, featurizer.batch_size)):
-            decoded = zip(chunk, pool.map(decode, chunk), strict=True)
-            if pixels := {key: picture for key, picture in decoded if picture is not None}:
-                features = featurizer.featurize(np.stack(list(pixels.values())))
-                yield from zip(pixels, features, strict=True)
+    def write(number: int) -> dict[str, str]:
+        chunk = chunks[number]
+        reasons: dict[str, str] = {}
+        done: list[tuple[str, PictureFeatures]] = []
+        for start in range(0, len(chunk), featurizer.batch_size):
+            batch = {key: files[key] for key in chunk[start : start + featurizer.batch_size]}
+            pixels, problems = map_pictures(decode, list(batch.values()))
+            reasons |= {key: problems[file] for key, file in batch.items() if file in problems}
+            if keys := [key for key in batch if key not in reasons]:
+                features = featurizer.featurize(np.stack([pixels[batch[key]] for key in keys]))
+                done += zip(keys, features, strict=True)
+            progress.update(min(len(batch) * hosts.count(), len(pending) - progress.n))
+        store.write_shard(store.num_shards + number, done, featurizer.num_regions)
+        return reasons
 
-    with ThreadPoolExecutor() as pool:
-        store.extend(featurized(pool), featurizer.num_regions, shard_size)
+    if pending:
+        with progress_bar("featurize", total=len(pending), unit="picture") as progress:
+            for reasons in hosts.spread(write, range(len(chunks))):
+                skipped |= reasons
+        store.settle()
     return skipped
 
 
 def top_labels(
-    store: FeatureStore, featurizer: Featurizer, labels: tuple[str, ...], count: int
+    store: FeatureStore,
+    rows: Sequence[int],
+    featurizer: Featurizer,
+    labels: tuple[str, ...],
+    count: int,
 ) -> Iterator[dict[str, float]]:
     """For each row, the best label of each region, the `count` most confident first."""
-    for shard in store.shards():
-        regions = shard["regions"].astype(np.float32)
-        scores = featurizer.score_labels(regions, labels) if labels else None
-        for index, num_regions in enumerate(shard["num_regions"]):
-            yield {} if scores is None else _best(scores[index, :num_regions], labels, count)
+
+    def label(rows: Sequence[int]) -> list[dict[str, float]]:
+        features = store.layout.unpack(store.read(np.array(rows), store.layout.num_regions))
+        regions = features["regions"].astype(np.float32)
+        if not labels or (scores := featurizer.score_labels(regions, labels)) is None:
+            return [{}] * len(rows)
+        pairs = zip(scores, features["region_mask"], strict=True)
+        return [_best(row[mask], labels, count) for row, mask in pairs]
+
+    turns = [rows[i : i + _LABELLED_AT_ONCE] for i in range(0, len(rows), _LABELLED_AT_ONCE)]
+    return itertools.chain.from_iterable(hosts.spread(label, turns))
 
 
 def _best(

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from crossvqa import cloud, storage
+from crossvqa import cloud
 
 
 def test_help_and_score_load_neither_jax_nor_tensorflow(python, tmp_path):
@@ -20,7 +20,8 @@ def test_help_and_score_load_neither_jax_nor_tensorflow(python, tmp_path):
     ("arguments", "message"),
     [
         (["inspect", "absent"], "no such file or folder"),
-        (["inspect", "gs://bucket/data"], "only local paths"),
+        (["inspect", "https://example.org/data"], "only local paths and gs://"),
+        (["demo", "--process_count=2"], "give all of --coordinator_address"),
         (["train"], "no gin file sets up TrainJob"),
         (["train", "--gin_file=absent.gin"], "absent.gin"),
         (["run", "--source=a=.", "--out=r", "--recipe=huge"], "unknown recipe 'huge'"),
@@ -40,22 +41,21 @@ def test_inspect_lists_unreadable_pictures(cli, picture, tmp_path):
     assert (counts["images"], counts["unreadable_images"]) == (1, 1)
 
 
-def test_cloud_probes_stay_on_only_for_a_cloud_path():
-    local, by_flag, by_variable = {}, {}, {"CROSSVQA_DATA_DIR": "gs://bucket/data"}
-    cloud.set_environment(["--out=run"], local)
+def test_cloud_probes_stay_on_only_for_a_cloud_path_or_a_pod():
+    local, by_flag, on_pod, by_variable = {}, {}, {}, {"CROSSVQA_DATA_DIR": "gs://bucket/data"}
+    cloud.set_environment(["--out=run", "--coordinator_address=127.0.0.1:1"], local)
     cloud.set_environment(["--model_dir=gs://bucket/model"], by_flag)
+    cloud.set_environment(["--pod"], on_pod)
     cloud.set_environment([], by_variable)
-    assert [e.get("NO_GCE_CHECK") for e in (local, by_flag, by_variable)] == ["true", None, None]
+    assert local["NO_GCE_CHECK"] == "true"
+    assert not any("NO_GCE_CHECK" in other for other in (by_flag, on_pod, by_variable))
 
 
-def test_a_failed_write_leaves_the_old_output(tmp_path):
-    storage.write_text(tmp_path / "out", "old")
-    with pytest.raises(TypeError):
-        storage.write_lines(tmp_path / "out", [{"a": 1}, {"b": object()}])
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out", "old")]
+def test_jax_looks_for_a_cluster_only_with_pod(cli, monkeypatch):
+    def initialize(coordinator, count, index, cluster_detection_method, **_):
+        raise ValueError([coordinator, count, index, cluster_detection_method])
 
-
-def test_data_from_a_newer_release_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text('{"format_version": 99}')
-    with pytest.raises(ValueError, match="needs a newer crossvqa"):
-        storage.read_manifest(tmp_path / "run.json")
+    monkeypatch.setattr("jax.distributed.initialize", initialize)
+    assert "join the other hosts: [None, None, None, None]" in cli("demo", "--pod")[2]
+    explicit = ["--coordinator_address=127.0.0.1:1", "--process_count=2", "--process_index=0"]
+    assert "['127.0.0.1:1', 2, 0, 'deactivate']" in cli("demo", *explicit)[2]

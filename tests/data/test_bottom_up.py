@@ -40,7 +40,7 @@ def test_import_survives_cut_and_repeated_rows(prepare, tmp_path):
     )
     assert counts == {"questions": 4, "images": 2, "missing_images": 1, "unreadable_images": 1}
     source = DataDir(tmp_path / "data").source("coco")
-    features = FeatureBank([source]).gather(np.array([source.row(n) for n in "123"]), 36)
+    features = FeatureBank.of([source]).gather(np.array([source.row(n) for n in "123"]), 36)
     assert features["region_mask"].sum(axis=1).tolist() == [36, 3, 0]
     assert features["global_vector"][:, 0].tolist() == [1, 2, 0]
     np.testing.assert_allclose(features["boxes"][:2, 0], [[0.1, 0.1, 0.6, 0.6, 0.25]] * 2, 1e-3)

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from crossvqa.data import pictures
-from crossvqa.data.pictures import load_picture, picture_problem, portable_bytes
+from crossvqa.data.picture_files import inside, map_pictures, read_picture
+from crossvqa.data.pictures import load_picture, portable_bytes
 
 
 @pytest.mark.parametrize(
@@ -20,7 +21,10 @@ from crossvqa.data.pictures import load_picture, picture_problem, portable_bytes
 def test_every_format_comes_out_as_rgb_whatever_its_name(mode, suffix, tmp_path):
     Image.new("RGB", (40, 20), (255, 0, 0)).convert(mode).save(tmp_path / f"a.{suffix}")
     path = (tmp_path / f"a.{suffix}").rename(tmp_path / "misnamed.jpg")
-    for picture in (load_picture(path), Image.open(io.BytesIO(portable_bytes(path)))):
+    for picture in (
+        load_picture(path.read_bytes()),
+        Image.open(io.BytesIO(portable_bytes(path.read_bytes()))),
+    ):
         assert (picture.mode, picture.size) == ("RGB", (40, 20))
         np.testing.assert_allclose(picture.getpixel((5, 5)), (255, 0, 0), atol=8)
 
@@ -31,7 +35,10 @@ def test_a_phone_picture_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # The stored left side is the top.
     sideways.save(path := tmp_path / "a.jpg", exif=exif)
-    for picture in (load_picture(path), Image.open(io.BytesIO(portable_bytes(path)))):
+    for picture in (
+        load_picture(path.read_bytes()),
+        Image.open(io.BytesIO(portable_bytes(path.read_bytes()))),
+    ):
         assert picture.size == (20, 40)
         assert picture.getpixel((10, 5))[0] > 200 > picture.getpixel((10, 35))[0]
         assert picture.getexif().get(0x0112, 1) == 1
@@ -40,13 +47,13 @@ def test_a_phone_picture_is_turned_upright(tmp_path):
 def test_transparency_is_white_and_sixteen_bits_are_scaled(tmp_path):
     Image.new("RGBA", (4, 4), (0, 0, 0, 0)).save(tmp_path / "clear.png")
     Image.fromarray(np.full((4, 4), 0x8000, np.uint16)).save(tmp_path / "deep.png")
-    assert load_picture(tmp_path / "clear.png").getpixel((0, 0)) == (255, 255, 255)
-    assert load_picture(tmp_path / "deep.png").getpixel((0, 0)) == (128, 128, 128)
+    assert load_picture((tmp_path / "clear.png").read_bytes()).getpixel((0, 0)) == (255, 255, 255)
+    assert load_picture((tmp_path / "deep.png").read_bytes()).getpixel((0, 0)) == (128, 128, 128)
 
 
 def test_a_plain_jpeg_keeps_its_bytes(picture, tmp_path):
     path = picture(tmp_path / "a.jpg")
-    assert portable_bytes(path) == path.read_bytes()
+    assert portable_bytes(path.read_bytes()) == path.read_bytes()
 
 
 def test_unreadable_files_say_why(picture, tmp_path, monkeypatch):
@@ -58,3 +65,20 @@ def test_unreadable_files_say_why(picture, tmp_path, monkeypatch):
     assert picture_problem(tmp_path / "page.jpg") == "not a picture"
     monkeypatch.setattr(pictures, "MAX_PIXELS", 100)
     assert "limit of 100 pixels" in picture_problem(whole)
+
+
+def picture_problem(path):
+    return map_pictures(load_picture, [str(path)])[1].get(str(path))
+
+
+def test_pictures_inside_an_archive_are_read_in_any_order(tmp_path):
+    (archive := tmp_path / "a#b.tar").write_bytes(content := bytes(range(250)))
+    spans = [(start, 7) for start in range(0, 200, 10)] + [(3, 20), (240, 10)]
+    expected = {
+        inside(archive, start, size): content[start : start + size] for start, size in spans
+    }
+    assert map_pictures(bytes, [*expected, "absent"]) == (
+        expected,
+        {"absent": "No such file or directory"},
+    )
+    assert list(map(read_picture, expected)) == list(expected.values())

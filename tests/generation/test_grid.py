@@ -2,13 +2,16 @@ import shutil
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 import crossvqa
 from crossvqa import storage
+from crossvqa.chunks import Shard
 from crossvqa.data.features import FeatureBank
-from crossvqa.data.prepared import DataDir
-from crossvqa.generation.grid import held_out_pictures, write_grid
-from crossvqa.generation.pairs import Generation, PairGenerator
+from crossvqa.data.prepared import DataDir, Picture
+from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
+from crossvqa.generation.pairs import Generation, PairGenerator, Subjects
+from crossvqa.paths import Path
 
 
 def test_a_copy_of_a_training_picture_is_not_held_out(scenes, tmp_path):
@@ -17,7 +20,9 @@ def test_a_copy_of_a_training_picture_is_not_held_out(scenes, tmp_path):
     shutil.copy(scenes["night"] / "val" / "00000.png", tmp_path / "web" / "new.png")
     sources = {"home": scenes["clean"], "web": tmp_path / "web"}
     crossvqa.prepare(sources, tmp_path / "data", recipe="demo")
-    held_out = held_out_pictures(list(DataDir(tmp_path / "data").sources.values()), 4)
+    prepared = DataDir(tmp_path / "data").sources
+    pictures = {name: source.pictures.values() for name, source in prepared.items()}
+    held_out = held_out_pictures(pictures, trained_keys(prepared.values()), 4)
     assert [picture.image_id for picture in held_out["web"]] == ["new.png"]
     assert [picture.image_id[:4] for picture in held_out["home"]] == ["val/"] * 4
 
@@ -45,14 +50,19 @@ def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
 
     settings = Generation(max_pictures=1, questions_per_picture=2, include_pictures=False)
     generator = PairGenerator(
-        SimpleNamespace(predict=decode, bank=FeatureBank([source])),
-        SimpleNamespace(predict=tag),
+        SimpleNamespace(reading=lambda _: SimpleNamespace(predict=decode)),
+        SimpleNamespace(reading=lambda _: SimpleNamespace(predict=tag)),
         vocabulary,
         {"inputs": 16, "labels": 4, "targets": 32},
         ["vqa2"],
         settings,
     )
-    [split] = write_grid(tmp_path, [source], ["vizwiz"], settings, "models", lambda: generator)
+
+    def generate(name, pictures, style):
+        return generator.generate(Subjects(name, pictures, [{}], FeatureBank.of([source])), style)
+
+    samples = held_out_pictures({"oid": source.pictures.values()}, (), 1)
+    [split] = GridWriter(Path(tmp_path), settings, "models", generate).write(samples, ["vizwiz"])
     assert [(p.question, p.answers) for p in split.pairs()] == [
         ("What is this?", ["red"]),
         ("How many?", ["2"]),
@@ -64,3 +74,40 @@ def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
     import tensorflow_datasets as tfds
 
     assert "image" not in tfds.builder_from_directory(split.folder).info.features
+
+
+class Asker:
+    """Stands in for the models, and notes what it was asked."""
+
+    def __init__(self, limit=None):
+        self.asked, self.limit = [], limit
+
+    def __call__(self, source, pictures, style):
+        if len(self.asked) == self.limit:
+            raise KeyboardInterrupt
+        self.asked.append("".join(picture.image_id for picture in pictures))
+        fields = dict(question="Why?", answers=["so"], image_source=source, style=style, score=-1)
+        controls = dict(prefix="why", category="other", control_answers=["so"])
+        return [dict(id=p.key, image_id=p.image_id, **fields, **controls) for p in pictures]
+
+
+def write_letters(folder, asker, *shard):
+    settings = Generation(include_pictures=False, chunk_size=2)
+    samples = {"far": [Picture(letter, None, letter, 0, False) for letter in "abcde"]}
+    grid = GridWriter(Path(folder), settings, "models", asker, Shard(*shard)).write(samples, ["s"])
+    return ["".join(pair.id for pair in split.pairs()) for split in grid]
+
+
+def test_generation_resumes_by_chunk(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        write_letters(tmp_path, Asker(limit=2))
+    assert write_letters(tmp_path, asker := Asker()) == ["abcde"]
+    assert asker.asked == ["e"]
+    assert not (tmp_path / "_chunks").exists()
+
+
+def test_the_last_shard_joins_the_split_and_an_idle_one_does_no_harm(tmp_path):
+    askers = [Asker() for _ in range(4)]
+    grids = [write_letters(tmp_path, askers[index], index, 4) for index in (3, 2, 0, 1)]
+    assert grids == [[], [], [], ["abcde"]]
+    assert [asker.asked for asker in askers] == [["ab"], ["cd"], ["e"], []]

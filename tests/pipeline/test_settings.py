@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from crossvqa import InputError
-from crossvqa.cli.flags import expand_gin_flags
+from crossvqa.gin_flags import expand
 from crossvqa.models.model import DataInfo
 from crossvqa.pipeline.jobs import TrainJob
 from crossvqa.pipeline.recipe import Recipe, load_recipe
@@ -73,6 +73,6 @@ def test_a_required_macro_is_named():
 
 @pytest.mark.parametrize("value", ['"a b/c"', "a b/c"])
 def test_a_path_needs_no_inner_quotes(value):
-    binding = expand_gin_flags([f"--gin.MODEL_DIR={value}"])[0].removeprefix("--gin_bindings=")
+    binding = expand([f"--gin.MODEL_DIR={value}"])[0].removeprefix("--gin_bindings=")
     files = ["crossvqa/gin/models/vqag_tiny.gin", "runs/pretrain.gin"]
     assert configure([TrainJob], files, [*REQUIRED, binding])[0][0].model_dir == "a b/c"

@@ -4,6 +4,8 @@ import pytest
 import crossvqa.tasks
 from crossvqa import InputError
 from crossvqa.data.prepared import DataDir
+from crossvqa.tasks import registry
+from crossvqa.training.task_data import TaskReader
 
 # isort: split
 import seqio
@@ -47,8 +49,11 @@ def test_plain_seqio_reads_every_task_with_its_features(kind, suffix, data):
     assert len(examples) >= 6
     for example in examples:
         source = data.source(example["image_source"].decode())
-        [stored] = source.store.gather(np.array([source.row(example["image_id"].decode())]))
-        np.testing.assert_array_equal(example["regions"], stored["regions"][:3])
+        shard = np.load(source.store.folder / "shard-000000.npy")
+        stored = source.store.layout.unpack(shard)["regions"]
+        np.testing.assert_array_equal(
+            example["regions"], stored[source.row(example["image_id"].decode()), :3]
+        )
 
 
 def test_a_question_without_a_picture_or_an_answer_still_teaches_the_style():
@@ -91,3 +96,16 @@ def test_a_users_source_is_one_call_and_its_absence_is_explained():
     crossvqa.tasks.register_source("shop")
     with pytest.raises(InputError, match="holds no source 'shop'"):
         read("crossvqa_vqag_shop")
+
+
+@pytest.mark.parametrize("kind", ["vqag", "tagger", "vqa"])
+def test_the_trainers_shortcut_reads_what_seqio_does(kind, data, monkeypatch):
+    reader = TaskReader.open(data, f"crossvqa_{kind}_vizwiz", {"targets": 6})
+    assert registry.plain_records(reader.tasks[0], "train")
+    _, [[direct]] = reader.read("train")
+    monkeypatch.setattr(registry, "plain_records", lambda *_: None)
+    _, [[piped]] = reader.read("train")
+    assert direct.columns.keys() == piped.columns.keys()
+    for name, column in piped.columns.items():
+        assert direct.columns[name].dtype == column.dtype
+        assert direct.columns[name].tolist() == column.tolist()

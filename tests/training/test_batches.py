@@ -1,6 +1,6 @@
 import numpy as np
 
-from crossvqa.training.batches import Mixer, TaskData
+from crossvqa.training.batches import BLOCK_ROWS, Mixer, TaskData
 
 
 def task(start, count, rate=1.0, pictured=None):
@@ -34,3 +34,23 @@ def test_tasks_keep_their_rates_in_full_batches():
 
 def test_scarce_pictures_get_their_share():
     assert np.mean(drawn(Mixer([task(0, 100, pictured=5)], 8, 0, 0.25), range(50)) < 5) == 0.25
+
+
+def stored(count, questions=1):
+    rows = np.repeat(np.arange(count), questions)
+    return TaskData("task", {"row": rows, "n": np.arange(len(rows))})
+
+
+def test_a_windowed_epoch_has_every_example_once_and_depends_only_on_the_step():
+    tasks = [stored(16 * BLOCK_ROWS, questions=2)]
+    first, second = drawn(Mixer(tasks, 64, 0, 0.0, windowed=True), range(128)).reshape(2, -1)
+    assert sorted(first) == sorted(second) == list(range(len(tasks[0])))
+    assert (first != second).mean() > 0.9
+    assert Mixer(tasks, 64, 0, 0.0, True).batch(127)["n"].tolist() == second[-64:].tolist()
+
+
+def test_windowed_tasks_keep_their_rates_even_with_fewer_examples_than_lanes():
+    mixer = Mixer([task(0, 997, 0.8), task(1000, 3, 0.2)], 32, 0, 0.0, windowed=True)
+    examples = drawn(mixer, range(100))
+    assert np.mean(examples >= 1000) == 0.2
+    assert len(set(examples)) == 1000

@@ -28,7 +28,7 @@ class Counting(Blobs):
 @pytest.fixture
 def files(picture, tmp_path):
     colors = ["red", "lime", "blue", "yellow", "purple"]
-    return {color: picture(tmp_path / f"{color}.png", color) for color in colors}
+    return {color: str(picture(tmp_path / f"{color}.png", color)) for color in colors}
 
 
 def test_featurizing_resumes_and_ends_with_the_same_store(files, tmp_path):
@@ -38,16 +38,16 @@ def test_featurizing_resumes_and_ends_with_the_same_store(files, tmp_path):
     fill_store(whole := FeatureStore(tmp_path / "b"), Counting(), files, shard_size=5)
     assert len(second.calls) == 3
     rows = np.array([4, 0, 2, 1, 3])
-    assert resumed.gather(rows).tobytes() == whole.gather(rows).tobytes()
+    assert resumed.read(rows, 4).tobytes() == whole.read(rows, 4).tobytes()
 
 
 def test_an_unreadable_picture_is_skipped_and_shifts_no_other(files, tmp_path):
-    files["red"].write_text("not a picture")
+    (tmp_path / "red.png").write_text("not a picture")
     store = FeatureStore(tmp_path / "store")
     assert fill_store(store, Blobs(), files, 8) == {"red": "not a picture"}
-    labels = list(top_labels(store, Counting(), ("r", "g", "b"), 5))
+    labels = list(top_labels(store, range(4), Counting(), ("r", "g", "b"), 5))
     assert [list(labels[store.rows()[key]]) for key in ("lime", "blue")] == [["g"], ["b"]]
-    box = store.gather(np.array([0]))["boxes"][0, 0]
+    box = store.layout.unpack(store.read(np.array([0]), 4))["boxes"][0, 0]
     np.testing.assert_allclose(box, [4 / 32, 4 / 24, 20 / 32, 20 / 24, 1 / 3], atol=0.03)
 
 
@@ -56,4 +56,22 @@ def test_a_damaged_shard_is_named(files, tmp_path):
     shard = tmp_path / "store" / "shard-000000.npy"
     shard.write_bytes(shard.read_bytes()[:-10])
     with pytest.raises(InputError, match=r"shard-000000\.npy: missing or damaged"):
-        FeatureStore(tmp_path / "store")
+        FeatureStore(tmp_path / "store").read(np.arange(5), 4)
+
+
+def test_a_gap_that_one_of_several_hosts_left_is_filled_in_order(files, tmp_path):
+    fill_store(whole := FeatureStore(tmp_path / "store"), Blobs(), files, 2)
+    rows, features = whole.rows(), whole.read(np.arange(5), 4)
+    (tmp_path / "store" / "shard-000001.json").unlink()
+    fill_store(resumed := FeatureStore(tmp_path / "store"), Blobs(), files, 1)
+    assert resumed.rows() == rows
+    np.testing.assert_array_equal(resumed.read(np.arange(5), 4), features)
+
+
+def test_a_shard_of_only_unreadable_pictures_is_passed_over(files, tmp_path):
+    for color in ("red", "blue", "purple"):
+        (tmp_path / f"{color}.png").write_text("")
+    for _ in range(2):
+        assert len(fill_store(store := FeatureStore(tmp_path / "store"), Blobs(), files, 1)) == 3
+        assert (store.rows(), store.num_shards) == ({"lime": 0, "yellow": 1}, 4)
+    assert store.read(np.array([1, 0, 1]), 9)[:, 0].tolist() == [2, 2, 2]

@@ -4,11 +4,12 @@ import csv
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
+from crossvqa import paths
 from crossvqa.data.listing import blame, parse_json, read_json
 from crossvqa.errors import InputError, some
+from crossvqa.paths import Path
 
 # Each column, with the other headers that it is known by.
 COLUMNS = {
@@ -44,7 +45,7 @@ def json_records(file: Path) -> list[tuple[str, Any]]:
     if _is_json_list(file):
         return [(f"{file}, record {n}", record) for n, record in enumerate(read_json(file), 1)]
     with blame(file):
-        text = file.read_text(encoding="utf-8-sig")
+        text = paths.read_text(file)
     records = []
     for number, line in enumerate(text.split("\n"), 1):
         if line.strip():
@@ -54,7 +55,7 @@ def json_records(file: Path) -> list[tuple[str, Any]]:
 
 
 def _is_json_list(file: Path) -> bool:
-    with blame(file), file.open(encoding="utf-8-sig") as text:
+    with blame(file), paths.open_text(file) as text:
         return text.read(_MAX_HEADER_LENGTH).lstrip().startswith("[")
 
 
@@ -110,7 +111,7 @@ def _json_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
 
 def _csv_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
     # Only the first lines are read of a file that is no table of questions, which may be huge.
-    with file.open(encoding="utf-8-sig") as lines:
+    with paths.open_text(file) as lines:
         with blame(file):
             head = list(itertools.islice(lines, _MAX_TITLE_ROWS))
             separator, skip, headers = _find_header(head, columns)

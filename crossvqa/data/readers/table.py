@@ -5,7 +5,6 @@ import dataclasses
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from crossvqa import storage
@@ -14,6 +13,7 @@ from crossvqa.data.listing import Listing, blame, parse_json, picture_id
 from crossvqa.data.readers.rows import NotATableError, read_rows
 from crossvqa.data.readers.vqa import answer_texts
 from crossvqa.errors import InputError
+from crossvqa.paths import Path
 
 _TABLES = r".*\.(csv|tsv|jsonl|ndjson)"
 _JSON_TABLES = r".*(question|train|val|test|qa|data).*\.json"

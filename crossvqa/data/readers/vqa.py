@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from crossvqa.data.example import Example, part_named
 from crossvqa.data.listing import Listing, blame, read_json
 from crossvqa.errors import InputError, some
+from crossvqa.paths import Path
 
 
 def read_vqa(listing: Listing) -> Iterator[Example]:

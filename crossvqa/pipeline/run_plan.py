@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
 from tabulate import tabulate
 
-from crossvqa import storage
+from crossvqa import paths, storage
 from crossvqa.data.splits import split_name
 from crossvqa.errors import InputError
+from crossvqa.paths import Path
 from crossvqa.pipeline.inputs import Source
 from crossvqa.pipeline.recipe import Recipe
 from crossvqa.training.mesh import check_batch_size
+from crossvqa.training.saved_model import SavedModel
 
 RUN_FILES = ("config.gin", "models", "results", "run.json", "splits")
 
@@ -19,7 +20,7 @@ _FEW_PICTURES = 30
 
 
 @dataclasses.dataclass(frozen=True)
-class Plan:
+class RunPlan:
     recipe_name: str
     recipe: Recipe
     gin_config: str
@@ -38,8 +39,12 @@ class Plan:
         if not self.picture_sources:
             raise InputError("every picture is trained on, so none is left to ask about")
         recipe, mesh = self.recipe, self.recipe.partitioning.mesh()
-        for stage in (recipe.generator, recipe.tagger, recipe.classifier, recipe.generation):
-            check_batch_size(stage.batch_size, mesh)
+        for training in (recipe.generator, recipe.tagger, recipe.classifier):
+            check_batch_size(training.batch_size, mesh, training.num_microbatches)
+        check_batch_size(recipe.generation.batch_size, mesh)
+        if recipe.initial_checkpoint:
+            start = SavedModel(paths.as_path(recipe.initial_checkpoint))
+            start.check_network(recipe.generator.model, to_train=True)
         if self.out.is_file() or self.data_dir.is_file():
             raise InputError(f"{self.out if self.out.is_file() else self.data_dir}: not a folder")
 

@@ -8,6 +8,7 @@ import pytest
 
 import crossvqa
 import crossvqa.tasks
+from crossvqa.data.picture_files import read_picture
 from crossvqa.data.pictures import load_picture
 
 NAMES = [f"i_{p}_qa_{s}" for p in ("clean", "blurred", "night") for s in ("clean", "blurred")]
@@ -57,7 +58,9 @@ def test_tfds_and_seqio_read_a_split(demo_run):
         examples = list(dataset.as_numpy_iterator())
         assert [e["id"].decode() for e in examples] == [r["id"] for r in records]
     assert examples[0]["answers"].tolist() == [a.encode() for a in records[0]["answers"]]
-    np.testing.assert_array_equal(examples[0]["image"], load_picture(records[0]["image_path"]))
+    np.testing.assert_array_equal(
+        examples[0]["image"], load_picture(read_picture(records[0]["image_path"]))
+    )
 
 
 def test_score_reproduces_the_runs_accuracy(demo_run, tmp_path):

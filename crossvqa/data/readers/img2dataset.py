@@ -1,0 +1,81 @@
+"""Captioned pictures as img2dataset writes them: `<key>.jpg` and `<key>.txt`, in tars or not."""
+
+import logging
+import tarfile
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from crossvqa import hosts, paths, storage
+from crossvqa.data import picture_files
+from crossvqa.data.example import MAX_TEXT_LENGTH, Example, part_named
+from crossvqa.data.listing import PICTURE_SUFFIXES, Listing
+from crossvqa.paths import Path
+
+# Of millions of pictures, the usual fifth would be a waste.
+_VAL_SHARE = 0.001
+# A tar with no caption among its first members is some other archive.
+_MEMBERS_TO_FIRST_CAPTION = 16
+
+# A picture's key, its location and its caption.
+_Sample = tuple[str, str, str]
+
+_log = logging.getLogger(__name__)
+
+
+def read_img2dataset(listing: Listing) -> Iterator[Example]:
+    archives = listing.files(r".*\.tar")
+    for archive, (samples, fault) in zip(archives, hosts.spread(_index, archives), strict=True):
+        if fault:
+            _log.warning("%s: %s; kept the %d pictures before that", archive, fault, len(samples))
+        shard = listing.id_of(archive).removesuffix(".tar")
+        yield from _examples(archive, [(f"{shard}/{key}", at, text) for key, at, text in samples])
+    shards = [f.with_name(f.name.partition("_")[0]) for f in listing.files(r"\d+_stats\.json")]
+    for shard_folder, samples in zip(shards, hosts.spread(_list, shards), strict=True):
+        named = [(listing.id_of(Path(file)), file, caption) for _, file, caption in samples]
+        yield from _examples(shard_folder, named)
+
+
+def _examples(shard: Path, samples: list[_Sample]) -> Iterator[Example]:
+    """Nobody can mend a download, so an odd caption is passed over and stops nothing."""
+    usable = [sample for sample in samples if 0 < len(sample[2].strip()) <= MAX_TEXT_LENGTH]
+    if odd := len(samples) - len(usable):
+        _log.warning("%s: passed over %d blank or overlong captions", shard, odd)
+    part = part_named(shard.name)
+    for image_id, location, caption in usable:
+        hashed = "val" if storage.stable_fraction(image_id) < _VAL_SHARE else "train"
+        text = " ".join(caption.split())
+        yield Example(f"caption-{image_id}", image_id, location, caption=text, part=part or hashed)
+
+
+def _index(archive: Path) -> tuple[list[_Sample], str | None]:
+    """Returns the samples, and what cut the reading short."""
+    pictures: dict[str, str] = {}
+    captions: dict[str, str] = {}
+    fault, size = None, archive.stat().length
+    try:
+        with paths.open_bytes(archive) as file, tarfile.open(fileobj=file, mode="r:") as members:
+            for number, member in enumerate(members):
+                name = PurePosixPath(member.name)
+                key, is_whole = (
+                    str(name.parent / name.stem),
+                    member.offset_data + member.size <= size,
+                )
+                if not captions and number > _MEMBERS_TO_FIRST_CAPTION:
+                    break
+                if is_whole and name.suffix.lower() in PICTURE_SUFFIXES:
+                    pictures[key] = picture_files.inside(archive, member.offset_data, member.size)
+                elif name.suffix == ".txt" and (text := members.extractfile(member)):
+                    captions[key] = text.read().decode(errors="replace")
+    except tarfile.TarError as error:
+        fault = f"cut off or damaged ({error})"
+    return [(key, at, captions[key]) for key, at in pictures.items() if key in captions], fault
+
+
+def _list(folder: Path) -> list[_Sample]:
+    def read(picture: Path) -> _Sample:
+        caption = paths.read_bytes(picture.with_suffix(".txt")).decode(errors="replace")
+        return picture.stem, str(picture), caption
+
+    files = set(paths.matching(folder))
+    pictures = (f for f in files if f.suffix in PICTURE_SUFFIXES and f.with_suffix(".txt") in files)
+    return paths.for_each_file(folder, read, sorted(pictures))

@@ -1,0 +1,130 @@
+"""Any TFDS dataset with an image feature, and its questions or captions if it has them."""
+
+import functools
+import itertools
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from crossvqa import cloud, hosts, paths
+from crossvqa.data import picture_files
+from crossvqa.data.example import Example, part_named
+from crossvqa.data.listing import Listing, blame, picture_id
+from crossvqa.errors import InputError, some
+from crossvqa.paths import Path
+
+_SHARD = r".*-([^-]+)\.(tfrecord|array_record|riegeli|parquet)-\d+-of-\d+"
+_NAME_FEATURES = ("image_id", "image/filename", "file_name", "image/id")
+# A record is its length, the length's checksum, its bytes and their checksum.
+_HEADER, _FOOTER = struct.Struct("<QI"), 4
+
+
+def tfds_paths(name: str) -> list[Path]:
+    """The folder of `NAME` in TFDS's data folder, or the shards of `NAME@SPLIT`."""
+    tfds = _load_tfds()
+    name, _, split = name.partition("@")
+    try:
+        folder = paths.as_path(tfds.builder(name, version="experimental_latest").data_dir)
+    except Exception as error:  # TFDS raises many types, and lists every dataset that it has.
+        raise InputError(f"tfds:{name}: {str(error).splitlines()[0]}") from error
+    if not (folder / "dataset_info.json").exists():
+        raise InputError(f"tfds:{name}: not prepared in {folder}; run `tfds build {name}`")
+    if not split:
+        return [folder]
+    if not (shards := paths.matching(folder, f"*-{split}.*-of-*")):
+        raise InputError(f"{folder}: has no split {split!r}")
+    return shards
+
+
+def read_tfds(listing: Listing) -> Iterator[Example]:
+    shards = [f for f in listing.files(_SHARD) if _is_dataset(f.parent)]
+    if others := [shard.name for shard in shards if ".tfrecord-" not in shard.name]:
+        raise InputError(f"{some(others, 1)}: prepare the dataset with --file_format=tfrecord")
+    for file in listing.files(r"dataset_info\.json|features\.json"):
+        listing.take(file)
+    for shard, records in zip(shards, hosts.spread(_index, shards), strict=True):
+        for number, fields in records:
+            with blame(f"{shard}, record {number}"):
+                yield Example(answers=tuple(fields.pop("answers", ())), **fields)
+
+
+def _is_dataset(folder: Path) -> bool:
+    return (folder / "features.json").exists()
+
+
+def _index(shard: Path) -> list[tuple[int, dict[str, Any]]]:
+    """The fields of a shard's examples. Their pictures stay where they are."""
+    parse = _load_tfds().proto.tf_example_pb2.Example.FromString
+    image = _image_feature(shard.parent)
+    part = part_named(re.sub(_SHARD, r"\1", shard.name))
+    examples = []
+    for number, (offset, record) in enumerate(_records(shard), 1):
+        try:
+            features = parse(record).features.feature
+            values = {name: _values(feature) for name, feature in features.items()}
+            [content] = values.pop(image)
+        except Exception as error:  # protobuf's error has no common base with the others.
+            raise InputError(f"{shard}, record {number}: damaged, or has no {image}") from error
+        names = [_texts(values, name)[0] for name in _NAME_FEATURES if values.get(name)]
+        image_id = picture_id(names[0]) if names else f"{shard.name}/{number}"
+        location = picture_files.inside(shard, offset + record.index(content), len(content))
+        picture = {"id": image_id, "image_id": image_id, "image_path": location, "part": part}
+        with blame(f"{shard}, record {number}"):
+            texts = list(_texts_about(image_id, values)) or [{}]
+        examples += [(number, picture | text) for text in texts]
+    return examples
+
+
+def _texts_about(image_id: str, values: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    """Reads our builders' `questions`, COCO's `captions`, or one `question` a record."""
+    texts = functools.partial(_texts, values)
+    answers = iter(texts("questions/answers/ragged_flat_values"))
+    counts = values.get("questions/answers/ragged_row_lengths_0", [])
+    asked = (texts(f"questions/{name}") for name in ("id", "question", "answer_type"))
+    for name, question, kind, count in zip(*asked, counts, strict=True):
+        given = list(itertools.islice(answers, count))
+        yield {"id": name, "question": question, "answers": given, "answer_type": kind or None}
+    for name, caption in zip(texts("captions/id"), texts("captions/text"), strict=True):
+        yield {"id": f"caption-{name}", "caption": " ".join(caption.split())}
+    for question in texts("question"):
+        [name, *_] = texts("question_id") or texts("id") or [image_id]
+        yield {"id": name, "question": question, "answers": texts("answers") or texts("answer")}
+
+
+def _records(shard: Path) -> Iterator[tuple[int, bytes]]:
+    """Yields each record with its offset, which TensorFlow's reader does not tell."""
+    size = shard.stat().length
+    with paths.open_bytes(shard) as file:
+        while header := file.read(_HEADER.size):
+            length, _ = _HEADER.unpack(header.ljust(_HEADER.size))
+            if file.tell() + length + _FOOTER > size:
+                raise InputError(f"{shard}: cut off or damaged at byte {file.tell()}")
+            yield file.tell(), file.read(length + _FOOTER)[:length]
+
+
+def _values(feature: Any) -> list[Any]:
+    kind = feature.WhichOneof("kind")
+    return list(getattr(feature, kind).value) if kind else []
+
+
+def _texts(values: Mapping[str, list[Any]], name: str) -> list[str]:
+    return [v.decode() if isinstance(v, bytes) else str(v) for v in values.get(name, ())]
+
+
+def _image_feature(folder: Path) -> str:
+    kinds = _load_tfds().features
+    with blame(folder / "features.json"):
+        features = kinds.FeatureConnector.from_config(str(folder))
+        images = sorted(name for name, kind in features.items() if isinstance(kind, kinds.Image))
+    if "image" not in images and len(images) != 1:
+        raise InputError(f"{folder}: needs one image feature, and has {some(images) or 'none'}")
+    return "image" if "image" in images else images[0]
+
+
+def _load_tfds() -> Any:
+    cloud.load_tensorflow()
+    import tensorflow_datasets
+    import tensorflow_datasets.proto.tf_example_pb2
+
+    return tensorflow_datasets

@@ -1,0 +1,115 @@
+"""The processes of a job. All run the same program, and meet at the calls here.
+
+Without `jax.distributed` there is one host, and nothing here loads JAX.
+"""
+
+import contextvars
+import functools
+import itertools
+import json
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from crossvqa.errors import InputError
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_Item = TypeVar("_Item")
+
+# A host may wait for hours while another works. JAX's heartbeat notices one that died.
+_PATIENCE_MS = 7 * 24 * 3600 * 1000
+# How long a host that fails alone waits for the others before it takes the job down.
+_SHUTDOWN_SECONDS = 30
+
+_meetings = itertools.count()
+_is_alone = contextvars.ContextVar("is_alone", default=False)
+
+
+def connect(coordinator: str | None, num_hosts: int | None, host_index: int | None) -> None:
+    """Joins the job at `coordinator`, or without one the job that JAX discovers."""
+    import jax
+
+    # JAX's own handler would swallow SIGTERM outside the training loop.
+    jax.config.update("jax_enable_preemption_service", False)
+    is_loopback = (coordinator or "").startswith(("127.", "localhost:"))
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            num_hosts,
+            host_index,
+            cluster_detection_method="deactivate" if coordinator else None,
+            coordinator_bind_address=coordinator if is_loopback else None,
+            shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
+        )
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"cannot join the other hosts: {error}") from error
+
+
+def count() -> int:
+    return int(state.num_processes) if (state := _state()) else 1
+
+
+def index() -> int:
+    return int(state.process_id) if (state := _state()) else 0
+
+
+def on_lead(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Makes host 0 run a function for all, who get its result as JSON data, or its error.
+
+    It starts once every host has arrived, so none sees files change under it.
+    """
+
+    @functools.wraps(function)
+    def shared(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        each(lambda: None)
+        return each(lambda: function(*args, **kwargs) if index() == 0 else None)[0]
+
+    return shared
+
+
+def spread(function: Callable[[_Item], _T], items: Sequence[_Item]) -> Iterator[_T]:
+    """Maps a function over items, each on one host. All get every result, as JSON data."""
+    size, place = (1, 0) if _is_alone.get() else (count(), index())
+
+    def mine(turn: Sequence[_Item]) -> list[_T]:
+        return [function(item) for item in turn[place : place + 1]]
+
+    for start in range(0, len(items), size):
+        for results in each(functools.partial(mine, items[start : start + size])):
+            yield from results
+
+
+def each(work: Callable[[], Any]) -> list[Any]:
+    """Returns what every host makes of `work`. Bad input or a failed write stops them all."""
+    if count() == 1 or _is_alone.get():
+        return [work()]
+    token = _is_alone.set(True)
+    try:
+        outcome = {"result": work()}
+    except (InputError, OSError) as error:
+        outcome = {"error": str(error)}
+    finally:
+        _is_alone.reset(token)
+    outcomes = _exchange(outcome)
+    for outcome in outcomes:
+        if "error" in outcome:
+            raise InputError(outcome["error"])
+    return [outcome["result"] for outcome in outcomes]
+
+
+def _exchange(value: Any) -> list[Any]:
+    """Goes through the coordinator, since device collectives time out and need fixed shapes."""
+    client, meeting = _state().client, next(_meetings)
+    client.key_value_set(f"crossvqa/{meeting}/{index()}", json.dumps(value))
+    keys = (f"crossvqa/{meeting}/{host}" for host in range(count()))
+    values = [json.loads(client.blocking_key_value_get(key, _PATIENCE_MS)) for key in keys]
+    if meeting:  # Whoever came to this meeting has read all of the last.
+        client.key_value_delete(f"crossvqa/{meeting - 1}/{index()}")
+    return values
+
+
+def _state() -> Any:
+    """JAX has no public way to its coordinator's key-value store. Orbax takes this one too."""
+    module = sys.modules.get("jax._src.distributed")
+    return module.global_state if module and module.global_state.client else None

@@ -1,0 +1,120 @@
+"""Paths that are local or `gs://`, and what `etils.epath` lacks for them."""
+
+import fnmatch
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, TypeVar
+
+from etils.epath.abstract_path import Path as Path
+
+from crossvqa.errors import InputError
+
+_T = TypeVar("_T")
+_Item = TypeVar("_Item")
+
+PathLike = str | os.PathLike[str]
+
+# An object store is slow to answer, and quick to answer many.
+_REQUESTS_AT_ONCE = 32
+
+# Buckets go through gcsfs. Otherwise epath would load TensorFlow to reach one.
+os.environ.setdefault("EPATH_USE_TF", "0")
+
+
+def as_path(path: PathLike) -> Path:
+    """Returns an absolute path or a `gs://` URL."""
+    if is_remote(path):
+        _bucket_files()
+        return normalized(Path(path))
+    if "://" in os.fspath(path):
+        raise InputError(f"{path}: only local paths and gs:// URLs are supported; copy or mount it")
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def is_remote(path: PathLike) -> bool:
+    return os.fspath(path).startswith("gs://")
+
+
+def normalized(path: Path) -> Path:
+    """Resolves `..` in a path or a URL.
+
+    >>> str(normalized(Path("gs://bucket/run/../data")))
+    'gs://bucket/data'
+    """
+    return Path(os.path.normpath(os.path.join(*path.parts)))
+
+
+def matching(folder: Path, pattern: str = "*") -> list[Path]:
+    """A folder's entries, by name. Unlike with `glob`, brackets in its own path are plain text."""
+    names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
+    return [folder / name for name in sorted(filter(None, fnmatch.filter(names, pattern)))]
+
+
+def walk(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As `os.walk`, following links."""
+    if not is_remote(top):
+        yield from os.walk(top, followlinks=True)
+        return
+    for folder, subfolders, names in _bucket_files().walk(str(top)):
+        yield f"gs://{folder}", subfolders, list(filter(None, names))
+
+
+def files_under(top: Path) -> list[Path]:
+    return [Path(folder, name) for folder, _, names in walk(top) for name in names]
+
+
+def open_bytes(path: PathLike) -> IO[bytes]:
+    file: Any = Path(path).open("rb")
+    return file
+
+
+def open_text(path: PathLike) -> IO[str]:
+    """Opens a UTF-8 file, which may start with a byte-order mark."""
+    return io.TextIOWrapper(open_bytes(path), encoding="utf-8-sig")
+
+
+def read_text(path: PathLike) -> str:
+    with open_text(path) as file:
+        return file.read()
+
+
+def read_bytes(path: PathLike, start: int = 0, end: int | None = None) -> bytes:
+    """Reads a range of a file with one request."""
+    if is_remote(path):
+        return _bucket_files().cat_file(os.fspath(path), start, end)
+    with open(path, "rb") as file:
+        file.seek(start)
+        return file.read(-1 if end is None else end - start)
+
+
+def copy(source: Path, target: Path) -> None:
+    """Puts a file, local or remote, into a bucket. It appears there whole."""
+    files = _bucket_files()
+    (files.cp_file if is_remote(source) else files.put_file)(str(source), str(target))
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        path.rmtree()
+    elif path.exists():
+        path.unlink()
+
+
+def for_each_file(
+    folder: Path, function: Callable[[_Item], _T], items: Iterable[_Item]
+) -> list[_T]:
+    """Maps a function that reads or writes in `folder`: many at once, if that is in a bucket."""
+    if not is_remote(folder):
+        return list(map(function, items))
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(function, items))
+
+
+def _bucket_files() -> Any:
+    import fsspec
+
+    # A cached listing would hide what another host wrote. This sets it for epath's use too.
+    fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
+    return fsspec.filesystem("gcs")

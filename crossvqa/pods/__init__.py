@@ -1,0 +1,1 @@
+"""Checks a job against a TPU type, and starts it on one."""

@@ -1,0 +1,143 @@
+"""A model's real steps, lowered for a TPU that is not there, and what they would take."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from crossvqa.models.model import DataInfo
+from crossvqa.training import device_store, inference
+from crossvqa.training.flops import model_flops
+from crossvqa.training.mesh import AnyMesh, by_device, by_example, check_batch_size
+from crossvqa.training.steps import Learner, Training
+
+# One example's features, padded, by name.
+Shapes = Mapping[str, jax.ShapeDtypeStruct]
+
+
+@dataclasses.dataclass(frozen=True)
+class Memory:
+    """Bytes on one device in a training step, without any features held there.
+
+    Attributes:
+        state: The weights and the optimiser's state.
+        weights: The gradients, and the working copy of the weights.
+        batch: The examples with their features.
+        activations: What a microbatch keeps for its backward pass.
+    """
+
+    state: int
+    weights: int
+    batch: int
+    activations: int
+
+    @property
+    def total(self) -> int:
+        return self.state + self.weights + self.batch + self.activations
+
+
+class AbstractJob:
+    """Traces what training and decoding run, from shapes alone."""
+
+    def __init__(
+        self, training: Training, info: DataInfo, shapes: Shapes, mesh: AnyMesh, fully_sharded: bool
+    ) -> None:
+        self.training, self._shapes, self._mesh = training, shapes, mesh
+        self.learner = Learner(training, info, mesh, fully_sharded)
+        self._state = _placed(self.learner.abstract_state, self.learner.shardings)
+
+    @property
+    def parameters(self) -> int:
+        return sum(x.size for x in jax.tree.leaves(self._state.params))
+
+    @property
+    def text_bytes(self) -> int:
+        """Of one example, without its picture."""
+        return _bytes(self._shapes)
+
+    def train_step(self, stored_pictures: int | None) -> Any:
+        """The traced step, with so many pictures held on the devices, or with them streamed."""
+        batch, table = self._batch(self.training.batch_size), None
+        if stored_pictures:
+            table = device_store.table_shape(stored_pictures, self.learner.layout, self._mesh)
+            del batch["picture"]
+        votes = jax.ShapeDtypeStruct((self._mesh.size,), bool, sharding=by_device(self._mesh))
+        return self.learner.step.trace(self._state, batch, table, 0, votes)
+
+    def decode_step(self, batch_size: int) -> Any:
+        check_batch_size(batch_size, self._mesh)
+        batch = self._batch(batch_size)
+        features = jax.eval_shape(self.learner.layout.unpack, batch.pop("picture"))
+        batch |= _placed(features, dict.fromkeys(features, by_example(self._mesh)))
+        batch["weight"] = batch["row"].update(dtype=jnp.float32)
+        params = _placed(self._state.params, self.learner.working_shardings)
+        model = self.learner.model(self._state._replace(params=params))
+        return inference.predict.trace(model, batch, self._mesh)
+
+    def flops(self, traced: Any) -> int:
+        """Decoding counts as if it always ran to the targets' full length."""
+        longest = self._shapes["targets"].size if "targets" in self._shapes else 1
+        return model_flops(traced.jaxpr.jaxpr, longest)
+
+    def memory(self) -> Memory:
+        training, state = self.training, self._state
+        examples = training.batch_size // self._mesh.shape["data"]
+        working = _bytes(_placed(state.params, self.learner.working_shardings))
+        pictures = self.learner.layout.num_bytes
+        return Memory(
+            state=_bytes(state),
+            weights=2 * working,
+            # While rows are looked up, each device has room for the whole batch's.
+            batch=examples * (self.text_bytes + pictures) + training.batch_size * pictures,
+            activations=self._kept_for_an_example() * examples // training.num_microbatches,
+        )
+
+    def _kept_for_an_example(self) -> int:
+        """Counts what JAX would save. XLA then keeps less, since it fuses cheap operations."""
+
+        def backward(state: Any, batch: Any) -> Any:
+            def loss(params: Any) -> jax.Array:
+                changed = state._replace(params=params)
+                return self.learner.loss(changed, batch, jax.random.key(0))["loss"].total
+
+            return jax.vjp(loss, state.params)[1]
+
+        unit = self._mesh.shape["data"]
+        one, two = (
+            sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
+            for kept in (
+                jax.eval_shape(backward, self._state, self._batch(n * unit)) for n in (1, 2)
+            )
+        )
+        return (two - one) // unit
+
+    def _batch(self, size: int) -> dict[str, Any]:
+        picture = jax.ShapeDtypeStruct((self.learner.layout.width,), np.float16)
+        return {
+            name: jax.ShapeDtypeStruct((size, *x.shape), x.dtype, sharding=by_example(self._mesh))
+            for name, x in {**self._shapes, "picture": picture}.items()
+        }
+
+
+def lower_for_tpu(traced: Any) -> Any:
+    return traced.lower(lowering_platforms=("tpu",))
+
+
+def _placed(arrays: Any, shardings: Any) -> Any:
+    return jax.tree.map(
+        lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
+        arrays,
+        shardings,
+    )
+
+
+def _bytes(arrays: Any) -> int:
+    """On one device."""
+    return sum(
+        math.prod(x.sharding.shard_shape(x.shape) if x.sharding else x.shape) * x.dtype.itemsize
+        for x in jax.tree.leaves(arrays)
+    )

@@ -1,0 +1,191 @@
+"""`plan`: checks a gin configuration against a TPU type, with no TPU and no data."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from crossvqa.data.store import RowLayout
+from crossvqa.errors import InputError, some
+from crossvqa.models.model import DataInfo
+from crossvqa.paths import PathLike
+from crossvqa.pipeline import settings
+from crossvqa.pipeline.jobs import TrainJob, import_tasks
+from crossvqa.pipeline.recipe import Recipe, recipe_file
+from crossvqa.pods.lowering import AbstractJob, Memory, Shapes, lower_for_tpu
+from crossvqa.tasks import registry
+from crossvqa.text.categories import CATEGORIES
+from crossvqa.text.vocabulary import UNK_ID, VocabularySizes
+from crossvqa.training.hardware import Slice
+from crossvqa.training.mesh import Partitioning
+from crossvqa.training.steps import Training
+from crossvqa.training.task_data import feature_lengths
+
+# The input bandwidth is what a host must give for the chips to reach this share of their peak.
+UTILIZATION = 0.4
+
+# What `plan` does not read, and so need not be told.
+_STAND_INS = {
+    "MIXTURE_OR_TASK_NAME": "''",
+    "MODEL_DIR": "''",
+    "INITIAL_CHECKPOINT_PATH": "''",
+    "TRAIN_STEPS": "1000",
+}
+_NUM_STYLES = 2
+_STORED_REGIONS = 36
+
+
+@dataclasses.dataclass(frozen=True)
+class Stage:
+    """A model to train, with what its data would decide."""
+
+    name: str
+    training: Training
+    partitioning: Partitioning
+    decode_batch_size: int
+    task: str = ""
+    sizes: VocabularySizes = dataclasses.field(default_factory=VocabularySizes)
+    stored_regions: int = _STORED_REGIONS
+
+
+def plan(
+    tpu_type: str,
+    gin_files: Sequence[PathLike] = (),
+    gin_bindings: Sequence[str] = (),
+    *,
+    gin_search_paths: Sequence[PathLike] = (),
+    recipe: str | None = None,
+    feature_size: int = 768,
+) -> dict[str, Any]:
+    """Lowers each model's train and decode steps for a TPU type, and says what they would take.
+
+    The vocabulary is taken to be as large as its limits allow.
+
+    Args:
+        tpu_type: As gcloud spells it, such as `v4-32`.
+        gin_files, gin_bindings, gin_search_paths: A model file, with or without a run file; or
+            changes to a recipe.
+        recipe: Plans a whole run. With no files it is `base`.
+        feature_size: The width of the stored features: 768 from OWL-ViT, 2048 from TSV files.
+
+    Returns:
+        `tpu_type`, `chips`, `hosts`, `chip_memory`, and `models`, each with the keys that
+        docs/pods.md lists. The first model's are at the top level too.
+
+    Raises:
+        InputError: If a batch does not divide over the devices, or a model cannot fit.
+    """
+    pod = Slice.named(tpu_type)
+    if feature_size < 1:
+        raise InputError("the feature size must be at least 1")
+    files = [recipe_file(recipe or "base"), *gin_files] if recipe or not gin_files else gin_files
+    models = {}
+    for stage in stages(files, gin_bindings, gin_search_paths):
+        try:
+            models[stage.name] = _estimate(stage, pod, feature_size)
+        except InputError as error:
+            raise InputError(f"the {stage.name} on {pod.name}: {error}") from error
+    sizes = {"chips": pod.num_chips, "hosts": pod.num_hosts, "chip_memory": pod.chip.memory}
+    return {"tpu_type": pod.name, **sizes, **next(iter(models.values())), "models": models}
+
+
+def stages(
+    files: Sequence[PathLike], bindings: Sequence[str], search_paths: Sequence[PathLike]
+) -> Iterator[Stage]:
+    text = settings.as_text(files, bindings, search_paths)
+    if ".Recipe." in text:
+        [whole], _ = settings.configure([Recipe], files, bindings, search_paths)
+        data = {
+            "sizes": whole.preparation.sizes,
+            "stored_regions": whole.preparation.featurizer.num_regions,
+        }
+        for name in ("generator", "tagger", "classifier"):
+            training = getattr(whole, name)
+            decoding = training if name == "classifier" else whole.generation
+            yield Stage(name, training, whole.partitioning, decoding.batch_size, **data)
+        return
+    if ".TrainJob." not in text:
+        files = ["runs/pretrain.gin", *files]
+    unset = settings.unset_macros(settings.as_text(files, bindings, search_paths))
+    stand_ins = [f"{name} = {_STAND_INS[name]}" for name in unset if name in _STAND_INS]
+    [job], _ = settings.configure([TrainJob], files, [*bindings, *stand_ins], search_paths)
+    if registry.features_for(job.training.model.features) is None:
+        import_tasks(job.module)
+    yield Stage("model", job.training, job.partitioning, job.training.batch_size, job.task)
+
+
+def abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:
+    sizes = stage.sizes
+    info = DataInfo(
+        num_pieces=sizes.pieces,
+        sep_id=UNK_ID + 1,
+        num_styles=_NUM_STYLES,
+        num_prefixes=_NUM_STYLES * sizes.prefixes,
+        num_categories=len(CATEGORIES),
+        num_answers=sizes.answers,
+        feature_moments=np.ones((2, 2, feature_size), np.float32),
+    )
+    return AbstractJob(stage.training, info, _shapes(stage), mesh, stage.partitioning.fully_sharded)
+
+
+def _shapes(stage: Stage) -> Shapes:
+    needed = stage.training.model.features
+    if (features := registry.features_for(needed, stage.task)) is None:
+        raise InputError(f"it reads {some(needed)}; set MIXTURE_OR_TASK_NAME to a task with them")
+    lengths = feature_lengths(features, stage.training.feature_lengths or {})
+    return {
+        name: jax.ShapeDtypeStruct((lengths[name],) if f.rank else (), f.dtype.as_numpy_dtype)
+        for name, f in features.items()
+        if f.dtype.is_numeric
+    }
+
+
+def _estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
+    training, mesh = stage.training, stage.partitioning.abstract_mesh(pod.num_devices)
+    job, device_memory = (
+        abstract_job(stage, mesh, feature_size),
+        pod.chip.memory // pod.chip.devices,
+    )
+    memory, room = job.memory(), stage.partitioning.store_bytes(device_memory)
+    if memory.total > device_memory:
+        raise InputError(
+            f"needs about {memory.total * pod.chip.devices / 1e9:,.1f} GB a chip, which has "
+            f"{pod.chip.memory / 1e9:.1f}. {_advice(stage, memory, device_memory, mesh)}"
+        )
+    pictures = int(room // job.learner.layout.num_bytes) * mesh.size
+    steps = job.train_step(None), job.train_step(pictures), job.decode_step(stage.decode_batch_size)
+    for step in steps:
+        lower_for_tpu(step)
+    flops = job.flops(steps[0])
+    rate = training.batch_size * UTILIZATION * pod.num_chips * pod.chip.peak_flops / max(flops, 1)
+    stored = RowLayout(feature_size, stage.stored_regions).num_bytes
+    return {
+        "parameters": job.parameters,
+        "bytes_per_chip": memory.total * pod.chip.devices,
+        "flops_per_step": flops,
+        "flops_per_decode": job.flops(steps[2]),
+        "batch_size": training.batch_size,
+        "mesh": dict(mesh.shape),
+        "pictures_on_devices": pictures,
+        "store_bytes_per_chip": int(room) * pod.chip.devices,
+        "examples_per_second": round(rate),
+        "input_bytes_per_second_per_host": round(rate * (job.text_bytes + stored) / pod.num_hosts),
+    }
+
+
+def _advice(stage: Stage, memory: Memory, limit: int, mesh: Any) -> str:
+    training = stage.training
+    examples, room = training.batch_size // mesh.shape["data"], limit - memory.total
+    whole = memory.activations * training.num_microbatches
+    counts = (n for n in range(1, examples + 1) if examples % n == 0)
+    if count := next((n for n in counts if whole / n <= room + memory.activations), None):
+        other = not getattr(training.model, "rematerialize", True)
+        also = f", or try {type(training.model).__name__}.rematerialize = True" if other else ""
+        return f"Set Training.num_microbatches = {count}{also}"
+    if memory.batch > memory.state + memory.weights:
+        return "Lower the batch size"
+    if not stage.partitioning.fully_sharded and memory.weights < limit:
+        return "Set Partitioning.fully_sharded = True, or raise Partitioning.num_partitions"
+    return "Raise Partitioning.num_partitions, or take a smaller model"

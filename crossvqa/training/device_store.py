@@ -1,0 +1,52 @@
+"""Features held on the devices, a share of the rows on each, and looked up inside the step."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt16
+
+from crossvqa.data.features import FeatureBank
+from crossvqa.data.prepared import NO_ROW
+from crossvqa.data.store import RowLayout
+from crossvqa.training.mesh import AXES, AnyMesh, by_device
+
+
+def table_shape(num_rows: int, layout: RowLayout, mesh: AnyMesh) -> jax.ShapeDtypeStruct:
+    """The table holds the numbers' bits, since sums of those are exact on any device."""
+    shape = (max(1, -(-num_rows // mesh.size)) * mesh.size, layout.width)
+    return jax.ShapeDtypeStruct(shape, jnp.uint16, sharding=by_device(mesh))
+
+
+def load_table(
+    bank: FeatureBank, rows: Int[np.ndarray, " N"], layout: RowLayout, mesh: jax.sharding.Mesh
+) -> UInt16[Array, "N W"]:
+    """Puts `rows` of the bank on the devices. Each host reads only its own devices' share."""
+    shape = table_shape(len(rows), layout, mesh).shape
+    padded = np.pad(rows, (0, shape[0] - len(rows)), constant_values=NO_ROW)
+
+    def share(index: tuple[slice, ...] | None) -> np.ndarray:
+        return bank.read(padded[index[0]] if index else padded, layout.num_regions).view(np.uint16)
+
+    return jax.make_array_from_callback(shape, by_device(mesh), share)
+
+
+def look_up(
+    table: UInt16[Array, "N W"], places: Int[Array, " B"], mesh: AnyMesh
+) -> Float[Array, "B W"]:
+    """Returns the rows at `places`, and zeros for a negative one.
+
+    Left to itself, XLA may gather the whole table onto every device. Here each device picks what
+    it has of the batch, and only that travels.
+    """
+
+    def on_device(share: Array, places: Array) -> Array:
+        local = places - jax.lax.axis_index(AXES) * len(share)
+        is_here = (local >= 0) & (local < len(share))
+        found = jnp.where(is_here[:, None], share.at[local].get(mode="clip"), 0)
+        return jax.lax.psum(jax.lax.psum_scatter(found, "data", tiled=True), "model")
+
+    shared = (jax.P(AXES), jax.P())
+    bits = jax.shard_map(on_device, mesh=mesh, in_specs=shared, out_specs=jax.P("data"))(
+        table, places
+    )
+    return jax.lax.bitcast_convert_type(bits, jnp.float16)

@@ -1,0 +1,101 @@
+"""What the accelerators offer, from their makers' figures."""
+
+import dataclasses
+import re
+
+from crossvqa.errors import InputError
+
+_GIB = 2**30
+
+
+@dataclasses.dataclass(frozen=True)
+class Chip:
+    """One generation of TPU.
+
+    Attributes:
+        kinds: What JAX calls it.
+        peak_flops: In bfloat16.
+        cores: What a chip counts for in a type's name: v4-32 has 16 chips.
+        devices: How many devices JAX makes of a chip.
+        runtime: The TPU VM's software version.
+        machine: GKE's machine type, without the number of chips.
+    """
+
+    kinds: tuple[str, ...]
+    memory: int
+    peak_flops: float
+    cores: int
+    devices: int
+    runtime: str
+    machine: str | None
+
+
+_CHIPS = {
+    "v2": Chip(("TPU v2",), 16 * _GIB, 45e12, 2, 2, "tpu-ubuntu2204-base", None),
+    "v3": Chip(("TPU v3",), 32 * _GIB, 123e12, 2, 2, "tpu-ubuntu2204-base", None),
+    "v4": Chip(("TPU v4",), 32 * _GIB, 275e12, 2, 1, "tpu-ubuntu2204-base", "ct4p-hightpu"),
+    "v5litepod": Chip(
+        ("TPU v5 lite", "TPU v5e"), 16 * _GIB, 197e12, 1, 1, "v2-alpha-tpuv5-lite", "ct5lp-hightpu"
+    ),
+    "v5p": Chip(("TPU v5", "TPU v5p"), 95 * _GIB, 459e12, 2, 1, "v2-alpha-tpuv5", "ct5p-hightpu"),
+    "v6e": Chip(
+        ("TPU v6 lite", "TPU v6e"), 32 * _GIB, 918e12, 1, 1, "v2-alpha-tpuv6e", "ct6e-standard"
+    ),
+}
+# Dense bfloat16, by the start of JAX's name for the device. The longer name comes first.
+_GPU_PEAKS = {
+    "NVIDIA A100": 312e12,
+    "NVIDIA H100 PCIe": 756e12,
+    "NVIDIA H100": 989e12,
+    "NVIDIA H200": 989e12,
+}
+# The usual slices, by their number of chips: flat ones, and those of v4 and v5p.
+_FLAT = {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
+_SOLID = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8"}
+_SOLID |= {256: "4x8x8", 512: "8x8x8", 1024: "8x8x16", 2048: "8x16x16"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Slice:
+    """A TPU type such as `v4-32`."""
+
+    name: str
+    chip: Chip
+    num_chips: int
+    topology: str
+
+    @classmethod
+    def named(cls, name: str) -> "Slice":
+        """Reads a type as gcloud spells it. `v5e` stands for `v5litepod`.
+
+        >>> pod = Slice.named("v4-32")
+        >>> pod.num_chips, pod.num_hosts, pod.topology
+        (16, 4, '2x2x4')
+        """
+        spelled = name.lower().replace("v5e-", "v5litepod-")
+        if not (match := re.fullmatch(r"(\w+)-(\d+)", spelled)) or match[1] not in _CHIPS:
+            raise InputError(
+                f"unknown TPU type {name!r}; write one of {', '.join(_CHIPS)} and a size, as v4-32"
+            )
+        chip = _CHIPS[match[1]]
+        shapes = _SOLID if chip.cores > chip.devices else _FLAT
+        sizes = {chips * chip.cores: chips for chips in shapes if chips > 1 or chip.cores == 1}
+        if not (num_chips := sizes.get(int(match[2]))):
+            raise InputError(f"{name}: the sizes of {match[1]} are {', '.join(map(str, sizes))}")
+        return cls(spelled, chip, num_chips, shapes[num_chips])
+
+    @property
+    def num_devices(self) -> int:
+        return self.num_chips * self.chip.devices
+
+    @property
+    def num_hosts(self) -> int:
+        """A host has four chips, or up to eight if it has a whole v5e or v6e slice."""
+        return 1 if self.chip.cores == 1 and self.num_chips <= 8 else self.num_chips // 4
+
+
+def peak_flops(device_kind: str) -> float | None:
+    """The most that one device can do in a second, if that is known."""
+    tpus = (c.peak_flops / c.devices for c in _CHIPS.values() if device_kind in c.kinds)
+    gpus = (peak for name, peak in _GPU_PEAKS.items() if device_kind.startswith(name))
+    return next(tpus, None) or next(gpus, None)

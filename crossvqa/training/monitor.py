@@ -1,0 +1,97 @@
+"""What a training job reports: TensorBoard events, its speed, and a profile."""
+
+import contextlib
+import tempfile
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from tensorboardX import summary
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event
+
+from crossvqa import hosts, paths
+from crossvqa.paths import Path
+from crossvqa.training.hardware import peak_flops
+
+_UPLOAD_PERIOD = 120.0
+# Counted from the job's first step, which compiles.
+_PROFILED_STEPS = range(3, 8)
+
+
+class Monitor(contextlib.ExitStack):
+    """Writes under a model folder, as T5X lays it out. Only the lead host writes.
+
+    A bucket's files cannot grow, so for a bucket they grow here and are copied now and then.
+    """
+
+    def __init__(self, model_dir: Path, profile: bool) -> None:
+        super().__init__()
+        self._model_dir = self._folder = model_dir
+        self._writers: dict[str, EventsWriter] = {}
+        self._uploaded: dict[Path, int] = {}
+        self._uploaded_at = time.monotonic()
+        if paths.is_remote(model_dir):
+            self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+            self.callback(self._upload)
+        self._profile = profile and hosts.index() == 0
+        self._trace = self.enter_context(contextlib.ExitStack())
+
+    def write(self, folder: str, step: int, metrics: Mapping[str, Any]) -> None:
+        if hosts.index():
+            return
+        if folder not in self._writers:
+            (self._folder / folder).mkdir(parents=True, exist_ok=True)
+            self._writers[folder] = EventsWriter(str(self._folder / folder / "events"))
+            self.callback(self._writers[folder].close)
+        for name, value in metrics.items():
+            scalar = summary.scalar(name, float(value))
+            self._writers[folder].write_event(
+                Event(wall_time=time.time(), step=step, summary=scalar)
+            )
+        self._writers[folder].flush()
+        if (
+            self._folder != self._model_dir
+            and time.monotonic() > self._uploaded_at + _UPLOAD_PERIOD
+        ):
+            self._upload()
+
+    def profile(self, steps_done: int) -> None:
+        """Call before each step."""
+        if self._profile and steps_done == _PROFILED_STEPS.start:
+            self._trace.enter_context(jax.profiler.trace(str(self._folder / "train")))
+        elif steps_done == _PROFILED_STEPS.stop:
+            self._trace.close()
+
+    def _upload(self) -> None:
+        for file in paths.files_under(self._folder):
+            if self._uploaded.get(file) != (size := file.stat().length):
+                paths.copy(file, self._model_dir / file.relative_to(self._folder))
+                self._uploaded[file] = size
+        self._uploaded_at = time.monotonic()
+
+
+class Speedometer:
+    """Measures stretches of training steps."""
+
+    def __init__(self, batch_size: int, flops_per_step: int, mesh: jax.sharding.Mesh) -> None:
+        self._batch_size, self._flops = batch_size, flops_per_step
+        peak = peak_flops(mesh.devices.flat[0].device_kind)
+        self._peak = peak * mesh.size if peak else None
+        self.restart(0, 0.0)
+
+    def restart(self, step: int, waited: float) -> None:
+        """Starts a stretch. `waited` is the seconds so far spent waiting for input."""
+        self._start = step, waited, time.perf_counter()
+
+    def read(self, step: int, waited: float) -> dict[str, float]:
+        first_step, waited_before, started_at = self._start
+        seconds, steps = time.perf_counter() - started_at, step - first_step
+        flops = steps * self._flops / seconds
+        return {
+            "examples_per_second": steps * self._batch_size / seconds,
+            "model_tflops_per_second": flops / 1e12,
+            **({"model_flop_utilization_percent": 100 * flops / self._peak} if self._peak else {}),
+            "input_wait_percent": 100 * (waited - waited_before) / seconds,
+        }

@@ -1,0 +1,90 @@
+"""Two real processes on loopback, with two devices each, do what one does."""
+
+import json
+import shutil
+import time
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import crossvqa
+from crossvqa.paths import Path
+from crossvqa.training.checkpoints import steps_in
+
+
+@pytest.fixture(scope="module")
+def on_two_hosts(start, free_port):
+    def begin(*arguments):
+        flags = [f"--coordinator_address=127.0.0.1:{free_port()}", "--process_count=2"]
+        devices = {"JAX_NUM_CPU_DEVICES": 2, "JAX_COMPILATION_CACHE_DIR": ""}
+        return [
+            start(*arguments, *flags, f"--process_index={index}", environment=devices)
+            for index in (0, 1)
+        ]
+
+    return begin
+
+
+@pytest.fixture(scope="module")
+def pod_run(on_two_hosts, demo, tmp_path_factory):
+    """Shards of pictures do not divide between the hosts, and `night` fills only one."""
+    run = tmp_path_factory.mktemp("pod")
+    lead, other = (job.finish() for job in on_two_hosts(*demo, "--out", run))
+    assert "i_night_qa_blurred" in lead and "i_night_qa_blurred" not in other
+    return run
+
+
+def losses(model_dir):
+    events = EventAccumulator(str(model_dir / "train")).Reload()
+    return {event.step: event.value for event in events.Scalars("loss")}
+
+
+def test_the_demos_early_losses_match_one_process(pod_run, undisturbed):
+    for model in ("generator", "tagger", "classifier", "question_only"):
+        two, one = (losses(run / "models" / model)[50] for run in (pod_run, undisturbed))
+        print(model, two, one)
+        assert two == pytest.approx(one, rel=1e-4)
+
+
+def test_every_picture_and_question_appears_once(pod_run, undisturbed):
+    ids = [record["id"] for record in crossvqa.records(pod_run)]
+    assert len(set(ids)) == len(ids) > 0.9 * len(list(crossvqa.records(undisturbed)))
+    shards = [file.relative_to(undisturbed) for file in undisturbed.glob("data/*/features/*/*")]
+    assert len(shards) == len(list(pod_run.glob("data/*/features/*/*"))) > 6
+    for shard in shards:
+        assert (pod_run / shard).read_bytes() == (undisturbed / shard).read_bytes()
+    results = json.loads((pod_run / "results" / "classifier.json").read_text())["splits"]
+    assert sorted(ids) == sorted(name for r in results.values() for name in r["predictions"])
+
+
+def test_a_job_moves_from_two_hosts_to_one_and_back(start, on_two_hosts, undisturbed, tmp_path):
+    def train(folder, *settings):
+        macros = ["MIXTURE_OR_TASK_NAME=crossvqa_tagger_clean", f"MODEL_DIR={folder}", *settings]
+        macros += ["TRAIN_STEPS=1000", "EVAL_PERIOD=250", "Training.patience=None"]
+        files = ["--gin_file=models/tagger_tiny.gin", "--gin_file=runs/pretrain.gin"]
+        return ["train", *files, f"--data_dir={undisturbed}/data", *(f"--gin.{m}" for m in macros)]
+
+    moved, still = Path(tmp_path / "moved"), Path(tmp_path / "still")
+    start(*train(still)).finish()
+    sharded = ["Partitioning.num_partitions=2", "Partitioning.fully_sharded=True"]
+    lead, other = on_two_hosts(*train(moved, *sharded))
+    while "Step 250" not in lead.output and lead.poll() is None:
+        time.sleep(0.01)
+    other.terminate()  # The lead must hear of it too.
+    other.finish(143)
+    assert f"goes on from step {(stopped := steps_in(moved)[-1])}" in lead.finish(143)
+
+    assert f"from step {stopped}" in start(*train(moved)).finish()
+    shutil.rmtree(moved / "checkpoint_1000")
+    lead, other = on_two_hosts(*train(moved, "Partitioning.store_memory_gb=0"))
+    assert "from step 750" in lead.finish()
+    other.finish()
+    for step in (250, 750, 1000):
+        assert losses(moved)[step] == pytest.approx(losses(still)[step], rel=1e-3)
+
+
+def test_bad_input_stops_both_hosts(on_two_hosts, tmp_path):
+    (tmp_path / "a.jpg").write_text("")
+    arguments = ["prepare", "--recipe=demo", f"--source=a={tmp_path}", f"--data_dir={tmp_path}/d"]
+    for job in on_two_hosts(*arguments):
+        assert "none of its pictures can be read" in job.finish(2)
