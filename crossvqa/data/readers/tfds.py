@@ -55,8 +55,10 @@ def _is_dataset(folder: Path) -> bool:
 
 def _index(shard: Path) -> list[tuple[int, dict[str, Any]]]:
     """The fields of a shard's examples. Their pictures stay where they are."""
-    parse = _load_tfds().proto.tf_example_pb2.Example.FromString
     image = _image_feature(shard.parent)
+    import tensorflow as tf  # That has set its environment.
+
+    parse = tf.train.Example.FromString
     part = part_named(re.sub(_SHARD, r"\1", shard.name))
     examples = []
     for number, (offset, record) in enumerate(_records(shard), 1):
@@ -125,6 +127,5 @@ def _image_feature(folder: Path) -> str:
 def _load_tfds() -> Any:
     cloud.load_tensorflow()
     import tensorflow_datasets
-    import tensorflow_datasets.proto.tf_example_pb2
 
     return tensorflow_datasets
