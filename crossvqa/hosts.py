@@ -57,11 +57,14 @@ def index() -> int:
 def on_lead(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Makes host 0 run a function for all, who get its result as JSON data, or its error.
 
-    It starts once every host has arrived, so none sees files change under it.
+    It starts once every host has arrived, so none sees files change under it. Within `each` or
+    `spread`, a host is its own lead.
     """
 
     @functools.wraps(function)
     def shared(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        if _is_alone.get():
+            return function(*args, **kwargs)
         each(lambda: None)
         return each(lambda: function(*args, **kwargs) if index() == 0 else None)[0]
 

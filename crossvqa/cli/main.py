@@ -50,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     logger.propagate = False
-    logging.getLogger("absl").setLevel(logging.CRITICAL)  # Orbax logs what it then raises.
+    _quiet_orbax()
     try:
         flags.join_hosts(arguments)
         with contextlib.ExitStack() as quiet:
@@ -70,6 +70,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         logger.removeHandler(handler)
         logger.propagate = True
     return 0
+
+
+def _quiet_orbax() -> None:
+    """It reports a failed save once for each array, before it raises the error that we explain."""
+    for name in ("absl", "asyncio"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    sys.unraisablehook = lambda raised: (
+        str(raised.exc_value) == "Event loop is closed" or sys.__unraisablehook__(raised)
+    )
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
-from crossvqa import paths
+from crossvqa import hosts, paths
 from crossvqa.errors import InputError
 from crossvqa.paths import Path
 
@@ -29,10 +29,11 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
             step_prefix=PREFIX,
             best_fn=_merit,
             preservation_policy=policies.AnyPreservationPolicy(keep),
-            cleanup_tmp_directories=not read_only,
             create=not read_only,
         )
         with self._reading(None):
+            if not read_only:
+                _remove_unfinished(folder)
             self._manager = ocp.CheckpointManager(folder, options=options)
 
     def __exit__(self, *error: object) -> None:
@@ -105,6 +106,14 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
 def steps_in(folder: Path) -> list[int]:
     found = (re.fullmatch(rf"{PREFIX}_(\d+)", path.name) for path in paths.matching(folder))
     return sorted(int(match[1]) for match in found if match)
+
+
+@hosts.on_lead
+def _remove_unfinished(folder: Path) -> None:
+    """In a bucket, Orbax's own clean-up would take every other folder for an unfinished save."""
+    for path in paths.matching(folder, f"{PREFIX}_*"):
+        if ocp.utils.is_tmp_checkpoint(path):
+            paths.remove(path)
 
 
 def _merit(metrics: Mapping[str, Any]) -> float:

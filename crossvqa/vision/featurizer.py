@@ -79,6 +79,8 @@ def fill_store(
             for reasons in hosts.spread(write, range(len(chunks))):
                 skipped |= reasons
         store.settle()
+    if lost := len(stored) + len(pending) - len(skipped) - len(store):
+        raise OSError(f"{store.folder}: lacks {lost} pictures just written; run the command again")
     return skipped
 
 

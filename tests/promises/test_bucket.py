@@ -1,5 +1,6 @@
 """The demo with its output in a bucket, served by an emulator on loopback."""
 
+import logging
 import os
 
 import pytest
@@ -38,6 +39,7 @@ def bucket(free_port, monkeypatch):
     monkeypatch.setitem(fsspec.config.conf, "gcs", {"token": "anon"})
     monkeypatch.setattr(objects, "download", download_with_generation)
     monkeypatch.setattr("http.server.HTTPServer.request_queue_size", 256)
+    monkeypatch.setattr("logging.root.manager.disable", logging.ERROR)  # It logs every 404.
     assert os.environ["NO_GCE_CHECK"] == "true"
     with create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket"):
         yield "gs://bucket"
