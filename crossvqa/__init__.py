@@ -12,6 +12,7 @@ from crossvqa.errors import InputError
 if TYPE_CHECKING:
     from crossvqa.data.inspection import inspect, records
     from crossvqa.evaluation.scoring import score
+    from crossvqa.evaluation.text_scoring import score_text
     from crossvqa.pipeline.generating import generate
     from crossvqa.pipeline.jobs import evaluate, infer, train
     from crossvqa.pipeline.preparation import prepare
@@ -32,12 +33,14 @@ __all__ = [
     "records",
     "run",
     "score",
+    "score_text",
     "train",
 ]
 
 _HOMES = {
     "data.inspection": ("inspect", "records"),
     "evaluation.scoring": ("score",),
+    "evaluation.text_scoring": ("score_text",),
     "pipeline.generating": ("generate",),
     "pipeline.jobs": ("evaluate", "infer", "train"),
     "pipeline.preparation": ("prepare",),

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from crossvqa.metrics import text
 from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.tasks.location import current_data
 from crossvqa.text.questions import split_pair
 
 
@@ -24,6 +26,32 @@ def accuracy(targets: Sequence[Sequence[str]], predictions: Sequence[str]) -> di
     return {"vqa_accuracy": fmean(scores)} if scores else {}
 
 
-def well_formed(targets: Sequence[str], predictions: Sequence[str]) -> dict[str, float]:
+def well_formed(targets: Sequence[Any], predictions: Sequence[str]) -> dict[str, float]:
     """The percentage of outputs that are a question and at least one answer."""
-    return {"well_formed": 100 * fmean(split_pair(text) is not None for text in predictions)}
+    return {"well_formed": 100 * fmean(split_pair(output) is not None for output in predictions)}
+
+
+def with_picture(
+    output: str, example: Mapping[str, Any] | None = None, is_target: bool = False
+) -> str | dict[str, str]:
+    """Gives a target its picture, so that all the targets on one picture serve as references."""
+    if is_target and example is not None:
+        names = {key: example[key].decode() for key in ("image_source", "image_id", "id")}
+        return names | {"text": output}
+    return output
+
+
+def text_metrics(
+    targets: Sequence[Mapping[str, str]], predictions: Sequence[str]
+) -> dict[str, float]:
+    """The figures of `score-text`, without those that cannot be had."""
+    data = current_data()
+    sources = [data.source(name) for name in sorted({t["image_source"] for t in targets})]
+    pictures = [f"{t['image_source']}/{t['image_id'] or t['id']}" for t in targets]
+    figures = text.measure(
+        list(map(text.Text.written, pictures, predictions)),
+        list(map(text.Text.written, pictures, (target["text"] for target in targets))),
+        [text.Text.of(example) for source in sources for example in source.examples("train")],
+        data.vocabulary.category,
+    )
+    return {name: value for name, value in figures.items() if isinstance(value, float)}

@@ -47,8 +47,15 @@ _GENERATOR_FEATURES = {
     "targets": _TEXT,
 }
 _KINDS = {
-    "vqag": _Kind(records.generator_records, _GENERATOR_FEATURES, (metrics.well_formed,)),
-    "caption": _Kind(records.caption_records, _GENERATOR_FEATURES),
+    "vqag": _Kind(
+        records.generator_records,
+        _GENERATOR_FEATURES,
+        (metrics.well_formed, metrics.text_metrics),
+        metrics.with_picture,
+    ),
+    "caption": _Kind(
+        records.caption_records, _GENERATOR_FEATURES, (metrics.text_metrics,), metrics.with_picture
+    ),
     "tagger": _Kind(
         records.tagger_records,
         {

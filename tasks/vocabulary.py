@@ -8,7 +8,7 @@ import tensorflow as tf
 import tensorflow_text
 
 from crossvqa.tasks.location import current_data
-from crossvqa.text.vocabulary import EOS_ID, UNK_ID
+from crossvqa.text.pieces import EOS_ID, UNK_ID
 
 
 class DataDirVocabulary(seqio.Vocabulary):

@@ -27,6 +27,20 @@ def real_data():
     return Path(folder)
 
 
+@pytest.fixture(scope="session")
+def downloads():
+    if not os.environ.get("CROSSVQA_TEST_DOWNLOADS"):
+        pytest.skip("set CROSSVQA_TEST_DOWNLOADS to fetch published models (docs/development.md)")
+
+
+@pytest.fixture(scope="session")
+def oracle():
+    torch = pytest.importorskip("torch", reason="run `make oracle-install`")
+    import transformers
+
+    return torch, transformers
+
+
 @pytest.fixture
 def picture():
     """Writes a small picture, and returns its path."""

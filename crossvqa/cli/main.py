@@ -22,6 +22,7 @@ from crossvqa.cli import (
     prepare,
     run,
     score,
+    score_text,
     train,
 )
 from crossvqa.errors import InputError
@@ -38,6 +39,7 @@ _COMMANDS = {
     "launch": launch,
     "inspect": inspect,
     "score": score,
+    "score-text": score_text,
 }
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from crossvqa.text.vocabulary import EOS_ID, PAD_ID
+from crossvqa.text.pieces import EOS_ID, PAD_ID
 
 # From the last tokens, their position and a cache, to the next logits and the new cache.
 Step = Callable[[Int[Array, "B K"], Int[Array, ""], Any], tuple[Float[Array, "B K V"], Any]]

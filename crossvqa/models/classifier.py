@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
-from crossvqa.models.layers import Dense, Embed, PictureEmbed, dropout, masked
+from crossvqa.models.layers import Dense, Gru, PictureEmbed, dropout, masked
 from crossvqa.models.model import Batch, DataInfo, Mean
-from crossvqa.text.vocabulary import PAD_ID, Vocabulary
+from crossvqa.text.vocabulary import Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,29 +42,6 @@ class ClassifierConfig:
         return vocabulary.answers[int(prediction["answer"])]
 
 
-class QuestionEncoder(nnx.Module):
-    """A GRU over word pieces, whose state stops changing at the padding."""
-
-    def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
-        self.width = config.question_width
-        self.words = Embed(data.num_pieces, config.word_width, rngs, axis="vocab")
-        self.from_word = Dense(config.word_width, 3 * self.width, ("embed", "mlp"), rngs, bias=0.0)
-        self.from_state = Dense(self.width, 3 * self.width, ("embed", "mlp"), rngs, bias=0.0)
-
-    def __call__(self, tokens: Int[Array, "B T"]) -> Float[Array, "B D"]:
-        def step(h: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
-            x, is_token = inputs
-            (x_r, x_z, x_n), (h_r, h_z, h_n) = (
-                jnp.split(y, 3, -1) for y in (x, self.from_state(h))
-            )
-            reset, keep = jax.nn.sigmoid(x_r + h_r), jax.nn.sigmoid(x_z + h_z)
-            new = keep * h + (1 - keep) * jnp.tanh(x_n + reset * h_n)
-            return jnp.where(is_token[:, None], new, h), None
-
-        inputs = self.from_word(self.words(tokens.T)), tokens.T != PAD_ID
-        return jax.lax.scan(step, jnp.zeros((len(tokens), self.width)), inputs)[0]
-
-
 class TopDownAttention(nnx.Module):
     """Weighs the regions, and the whole picture as one more, by their product with the question."""
 
@@ -91,7 +68,7 @@ class JointEmbedding(nnx.Module):
     """Φ: the element-wise product of the projected question and the attended picture."""
 
     def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
-        self.question = QuestionEncoder(config, data, rngs)
+        self.question = Gru(data.num_pieces, config.word_width, config.question_width, rngs)
         self.project = Dense(
             config.question_width, config.joint_width, ("embed", "mlp"), rngs, bias=0.0
         )

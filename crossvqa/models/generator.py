@@ -11,12 +11,14 @@ from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
 from crossvqa.errors import InputError, some
-from crossvqa.models.beam_search import beam_search
-from crossvqa.models.layers import Embed, PictureEmbed, dropout
+from crossvqa.models import t5
+from crossvqa.models.beam_search import Beams, beam_search
+from crossvqa.models.layers import Embed, PictureEmbed, dropout, select_controls
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.transformer import Decoder, Encoder, KeysValues, StackSize
 from crossvqa.text.controls import CONTROLS
-from crossvqa.text.vocabulary import EOS_ID, NO_STYLE, PAD_ID, Vocabulary
+from crossvqa.text.pieces import EOS_ID, PAD_ID
+from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
 
@@ -28,6 +30,10 @@ class GeneratorConfig:
     Attributes:
         controls: Any of `prefix` (P), `category` (C), `answer` (A) and `answers` (Ã).
         num_layers: In the encoder, and again in the decoder.
+        pretrained: A T5 or Flan-T5 to start from, by its name on the hub or its folder. The sizes
+            must be its own, and so must the data's word pieces (`Preparation.pieces_from`).
+        head_width: By default the width over the number of heads.
+        gated: As in Flan-T5, a gated GELU in each MLP, and an output layer apart from the tokens'.
         feature_dropout_rate: Dropout on the stored features themselves.
         picture_mask_rate: The share of pictures hidden in training. Without it, a missing
             picture would stand for the styles that have none.
@@ -41,6 +47,9 @@ class GeneratorConfig:
     num_heads: int = 8
     num_layers: int = 6
     num_regions: int = 16
+    pretrained: str | None = None
+    head_width: int | None = None
+    gated: bool = False
     dropout_rate: float = 0.1
     feature_dropout_rate: float = 0.1
     picture_mask_rate: float = 0.1
@@ -54,7 +63,7 @@ class GeneratorConfig:
     def __post_init__(self) -> None:
         if unknown := [name for name in self.controls if name not in CONTROLS]:
             raise InputError(f"unknown controls {some(unknown)}; list any of {some(CONTROLS)}")
-        if self.num_heads < 1 or self.width % self.num_heads:
+        if self.num_heads < 1 or (self.width % self.num_heads and not self.head_width):
             raise InputError(f"a width of {self.width} does not divide into {self.num_heads} heads")
         if min(self.beam_width, self.num_layers) < 1 or self.beam_alpha < 0:
             raise InputError("beam_width and num_layers must be at least 1, beam_alpha at least 0")
@@ -65,6 +74,10 @@ class GeneratorConfig:
 
     def read(self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> str:
         return vocabulary.decode(prediction["tokens"][0])
+
+    def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
+        """Published weights, by their paths in the network. The others start at random."""
+        return t5.load(self.pretrained, self, vocabulary) if self.pretrained else {}
 
 
 class Generator(nnx.Module):
@@ -84,6 +97,10 @@ class Generator(nnx.Module):
         self.picture = PictureEmbed(data, width, config.feature_dropout_rate, rngs)
         self.encoder = Encoder(size, rngs)
         self.decoder = Decoder(size, rngs)
+        pieces = self.tokens.table.shape[0]
+        self.output = Embed(pieces, width, rngs, axis="vocab") if config.gated else None
+        # Published token embeddings are far above unit scale, and would drown the picture.
+        self.gain = nnx.Variable(jnp.ones(()))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
         targets = batch["targets"]
@@ -105,18 +122,20 @@ class Generator(nnx.Module):
     ) -> Float[Array, "B T V"]:
         memories, mask = self._encode(batch, rngs)
         x = dropout(self.tokens(previous), self.config.dropout_rate, rngs)
-        return self.tokens.attend(self.decoder(x, memories, mask, rngs))
+        return (self.output or self.tokens).attend(self.decoder(x, memories, mask, rngs))
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns beams of `tokens` as long as `targets`, which is not read, and their `scores`."""
-        memories, mask = self._encode(batch, None)
-        (batch_size, length), width = batch["targets"].shape, self.beam_width
+        return self.search(*self._encode(batch, None), batch["targets"].shape[1])._asdict()
+
+    def search(self, memories: list[KeysValues], mask: Bool[Array, "B M"], length: int) -> Beams:
+        batch_size, width = len(mask), self.beam_width
 
         def step(
             tokens: Array, position: Array, cache: list[KeysValues]
         ) -> tuple[Array, list[KeysValues]]:
             x, cache = self.decoder.step(self.tokens(tokens), position, cache, memories, mask)
-            return self.tokens.attend(x), cache
+            return (self.output or self.tokens).attend(x), cache
 
         return beam_search(
             step,
@@ -125,7 +144,7 @@ class Generator(nnx.Module):
             width=width,
             max_length=length,
             alpha=self.beam_alpha,
-        )._asdict()
+        )
 
     def _encode(
         self, batch: Batch, rngs: nnx.Rngs | None
@@ -133,35 +152,20 @@ class Generator(nnx.Module):
         seen, style = batch["has_picture"][:, None], batch["style"][:, None]
         if rngs is not None:
             seen &= ~jax.random.bernoulli(rngs.dropout(), self.config.picture_mask_rate, seen.shape)
-        whole, regions = self.picture(batch, rngs)
-        controls, kinds = self._select_controls(batch["inputs"])
-        segment = self.segments(jnp.arange(_FIRST_CONTROL))
+        gain = self.gain[...]
+        whole, regions = (gain * x for x in self.picture(batch, rngs))
+        controls, kinds = select_controls(batch["inputs"], self.config.controls, self.sep_id)
+        segment = gain * self.segments(jnp.arange(_FIRST_CONTROL + len(CONTROLS)))
+        styles = gain * self.styles(style.clip(0)) * (style != NO_STYLE)[..., None]
         embeddings, masks = zip(
-            (self.styles(style.clip(0)) * (style != NO_STYLE)[..., None], jnp.ones_like(seen)),
+            (styles, jnp.ones_like(seen)),
             (whole[:, None] + segment[_WHOLE], seen),
             (regions + segment[_REGION], seen & batch["region_mask"]),
             (self.tokens(batch["labels"]) + segment[_LABEL], seen & (batch["labels"] != PAD_ID)),
-            (self.tokens(controls) + self.segments(_FIRST_CONTROL + kinds), controls != PAD_ID),
+            (self.tokens(controls) + segment[_FIRST_CONTROL + kinds], controls != PAD_ID),
             strict=True,
         )
         x = dropout(jnp.concatenate(embeddings, axis=1), self.config.dropout_rate, rngs)
         mask = jnp.concatenate(masks, axis=1)
         encoded = self.encoder(x, mask, 2 + regions.shape[1], rngs)
         return self.decoder.remember(encoded), mask
-
-    def _select_controls(
-        self, inputs: Int[Array, "B T"]
-    ) -> tuple[Int[Array, "B T"], Int[Array, "B T"]]:
-        """Keeps the chosen controls of the four in `inputs`, and says which each token is of.
-
-        The kept tokens close ranks, or the gaps would give away the others' lengths.
-        """
-        is_sep = inputs == self.sep_id
-        kinds = jnp.minimum(jnp.cumsum(is_sep, axis=1) - is_sep, len(CONTROLS) - 1)
-        chosen = jnp.array([name in self.config.controls for name in CONTROLS])
-        keep = chosen[kinds] & (inputs != PAD_ID)
-        order = jnp.argsort(~keep, axis=1, stable=True)
-        return (
-            jnp.take_along_axis(jnp.where(keep, inputs, PAD_ID), order, axis=1),
-            jnp.take_along_axis(kinds, order, axis=1),
-        )

@@ -4,6 +4,7 @@ A parameter's `axes` are T5X's logical names, which the trainer maps onto the me
 product has its kernel's type, which the trainer may lower to bfloat16.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,6 +13,8 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from crossvqa.models.model import Batch, DataInfo
+from crossvqa.text.controls import CONTROLS
+from crossvqa.text.pieces import PAD_ID
 
 Axes = tuple[str | None, ...]
 # For one dropout. With None, nothing is dropped out.
@@ -75,6 +78,34 @@ class Embed(nnx.Module):
         return matmul(x, self.table[...].T.astype(x.dtype), jnp.float32)
 
 
+class Gru(nnx.Module):
+    """A GRU over word pieces, whose state stops changing at the padding."""
+
+    def __init__(self, num_pieces: int, word_width: int, width: int, rngs: nnx.Rngs) -> None:
+        self.width = width
+        self.words = Embed(num_pieces, word_width, rngs, axis="vocab")
+        self.from_word = Dense(word_width, 3 * width, ("embed", "mlp"), rngs, bias=0.0)
+        self.from_state = Dense(width, 3 * width, ("embed", "mlp"), rngs, bias=0.0)
+
+    def __call__(self, tokens: Int[Array, "B T"]) -> Float[Array, "B D"]:
+        def step(h: Array, inputs: tuple[Array, Array]) -> tuple[Array, None]:
+            x, is_token = inputs
+            return jnp.where(is_token[:, None], self.advance(h, x), h), None
+
+        inputs = self.project(tokens.T), tokens.T != PAD_ID
+        return jax.lax.scan(step, jnp.zeros((len(tokens), self.width)), inputs)[0]
+
+    def project(self, tokens: Int[Array, "..."]) -> Array:
+        return self.from_word(self.words(tokens))
+
+    def advance(self, h: Array, projected: Array) -> Array:
+        (x_r, x_z, x_n), (h_r, h_z, h_n) = (
+            jnp.split(y, 3, -1) for y in (projected, self.from_state(h))
+        )
+        reset, keep = jax.nn.sigmoid(x_r + h_r), jax.nn.sigmoid(x_z + h_z)
+        return keep * h + (1 - keep) * jnp.tanh(x_n + reset * h_n)
+
+
 class RmsNorm(nnx.Module):
     def __init__(self, width: int) -> None:
         self.scale = nnx.Param(jnp.ones(width), axes=("embed",))
@@ -110,3 +141,20 @@ class PictureEmbed(nnx.Module):
 def masked(logits: Array, mask: Array) -> Array:
     """Finite, so that a row with nothing to attend to gives no NaN."""
     return jnp.where(mask, logits.astype(jnp.float32), -1e9)
+
+
+def select_controls(
+    inputs: Int[Array, "B T"], names: Sequence[str], sep_id: int
+) -> tuple[Int[Array, "B T"], Int[Array, "B T"]]:
+    """Keeps the named controls of the four in `inputs`, and says which each token is of.
+
+    The kept tokens close ranks, or the gaps would give away the others' lengths.
+    """
+    is_sep = inputs == sep_id
+    kinds = jnp.minimum(jnp.cumsum(is_sep, axis=1) - is_sep, len(CONTROLS) - 1)
+    keep = jnp.array([name in names for name in CONTROLS])[kinds] & (inputs != PAD_ID)
+    order = jnp.argsort(~keep, axis=1, stable=True)
+    return (
+        jnp.take_along_axis(jnp.where(keep, inputs, PAD_ID), order, axis=1),
+        jnp.take_along_axis(kinds, order, axis=1),
+    )

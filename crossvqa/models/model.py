@@ -71,7 +71,10 @@ class Model(Protocol):
 
 
 class ModelConfig(Protocol):
-    """A frozen dataclass of JSON-like fields, which gin binds and a checkpoint records."""
+    """A frozen dataclass of JSON-like fields, which gin binds and a checkpoint records.
+
+    It may also have `first_weights`, as `GeneratorConfig` does.
+    """
 
     @property
     def num_regions(self) -> int:

@@ -18,7 +18,7 @@ from crossvqa.models.layers import Dense, Key, RmsNorm, draw_key, drop, masked, 
 KeysValues = tuple[Float[Array, "... H M E"], Float[Array, "... H M E"]]
 
 _BUCKETS, _MAX_DISTANCE = 32, 128
-_POSITION_GAIN = 8.0
+POSITION_GAIN = 8.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +28,13 @@ class StackSize:
     num_heads: int
     num_layers: int
     dropout_rate: float
+    head_width: int | None = None
+    gated: bool = False
     rematerialize: bool = False
+
+    @property
+    def joined_width(self) -> int:
+        return self.num_heads * self.head_width if self.head_width else self.width
 
     def keys(self, count: int, rngs: nnx.Rngs | None) -> list[Key]:
         """A layer's dropout keys, drawn outside it so that computing it again draws none."""
@@ -55,7 +61,7 @@ class RelativePositions(nnx.Module):
         bucket = np.where(distance < near, distance, far)
         if not self.causal:
             bucket += count * (ahead > 0)
-        bias = _POSITION_GAIN * self.table[...][bucket].transpose(2, 0, 1)
+        bias = POSITION_GAIN * self.table[...][bucket].transpose(2, 0, 1)
         return masked(bias, jnp.asarray(ahead <= 0)) if self.causal else bias
 
 
@@ -63,10 +69,10 @@ class Attention(nnx.Module):
     def __init__(self, size: StackSize, rngs: nnx.Rngs) -> None:
         self.num_heads = size.num_heads
         self.norm = RmsNorm(size.width)
-        self.query = Dense(size.width, size.width, ("embed", "joined_kv"), rngs)
-        self.key = Dense(size.width, size.width, ("embed", "joined_kv"), rngs)
-        self.value = Dense(size.width, size.width, ("embed", "joined_kv"), rngs)
-        self.out = Dense(size.width, size.width, ("joined_kv", "embed"), rngs)
+        self.query = Dense(size.width, size.joined_width, ("embed", "joined_kv"), rngs)
+        self.key = Dense(size.width, size.joined_width, ("embed", "joined_kv"), rngs)
+        self.value = Dense(size.width, size.joined_width, ("embed", "joined_kv"), rngs)
+        self.out = Dense(size.joined_width, size.width, ("joined_kv", "embed"), rngs)
 
     def keys_values(self, memory: Float[Array, "... M D"]) -> KeysValues:
         return self._heads(self.key(memory)), self._heads(self.value(memory))
@@ -77,7 +83,7 @@ class Attention(nnx.Module):
         q, (k, v) = self._heads(self.query(x)), memory
         logits = jnp.matmul(q, k.mT, preferred_element_type=jnp.float32)
         weights = jax.nn.softmax(logits / q.shape[-1] ** 0.5 + bias).astype(v.dtype)
-        return self.out((weights @ v).swapaxes(-2, -3).reshape(x.shape))
+        return self.out((weights @ v).swapaxes(-2, -3).reshape(*x.shape[:-1], -1))
 
     def _heads(self, x: Float[Array, "... T D"]) -> Float[Array, "... H T E"]:
         return x.reshape(*x.shape[:-1], self.num_heads, -1).swapaxes(-2, -3)
@@ -92,6 +98,9 @@ class Layer(nnx.Module):
         self.mlp_norm = RmsNorm(size.width)
         self.expand = Dense(size.width, size.mlp_width, ("embed", "mlp"), rngs)
         self.contract = Dense(size.mlp_width, size.width, ("mlp", "embed"), rngs)
+        self.gate = (
+            Dense(size.width, size.mlp_width, ("embed", "mlp"), rngs) if size.gated else None
+        )
 
     def attend_to_self(self, x: Array, bias: Array, key: Key) -> Array:
         y = self.attention.norm(x)
@@ -99,8 +108,9 @@ class Layer(nnx.Module):
         return x + drop(y, self.dropout_rate, key)
 
     def feed_forward(self, x: Array, key: Key) -> Array:
-        y = self.contract(jax.nn.relu(self.expand(self.mlp_norm(x))))
-        return x + drop(y, self.dropout_rate, key)
+        y = self.mlp_norm(x)
+        y = jax.nn.gelu(self.gate(y)) * self.expand(y) if self.gate else jax.nn.relu(self.expand(y))
+        return x + drop(self.contract(y), self.dropout_rate, key)
 
 
 class DecoderLayer(Layer):
@@ -170,7 +180,7 @@ class Decoder(nnx.Module):
 
     def empty_cache(self, batch: int, beams: int, length: int) -> list[KeysValues]:
         heads = self.size.num_heads
-        zeros = jnp.zeros((batch, beams, heads, length, self.size.width // heads))
+        zeros = jnp.zeros((batch, beams, heads, length, self.size.joined_width // heads))
         return [(zeros, zeros) for _ in self.layers]
 
     def step(

@@ -16,7 +16,7 @@ from crossvqa.models.model import ModelConfig
 from crossvqa.paths import Path, PathLike
 from crossvqa.pipeline.settings import configure
 from crossvqa.progress import progress_bar
-from crossvqa.tasks.location import open_data
+from crossvqa.tasks.location import open_data, using
 from crossvqa.training.batches import Columns, TaskData, examples_digest, select
 from crossvqa.training.inference import Runner
 from crossvqa.training.loop import TrainingData, train_model
@@ -106,14 +106,15 @@ def evaluate(
         For each task: `step`, `examples`, the model's own metrics and the task's.
     """
     [job], _ = configure([PredictJob], gin_files, gin_bindings, gin_search_paths, _NO_MODEL)
-    predictor = _Predictor(job, open_data(data_dir))
+    predictor = _Predictor(job, data := open_data(data_dir))
     folder, step = paths.as_path(job.output_dir) / "inference_eval", predictor.saved.step
     results = {}
     for task, examples in predictor.tasks:
         records = list(predictor.records(examples.columns))
         metrics: dict[str, float] = {"step": step, "examples": len(records)}
         metrics |= predictor.runner.metrics(examples.columns)
-        metrics |= _task_metrics(task, examples.columns, [r["prediction"] for r in records])
+        with using(data):
+            metrics |= _task_metrics(task, examples.columns, [r["prediction"] for r in records])
         storage.write_lines(folder / f"{task.name}-{step:06d}.jsonl", records)
         history = folder / f"{task.name}-metrics.jsonl"
         earlier = list(storage.read_lines(history)) if history.exists() else []

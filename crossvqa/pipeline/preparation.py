@@ -15,9 +15,9 @@ from crossvqa.paths import Path, PathLike
 from crossvqa.pipeline.featurizing import featurize, label_rows
 from crossvqa.pipeline.inputs import NamedPaths, Source, read_sources
 from crossvqa.pipeline.recipe import Preparation, default_recipe, load_recipe
-from crossvqa.text.answers import ranked
+from crossvqa.text.answers import normalize, ranked
 from crossvqa.text.categories import read_category_map
-from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
+from crossvqa.text.vocabulary import TrainingText, train_vocabulary
 
 _log = logging.getLogger(__name__)
 
@@ -67,13 +67,13 @@ def prepare_sources(
             _write_source(source, PreparedSource(folder / source.name), preparation, max_spare)
         data = DataDir(folder)
         texts = {name: source.manifest["training_text"] for name, source in data.sources.items()}
-        inputs = storage.fingerprint(
-            {name: text for name, text in texts.items() if text}, preparation.sizes, categories
-        )
+        more_labels = [normalize(label) for label in preparation.more_labels]
+        settings = (preparation.sizes, categories, preparation.pieces_from, more_labels)
+        inputs = storage.fingerprint({name: text for name, text in texts.items() if text}, settings)
         if storage.read_manifest(data.manifest_path).get("vocabulary") != inputs:
             _log.info("Training the vocabulary")
             storage.remove(data.manifest_path)
-            _write_vocabulary(data, preparation.sizes, categories)
+            _write_vocabulary(data, *settings)
         for prepared in data.sources.values():
             _write_labels(prepared, data.vocabulary.labels, preparation.num_labels)
         storage.write_manifest(data.manifest_path, vocabulary=inputs, prepared_at=time.time_ns())
@@ -126,8 +126,8 @@ def _stored(example: Example) -> dict[str, Any]:
 
 
 @hosts.on_lead
-def _write_vocabulary(data: DataDir, sizes: VocabularySizes, categories: Mapping[str, str]) -> None:
-    train_vocabulary(_training_text(data), sizes, categories).save(data.vocabulary_folder)
+def _write_vocabulary(data: DataDir, *settings: Any) -> None:
+    train_vocabulary(_training_text(data), *settings).save(data.vocabulary_folder)
 
 
 def _training_text(data: DataDir) -> Iterator[TrainingText]:

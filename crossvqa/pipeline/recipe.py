@@ -23,6 +23,8 @@ class Preparation:
 
     Attributes:
         category_map: A JSON file that gives answers their categories.
+        pieces_from: A T5 whose word pieces to take, for a warm start, and not to train any.
+        more_labels: Things for the detector to look for, beside those in the training text.
         readers: Readers for formats of the user's own.
         num_labels: The most labels kept for a picture.
         shard_size: Pictures in a shard of the store, and so the most that an interruption loses.
@@ -31,6 +33,8 @@ class Preparation:
     featurizer: Featurizer
     sizes: VocabularySizes = dataclasses.field(default_factory=VocabularySizes)
     category_map: str | None = None
+    pieces_from: str | None = None
+    more_labels: Sequence[str] = ()
     readers: Sequence[Reader] = ()
     num_labels: int = 10
     shard_size: int = 256

@@ -17,7 +17,8 @@ from crossvqa.pipeline.recipe import Recipe, recipe_file
 from crossvqa.pods.lowering import AbstractJob, Memory, Shapes, lower_for_tpu
 from crossvqa.tasks import registry
 from crossvqa.text.categories import CATEGORIES
-from crossvqa.text.vocabulary import UNK_ID, VocabularySizes
+from crossvqa.text.pieces import UNK_ID
+from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.training.hardware import Slice
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Training
@@ -34,6 +35,7 @@ _STAND_INS = {
     "TRAIN_STEPS": "1000",
 }
 _NUM_STYLES = 2
+_T5_PIECES = 32_100
 _STORED_REGIONS = 36
 
 
@@ -119,7 +121,9 @@ def stages(
 def abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:
     sizes = stage.sizes
     info = DataInfo(
-        num_pieces=sizes.pieces,
+        num_pieces=_T5_PIECES
+        if getattr(stage.training.model, "pretrained", None)
+        else sizes.pieces,
         sep_id=UNK_ID + 1,
         num_styles=_NUM_STYLES,
         num_prefixes=_NUM_STYLES * sizes.prefixes,

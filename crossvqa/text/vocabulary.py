@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import io
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
@@ -16,14 +15,13 @@ from crossvqa.errors import InputError
 from crossvqa.paths import Path
 from crossvqa.text import labels, questions
 from crossvqa.text.categories import CATEGORIES, categorize
+from crossvqa.text.pieces import EOS_ID, PAD_ID, UNK_ID, published_pieces, train_pieces
 
-PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
 NO_STYLE = -1  # A caption's.
+RARE = "?"  # No normalised answer is this.
 PIECES_FILE = "pieces.model"
 
 _MANIFEST = "vocabulary.json"
-# SentencePiece holds its text in memory many times over, and learns little from more.
-_MAX_SENTENCES = 2_000_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +57,8 @@ class Vocabulary:
     Attributes:
         pieces: The SentencePiece model's bytes.
         category_map: The categories that a user's map or table gave to answers.
-        pair_counts: Style, then prefix, then top answer ("" for any other or none), to count.
+        pair_counts: Style, then prefix, then top answer (`RARE` if not in `answers`, "" if it has
+            none), to count.
     """
 
     pieces: bytes = dataclasses.field(repr=False, compare=False)
@@ -123,7 +122,11 @@ def _lists(vocabulary: Vocabulary) -> dict[str, object]:
 
 
 def train_vocabulary(
-    texts: Iterable[TrainingText], sizes: VocabularySizes, category_map: Mapping[str, str]
+    texts: Iterable[TrainingText],
+    sizes: VocabularySizes,
+    category_map: Mapping[str, str],
+    pieces_from: str | None = None,
+    more_labels: Sequence[str] = (),
 ) -> Vocabulary:
     """Learns a vocabulary from training text. The same text always gives the same one."""
     sentences: Counter[str] = Counter()
@@ -145,19 +148,21 @@ def train_vocabulary(
     categories = {answer: _most_common(votes, 1)[0] for answer, votes in named.items()}
     categories |= category_map
     category_names = [*CATEGORIES, *sorted(set(categories.values()) - set(CATEGORIES))]
-    sentences.update(category_names)
+    sentences.update([*category_names, *more_labels])
     answer_list = _most_common(top_answers, sizes.answers)
     pair_counts = {
         style: _frequent_pairs(pairs[style], sizes.prefixes, set(answer_list))
         for style in sorted(pairs)
     }
     return Vocabulary(
-        pieces=_train_pieces(sentences, sizes.pieces),
+        pieces=published_pieces(pieces_from)
+        if pieces_from
+        else train_pieces(sentences, sizes.pieces),
         styles=sorted(pairs),
         prefixes=sorted(set().union(*pair_counts.values())),
         categories=category_names,
         answers=answer_list,
-        labels=_most_common(things, sizes.labels),
+        labels=list(dict.fromkeys([*_most_common(things, sizes.labels), *more_labels])),
         category_map=categories,
         pair_counts=pair_counts,
     )
@@ -174,25 +179,5 @@ def _frequent_pairs(
     frequent: dict[str, Counter[str]] = defaultdict(Counter)
     for prefix in _most_common(totals, limit):
         for answer, count in pairs[prefix].items():
-            frequent[prefix][answer if answer in answers else ""] += count
+            frequent[prefix][answer if answer in answers or not answer else RARE] += count
     return {prefix: dict(votes) for prefix, votes in frequent.items()}
-
-
-def _train_pieces(sentences: Counter[str], size: int) -> bytes:
-    alphabet = set().union(*sentences)
-    model, stride = io.BytesIO(), 1 + sentences.total() // _MAX_SENTENCES
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(sorted(sentences.elements())[::stride]),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=max(size, 2 * len(alphabet) + 16),  # Every character needs a piece.
-        hard_vocab_limit=False,
-        character_coverage=1.0,
-        user_defined_symbols=[questions.SEP, questions.DSEP],
-        pad_id=PAD_ID,
-        eos_id=EOS_ID,
-        unk_id=UNK_ID,
-        bos_id=-1,
-        minloglevel=2,
-    )
-    return model.getvalue()

@@ -27,7 +27,7 @@ from crossvqa.training.inference import Runner, averages
 from crossvqa.training.mesh import Partitioning, check_batch_size
 from crossvqa.training.monitor import Monitor, Speedometer
 from crossvqa.training.saved_model import SavedModel
-from crossvqa.training.steps import Learner, Training, TrainState
+from crossvqa.training.steps import Learner, Training, TrainState, overwrite
 
 _LOG_PERIOD = 50
 # Changing these continues a model. Changing anything else makes another one.
@@ -108,7 +108,7 @@ def _loop(
     rows = np.concatenate([task.columns["row"] for task in data.train])
     info = DataInfo.of(data.vocabulary, data.bank.moments(rows, num_regions))
     learner = Learner(training, info, mesh, partitioning.fully_sharded)
-    first, state = _starting_point(learner, saved, initial)
+    first, state = _starting_point(learner, saved, initial, data.vocabulary)
     feed, recent = Feed(training, data.train, data.bank, partitioning), []
     with (
         progress_bar(saved.folder.name, initial=first, total=training.steps) as progress,
@@ -183,7 +183,7 @@ def _weights(state: TrainState) -> dict[str, Any]:
 
 
 def _starting_point(
-    learner: Learner, saved: Checkpoints, initial: SavedModel | None
+    learner: Learner, saved: Checkpoints, initial: SavedModel | None, vocabulary: Vocabulary
 ) -> tuple[int, TrainState]:
     abstract, shardings = learner.abstract_state, learner.shardings
     if (step := saved.latest_step) is not None:
@@ -194,6 +194,8 @@ def _starting_point(
     state = learner.initial_state()
     if initial:
         state = state._replace(**initial.restore(_weights(abstract), _weights(shardings)))
+    elif first_weights := getattr(learner.training.model, "first_weights", None):
+        state = state._replace(**overwrite(_weights(state), first_weights(vocabulary)))
     return 0, state
 
 

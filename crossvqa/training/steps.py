@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 
@@ -97,6 +98,16 @@ def split(model: Model) -> tuple[Any, Any, Any]:
     return parts
 
 
+def overwrite(parts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Puts arrays in the place of a network's variables, by paths such as `encoder/norm/scale`."""
+
+    def choose(path: Any, old: jax.Array) -> jax.Array:
+        new = arrays.get(jax.tree_util.keystr(path[1:-1], simple=True, separator="/"))
+        return old if new is None else jax.device_put(new.astype(old.dtype), old.sharding)
+
+    return jax.tree.map_with_path(choose, dict(parts))
+
+
 class Learner:
     """A network and its optimiser on a mesh.
 
@@ -109,7 +120,7 @@ class Learner:
         self, training: Training, data: DataInfo, mesh: AnyMesh, fully_sharded: bool = False
     ) -> None:
         check_batch_size(training.batch_size, mesh, training.num_microbatches)
-        self._training, self._data, self._mesh = training, data, mesh
+        self.training, self._data, self._mesh = training, data, mesh
         self.layout = RowLayout(data.feature_moments.shape[-1], training.model.num_regions)
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(training.max_gradient_norm),
@@ -133,7 +144,7 @@ class Learner:
         """The metrics of a batch that carries its `picture`, as training computes them."""
 
         def cast(path: Any, x: jax.Array) -> jax.Array:
-            return x.astype(self._training.dtype) if "kernel" in jax.tree_util.keystr(path) else x
+            return x.astype(self.training.dtype) if "kernel" in jax.tree_util.keystr(path) else x
 
         # Said outright, or XLA might gather the examples in place of fully sharded weights.
         params = jax.lax.with_sharding_constraint(
@@ -144,7 +155,7 @@ class Learner:
         return self.model(state._replace(params=params)).loss(features, nnx.Rngs(dropout=key))
 
     def _initialize(self) -> tuple[Any, TrainState]:
-        model = self._training.model.build(self._data, nnx.Rngs(self._training.seed))
+        model = self.training.model.build(self._data, nnx.Rngs(self.training.seed))
         graph, params, constants = split(model)
         return graph, TrainState(params, constants, self._optimizer.init(params))
 
@@ -159,7 +170,7 @@ class Learner:
         if table is not None:
             batch = {**batch, "picture": device_store.look_up(table, batch["row"], self._mesh)}
         # The key depends on the step alone, so restarts and meshes drop out the same units.
-        key = jax.random.fold_in(jax.random.key(self._training.seed), step)
+        key = jax.random.fold_in(jax.random.key(self.training.seed), step)
         gradients, metrics = self._gradients(state, batch, key)
         updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.params)
         params = optax.apply_updates(state.params, updates)
@@ -167,7 +178,7 @@ class Learner:
 
     def _gradients(self, state: TrainState, batch: Batch, key: jax.Array) -> Any:
         """The gradient of the batch's mean loss, and its metrics."""
-        count = self._training.num_microbatches
+        count = self.training.num_microbatches
 
         def objective(params: Any, batch: Batch, key: jax.Array) -> Any:
             metrics = self.loss(state._replace(params=params), batch, key)

@@ -1,6 +1,7 @@
 """A featurizer for flat, colourful pictures such as the demo's. It needs no download."""
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -25,7 +26,10 @@ class Blobs:
     def featurize(self, pixels: np.ndarray) -> list[PictureFeatures]:
         return [self._features(picture.astype(np.float32) / 255) for picture in pixels]
 
-    def score_labels(self, regions: np.ndarray, labels: tuple[str, ...]) -> None:
+    def score_regions(self, regions: np.ndarray, labels: Sequence[str]) -> None:
+        """Blobs know no words."""
+
+    def score_whole(self, vectors: np.ndarray, labels: Sequence[str]) -> None:
         """Blobs know no words."""
 
     def _features(self, picture: Float[np.ndarray, "S S 3"]) -> PictureFeatures:

@@ -1,5 +1,6 @@
 """CLIP's byte-pair tokenizer, from the files that come with a model."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,15 +12,16 @@ _PIECES = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 
 
 def tokenize(folder: Path, texts: Sequence[str], max_length: int) -> Int[np.ndarray, "L T"]:
-    """Returns start, text and end tokens, padded with zeros to the longest text."""
+    """Returns start, text and end tokens, padded with zeros to one of a few lengths."""
     tokenizer = _load(folder)
     start, end = (tokenizer.token_to_id(f"<|{edge}oftext|>") for edge in ("start", "end"))
     encodings = tokenizer.encode_batch(list(texts), add_special_tokens=False)
     rows = [[start, *encoding.ids[: max_length - 2], end] for encoding in encodings]
-    width = max(map(len, rows))
+    width = min(-(-max(map(len, rows)) // 8) * 8, max_length)
     return np.array([row + [0] * (width - len(row)) for row in rows], np.int32)
 
 
+@functools.lru_cache(maxsize=1)
 def _load(folder: Path) -> Tokenizer:
     # transformers saves one file; the published models hold a vocabulary and its merges.
     if (folder / "tokenizer.json").exists():

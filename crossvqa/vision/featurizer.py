@@ -35,10 +35,15 @@ class Featurizer(Protocol):
     def featurize(self, pixels: np.ndarray) -> Sequence[PictureFeatures]:
         """Maps uint8 pictures, [batch, side, side, 3], to their features."""
 
-    def score_labels(
-        self, regions: Float[np.ndarray, "B R F"], labels: tuple[str, ...]
+    def score_regions(
+        self, regions: Float[np.ndarray, "B R F"], labels: Sequence[str]
     ) -> Float[np.ndarray, "B R L"] | None:
         """Scores stored regions against labels from 0 to 1, or gives None if it knows no words."""
+
+    def score_whole(
+        self, vectors: Float[np.ndarray, "B F"], labels: Sequence[str]
+    ) -> Float[np.ndarray, "B L"] | None:
+        """The log odds that each label suits a global vector, or None if it cannot tell."""
 
 
 def fill_store(
@@ -96,7 +101,7 @@ def top_labels(
     def label(rows: Sequence[int]) -> list[dict[str, float]]:
         features = store.layout.unpack(store.read(np.array(rows), store.layout.num_regions))
         regions = features["regions"].astype(np.float32)
-        if not labels or (scores := featurizer.score_labels(regions, labels)) is None:
+        if not labels or (scores := featurizer.score_regions(regions, labels)) is None:
             return [{}] * len(rows)
         pairs = zip(scores, features["region_mask"], strict=True)
         return [_best(row[mask], labels, count) for row, mask in pairs]

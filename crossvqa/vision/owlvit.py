@@ -3,20 +3,21 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import huggingface_hub
 import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 from jaxtyping import Array, Float
 
+from crossvqa import hub
 from crossvqa.data.store import PictureFeatures
 from crossvqa.errors import InputError
-from crossvqa.vision import clip_tokenizer
+from crossvqa.vision import clip_tokenizer, siglip
 from crossvqa.vision.owlvit_network import ClassHead, ImageTower, TextTower
+from crossvqa.vision.running import TextCache, apply, on_all_devices, over_devices
 
 # OWL-ViT has no objectness score, so a region ranks by its best match among these. They are
 # fixed, so that new training text changes the labels and leaves the stored features valid.
@@ -32,7 +33,6 @@ _EVERYDAY_THINGS = tuple(
     drink toy ball racket bat kite frisbee skateboard surfboard skis helmet tool instrument
     flag vase basket hydrant""".split()
 )
-_TEXT_BATCH = 128
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +46,8 @@ class OwlVit:
             resized to it.
         num_regions: How many regions to store.
         max_overlap: A box that overlaps a better one by more than this IoU goes to the back.
+        global_model: A SigLIP model, named likewise, which then gives the global vector and
+            labels the whole picture. It must be as wide as the detector.
         batch_size: Pictures a step, over all local devices.
     """
 
@@ -54,6 +56,7 @@ class OwlVit:
     image_size: int = 768
     num_regions: int = 36
     max_overlap: float = 0.6
+    global_model: str | None = None
     batch_size: int = dataclasses.field(default=8, compare=False)
 
     def __post_init__(self) -> None:
@@ -63,28 +66,36 @@ class OwlVit:
 
     def featurize(self, pixels: np.ndarray) -> list[PictureFeatures]:
         detector = _load(self)
-        sharding = detector.batch_sharding
-        # One batch shape, so that the last batch compiles nothing.
-        size = -(-self.batch_size // sharding.num_devices) * sharding.num_devices
-        padded = np.pad(pixels, [(0, size - len(pixels)), (0, 0), (0, 0), (0, 0)])
         outputs = _detect(
             detector.image_tower,
             detector.class_head,
             detector.everyday_things,
-            jax.device_put(padded, sharding),
+            over_devices(pixels, self.batch_size),
         )
+        vectors, *by_patch = (x[: len(pixels)] for x in jax.device_get(outputs))
+        if self.global_model:
+            vectors = siglip.load(self.global_model).embed(pixels, self.batch_size)
+            if vectors.shape[-1] != by_patch[0].shape[-1]:
+                raise InputError(f"{self.global_model} is not as wide as {self.model}")
         features = []
-        for global_vector, regions, corners, scores in zip(*jax.device_get(outputs), strict=True):
+        for global_vector, regions, corners, scores in zip(vectors, *by_patch, strict=True):
             best = rank_boxes(corners, scores, self.max_overlap)[: self.num_regions]
             features.append(PictureFeatures(global_vector, regions[best], corners[best]))
-        return features[: len(pixels)]
+        return features
 
-    def score_labels(
-        self, regions: Float[np.ndarray, "B R F"], labels: tuple[str, ...]
+    def score_regions(
+        self, regions: Float[np.ndarray, "B R F"], labels: Sequence[str]
     ) -> Float[np.ndarray, "B R L"]:
         detector = _load(self)
-        logits = _apply(detector.class_head, regions, detector.embed(labels))
+        logits = apply(detector.class_head, regions, detector.embed(labels))
         return np.asarray(jax.nn.sigmoid(logits))
+
+    def score_whole(
+        self, vectors: Float[np.ndarray, "B F"], labels: Sequence[str]
+    ) -> Float[np.ndarray, "B L"] | None:
+        if not self.global_model:
+            return None
+        return siglip.load(self.global_model).logits(vectors, _prompts(labels))
 
 
 def rank_boxes(
@@ -109,56 +120,35 @@ class _Detector:
     def __init__(self, folder: Path, image_size: int) -> None:
         config = json.loads((folder / "config.json").read_bytes())
         if config.get("model_type") != "owlvit":
-            raise InputError(f"{folder}: holds a {config.get('model_type')} model, not OWL-ViT")
+            raise InputError(f"it is a {config.get('model_type')} model, not OWL-ViT")
         patch_size = config["vision_config"]["patch_size"]
         if image_size < patch_size or image_size % patch_size:
             raise InputError(f"OwlVit.image_size must be a multiple of {patch_size}")
         weights = safetensors.numpy.load_file(folder / "model.safetensors")
-        mesh = jax.sharding.Mesh(jax.local_devices(), ("data",))
-        self.batch_sharding = jax.NamedSharding(mesh, jax.P("data"))
-        self.image_tower, self.class_head, self._text_tower = jax.device_put(
-            (
-                ImageTower(weights, config["vision_config"], image_size),
-                ClassHead(weights),
-                TextTower(weights, config["text_config"]),
-            ),
-            jax.NamedSharding(mesh, jax.P()),
+        self.image_tower, self.class_head, text_tower = on_all_devices(
+            ImageTower(weights, config["vision_config"], image_size),
+            ClassHead(weights),
+            TextTower(weights, config["text_config"]),
         )
-        self._folder = folder
-        self._max_tokens = config["text_config"]["max_position_embeddings"]
-        self.embed = functools.cache(self._embed)
-        self.everyday_things = self._embed(_EVERYDAY_THINGS)
+        length = config["text_config"]["max_position_embeddings"]
+        self._texts = TextCache(
+            text_tower, lambda texts: clip_tokenizer.tokenize(folder, texts, length)
+        )
+        self.everyday_things = self.embed(_EVERYDAY_THINGS)
 
-    def _embed(self, labels: tuple[str, ...]) -> Float[Array, "L E"]:
-        prompts = [f"a photo of a {label}" for label in labels]
-        tokens = clip_tokenizer.tokenize(self._folder, prompts, self._max_tokens)
-        tokens = np.pad(tokens, [(0, -len(tokens) % _TEXT_BATCH), (0, 0)])
-        batches = np.split(tokens, len(tokens) // _TEXT_BATCH)
-        embeddings = [_apply(self._text_tower, batch) for batch in batches]
-        return jnp.concatenate(embeddings)[: len(labels)]
+    def embed(self, labels: Sequence[str]) -> Float[np.ndarray, "L E"]:
+        return self._texts(_prompts(labels))
+
+
+def _prompts(labels: Sequence[str]) -> list[str]:
+    return [f"a photo of a {label}" for label in labels]
 
 
 @functools.lru_cache(maxsize=1)
 def _load(settings: OwlVit) -> _Detector:
-    folder = Path(settings.model).expanduser()
-    try:
-        if not folder.is_dir():
-            patterns = ["*.json", "merges.txt", "model.safetensors"]
-            folder = Path(
-                huggingface_hub.snapshot_download(
-                    settings.model, revision=settings.revision, allow_patterns=patterns
-                )
-            )
+    patterns = ("*.json", "merges.txt", "model.safetensors")
+    with hub.model_folder(settings.model, *patterns, revision=settings.revision) as folder:
         return _Detector(folder, settings.image_size)
-    except Exception as error:  # The hub and the file formats raise many types.
-        raise InputError(
-            f"cannot load OWL-ViT from {settings.model!r}, as a folder or from the hub: {error}"
-        ) from error
-
-
-@jax.jit
-def _apply(module: Any, *inputs: Array) -> Array:
-    return module(*inputs)
 
 
 @jax.jit

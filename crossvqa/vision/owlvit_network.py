@@ -13,67 +13,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
-Weights = Mapping[str, np.ndarray]
+from crossvqa.vision.layers import LayerNorm, Linear, Weights, blocks, cut_patches, unit
 
 _PIXEL_MEAN = np.array([0.48145466, 0.4578275, 0.40821073], np.float32)
 _PIXEL_STD = np.array([0.26862954, 0.26130258, 0.27577711], np.float32)
-
-
-class _Linear(nnx.Module):
-    def __init__(self, weights: Weights, name: str) -> None:
-        self.kernel = nnx.Param(jnp.asarray(weights[f"{name}.weight"].T))
-        self.bias = nnx.Param(jnp.asarray(weights[f"{name}.bias"]))
-
-    def __call__(self, x: Array) -> Array:
-        # XLA's CPU product is a third faster on a matrix than on a stack of them.
-        y = x.reshape(-1, x.shape[-1]) @ self.kernel[...] + self.bias[...]
-        return y.reshape(*x.shape[:-1], -1)
-
-
-class _LayerNorm(nnx.Module):
-    def __init__(self, weights: Weights, name: str) -> None:
-        self.scale = nnx.Param(jnp.asarray(weights[f"{name}.weight"]))
-        self.bias = nnx.Param(jnp.asarray(weights[f"{name}.bias"]))
-
-    def __call__(self, x: Array) -> Array:
-        normal = jax.nn.standardize(x, variance=x.var(axis=-1, keepdims=True), epsilon=1e-5)
-        return normal * self.scale[...] + self.bias[...]
-
-
-class _Block(nnx.Module):
-    """CLIP's pre-norm transformer layer."""
-
-    def __init__(self, weights: Weights, name: str, num_heads: int) -> None:
-        self.num_heads = num_heads
-        self.query = _Linear(weights, f"{name}.self_attn.q_proj")
-        self.key = _Linear(weights, f"{name}.self_attn.k_proj")
-        self.value = _Linear(weights, f"{name}.self_attn.v_proj")
-        self.out = _Linear(weights, f"{name}.self_attn.out_proj")
-        self.attention_norm = _LayerNorm(weights, f"{name}.layer_norm1")
-        self.mlp_norm = _LayerNorm(weights, f"{name}.layer_norm2")
-        self.expand = _Linear(weights, f"{name}.mlp.fc1")
-        self.contract = _Linear(weights, f"{name}.mlp.fc2")
-
-    def __call__(self, x: Float[Array, "B T F"], causal: bool) -> Float[Array, "B T F"]:
-        y = self.attention_norm(x)
-        # With heads before tokens, attention takes under half the time on a CPU.
-        q, k, v = (
-            project(y).reshape(*x.shape[:2], self.num_heads, -1).swapaxes(1, 2)
-            for project in (self.query, self.key, self.value)
-        )
-        logits = q @ k.mT / q.shape[-1] ** 0.5
-        if causal:
-            logits = jnp.where(jnp.tri(x.shape[1], dtype=bool), logits, -jnp.inf)
-        x += self.out((jax.nn.softmax(logits) @ v).swapaxes(1, 2).reshape(x.shape))
-        y = self.expand(self.mlp_norm(x))
-        return x + self.contract(y * jax.nn.sigmoid(1.702 * y))
-
-
-def _blocks(weights: Weights, tower: str, config: Mapping[str, Any]) -> nnx.List[_Block]:
-    return nnx.List(
-        _Block(weights, f"{tower}.encoder.layers.{index}", config["num_attention_heads"])
-        for index in range(config["num_hidden_layers"])
-    )
 
 
 class TextTower(nnx.Module):
@@ -83,8 +26,8 @@ class TextTower(nnx.Module):
         self.positions = nnx.Param(
             jnp.asarray(weights[f"{name}.embeddings.position_embedding.weight"])
         )
-        self.blocks = _blocks(weights, name, config)
-        self.norm = _LayerNorm(weights, f"{name}.final_layer_norm")
+        self.blocks = blocks(weights, name, config)
+        self.norm = LayerNorm(weights, f"{name}.final_layer_norm")
         self.projection = nnx.Param(jnp.asarray(weights["owlvit.text_projection.weight"].T))
 
     def __call__(self, tokens: Int[Array, "L T"]) -> Float[Array, "L E"]:
@@ -93,7 +36,7 @@ class TextTower(nnx.Module):
             x = block(x, causal=True)
         # The end-of-text token has the highest id, and attends to no padding after it.
         ends = x[jnp.arange(len(x)), tokens.argmax(axis=1)]
-        return _unit(self.norm(ends) @ self.projection[...])
+        return unit(self.norm(ends) @ self.projection[...])
 
 
 class ImageTower(nnx.Module):
@@ -108,20 +51,19 @@ class ImageTower(nnx.Module):
         self.class_token = nnx.Param(jnp.asarray(weights[f"{name}.embeddings.class_embedding"]))
         table = weights[f"{name}.embeddings.position_embedding.weight"]
         self.positions = nnx.Param(jnp.asarray(_resize_positions(table, self.grid)))
-        self.first_norm = _LayerNorm(weights, f"{name}.pre_layernorm")
-        self.blocks = _blocks(weights, name, config)
-        self.last_norm = _LayerNorm(weights, f"{name}.post_layernorm")
-        self.merged_norm = _LayerNorm(weights, "layer_norm")
-        self.box_head = nnx.List(_Linear(weights, f"box_head.dense{index}") for index in range(3))
+        self.first_norm = LayerNorm(weights, f"{name}.pre_layernorm")
+        self.blocks = blocks(weights, name, config)
+        self.last_norm = LayerNorm(weights, f"{name}.post_layernorm")
+        self.merged_norm = LayerNorm(weights, "layer_norm")
+        self.box_head = nnx.List(Linear(weights, f"box_head.dense{index}") for index in range(3))
 
     def __call__(
         self, pixels: UInt8[Array, "B S S 3"]
     ) -> tuple[Float[Array, "B F"], Float[Array, "B P F"], Float[Array, "B P 4"]]:
         """Returns the class token, and each patch's embedding and box (centre and size)."""
-        batch, grid, patch = len(pixels), self.grid, self.patch_size
-        x = (pixels / 255 - _PIXEL_MEAN) / _PIXEL_STD
-        x = x.reshape(batch, grid, patch, grid, patch, 3).transpose(0, 1, 3, 5, 2, 4)
-        x = x.reshape(batch, grid * grid, -1) @ self.patches[...]
+        batch, grid = len(pixels), self.grid
+        x = cut_patches((pixels / 255 - _PIXEL_MEAN) / _PIXEL_STD, self.patch_size)
+        x = x @ self.patches[...]
         first = jnp.broadcast_to(self.class_token[...], (batch, 1, x.shape[-1]))
         x = self.first_norm(jnp.concatenate([first, x], axis=1) + self.positions[...])
         for block in self.blocks:
@@ -136,19 +78,15 @@ class ImageTower(nnx.Module):
 
 class ClassHead(nnx.Module):
     def __init__(self, weights: Weights) -> None:
-        self.embed = _Linear(weights, "class_head.dense0")
-        self.shift = _Linear(weights, "class_head.logit_shift")
-        self.scale = _Linear(weights, "class_head.logit_scale")
+        self.embed = Linear(weights, "class_head.dense0")
+        self.shift = Linear(weights, "class_head.logit_shift")
+        self.scale = Linear(weights, "class_head.logit_scale")
 
     def __call__(
         self, regions: Float[Array, "B P F"], queries: Float[Array, "L E"]
     ) -> Float[Array, "B P L"]:
-        similarity = _unit(self.embed(regions)) @ queries.T
+        similarity = unit(self.embed(regions)) @ queries.T
         return (similarity + self.shift(regions)) * (jax.nn.elu(self.scale(regions)) + 1)
-
-
-def _unit(x: Array) -> Array:
-    return x / (jnp.linalg.norm(x, axis=-1, keepdims=True) + 1e-6)
 
 
 def _box_prior(grid: int) -> Float[np.ndarray, "P 4"]:

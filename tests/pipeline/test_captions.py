@@ -13,7 +13,7 @@ from crossvqa.paths import Path
 
 
 @pytest.fixture
-def downloads(scenes, tmp_path):
+def layouts(scenes, tmp_path):
     """The same two shards in img2dataset's layouts `files` and `webdataset`."""
     files, tars = Path(tmp_path / "files"), Path(tmp_path / "webdataset")
     tars.mkdir()
@@ -37,8 +37,8 @@ def captions(folder):
     return {e.caption: read_picture(e.image_path) for e in read_source([folder]) if e.caption}
 
 
-def test_both_layouts_read_alike_and_a_cut_archive_keeps_its_start(downloads, caplog):
-    files, tars = downloads
+def test_both_layouts_read_alike_and_a_cut_archive_keeps_its_start(layouts, caplog):
+    files, tars = layouts
     whole = captions(files)
     assert captions(tars) == whole and len(whole) == 23
     assert whole["A drawing of shapes, number 13"] == (files / "00001/000010001.png").read_bytes()
@@ -51,9 +51,9 @@ def test_both_layouts_read_alike_and_a_cut_archive_keeps_its_start(downloads, ca
     assert "00001.tar: cut off or damaged" in caplog.text
 
 
-def test_fine_tuning_goes_on_from_captions(downloads, scenes, tmp_path):
+def test_fine_tuning_goes_on_from_captions(layouts, scenes, tmp_path):
     data = tmp_path / "data"
-    crossvqa.prepare({"cc12m": downloads[1], "vqa2": scenes["clean"]}, data, recipe="demo")
+    crossvqa.prepare({"cc12m": layouts[1], "vqa2": scenes["clean"]}, data, recipe="demo")
 
     def job(command, run_file, task, *bindings):
         files = ["models/vqag_tiny.gin", f"runs/{run_file}.gin"]

@@ -21,7 +21,7 @@ class Counting(Blobs):
         self.calls.append(len(pixels))
         return super().featurize(pixels)
 
-    def score_labels(self, regions, labels):
+    def score_regions(self, regions, labels):
         return regions[..., :3]
 
 

@@ -1,5 +1,4 @@
 import json
-import os
 import string
 
 import numpy as np
@@ -10,14 +9,6 @@ from crossvqa import InputError
 from crossvqa.vision.owlvit import OwlVit, rank_boxes
 
 LABELS = ("cat", "fire hydrant", "man's t-shirt", "42")
-
-
-@pytest.fixture(scope="module")
-def oracle():
-    torch = pytest.importorskip("torch", reason="run `make oracle-install`")
-    import transformers
-
-    return torch, transformers
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +56,7 @@ def assert_matches_transformers(oracle, name, size, tolerance):
         (ours.regions, patches[chosen]),
         (ours.corners, np.hstack([centres - sizes / 2, centres + sizes / 2]).clip(0, 1)),
         (
-            np.log(featurizer.score_labels(ours.regions[None], LABELS)[0]),
+            np.log(featurizer.score_regions(ours.regions[None], LABELS)[0]),
             torch.nn.functional.logsigmoid(theirs.logits[0]).numpy()[chosen],
         ),
     ]
@@ -79,10 +70,7 @@ def test_random_weights_match_transformers(oracle, tiny_model, size):
     assert_matches_transformers(oracle, tiny_model, size, 1e-4)
 
 
-@pytest.mark.skipif(
-    not os.environ.get("CROSSVQA_TEST_DOWNLOADS"), reason="set CROSSVQA_TEST_DOWNLOADS (600 MB)"
-)
-def test_published_weights_match_transformers(oracle):
+def test_published_weights_match_transformers(downloads, oracle):
     assert_matches_transformers(oracle, OwlVit.model, 416, 2e-3)
 
 
@@ -92,5 +80,5 @@ def test_a_box_that_repeats_a_better_one_goes_last():
 
 
 def test_a_folder_without_the_model_is_named(tmp_path):
-    with pytest.raises(InputError, match="cannot load OWL-ViT"):
+    with pytest.raises(InputError, match=f"cannot load .{tmp_path}"):
         OwlVit(str(tmp_path)).featurize(np.zeros((1, 768, 768, 3), np.uint8))

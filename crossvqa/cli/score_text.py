@@ -1,0 +1,35 @@
+"""Score generated questions or captions against people's."""
+
+import argparse
+import json
+
+import crossvqa
+from crossvqa.cli import flags
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("references", metavar="REFERENCES", help="a source or an annotation file")
+    parser.add_argument(
+        "results", metavar="RESULTS", help="COCO caption results, what infer wrote, or a split"
+    )
+    parser.add_argument("--train", metavar="PATH", help="default: the train part of REFERENCES")
+    parser.add_argument("--json", action="store_true")
+    flags.add_columns(parser)
+
+
+def call(arguments: argparse.Namespace) -> None:
+    figures = crossvqa.score_text(
+        arguments.references,
+        arguments.results,
+        train=arguments.train,
+        columns=dict(arguments.column),
+    )
+    if arguments.json:
+        print(json.dumps(figures))
+        return
+    missing = figures.pop("missing")
+    for name, value in figures.items():
+        if name in missing:
+            print(f"{name:24}missing: {missing[name]}")
+        elif value is not None:
+            print(f"{name:24}{value:{',' if isinstance(value, int) else '.3f'}}")

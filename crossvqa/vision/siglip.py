@@ -1,0 +1,128 @@
+"""SigLIP (Zhai et al., 2023) for inference: one vector a picture, and its match with any text."""
+
+import functools
+import json
+import string
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import safetensors.numpy
+import sentencepiece
+from flax import nnx
+from jaxtyping import Array, Float, Int, UInt8
+from PIL import Image
+
+from crossvqa import hub
+from crossvqa.vision.layers import (
+    LayerNorm,
+    Linear,
+    Mlp,
+    Weights,
+    attend,
+    blocks,
+    cut_patches,
+    unit,
+)
+from crossvqa.vision.running import TextCache, apply, on_all_devices, over_devices
+
+# A config.json leaves out whatever is as in the base model.
+_BASE = {
+    "hidden_act": "gelu_pytorch_tanh",
+    "layer_norm_eps": 1e-6,
+    "num_attention_heads": 12,
+    "num_hidden_layers": 12,
+}
+_NO_MARKS = str.maketrans("", "", string.punctuation)
+_END = 1  # It pads too.
+
+
+class Siglip:
+    def __init__(self, name: str) -> None:
+        with hub.model_folder(name, "config.json", "spiece.model", "model.safetensors") as folder:
+            config = json.loads((folder / "config.json").read_bytes())
+            if config.get("model_type") != "siglip":
+                raise ValueError(f"it is a {config.get('model_type')} model, not SigLIP")
+            weights = safetensors.numpy.load_file(folder / "model.safetensors")
+            self._pieces = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
+            self._image_tower, self._text_tower = on_all_devices(
+                _ImageTower(weights, _BASE | config["vision_config"]),
+                _TextTower(weights, _BASE | config["text_config"]),
+            )
+        self._scale, self._bias = np.exp(weights["logit_scale"]), weights["logit_bias"]
+        self._texts = TextCache(self._text_tower, self._tokenize)
+
+    def embed(self, pixels: np.ndarray, batch_size: int) -> Float[np.ndarray, "B F"]:
+        size = (self._image_tower.image_size,) * 2
+        resized = np.stack([np.asarray(Image.fromarray(x).resize(size)) for x in pixels])
+        vectors = apply(self._image_tower, over_devices(resized, batch_size))
+        return np.asarray(vectors)[: len(pixels)]
+
+    def logits(self, vectors: Float[np.ndarray, "B F"], texts: Sequence[str]) -> np.ndarray:
+        """For each picture and text, the log odds that they belong together."""
+        directions = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
+        return directions @ self._texts(texts).T * self._scale + self._bias
+
+    def _tokenize(self, texts: Sequence[str]) -> Int[np.ndarray, "L T"]:
+        """The model reads the last position, so texts are padded to the length it was taught."""
+        length = self._text_tower.positions.shape[0]
+        pieces = self._pieces.encode([text.lower().translate(_NO_MARKS) for text in texts])
+        return np.array([(ids[: length - 1] + [_END] * length)[:length] for ids in pieces])
+
+
+load = functools.lru_cache(maxsize=1)(Siglip)
+
+
+class _TextTower(nnx.Module):
+    def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
+        self.tokens, self.positions = (
+            nnx.Param(jnp.asarray(weights[f"text_model.embeddings.{kind}_embedding.weight"]))
+            for kind in ("token", "position")
+        )
+        self.blocks = blocks(weights, "text_model", config)
+        self.norm = LayerNorm(weights, "text_model.final_layer_norm", config["layer_norm_eps"])
+        self.head = Linear(weights, "text_model.head")
+
+    def __call__(self, tokens: Int[Array, "L T"]) -> Float[Array, "L F"]:
+        x = self.tokens[...][tokens] + self.positions[...]
+        for block in self.blocks:
+            x = block(x, causal=False)
+        return unit(self.head(self.norm(x[:, -1])))
+
+
+class _ImageTower(nnx.Module):
+    """A vision transformer, pooled by the attention of one learned query."""
+
+    def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
+        name, epsilon = "vision_model", config["layer_norm_eps"]
+        kernel = weights[f"{name}.embeddings.patch_embedding.weight"]
+        table = weights[f"{name}.embeddings.position_embedding.weight"]
+        self.patch_size, self.num_heads = kernel.shape[-1], config["num_attention_heads"]
+        self.image_size = round(len(table) ** 0.5) * self.patch_size
+        self.patches = nnx.Param(jnp.asarray(kernel.reshape(len(kernel), -1).T))
+        self.offsets = nnx.Param(
+            jnp.asarray(table + weights[f"{name}.embeddings.patch_embedding.bias"])
+        )
+        self.blocks = blocks(weights, name, config)
+        self.norm = LayerNorm(weights, f"{name}.post_layernorm", epsilon)
+        self.probe = nnx.Param(jnp.asarray(weights[f"{name}.head.probe"]))
+        thirds = {
+            f"{index}.{kind}": third
+            for kind in ("weight", "bias")
+            for index, third in enumerate(
+                np.split(weights[f"{name}.head.attention.in_proj_{kind}"], 3)
+            )
+        }
+        self.query, self.key, self.value = (Linear(thirds, index) for index in "012")
+        self.out = Linear(weights, f"{name}.head.attention.out_proj")
+        self.mlp_norm = LayerNorm(weights, f"{name}.head.layernorm", epsilon)
+        self.mlp = Mlp(weights, f"{name}.head", config["hidden_act"])
+
+    def __call__(self, pixels: UInt8[Array, "B S S 3"]) -> Float[Array, "B F"]:
+        x = cut_patches(pixels / 127.5 - 1, self.patch_size) @ self.patches[...] + self.offsets[...]
+        for block in self.blocks:
+            x = block(x, causal=False)
+        x, query = self.norm(x), self.query(self.probe[...]).repeat(len(x), axis=0)
+        y = self.out(attend(query, self.key(x), self.value(x), self.num_heads, causal=False))
+        return (y + self.mlp(self.mlp_norm(y)))[:, 0]
