@@ -13,14 +13,17 @@ if TYPE_CHECKING:
     from crossvqa.data.inspection import inspect, records
     from crossvqa.evaluation.scoring import score
     from crossvqa.evaluation.text_scoring import score_text
+    from crossvqa.pipeline.asking import Asker
     from crossvqa.pipeline.generating import generate
     from crossvqa.pipeline.jobs import evaluate, infer, train
     from crossvqa.pipeline.preparation import prepare
     from crossvqa.pipeline.run import demo, run
     from crossvqa.pods.launching import launch
     from crossvqa.pods.planning import plan
+    from crossvqa.studies.running import study
 
 __all__ = [
+    "Asker",
     "InputError",
     "demo",
     "evaluate",
@@ -34,6 +37,7 @@ __all__ = [
     "run",
     "score",
     "score_text",
+    "study",
     "train",
 ]
 
@@ -41,12 +45,14 @@ _HOMES = {
     "data.inspection": ("inspect", "records"),
     "evaluation.scoring": ("score",),
     "evaluation.text_scoring": ("score_text",),
+    "pipeline.asking": ("Asker",),
     "pipeline.generating": ("generate",),
     "pipeline.jobs": ("evaluate", "infer", "train"),
     "pipeline.preparation": ("prepare",),
     "pipeline.run": ("demo", "run"),
     "pods.launching": ("launch",),
     "pods.planning": ("plan",),
+    "studies.running": ("study",),
 }
 
 

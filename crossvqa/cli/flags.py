@@ -34,6 +34,11 @@ def add_recipe(parser: Parser) -> None:
     )
 
 
+def add_filter(parser: Parser) -> None:
+    text = "hf:NAME or py:MODULE:FUNCTION; keep only the pairs that this model agrees with"
+    parser.add_argument("--filter_model", metavar="SPEC", help=text)
+
+
 def add_profile(parser: Parser) -> None:
     parser.add_argument(
         "--profile",

@@ -23,6 +23,7 @@ from crossvqa.cli import (
     run,
     score,
     score_text,
+    study,
     train,
 )
 from crossvqa.errors import InputError
@@ -35,6 +36,7 @@ _COMMANDS = {
     "eval": evaluate,
     "infer": infer,
     "generate": generate,
+    "study": study,
     "plan": plan,
     "launch": launch,
     "inspect": inspect,

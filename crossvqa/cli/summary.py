@@ -12,10 +12,21 @@ def format_summary(summary: Mapping[str, Any]) -> str:
 
 
 def format_splits(summary: Mapping[str, Any]) -> str:
-    rows = [{"split": n} | s["statistics"] | s["rejected"] for n, s in summary["splits"].items()]
-    headers = {key: key.replace("_", " ") for row in rows for key in row}
-    table = tabulate(rows, headers, intfmt=",")
-    return f"The splits (the paper's Table 4), and the outputs rejected:\n{table}"
+    splits = summary["splits"]
+    judges = {split["filter_model"] for split in splits.values()} - {None}
+    titles = {
+        "statistics": "The splits (the paper's Table 4):",
+        "removed_percent": "The percentage that each filter removed of what reached it:",
+    }
+    sections = []
+    for key, title in titles.items():
+        rows = [{"split": name} | split[key] for name, split in splits.items()]
+        headers = {
+            name: name.replace("_", " ").replace("percent", "%") for row in rows for name in row
+        }
+        sections.append(f"{title}\n{tabulate(rows, headers, intfmt=',', floatfmt='.0f')}")
+    warning = "{} keeps the questions that it finds easy, which can hide an image shift."
+    return "\n\n".join([*sections, *map(warning.format, judges)])
 
 
 def format_plan(plan: Mapping[str, Any]) -> str:

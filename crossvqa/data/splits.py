@@ -57,7 +57,8 @@ class Split:
         return split_name(self.manifest["image_source"], self.manifest["style"])
 
     def summary(self) -> dict[str, Any]:
-        return {k: self.manifest[k] for k in ("image_source", "style", "statistics", "rejected")}
+        keys = "image_source style statistics rejected removed_percent filter_model".split()
+        return {key: self.manifest[key] for key in keys}
 
     def pairs(self) -> Iterator[GeneratedPair]:
         for record in storage.read_lines(self.folder / RECORDS):

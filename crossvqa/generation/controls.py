@@ -1,108 +1,172 @@
-"""Combines the tagger's tags into controls that fit each other."""
+"""Draws controls that fit each other, the picture, and the style's own mix of questions."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
+from crossvqa.generation.settings import Generation
 from crossvqa.text.controls import Controls
-from crossvqa.text.vocabulary import Vocabulary
+from crossvqa.text.kinds import KINDS, answer_kind
+from crossvqa.text.vocabulary import RARE, Vocabulary
 
+_YES, _NO, _COUNT, _COLOR, _OPEN, _UNANSWERABLE = range(len(KINDS))
 # Added to an answer's count, so that a pair seen once is not taken for a rule.
 _SMOOTHING = 2.0
-# Each of these is a kind of answer of its own, and all other categories are one more kind.
-_CLOSED_CATEGORIES = ("binary", "count", "color")
 # A prefix takes only the kinds that it has at least this often, relative to its commonest.
-_MIN_KIND_SHARE = 0.3
+_MIN_KIND_SHARE = 0.1
+# An open answer needs this much from the tagger or from the labels, and "unanswerable" more.
+_MIN_EVIDENCE, _MIN_UNANSWERABLE = 0.1, 0.5
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """What is known of one picture.
+
+    Attributes:
+        tags: The tagger's probabilities of `prefixes`, `categories` and `answers`.
+        labels: How sure the featurizer is of the things that it sees best.
+        obscurity: From 0 to 1, how sure it is that the picture shows nothing clearly.
+    """
+
+    tags: Mapping[str, np.ndarray]
+    labels: Mapping[str, float]
+    obscurity: float = 0.0
 
 
 class ControlChooser:
-    """Draws a prefix by its probability, then an answer that suits both it and the picture.
+    """Draws a kind of answer as often as the style has it, then a prefix, then an answer.
 
-    An answer a weighs P(a | picture) · P(prefix | a). The first factor is the tagger's, or the
-    detector's score if that is higher; the second is counted in the style's training text.
+    For a prefix, an answer a weighs P(a | picture) · P(prefix | a). The first factor is the
+    tagger's, or the label's score if that is higher; the second is counted in the training text.
     """
 
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        style: str,
-        top_k: Mapping[str, int],
-        answer_temperature: float,
-    ) -> None:
-        self._vocabulary, self._top_k, self._temperature = vocabulary, top_k, answer_temperature
-        pairs = vocabulary.pair_counts[style]
-        counts = np.array([sum(pairs.get(p, {}).values()) for p in vocabulary.prefixes], float)
+    def __init__(self, vocabulary: Vocabulary, style: str, settings: Generation) -> None:
+        self._vocabulary, self._settings = vocabulary, settings
+        self._answers = list(dict.fromkeys([*vocabulary.answers, *vocabulary.labels]))
+        self._column = {answer: index for index, answer in enumerate(self._answers)}
+        categories = map(vocabulary.category, self._answers)
+        self._categories = np.array([vocabulary.categories.index(name) for name in categories])
+        self._kinds = np.array([self._kind(answer) for answer in self._answers])
+        own = vocabulary.pair_counts[style]
+        counts = np.array([sum(own.get(p, {}).values()) for p in vocabulary.prefixes], float)
         self.text_prefixes = counts / max(counts.sum(), 1)
-        self._categories = np.array(
-            [vocabulary.categories.index(vocabulary.category(a)) for a in vocabulary.answers]
+        self._pooled: dict[str, Counter[str]] = defaultdict(Counter)
+        for pairs in vocabulary.pair_counts.values():
+            for prefix, votes in pairs.items():
+                for key in {prefix, prefix.split()[0], ""}:
+                    self._pooled[key].update(votes)
+        self._own, self._totals = own, self._counts(self._pooled[""])
+        self._fit, self._kind_shares = map(
+            np.array, zip(*map(self._describe, vocabulary.prefixes), strict=True)
         )
-        self._column = {answer: index for index, answer in enumerate(vocabulary.answers)}
-        self._fit = _prefix_given_answer(vocabulary, style, self._column)
 
-    def choose(
-        self,
-        tags: Mapping[str, np.ndarray],
-        labels: Mapping[str, float],
-        count: int,
-        rng: np.random.Generator,
+    def plan(self, view: View, rng: np.random.Generator) -> list[list[Controls]]:
+        """For each question wanted, the controls to try in turn. They are all of one kind."""
+        count, attempts = self._settings.questions_per_picture, self._settings.max_attempts
+        weights = self._weights(view, self._top_prefixes(view), self._fit, self._kind_shares)
+        mix = self.text_prefixes @ self._kind_shares
+        mix *= [weights[:, self._kinds == kind].any() for kind in range(len(KINDS))]
+        if not mix.any():
+            return []
+        # Evenly spaced draws keep each picture near the mix. Yes and no then toss a coin.
+        drawn = np.searchsorted(
+            np.cumsum(mix), mix.sum() * (rng.random() + np.arange(count)) / count
+        )
+        polar = [kind for kind in (_YES, _NO) if mix[kind]]
+        wanted = Counter(int(rng.choice(polar)) if kind in polar else int(kind) for kind in drawn)
+        slots = []
+        for kind, number in wanted.items():
+            order = _draw_order(weights * (self._kinds == kind), number * attempts, rng)
+            controls = [self._controls(self._vocabulary.prefixes[p], a) for p, a in order]
+            slots += [controls[turn::number] for turn in range(number)]
+        return slots
+
+    def complete(
+        self, view: View, given: Controls, count: int, rng: np.random.Generator
     ) -> list[Controls]:
-        """Up to `count` distinct controls. A prefix comes again only after all the others."""
-        tags = {**tags, "prefixes": tags["prefixes"] * (self.text_prefixes > 0)}
-        top = {tag: _keep_top(tags[tag], k) for tag, k in self._top_k.items()}
-        answers = top["answers"] * (top["categories"][self._categories] > 0)
-        for label in labels.keys() & self._column.keys():
-            answers[self._column[label]] = max(answers[self._column[label]], labels[label])
-        order = _draw_order(top["prefixes"], 1.0, rng)
-        candidates = [_draw_order(answers * self._fit[p], self._temperature, rng) for p in order]
-        chosen = [
-            self._controls(prefix, ranked[turn])
-            for turn in range(count)
-            for prefix, ranked in zip(order, candidates, strict=True)
-            if turn < len(ranked)
-        ]
-        return chosen[:count]
+        """Up to `count` controls that keep whichever of `given` are not blank."""
+        names, chances = self._vocabulary.prefixes, self._top_prefixes(view)
+        fit, shares = self._fit, self._kind_shares
+        if given.prefix:
+            names, chances = [given.prefix], np.ones(1)
+            fit, shares = (row[None] for row in self._describe(given.prefix))
+        if given.answer:
+            column = self._column.get(given.answer)
+            usual = shares[:, self._kind(given.answer)] if column is None else fit[:, column] > 0
+            order = _draw_order((chances * (usual + 1e-9))[:, None], count, rng)
+            category = given.category or self._vocabulary.category(given.answer)
+            return [Controls(names[p], category, given.answers) for p, _ in order]
+        if given.category:
+            fit = fit * (self._categories == self._vocabulary.categories.index(given.category))
+        weights = self._weights(view, chances, fit, shares, loosely=True)
+        return [self._controls(names[p], a) for p, a in _draw_order(weights, count, rng)]
 
-    def _controls(self, prefix: int, answer: int) -> Controls:
-        vocabulary = self._vocabulary
-        category = vocabulary.categories[self._categories[answer]]
-        return Controls(vocabulary.prefixes[prefix], category, (vocabulary.answers[answer],))
+    def _top_prefixes(self, view: View) -> np.ndarray:
+        usable = view.tags["prefixes"] * (self.text_prefixes > 0)
+        return _keep_top(usable, self._settings.top_prefixes)
 
+    def _weights(
+        self,
+        view: View,
+        prefixes: np.ndarray,
+        fit: np.ndarray,
+        shares: np.ndarray,
+        loosely: bool = False,
+    ) -> np.ndarray:
+        """The chance of each prefix with each answer."""
+        settings, is_open = self._settings, self._kinds == _OPEN
+        evidence = np.zeros(len(self._answers))
+        evidence[: len(view.tags["answers"])] = view.tags["answers"]
+        if not loosely:
+            in_play = _keep_top(view.tags["categories"], settings.top_categories) > 0
+            best = _keep_top(evidence * is_open * in_play[self._categories], settings.top_answers)
+            evidence = np.where(is_open, best * (best >= _MIN_EVIDENCE), evidence)
+        for label in view.labels.keys() & self._column.keys():
+            evidence[self._column[label]] = max(evidence[self._column[label]], view.labels[label])
+        unanswerable = np.maximum(evidence, view.obscurity)
+        unanswerable *= unanswerable >= _MIN_UNANSWERABLE
+        evidence = np.where(self._kinds == _UNANSWERABLE, unanswerable, evidence)
+        rows = np.flatnonzero(prefixes)
+        sharpened = (evidence * fit[rows]) ** (1 / settings.answer_temperature)
+        totals = sharpened @ np.eye(len(KINDS))[self._kinds]
+        within_kind = sharpened / np.where(totals, totals, 1)[:, self._kinds]
+        weights = np.zeros(fit.shape)
+        weights[rows] = prefixes[rows, None] * shares[rows][:, self._kinds] * within_kind
+        return weights
 
-def _prefix_given_answer(
-    vocabulary: Vocabulary, style: str, column: Mapping[str, int]
-) -> np.ndarray:
-    """P(prefix | answer), from the closest text that has answers for the prefix.
+    def _describe(self, prefix: str) -> tuple[np.ndarray, np.ndarray]:
+        """P(prefix | answer) and P(kind | prefix), from the closest text that answers the prefix.
 
-    That is the style's own; else any style's; else any with the same first word. A prefix that
-    nobody ever answered takes any answer outside the closed categories.
-    """
-    pooled: dict[str, Counter[str]] = defaultdict(Counter)
-    for pairs in vocabulary.pair_counts.values():
-        for prefix, votes in pairs.items():
-            for key in {prefix, prefix.split()[0]}:
-                pooled[key].update(votes)
+        That is the style's own; else any style's; else any with the same first word. A prefix
+        that nobody ever answered takes any open answer.
+        """
+        sources = (self._own.get(prefix, {}), self._pooled[prefix], self._pooled[prefix.split()[0]])
+        votes = next((votes for votes in sources if any(votes)), None)
+        row = self._totals * (self._kinds == _OPEN) if votes is None else self._counts(votes)
+        by_kind = np.bincount(self._kinds, row, len(KINDS))
+        by_kind[_OPEN] += (votes or {}).get(RARE, 0)
+        by_kind[[_YES, _NO]] = by_kind[[_YES, _NO]].mean()
+        by_kind *= by_kind >= _MIN_KIND_SHARE * by_kind.max()
+        # A label that was never an answer goes with a prefix as the rest of its category does.
+        with_prefix, overall = (np.bincount(self._categories, x) for x in (row, self._totals))
+        typical = (with_prefix / (overall + _SMOOTHING))[self._categories] / _SMOOTHING
+        fit = np.where(self._totals, row / (self._totals + _SMOOTHING), typical)
+        return fit, by_kind / (by_kind.sum() or 1)
 
-    def counts(votes: Mapping[str, int]) -> np.ndarray:
-        row = np.zeros(len(column))
-        for answer in filter(None, votes):
-            row[column[answer]] = votes[answer]
+    def _counts(self, votes: Mapping[str, int]) -> np.ndarray:
+        row = np.zeros(len(self._answers))
+        for answer in votes.keys() - {"", RARE}:
+            row[self._column[answer]] = votes[answer]
         return row
 
-    totals = np.sum(
-        [counts(votes) for pairs in vocabulary.pair_counts.values() for votes in pairs.values()],
-        axis=0,
-    )
-    kind_of = {name: number for number, name in enumerate(_CLOSED_CATEGORIES, 1)}
-    kinds = np.array([kind_of.get(vocabulary.category(answer), 0) for answer in column])
-    fit = []
-    for prefix in vocabulary.prefixes:
-        own = vocabulary.pair_counts[style].get(prefix, {})
-        rows = (counts(votes) for votes in (own, pooled[prefix], pooled[prefix.split()[0]]))
-        row = next((row for row in rows if row.any()), totals * (kinds == 0))
-        by_kind = np.bincount(kinds, row)
-        fit.append(row * (by_kind >= _MIN_KIND_SHARE * by_kind.max())[kinds])
-    return np.array(fit) / (totals + _SMOOTHING)
+    def _kind(self, answer: str) -> int:
+        return KINDS.index(answer_kind(answer, self._vocabulary.category))
+
+    def _controls(self, prefix: str, answer: int) -> Controls:
+        category = self._vocabulary.categories[self._categories[answer]]
+        return Controls(prefix, category, (self._answers[answer],))
 
 
 def _keep_top(values: np.ndarray, count: int) -> np.ndarray:
@@ -113,8 +177,8 @@ def _keep_top(values: np.ndarray, count: int) -> np.ndarray:
     return kept
 
 
-def _draw_order(weights: np.ndarray, temperature: float, rng: np.random.Generator) -> list[int]:
-    """The indices of the positive weights, drawn without replacement by Gumbel's trick."""
-    indices = np.flatnonzero(weights)
-    keys = np.log(weights[indices]) + temperature * rng.gumbel(size=len(indices))
-    return list(indices[np.argsort(-keys)].tolist())
+def _draw_order(weights: np.ndarray, count: int, rng: np.random.Generator) -> list[list[int]]:
+    """The places of up to `count` weights, drawn without replacement by Gumbel's trick."""
+    places = np.argwhere(weights)
+    keys = np.log(weights[weights != 0]) + rng.gumbel(size=len(places))
+    return list(places[np.argsort(-keys)[:count]].tolist())

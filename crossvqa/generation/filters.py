@@ -1,15 +1,19 @@
 """Which of the generator's outputs stay out of a split."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from crossvqa.text.questions import split_pair, words
+from crossvqa.text import kinds
+from crossvqa.text.questions import singular, split_pair, words
 
-REASONS = ("unfinished", "malformed", "repeated")
+# In the order in which they are tried.
+FORM = ("unfinished", "malformed", "repeated")
+OPTIONAL = ("misfit", "leaked", "ungrounded", "unsupported")
+DISAGREED = "disagreed"
 
 
-def rejection(text: str, score: float, earlier_questions: Iterable[str]) -> str | None:
-    """Why an output is rejected, given the questions already kept for its picture."""
+def form_fault(text: str, score: float, earlier_questions: Iterable[str]) -> str | None:
+    """Why an output is no new pair, given the questions already kept for its picture."""
     if not math.isfinite(score):
         return "unfinished"
     if (pair := split_pair(text)) is None:
@@ -17,3 +21,11 @@ def rejection(text: str, score: float, earlier_questions: Iterable[str]) -> str 
     if words(pair[0]) in map(words, earlier_questions):
         return "repeated"
     return None
+
+
+def text_faults(question: str, answer: str, category: Callable[[str], str]) -> list[str]:
+    """What is wrong with a pair, whatever the picture."""
+    kind = kinds.answer_kind(answer, category)
+    asked, given = (f" {' '.join(map(singular, words(text)))} " for text in (question, answer))
+    is_leaked = given in asked and kind not in ("yes", "no") and not kinds.is_either_or(question)
+    return ["misfit"] * (not kinds.fits(question, answer, kind)) + ["leaked"] * is_leaked

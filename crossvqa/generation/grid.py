@@ -12,8 +12,7 @@ from crossvqa.data import splits
 from crossvqa.data.prepared import Picture, PreparedSource
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.generation import tfrecords
-from crossvqa.generation.filters import REASONS
-from crossvqa.generation.pairs import Generation
+from crossvqa.generation.settings import Generation
 from crossvqa.metrics.statistics import split_statistics
 from crossvqa.paths import Path
 
@@ -109,6 +108,7 @@ def _write_split(
     name = target.parent.name
     kept = [record for record in records if "reason" not in record]
     rejected = [record for record in records if "reason" in record]
+    counts = {why: sum(r["reason"] == why for r in rejected) for why in settings.reasons}
     pairs = [GeneratedPair(**record) for record in kept]
     include_pictures = settings.include_pictures
     if include_pictures and not all(pair.image_path for pair in pairs):
@@ -127,5 +127,16 @@ def _write_split(
             **fields,
             settings=storage.describe(settings),
             statistics=split_statistics(pairs),
-            rejected={why: sum(r["reason"] == why for r in rejected) for why in REASONS},
+            rejected=counts,
+            filter_model=settings.filter_model,
+            removed_percent=_removed_percent(counts, len(records)),
         )
+
+
+def _removed_percent(counts: Mapping[str, int], outputs: int) -> dict[str, float]:
+    """For each filter in turn, the share that it removed of what reached it."""
+    shares = {}
+    for name, count in counts.items():
+        shares[name] = 100 * count / max(outputs, 1)
+        outputs -= count
+    return shares

@@ -2,66 +2,37 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from crossvqa import storage
-from crossvqa.data.features import FeatureBank
-from crossvqa.data.prepared import Picture
+from crossvqa import hosts, storage
 from crossvqa.data.splits import GeneratedPair, split_name
-from crossvqa.errors import InputError
-from crossvqa.generation.controls import ControlChooser
-from crossvqa.generation.filters import rejection
+from crossvqa.evaluation.answerers import Answerer, Query
+from crossvqa.generation import filters
+from crossvqa.generation.controls import ControlChooser, View
+from crossvqa.generation.settings import Generation
+from crossvqa.generation.subjects import Subjects
 from crossvqa.text import questions
+from crossvqa.text.answers import normalize
 from crossvqa.text.controls import Controls, labels_text
+from crossvqa.text.kinds import answer_kind
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training.inference import Runner
 
+Record = dict[str, Any]
 
-@dataclasses.dataclass(frozen=True)
-class Generation:
-    """How the splits are written.
-
-    Attributes:
-        max_pictures: From each source. Every style gets the same ones.
-        max_attempts: The most controls to try on one picture.
-        top_prefixes, top_categories, top_answers: How many of the tagger's tags are in play.
-        answer_temperature: 0 takes the best answer for a prefix, and 1 draws by probability.
-        include_pictures: False leaves the pictures' bytes out of the TFRecords.
-        chunk_size: Pictures between saves, and so the most that an interruption loses.
-    """
-
-    max_pictures: int = 3000
-    questions_per_picture: int = 3
-    max_attempts: int = 6
-    top_prefixes: int = 40
-    top_categories: int = 8
-    top_answers: int = 20
-    answer_temperature: float = 0.5
-    include_pictures: bool = True
-    seed: int = 0
-    batch_size: int = dataclasses.field(default=64, compare=False)
-    chunk_size: int = dataclasses.field(default=256, compare=False)
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name.startswith(("max", "top", "questions", "chunk")) and value < 1:
-                raise InputError(f"Generation.{name} must be at least 1")
+# Another beam may be about another thing. After other faults, other controls are tried.
+_TRY_NEXT_BEAM = ("leaked", "ungrounded", "unsupported")
 
 
 @dataclasses.dataclass(frozen=True)
-class Subjects:
-    """Pictures of one source to ask about, each with its labels, and where their features are."""
+class Slot:
+    """A question wanted for the picture at `index`, and the controls left to try for it."""
 
-    source: str
-    pictures: Sequence[Picture]
-    labels: Sequence[Mapping[str, float]]
-    bank: FeatureBank
-
-    def rows(self) -> np.ndarray:
-        return np.array([self.bank.row(self.source, picture.row) for picture in self.pictures])
+    index: int
+    untried: Iterator[Controls]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,104 +40,154 @@ class PairGenerator:
     """The trained models, ready to write about pictures in any style that they learned.
 
     Attributes:
-        lengths: The token lengths that the generator was trained with.
+        lengths, num_labels: What the generator was trained with.
         pictured_styles: The styles that the tagger saw enough pictures of.
+        judge: The filter model, if any.
     """
 
     generator: Runner
     tagger: Runner
     vocabulary: Vocabulary
     lengths: Mapping[str, int]
+    num_labels: int
     pictured_styles: Sequence[str]
     settings: Generation
+    judge: Answerer | None = None
 
-    def generate(self, subjects: Subjects, style: str) -> list[dict[str, Any]]:
+    def generate(self, subjects: Subjects, style: str) -> list[Record]:
         """Returns a record an output, by picture. A rejected one has its `output` and `reason`."""
-        pictures = subjects.pictures
-        untried = [iter(controls) for controls in self._choose_controls(subjects, style)]
-        kept: list[list[GeneratedPair]] = [[] for _ in pictures]
-        records: list[list[dict[str, Any]]] = [[] for _ in pictures]
-        # Each round asks for just what every picture still lacks.
-        while requests := [
-            (index, controls)
-            for index, pairs in enumerate(kept)
-            for _ in range(self.settings.questions_per_picture - len(pairs))
-            if (controls := next(untried[index], None))
-        ]:
-            indices, controls_list = map(list, zip(*requests, strict=True))
-            outputs = self._decode(subjects, indices, controls_list, style)
-            for (index, controls), (text, score) in zip(requests, outputs, strict=True):
-                pair = _pair(subjects.source, pictures[index], style, controls, text, score)
-                record = dataclasses.asdict(pair)
-                if reason := rejection(text, score, (p.question for p in kept[index])):
-                    finite = score if math.isfinite(score) else None
-                    record |= {"output": text, "reason": reason, "score": finite}
-                else:
-                    kept[index].append(pair)
-                records[index].append(record)
+        return self.fill(subjects, style, self.plan(subjects, style))
+
+    def plan(self, subjects: Subjects, style: str, given: Controls | None = None) -> list[Slot]:
+        """Draws each picture's controls, or those that `given` leaves blank."""
+        settings, slots = self.settings, []
+        chooser = ControlChooser(self.vocabulary, style, settings)
+        for index, view in enumerate(self._views(subjects, style, chooser.text_prefixes)):
+            seed = storage.fingerprint(settings.seed, subjects.pictures[index].key, style)
+            rng, count = np.random.default_rng(int(seed, 16)), settings.questions_per_picture
+            if given:
+                shared = iter(chooser.complete(view, given, count * settings.max_attempts, rng))
+                slots += [Slot(index, shared)] * count
+            else:
+                slots += [Slot(index, iter(controls)) for controls in chooser.plan(view, rng)]
+        return slots
+
+    def fill(self, subjects: Subjects, style: str, slots: Sequence[Slot]) -> list[Record]:
+        """Each round tries the next controls of every slot that is still empty."""
+        records: list[list[Record]] = [[] for _ in subjects.pictures]
+        while requests := [(s, controls) for s in slots if (controls := next(s.untried, None))]:
+            outputs = self.decode(subjects, style, [(s.index, c) for s, c in requests])
+            latest = []
+            for (slot, controls), beams in zip(requests, outputs, strict=True):
+                for text, score in beams:
+                    record = _record(subjects, slot.index, style, controls, text, score)
+                    reason = self._fault(
+                        subjects, slot.index, controls, text, score, records[slot.index]
+                    )
+                    records[slot.index].append(record | _rejection(reason, text))
+                    if reason not in _TRY_NEXT_BEAM:
+                        break
+                latest.append(records[slot.index][-1])
+            self._ask_judge([record for record in latest if "reason" not in record])
+            slots = [s for (s, _), last in zip(requests, latest, strict=True) if "reason" in last]
         return [record for of_picture in records for record in of_picture]
 
-    def _choose_controls(self, subjects: Subjects, style: str) -> Iterator[list[Controls]]:
-        settings = self.settings
-        top_k = {
-            "prefixes": settings.top_prefixes,
-            "categories": settings.top_categories,
-            "answers": settings.top_answers,
+    def decode(
+        self, subjects: Subjects, style: str, requests: Sequence[tuple[int, Controls]]
+    ) -> Iterator[list[tuple[str, float]]]:
+        """For each picture's index and controls, the finished beams; or one that is not."""
+        indices = [index for index, _ in requests]
+        labels = [labels_text(subjects.labels(index, self.num_labels)) for index in indices]
+        encode, lengths = self.vocabulary.encode, self.lengths
+        columns = {
+            "row": subjects.rows[indices],
+            "style": self._style_ids(style, len(indices)),
+            "inputs": encode([controls.text() for _, controls in requests], lengths["inputs"]),
+            "labels": encode(labels, lengths["labels"], add_eos=False),
+            "targets": np.zeros((len(indices), lengths["targets"]), np.int32),
         }
-        chooser = ControlChooser(self.vocabulary, style, top_k, settings.answer_temperature)
+        for beams in self.generator.reading(subjects.bank).predict(columns):
+            count = max(1, np.isfinite(beams["scores"]).sum())
+            texts = map(self.vocabulary.decode, beams["tokens"][:count])
+            yield list(zip(texts, map(float, beams["scores"]), strict=False))
+
+    def _views(self, subjects: Subjects, style: str, text_prefixes: np.ndarray) -> Iterator[View]:
         # A style learned from text takes its prefixes from that text, and what is in the
         # picture from the styles that had pictures.
         is_pictured = style in self.pictured_styles
-        tagger, rows = self.tagger.reading(subjects.bank), subjects.rows()
+        tagger, rows = self.tagger.reading(subjects.bank), subjects.rows
         tagged = [
             tagger.predict({"row": rows, "style": self._style_ids(name, len(rows))})
             for name in ([style] if is_pictured else self.pictured_styles)
         ]
-        for picture, labels, *views in zip(
-            subjects.pictures, subjects.labels, *tagged, strict=True
-        ):
-            tags = {tag: np.mean([view[tag] for view in views], axis=0) for tag in top_k}
+        for index, by_style in enumerate(zip(*tagged, strict=True)):
+            tags = {tag: np.mean([one[tag] for one in by_style], axis=0) for tag in by_style[0]}
             if not is_pictured:
-                tags["prefixes"] = chooser.text_prefixes
-            seed = int(storage.fingerprint(settings.seed, picture.key, style), 16)
-            attempts = max(settings.max_attempts, settings.questions_per_picture)
-            yield chooser.choose(tags, labels, attempts, np.random.default_rng(seed))
+                tags["prefixes"] = text_prefixes
+            yield View(
+                tags, subjects.labels(index, self.settings.top_answers), subjects.obscurity(index)
+            )
 
-    def _decode(
-        self, subjects: Subjects, indices: list[int], controls: Sequence[Controls], style: str
-    ) -> Iterator[tuple[str, float]]:
-        rows, labels = subjects.rows()[indices], [subjects.labels[index] for index in indices]
-        encode, lengths = self.vocabulary.encode, self.lengths
-        columns = {
-            "row": rows,
-            "style": self._style_ids(style, len(rows)),
-            "inputs": encode([c.text() for c in controls], lengths["inputs"]),
-            "labels": encode(map(labels_text, labels), lengths["labels"], add_eos=False),
-            "targets": np.zeros((len(rows), lengths["targets"]), np.int32),
-        }
-        for beams in self.generator.reading(subjects.bank).predict(columns):
-            yield self.vocabulary.decode(beams["tokens"][0]), float(beams["scores"][0])
+    def _fault(
+        self,
+        subjects: Subjects,
+        index: int,
+        controls: Controls,
+        text: str,
+        score: float,
+        earlier: Iterable[Record],
+    ) -> str | None:
+        # A question that the judge answered otherwise is not put to it again.
+        kept = (r["question"] for r in earlier if r.get("reason") in (None, filters.DISAGREED))
+        if fault := filters.form_fault(text, score, kept):
+            return fault
+        question, [answer, *_] = questions.split_pair(text) or ("", [""])
+        category = self.vocabulary.category
+        faults = filters.text_faults(question, answer, category)
+        faults += subjects.faults(index, question, answer, category)
+        # The controls say so only on evidence from the picture.
+        if answer_kind(answer, category) == "unanswerable" and answer != controls.answer:
+            faults.append("unsupported")
+        return next((fault for fault in faults if fault in self.settings.filters), None)
+
+    def _ask_judge(self, records: Sequence[Record]) -> None:
+        """Rejects the records that it answers otherwise."""
+        if not (judge := self.judge):
+            return
+        queries = [Query(*(record[field] for field in Query._fields)) for record in records]
+        turns = [queries[start : start + 32] for start in range(0, len(queries), 32)]
+        answers = (answer for turn in hosts.spread(judge, turns) for answer in turn)
+        for record, answer in zip(records, answers, strict=True):
+            if normalize(answer) != normalize(record["answers"][0]):
+                output = questions.join_pair(record["question"], record["answers"])
+                record |= _rejection(filters.DISAGREED, output) | {"model_answer": answer}
 
     def _style_ids(self, style: str, count: int) -> np.ndarray:
         return np.full(count, self.vocabulary.styles.index(style), np.int32)
 
 
-def _pair(
-    source: str, picture: Picture, style: str, controls: Controls, text: str, score: float
-) -> GeneratedPair:
+def _rejection(reason: str | None, output: str) -> Record:
+    return {"output": output, "reason": reason} if reason else {}
+
+
+def _record(
+    subjects: Subjects, index: int, style: str, controls: Controls, text: str, score: float
+) -> Record:
+    picture = subjects.pictures[index]
     question, answers = questions.split_pair(text) or ("", [])
     # The id follows the content, so a regenerated split never reuses one for another question.
     content = storage.fingerprint(picture.key, question, answers)
-    return GeneratedPair(
-        id=f"{split_name(source, style)}-{content}",
+    pair = GeneratedPair(
+        id=f"{split_name(subjects.source, style)}-{content}",
         image_id=picture.image_id,
         image_path=picture.path,
         question=questions.sentence_case(question),
         answers=answers,
-        image_source=source,
+        image_source=subjects.source,
         style=style,
         prefix=controls.prefix,
         category=controls.category,
         control_answers=list(controls.answers),
         score=score,
     )
+    return vars(pair) | ({} if math.isfinite(score) else {"score": None})

@@ -13,11 +13,12 @@ from crossvqa.data.store import FeatureStore
 from crossvqa.pipeline.inputs import Source
 from crossvqa.pipeline.recipe import Preparation
 from crossvqa.progress import progress_bar
-from crossvqa.vision.featurizer import fill_store, top_labels
+from crossvqa.vision.featurizer import fill_store
+from crossvqa.vision.sight import Sight
 
 IMPORTED = "bottom-up TSV"
 
-_DIGESTS_A_TURN = 4096
+_DIGESTS_A_TURN, _LABELLED_AT_ONCE = 4096, 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,17 +66,26 @@ def featurize(
     return Featurized(featurizer, store, pictures, skipped, present)
 
 
-def label_rows(
-    store: FeatureStore,
-    rows: Sequence[int],
-    featurizer: dict[str, Any],
-    labels: Sequence[str],
-    count: int,
-) -> list[dict[str, float]]:
-    """Labels come from the stored regions, so a new vocabulary needs no new features."""
+def look_at(
+    store: FeatureStore, rows: Sequence[int], featurizer: dict[str, Any], labels: Sequence[str]
+) -> Sight | None:
+    """Labels come from the stored features, so a new vocabulary needs no new ones."""
     if featurizer["type"] == IMPORTED:
-        return [{}] * len(rows)
-    return list(top_labels(store, rows, storage.rebuild(featurizer), tuple(labels), count))
+        return None
+    sight = Sight(store, rows, storage.rebuild(featurizer), labels)
+    return None if sight.presence is None else sight
+
+
+def label_store(
+    store: FeatureStore, featurizer: dict[str, Any], labels: Sequence[str], count: int
+) -> list[dict[str, float]]:
+    def label(start: int) -> list[dict[str, float]]:
+        rows = range(start, min(start + _LABELLED_AT_ONCE, len(store)))
+        sight = look_at(store, rows, featurizer, labels)
+        return [sight.top_labels(index, count) if sight else {} for index in range(len(rows))]
+
+    turns = hosts.spread(label, range(0, len(store), _LABELLED_AT_ONCE))
+    return list(itertools.chain.from_iterable(turns))
 
 
 def picture_keys(source: Source, files: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:

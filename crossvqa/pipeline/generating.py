@@ -8,18 +8,15 @@ from typing import Any
 from crossvqa import paths, storage
 from crossvqa.chunks import Shard
 from crossvqa.data.example import Example
-from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import NO_ROW, DataDir, Picture, PreparedSource
 from crossvqa.errors import InputError, some
 from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
-from crossvqa.generation.pairs import Subjects
+from crossvqa.generation.subjects import Subjects
 from crossvqa.paths import Path, PathLike
-from crossvqa.pipeline import settings
-from crossvqa.pipeline.featurizing import featurize, label_rows, picture_keys
+from crossvqa.pipeline.featurizing import featurize, picture_keys
 from crossvqa.pipeline.inputs import NamedPaths, Source, read_sources
-from crossvqa.pipeline.recipe import Preparation, Recipe
+from crossvqa.pipeline.recipe import with_filter
 from crossvqa.pipeline.trained import TrainedModels
-from crossvqa.training.saved_model import SavedModel
 
 _log = logging.getLogger(__name__)
 
@@ -30,6 +27,7 @@ def generate(
     out: PathLike,
     *,
     data_dir: PathLike | None = None,
+    filter_model: str | None = None,
     features: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
     shard_id: int = 0,
@@ -45,38 +43,34 @@ def generate(
         sources: From a name to a folder or file, or to a list of them. Only pictures are used.
         out: The folder to fill.
         data_dir: Keeps the features here, and uses those that it has.
-        features, columns: As for `run`.
+        filter_model, features, columns: As for `run`. By default, the run's own filter model.
         shard_id, num_shards: Separate jobs can share the work. The last to end joins the splits.
         gin_files, gin_bindings, gin_search_paths: Change the run's settings, as in `Generation`.
 
     Returns:
-        `splits`: each complete split's `image_source`, `style`, `statistics` and `rejected`.
+        `splits`: each complete split's `image_source`, `style`, `statistics` and filters.
     """
     home, folder, shard = paths.as_path(run), paths.as_path(out), Shard(shard_id, num_shards)
-    if not (summary := storage.read_manifest(home / "run.json")):
-        raise InputError(f"{home}: not a finished run")
     if (folder / "run.json").exists():
         raise InputError(f"{folder}: is a run, with splits of its own; choose another folder")
     if data_dir and num_shards > 1:
         raise InputError("shards cannot write to one --data_dir; each keeps its own features")
-    files = [home / "config.gin", *gin_files]
-    [recipe], _ = settings.configure([Recipe], files, gin_bindings, gin_search_paths)
+    bindings = with_filter(gin_bindings, filter_model)
+    models, summary = TrainedModels.of_run(home, gin_files, bindings, gin_search_paths)
+    recipe, generator = models.recipe, models.generator
     store = paths.as_path(data_dir) if data_dir else folder / "data" / f"shard-{shard_id}"
     read = read_sources(sources, features, columns, recipe.preparation.readers, [folder, store])
-    generator, tagger = (SavedModel(home / "models" / name) for name in ("generator", "tagger"))
-    models = TrainedModels(generator, tagger, summary["pictured_styles"], recipe)
     trained = _trained_keys(home / Path(summary["data_dir"]), generator.manifest["sources"])
     candidates = {source.name: _pictures(source) for source in read}
     samples = held_out_pictures(candidates, trained, recipe.generation.max_pictures)
     if not samples:
         raise InputError(f"{some(sources)}: no picture that the run did not train on")
 
-    @functools.cache
+    @functools.lru_cache(maxsize=1)
     def subjects(name: str, pictures: tuple[Picture, ...]) -> Subjects | None:
         [source] = (source for source in read if source.name == name)
         storage.claim(store / name, "*")
-        target = PreparedSource(store / name)
-        return _subjects(source, pictures, target, recipe.preparation, generator.vocabulary.labels)
+        return _subjects(source, pictures, PreparedSource(store / name), models)
 
     def write(name: str, pictures: Sequence[Picture], style: str) -> list[dict[str, Any]]:
         found = subjects(name, tuple(pictures))
@@ -100,24 +94,16 @@ def _pictures(source: Source) -> list[Picture]:
 
 
 def _subjects(
-    source: Source,
-    pictures: Sequence[Picture],
-    target: PreparedSource,
-    preparation: Preparation,
-    labels: list[str],
+    source: Source, pictures: Sequence[Picture], target: PreparedSource, models: TrainedModels
 ) -> Subjects | None:
     """Featurizes one chunk, so that a shard reads only its own pictures."""
     examples = [Example(p.image_id, p.image_id, p.path, part="test") for p in pictures]
-    found = featurize(
-        Source(source.name, examples, source.feature_files), target, preparation, None
-    )
+    chunk = Source(source.name, examples, source.feature_files)
+    found = featurize(chunk, target, models.recipe.preparation, None)
     _report(source, found.skipped)
     if not found.pictures:
         return None
-    rows = [picture.row for picture in found.pictures]
-    named = label_rows(found.store, rows, found.featurizer, labels, preparation.num_labels)
-    bank = FeatureBank({source.name: found.store}, found.featurizer)
-    return Subjects(source.name, found.pictures, named, bank)
+    return models.subjects(source.name, found.pictures, found.store, found.featurizer)
 
 
 def _report(source: Source, skipped: Mapping[str, str]) -> None:

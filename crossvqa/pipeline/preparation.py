@@ -12,7 +12,7 @@ from crossvqa.data.example import PARTS, Example
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.errors import InputError, some
 from crossvqa.paths import Path, PathLike
-from crossvqa.pipeline.featurizing import featurize, label_rows
+from crossvqa.pipeline.featurizing import featurize, label_store
 from crossvqa.pipeline.inputs import NamedPaths, Source, read_sources
 from crossvqa.pipeline.recipe import Preparation, default_recipe, load_recipe
 from crossvqa.text.answers import normalize, ranked
@@ -144,5 +144,5 @@ def _write_labels(source: PreparedSource, labels: list[str], count: int) -> None
     if storage.read_manifest(source.labels_path).get("fingerprint") == inputs:
         return
     _log.info("Labelling %s", source.name)
-    rows = label_rows(store, range(len(store)), source.manifest["featurizer"], labels, count)
+    rows = label_store(store, source.manifest["featurizer"], labels, count)
     storage.write_manifest(source.labels_path, fingerprint=inputs, rows=rows)

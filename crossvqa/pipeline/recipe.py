@@ -8,9 +8,10 @@ import jax
 
 from crossvqa.data.sources import Reader
 from crossvqa.errors import InputError, some
-from crossvqa.generation.pairs import Generation
+from crossvqa.generation.settings import Generation
 from crossvqa.paths import PathLike
 from crossvqa.pipeline import settings
+from crossvqa.text.labels import COMMON_THINGS
 from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Training
@@ -34,7 +35,7 @@ class Preparation:
     sizes: VocabularySizes = dataclasses.field(default_factory=VocabularySizes)
     category_map: str | None = None
     pieces_from: str | None = None
-    more_labels: Sequence[str] = ()
+    more_labels: Sequence[str] = COMMON_THINGS
     readers: Sequence[Reader] = ()
     num_labels: int = 10
     shard_size: int = 256
@@ -78,3 +79,7 @@ def recipe_file(name: str) -> str:
     if name not in names:
         raise InputError(f"unknown recipe {name!r}; the recipes are {some(names)}")
     return f"recipes/{name}.gin"
+
+
+def with_filter(gin_bindings: Sequence[str], filter_model: str | None) -> list[str]:
+    return [*gin_bindings, *[f"Generation.filter_model = {filter_model!r}"] * bool(filter_model)]

@@ -8,7 +8,7 @@ from crossvqa import hosts, paths, storage
 from crossvqa.data.splits import VERSION, Split
 from crossvqa.paths import PathLike
 from crossvqa.pipeline.inputs import NamedPaths, read_sources
-from crossvqa.pipeline.recipe import default_recipe, load_recipe
+from crossvqa.pipeline.recipe import default_recipe, load_recipe, with_filter
 from crossvqa.pipeline.run_plan import RUN_FILES, RunPlan
 from crossvqa.scenes.sources import Scenes
 
@@ -21,6 +21,7 @@ def run(
     *,
     recipe: str | None = None,
     data_dir: PathLike | None = None,
+    filter_model: str | None = None,
     features: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
     gin_files: Sequence[PathLike] = (),
@@ -37,6 +38,7 @@ def run(
         out: The run's folder.
         recipe: `small` on a CPU and `base` on an accelerator by default; or `paper`.
         data_dir: Keeps the examples and features here, for other runs too, not in `out`.
+        filter_model: `hf:NAME` or `py:MODULE:FUNCTION`. Only the pairs that it agrees with stay.
         features: From a source's name to bottom-up TSV files, which replace the featurizer.
         columns: Maps a table's standard column names to its own headers.
         gin_files, gin_bindings, gin_search_paths: Change the recipe.
@@ -46,7 +48,8 @@ def run(
         What `run.json` holds, or nothing after a dry run.
     """
     name, folder = recipe or default_recipe(), paths.as_path(out)
-    [chosen], gin_config = load_recipe(name, gin_files, gin_bindings, gin_search_paths)
+    bindings = with_filter(gin_bindings, filter_model)
+    [chosen], gin_config = load_recipe(name, gin_files, bindings, gin_search_paths)
     data_folder = paths.as_path(data_dir) if data_dir else folder / "data"
     readers = chosen.preparation.readers
     read = read_sources(sources, features, columns, readers, [folder, data_folder])

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from crossvqa import hosts, paths, storage, tasks
+from crossvqa import paths, storage, tasks
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import Picture
 from crossvqa.data.splits import Split
@@ -14,17 +14,14 @@ from crossvqa.evaluation import accuracy
 from crossvqa.evaluation.answerers import ClassifierAnswerer
 from crossvqa.evaluation.picture_use import picture_use
 from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
-from crossvqa.generation.pairs import Subjects
-from crossvqa.paths import Path
+from crossvqa.pipeline.model_folders import read_task, train_in
 from crossvqa.pipeline.preparation import prepare_sources
 from crossvqa.pipeline.run_plan import RUN_FILES, RunPlan
-from crossvqa.pipeline.trained import TrainedModels, feature_lengths
+from crossvqa.pipeline.trained import TrainedModels, feature_lengths, load_judge
 from crossvqa.tasks.registry import task_name
-from crossvqa.training import saved_model
-from crossvqa.training.loop import TrainingData, describe_job, train_model
+from crossvqa.training.loop import TrainingData
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.steps import Training
-from crossvqa.training.task_data import TaskReader
 
 # A style with fewer training pictures than this, and than the best, is treated as text alone.
 _MIN_STYLE_PICTURES = 100
@@ -36,6 +33,8 @@ _log = logging.getLogger(__name__)
 
 def execute(plan: RunPlan) -> dict[str, Any]:
     """Prepares, trains, generates and measures, and returns the summary in `run.json`."""
+    if spec := plan.recipe.generation.filter_model:
+        load_judge(spec)
     with storage.locked(plan.out, *RUN_FILES):
         storage.write_text(plan.out / "config.gin", plan.gin_config)
         return _Run(plan).execute()
@@ -57,9 +56,9 @@ class _Run:
     def execute(self) -> dict[str, Any]:
         plan, recipe = self.plan, self.recipe
         tasks.register_mixture(_MIXTURE, plan.styles)
-        generator_data = self._read(task_name("vqag", _MIXTURE), recipe.generator)
-        tagger_data = self._read(task_name("tagger", _MIXTURE), recipe.tagger)
-        classifier_data = self._read(task_name("vqa", plan.home), recipe.classifier)
+        generator_data = read_task(self.data, task_name("vqag", _MIXTURE), recipe.generator)
+        tagger_data = read_task(self.data, task_name("tagger", _MIXTURE), recipe.tagger)
+        classifier_data = read_task(self.data, task_name("vqa", plan.home), recipe.classifier)
         blind: Any = recipe.classifier.model
         twin = dataclasses.replace(
             recipe.classifier, model=dataclasses.replace(blind, question_only=True, num_regions=1)
@@ -88,24 +87,18 @@ class _Run:
         storage.write_manifest(plan.out / "run.json", **summary)
         return summary
 
-    def _read(self, name: str, training: Training) -> TrainingData:
-        reader = TaskReader.open(self.data, name, training.feature_lengths)
-        reader.require(training.model.features)
-        bank, (train, val) = reader.read("train", "val")
-        return TrainingData(train, val, bank, self.data.vocabulary)
-
     def _train(
         self, name: str, training: Training, data: TrainingData, initial: SavedModel | None = None
     ) -> SavedModel:
         _log.info("Training the %s", name.replace("question_only", "question-only twin"))
         folder, partitioning = self.plan.out / "models" / name, self.recipe.partitioning
-        _make_room(folder, describe_job(training, data, initial))
-        return train_model(training, data, folder, partitioning, initial, self.plan.gin_config)
+        return train_in(folder, training, data, partitioning, initial, self.plan.gin_config)
 
     def _generate(self, models: TrainedModels) -> list[Split]:
         def generate(name: str, pictures: Sequence[Picture], style: str) -> list[dict[str, Any]]:
-            labels = [self.data.source(name).labels[picture.row] for picture in pictures]
-            return models.generate(Subjects(name, pictures, labels, self.bank), style)
+            source = self.data.source(name)
+            subjects = models.subjects(name, pictures, source.store, source.manifest["featurizer"])
+            return models.generate(subjects, style)
 
         # The generator's sources include any that it was pre-trained on.
         names = {*models.generator.manifest["sources"], *(s.name for s in self.sources)}
@@ -157,19 +150,3 @@ def _pictured_styles(tagger_data: TrainingData) -> list[str]:
     pictures = Counter(s.decode() for t in tagger_data.train for s in t.columns["image_source"])
     enough = min(_MIN_STYLE_PICTURES, max(pictures.values()))
     return [style for style, count in pictures.items() if count >= enough]
-
-
-@hosts.on_lead
-def _make_room(folder: Path, job: dict[str, Any]) -> None:
-    """Shelves another configuration's model, and brings this one's back if it was shelved."""
-    shelf, manifest = folder.parent / "_replaced", saved_model.MANIFEST
-    present = storage.read_manifest(folder / manifest)
-    if present and present != job:
-        shelved = shelf / f"{folder.name}-{storage.fingerprint(present)}"
-        _log.info("Moving %s to %s: %s", folder, shelved, saved_model.differences(present, job))
-        storage.move(folder, shelved, manifest)
-    elif not present and paths.is_remote(folder):
-        paths.remove(folder)  # What an interrupted move left.
-    earlier = shelf / f"{folder.name}-{storage.fingerprint(job)}"
-    if (earlier / manifest).exists() and not folder.exists():
-        storage.move(earlier, folder, manifest)

@@ -1,14 +1,27 @@
 """A run's generator and tagger, loaded when they first have pairs to write."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from crossvqa import storage
-from crossvqa.generation.pairs import PairGenerator, Subjects
+from crossvqa.data.features import FeatureBank
+from crossvqa.data.prepared import Picture
+from crossvqa.data.store import FeatureStore
+from crossvqa.errors import InputError
+from crossvqa.evaluation.outside import OutsideAnswerer
+from crossvqa.generation.pairs import PairGenerator
+from crossvqa.generation.subjects import Subjects
+from crossvqa.paths import Path, PathLike
+from crossvqa.pipeline import settings
+from crossvqa.pipeline.featurizing import look_at
 from crossvqa.pipeline.recipe import Recipe
 from crossvqa.tasks.registry import DEFAULT_LENGTHS
 from crossvqa.training.saved_model import SavedModel
+
+# A misspelt name is found before training, and the model is not loaded twice.
+load_judge = functools.lru_cache(maxsize=1)(OutsideAnswerer.named)
 
 
 @dataclasses.dataclass
@@ -19,6 +32,22 @@ class TrainedModels:
     recipe: Recipe
     _loaded: PairGenerator | None = None
 
+    @classmethod
+    def of_run(
+        cls,
+        run: Path,
+        gin_files: Sequence[PathLike],
+        gin_bindings: Sequence[str],
+        gin_search_paths: Sequence[PathLike],
+    ) -> tuple["TrainedModels", dict[str, Any]]:
+        """A finished run's models under its own settings with some changes, and its summary."""
+        if not (summary := storage.read_manifest(run / "run.json")):
+            raise InputError(f"{run}: not a finished run")
+        files = [run / "config.gin", *gin_files]
+        [recipe], _ = settings.configure([Recipe], files, gin_bindings, gin_search_paths)
+        generator, tagger = (SavedModel(run / "models" / name) for name in ("generator", "tagger"))
+        return cls(generator, tagger, summary["pictured_styles"], recipe), summary
+
     @property
     def fingerprint(self) -> str:
         # `vars` takes in the decoding settings, which are no part of a model's identity.
@@ -28,19 +57,34 @@ class TrainedModels:
             self.generator.identity, self.tagger.identity, decoding, num_labels
         )
 
-    def generate(self, subjects: Subjects, style: str) -> list[dict[str, Any]]:
-        settings, mesh = self.recipe.generation, self.recipe.partitioning.mesh()
+    def subjects(
+        self,
+        source: str,
+        pictures: Sequence[Picture],
+        store: FeatureStore,
+        featurizer: dict[str, Any],
+    ) -> Subjects:
+        rows, labels = [picture.row for picture in pictures], self.generator.vocabulary.labels
+        sight = look_at(store, rows, featurizer, labels)
+        return Subjects(source, pictures, FeatureBank({source: store}, featurizer), sight)
+
+    def writer(self, bank: FeatureBank) -> PairGenerator:
+        """The loaded models, which serve any bank of the same kind."""
+        chosen, mesh = self.recipe.generation, self.recipe.partitioning.mesh()
         self._loaded = self._loaded or PairGenerator(
-            self.generator.runner(
-                subjects.bank, mesh, settings.batch_size, self.recipe.generator.model
-            ),
-            self.tagger.runner(subjects.bank, mesh, settings.batch_size),
+            self.generator.runner(bank, mesh, chosen.batch_size, self.recipe.generator.model),
+            self.tagger.runner(bank, mesh, chosen.batch_size),
             self.generator.vocabulary,
             feature_lengths(self.generator),
+            self.recipe.preparation.num_labels,
             self.pictured_styles,
-            settings,
+            chosen,
+            load_judge(chosen.filter_model) if chosen.filter_model else None,
         )
-        return self._loaded.generate(subjects, style)
+        return self._loaded
+
+    def generate(self, subjects: Subjects, style: str) -> list[dict[str, Any]]:
+        return self.writer(subjects.bank).generate(subjects, style)
 
 
 def feature_lengths(model: SavedModel) -> dict[str, int]:

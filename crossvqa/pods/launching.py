@@ -13,7 +13,7 @@ from crossvqa.pods import submitting
 from crossvqa.pods.submitting import Target
 from crossvqa.training.hardware import Slice
 
-_POD_COMMANDS = ("demo", "run", "prepare", "train", "eval", "infer", "generate")
+_POD_COMMANDS = ("demo", "run", "prepare", "train", "eval", "infer", "generate", "study")
 _OUR_NAMES = ((), ("crossvqa",), ("python", "-m", "crossvqa"), ("python3", "-m", "crossvqa"))
 _GIN_FILE = "crossvqa-job.gin"
 

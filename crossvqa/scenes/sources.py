@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import json
 import random
 from collections.abc import Iterator, Sequence
 
@@ -69,7 +70,7 @@ class Scenes:
 
     def _write_source(self, source: str, folder: Path) -> None:
         rng = random.Random(f"{self.seed} {source}")
-        rows = [("image", "question", "answer")]
+        rows, captions = [("image", "question", "answer")], {}
         for image_id in self._image_ids(source):
             picture, scene = self._photograph(source, image_id)
             (folder / image_id).parent.mkdir(parents=True, exist_ok=True)
@@ -77,6 +78,16 @@ class Scenes:
             if source in _STYLES:
                 pairs = language.ask(scene, _STYLES[source], _QUESTIONS_A_PICTURE, rng)
                 rows += [(image_id, *pair) for pair in pairs]
+            if source == "clean" and image_id.startswith("train"):
+                captions[image_id] = ", ".join(f"a {t.color} {t.shape}" for t in scene)
+        if captions:
+            content = {
+                "images": [{"id": name, "file_name": name} for name in captions],
+                "annotations": [
+                    {"id": n, "image_id": n, "caption": c} for n, c in captions.items()
+                ],
+            }
+            (folder / "captions_train.json").write_text(json.dumps(content))
         if source in _STYLES:
             with open(folder / "questions.csv", "w", newline="", encoding="utf-8") as file:
                 csv.writer(file).writerows(rows)

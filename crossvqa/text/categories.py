@@ -31,12 +31,18 @@ _WORDS = {
         floor wall ceiling""",
     "animal": """animal cat kitten dog puppy bird horse cow sheep goat pig bear elephant giraffe
         zebra duck goose pigeon seagull parrot owl fish lion tiger monkey deer rabbit cattle
-        person people man men woman women boy girl child children baby lady police""",
+        alligator ant antelope bee butterfly camel cheetah crab dolphin donkey eagle fox frog
+        goldfish gorilla hamster kangaroo leopard lizard panda peacock penguin shark snail snake
+        sparrow spider squirrel swan turtle whale wolf person people man men woman women boy girl
+        child children baby lady police""",
     "food": """food pizza cake bread sandwich burger hamburger hotdog donut doughnut cookie pie
         dessert cheese meat beef ham bacon sausage chicken pepperoni egg rice pasta soup salad
         fries chips cereal vegetable broccoli carrot tomato tomatoes potato potatoes onion
         lettuce pepper corn bean mushroom spinach fruit apple banana lemon grape strawberry
-        strawberries chocolate ketchup mustard sauce milk coffee tea juice soda wine beer""",
+        avocado bagel blueberries cabbage coconut croissant cucumber cupcake fig grapefruit kiwi
+        lime mango melon muffin pancake peach pear pineapple plum pomegranate pumpkin raspberries
+        sushi taco waffle watermelon strawberries chocolate ketchup mustard sauce milk coffee tea
+        juice soda wine beer""",
     "location": """kitchen bathroom bedroom room office restaurant store market school church
         hotel airport station zoo park farm field forest woods beach ocean sea lake river
         mountain desert city town street road sidewalk highway stadium court home indoors
@@ -47,7 +53,8 @@ _WORDS = {
         sad dark bright striped stripes plaid solid floral calm fast slow good bad""",
     "other": """unanswerable unsuitable unknown nothing nobody neither both all english
         something anything everything""",
-    "object": "building painting ring string wing swing clothing icing frosting railing thing",
+    "object": """building painting ring string wing swing clothing icing frosting railing thing
+        pudding""",
 }
 _CATEGORY_OF_WORD = {word: name for name, words in _WORDS.items() for word in words.split()}
 # These would be misread word by word.

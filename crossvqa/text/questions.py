@@ -6,6 +6,22 @@ SEP = "<sep>"
 DSEP = "<dsep>"
 
 _WORD = re.compile(r"\w+(?:'\w+)*")
+_IRREGULAR = {
+    "men": "man",
+    "women": "woman",
+    "people": "person",
+    "children": "child",
+    "feet": "foot",
+    "knives": "knife",
+    "leaves": "leaf",
+    "shelves": "shelf",
+    "geese": "goose",
+    "ties": "tie",
+    "houses": "house",
+    "cookies": "cookie",
+    "glasses": "glasses",
+    "shorts": "shorts",
+}
 
 
 def model_text(text: str) -> str:
@@ -16,6 +32,17 @@ def model_text(text: str) -> str:
 
 def words(text: str) -> list[str]:
     return _WORD.findall(model_text(text))
+
+
+def singular(word: str) -> str:
+    """A key that a noun's singular and plural share. It need not be a word.
+
+    >>> [singular(word) for word in ("buses", "bus", "puppies", "men", "cat's", "glass")]
+    ['bus', 'bus', 'puppy', 'man', 'cat', 'glass']
+    """
+    word = word.removesuffix("'s")
+    stem = re.sub(r"(?<=ch|sh|ss|us|to)es$|(?<=x)es$|(?<=..[^su])s$", "", re.sub("ies$", "y", word))
+    return _IRREGULAR.get(word, stem)
 
 
 def prefix(question: str) -> str:

@@ -144,7 +144,7 @@ def train_vocabulary(
             top_answers[top] += 1
         if top and category:
             named[top][category] += 1
-    things.update({answer: n for answer, n in top_answers.items() if labels.is_thing(answer)})
+    things.update({answer: n for answer, n in top_answers.items() if labels.is_label(answer)})
     categories = {answer: _most_common(votes, 1)[0] for answer, votes in named.items()}
     categories |= category_map
     category_names = [*CATEGORIES, *sorted(set(categories.values()) - set(CATEGORIES))]

@@ -1,7 +1,6 @@
 """The featurizer seam, and filling a store through it."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -13,8 +12,6 @@ from crossvqa.data.picture_files import map_pictures
 from crossvqa.data.pictures import load_picture
 from crossvqa.data.store import FeatureStore, PictureFeatures
 from crossvqa.progress import progress_bar
-
-_LABELLED_AT_ONCE = 256
 
 
 class Featurizer(Protocol):
@@ -87,33 +84,3 @@ def fill_store(
     if lost := len(stored) + len(pending) - len(skipped) - len(store):
         raise OSError(f"{store.folder}: lacks {lost} pictures just written; run the command again")
     return skipped
-
-
-def top_labels(
-    store: FeatureStore,
-    rows: Sequence[int],
-    featurizer: Featurizer,
-    labels: tuple[str, ...],
-    count: int,
-) -> Iterator[dict[str, float]]:
-    """For each row, the best label of each region, the `count` most confident first."""
-
-    def label(rows: Sequence[int]) -> list[dict[str, float]]:
-        features = store.layout.unpack(store.read(np.array(rows), store.layout.num_regions))
-        regions = features["regions"].astype(np.float32)
-        if not labels or (scores := featurizer.score_regions(regions, labels)) is None:
-            return [{}] * len(rows)
-        pairs = zip(scores, features["region_mask"], strict=True)
-        return [_best(row[mask], labels, count) for row, mask in pairs]
-
-    turns = [rows[i : i + _LABELLED_AT_ONCE] for i in range(0, len(rows), _LABELLED_AT_ONCE)]
-    return itertools.chain.from_iterable(hosts.spread(label, turns))
-
-
-def _best(
-    scores: Float[np.ndarray, "R L"], labels: tuple[str, ...], count: int
-) -> dict[str, float]:
-    found: dict[str, float] = {}
-    for region in np.argsort(-scores.max(axis=1), kind="stable"):
-        found.setdefault(labels[scores[region].argmax()], round(float(scores[region].max()), 4))
-    return dict(itertools.islice(found.items(), count))

@@ -1,70 +1,88 @@
-import math
+from collections import Counter
 
 import numpy as np
 import pytest
 
-from crossvqa.generation.controls import ControlChooser
-from crossvqa.generation.filters import rejection
+from crossvqa.generation.controls import ControlChooser, View
+from crossvqa.generation.settings import Generation
+from crossvqa.text.controls import Controls
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
 PAIRS = [
     ("terse", "What color?", ["red"]),
     ("terse", "What color?", ["blue"]),
-    *[("terse", "What is it?", ["dog"])] * 4,
-    ("terse", "What is the number?", ["2"]),
+    *[("terse", "What is it?", ["dog"])] * 3,
     ("terse", "How many?", ["2"]),
-    ("terse", "Is it?", ["yes"]),
+    *[("terse", "Is it?", ["yes"])] * 3,
+    ("terse", "Is it?", ["no"]),
     ("log", "Is this ripe?", []),
     ("log", "Tell me more.", []),
+    ("blind", "What is this?", ["unanswerable"]),
+    ("blind", "What is this?", ["dog"]),
 ]
-VOCABULARY = train_vocabulary([TrainingText(*pair) for pair in PAIRS], VocabularySizes(), {})
+TEXTS = [TrainingText(*pair) for pair in PAIRS]
+VOCABULARY = train_vocabulary(TEXTS, VocabularySizes(), {}, more_labels=["parrot"])
 
 
-def choose(style, seed=0, labels=(), **top_k):
-    seen = {"red": 0.9, "blue": 0.001, "2": 0.5, "yes": 0.4, "dog": 0.0}
+def view(labels=(), obscurity=0.0, **answers):
+    seen = {"red": 0.9, "blue": 0.001, "2": 0.5, "yes": 0.9, "no": 0.01, "dog": 0.5} | answers
     tags = {
         "prefixes": np.ones(len(VOCABULARY.prefixes)),
-        "categories": np.array([0.1 + (name == "color") for name in VOCABULARY.categories]),
-        "answers": np.array([seen[answer] for answer in VOCABULARY.answers]),
+        "categories": np.ones(len(VOCABULARY.categories)),
+        "answers": np.array([seen.get(answer, 0.2) for answer in VOCABULARY.answers]),
     }
-    limits = {"prefixes": 9, "categories": 16, "answers": 9} | top_k
-    chosen = ControlChooser(VOCABULARY, style, limits, 0.5).choose(
-        tags, dict(labels), 9, np.random.default_rng(seed)
-    )
-    return [(c.prefix, c.category, c.answer) for c in chosen]
+    return View(tags, dict(labels), obscurity)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_controls_fit_each_other_and_the_picture(seed):
-    *first, last = choose("terse", seed)
-    assert sorted(first) == [
-        ("how many", "count", "2"),
-        ("is it", "binary", "yes"),
-        ("what color", "color", "red"),
-    ]
-    assert last == ("what color", "color", "blue")
+def first_tries(style, seen, pictures=400):
+    chooser = ControlChooser(VOCABULARY, style, Generation(top_categories=16))
+    plans = (chooser.plan(seen, np.random.default_rng(seed)) for seed in range(pictures))
+    return Counter((slot[0].prefix, slot[0].answer) for plan in plans for slot in plan if slot)
 
 
-def test_only_the_top_tags_are_in_play():
-    assert choose("terse", categories=1, answers=3) == [("what color", "color", "red")]
+def test_kinds_come_as_often_as_in_the_style_with_yes_and_no_alike():
+    drawn = first_tries("terse", view())
+    expected = {
+        ("what color", "red"): 0.2,
+        ("what is", "dog"): 0.3,
+        ("how many", "2"): 0.1,
+        ("is it", "yes"): 0.2,
+        ("is it", "no"): 0.2,
+    }
+    assert {key: n / drawn.total() for key, n in drawn.items()} == pytest.approx(expected, abs=0.03)
+
+
+def test_a_label_that_training_never_had_can_be_the_answer():
+    drawn = first_tries("terse", view({"parrot": 0.9}, dog=0.01), 20)
+    assert {answer for prefix, answer in drawn if prefix == "what is"} == {"parrot"}
 
 
 def test_a_style_without_answers_borrows_what_fits():
-    chosen = choose("log", labels={"dog": 0.7, "leash": 0.5})
-    assert sorted(chosen) == [("is this", "binary", "yes"), ("tell me", "animal", "dog")]
+    assert set(first_tries("log", view(), 20)) == {
+        ("is this", "yes"),
+        ("is this", "no"),
+        ("tell me", "dog"),
+    }
 
 
 @pytest.mark.parametrize(
-    ("text", "score", "reason"),
+    ("seen", "is_written"),
+    [(view(), False), (view(obscurity=0.9), True), (view(unanswerable=0.8), True)],
+)
+def test_unanswerable_needs_evidence(seen, is_written):
+    assert (("what is", "unanswerable") in first_tries("blind", seen, 20)) == is_written
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
     [
-        ("who is it?<sep> man", -1, None),
-        ("", -math.inf, "unfinished"),
-        ("who is it?", -1, "malformed"),
-        ("?<sep> man", -1, "malformed"),
-        ("who?<sep> man<dsep>", -1, "malformed"),
-        ("who?<sep> man<sep> boy", -1, "malformed"),
-        ("what is it<sep> cat", -1, "repeated"),
+        (("how many", "", ()), ("how many", "count", ("2",))),
+        (("", "color", ()), ("what color", "color", ("red",))),
+        (("", "", ("pink", "red")), ("what color", "color", ("pink", "red"))),
+        (("why so", "", ("7",)), ("why so", "count", ("7",))),
     ],
 )
-def test_rejections(text, score, reason):
-    assert rejection(text, score, ["What is it?"]) == reason
+def test_controls_set_by_hand_are_kept_and_the_others_fit_them(given, expected):
+    chooser = ControlChooser(VOCABULARY, "terse", Generation())
+    [chosen] = chooser.complete(view(), Controls(*given), 1, np.random.default_rng(0))
+    assert chosen == Controls(*expected)

@@ -10,8 +10,11 @@ from crossvqa.chunks import Shard
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir, Picture
 from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
-from crossvqa.generation.pairs import Generation, PairGenerator, Subjects
+from crossvqa.generation.pairs import PairGenerator, Slot
+from crossvqa.generation.settings import Generation
+from crossvqa.generation.subjects import Subjects
 from crossvqa.paths import Path
+from crossvqa.text.controls import Controls
 
 
 def test_a_copy_of_a_training_picture_is_not_held_out(scenes, tmp_path):
@@ -32,44 +35,56 @@ def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
     vocabulary, source = data.vocabulary, data.source("oid")
     outputs = iter(
         [
-            ("what is this?<sep> red", -1.0),
-            ("what is this?<sep> blue", -1.0),
-            ("", -np.inf),
-            ("what is", -1.0),
-            ("how many?<sep> 2", -2.0),
+            [("what is this?<sep> circle", -1.0), ("unread?<sep> circle", -2.0)],
+            [("what is this?<sep> square", -1.0)],
+            [("", -np.inf)],
+            [("what is", -1.0)],
+            [("what is the square?<sep> square", -1.0), ("which?<sep> square", -2.0)],
+            [("what?<sep> 2", -1.0)],
+            [("how many?<sep> 2", -2.0)],
         ]
     )
 
     def decode(columns):
-        for _, (text, score) in zip(columns["row"], outputs, strict=False):
-            yield {"tokens": vocabulary.encode([text], 32), "scores": [score]}
+        for _, beams in zip(columns["row"], outputs, strict=False):
+            texts, scores = zip(*beams, strict=True)
+            yield {"tokens": vocabulary.encode(texts, 32), "scores": scores}
 
-    def tag(columns):
-        names = ("prefixes", "categories", "answers")
-        return [{n: np.ones(len(getattr(vocabulary, n))) for n in names}] * len(columns["row"])
+    def judge(queries):
+        known = {"What is this?": "A circle.", "Which?": "cross", "How many?": "two"}
+        return [known[query.question] for query in queries]
 
-    settings = Generation(max_pictures=1, questions_per_picture=2, include_pictures=False)
+    settings = Generation(1, 2, include_pictures=False, filter_model="py:a:b")
     generator = PairGenerator(
         SimpleNamespace(reading=lambda _: SimpleNamespace(predict=decode)),
-        SimpleNamespace(reading=lambda _: SimpleNamespace(predict=tag)),
+        None,
         vocabulary,
         {"inputs": 16, "labels": 4, "targets": 32},
+        0,
         ["vqa2"],
         settings,
+        judge,
     )
 
     def generate(name, pictures, style):
-        return generator.generate(Subjects(name, pictures, [{}], FeatureBank.of([source])), style)
+        slots = [Slot(0, iter([Controls("what is", "shape", ("circle",))] * 6)) for _ in range(2)]
+        return generator.fill(Subjects(name, pictures, FeatureBank.of([source])), style, slots)
 
     samples = held_out_pictures({"oid": source.pictures.values()}, (), 1)
     [split] = GridWriter(Path(tmp_path), settings, "models", generate).write(samples, ["vizwiz"])
     assert [(p.question, p.answers) for p in split.pairs()] == [
-        ("What is this?", ["red"]),
+        ("What is this?", ["circle"]),
         ("How many?", ["2"]),
     ]
-    assert split.manifest["rejected"] == {"unfinished": 1, "malformed": 1, "repeated": 1}
-    reasons = [record["reason"] for record in storage.read_lines(split.folder / "rejected.jsonl")]
-    assert reasons == ["repeated", "unfinished", "malformed"]
+    rejected = list(storage.read_lines(split.folder / "rejected.jsonl"))
+    reasons = "repeated unfinished malformed leaked disagreed misfit".split()
+    assert [record["reason"] for record in rejected] == reasons
+    assert rejected[4]["model_answer"] == "cross"
+    assert split.manifest["rejected"] == dict.fromkeys(reasons, 1) | dict(
+        ungrounded=0, unsupported=0
+    )
+    assert split.manifest["removed_percent"]["disagreed"] == pytest.approx(100 / 3)
+    assert split.manifest["filter_model"] == "py:a:b"
 
     import tensorflow_datasets as tfds
 

@@ -73,7 +73,7 @@ def test_an_untidy_run_with_a_style_from_text_alone(scenes, tmp_path):
 
 def test_a_users_files_are_never_overwritten(scenes, tmp_path):
     theirs = shutil.copytree(scenes["clean"], tmp_path / "data" / "home")
-    with pytest.raises(InputError, match=r"holds questions\.csv.*did not write"):
+    with pytest.raises(InputError, match=r"holds .*questions\.csv.*did not write"):
         crossvqa.prepare({"home": theirs}, tmp_path / "data", recipe="demo")
     with pytest.raises(InputError, match="is a source"):
         crossvqa.prepare({"home": theirs}, theirs, recipe="demo")

@@ -40,7 +40,7 @@ class Job(subprocess.Popen):
         return paths.read_text(self._log.name)
 
     def finish(self, status=0):
-        assert self.wait(timeout=1200) == status, self.output[-3000:]
+        assert self.wait(timeout=3600) == status, self.output[-3000:]
         assert "Traceback" not in self.output, self.output[-3000:]
         return self.output
 

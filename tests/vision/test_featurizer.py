@@ -6,7 +6,8 @@ import pytest
 from crossvqa import InputError
 from crossvqa.data.store import FeatureStore
 from crossvqa.vision.blobs import Blobs
-from crossvqa.vision.featurizer import fill_store, top_labels
+from crossvqa.vision.featurizer import fill_store
+from crossvqa.vision.sight import Sight
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,8 +46,9 @@ def test_an_unreadable_picture_is_skipped_and_shifts_no_other(files, tmp_path):
     (tmp_path / "red.png").write_text("not a picture")
     store = FeatureStore(tmp_path / "store")
     assert fill_store(store, Blobs(), files, 8) == {"red": "not a picture"}
-    labels = list(top_labels(store, range(4), Counting(), ("r", "g", "b"), 5))
-    assert [list(labels[store.rows()[key]]) for key in ("lime", "blue")] == [["g"], ["b"]]
+    sight = Sight(store, [store.rows()[key] for key in ("lime", "blue")], Counting(), "rgb")
+    assert [list(sight.top_labels(index, 1)) for index in (0, 1)] == [["g"], ["b"]]
+    assert sight.count(0, 1) == 1
     box = store.layout.unpack(store.read(np.array([0]), 4))["boxes"][0, 0]
     np.testing.assert_allclose(box, [4 / 32, 4 / 24, 20 / 32, 20 / 24, 1 / 3], atol=0.03)
 

@@ -1,0 +1,1 @@
+"""The papers' tables, on a run's data."""

@@ -1,0 +1,215 @@
+"""The generator study: CrossVQA's Tables 3, 6 and 9, and its Figures 4 and 8."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from crossvqa import paths, storage, tasks
+from crossvqa.data.prepared import DataDir
+from crossvqa.data.splits import Split, find_splits
+from crossvqa.errors import InputError
+from crossvqa.generation.grid import held_out_pictures, trained_keys
+from crossvqa.metrics.diversity import style_distance
+from crossvqa.metrics.text import Text, measure
+from crossvqa.models.generator import GeneratorConfig
+from crossvqa.paths import Path
+from crossvqa.pipeline.model_folders import read_task, train_in
+from crossvqa.pipeline.trained import TrainedModels
+from crossvqa.studies import generator_rows
+from crossvqa.studies.generator_rows import Row
+from crossvqa.tasks.location import open_data
+from crossvqa.tasks.registry import task_name
+from crossvqa.text import questions
+from crossvqa.text.pieces import EOS_ID, PAD_ID
+from crossvqa.training.batches import TaskData, select
+from crossvqa.training.saved_model import SavedModel
+
+_NUM_EXAMPLES = 10
+_CAPTIONS = "_captions"  # No source can have this name.
+
+_log = logging.getLogger(__name__)
+
+
+def study_generator(
+    run: Path, models: TrainedModels, summary: Mapping[str, Any], rows: Sequence[str]
+) -> dict[str, Any]:
+    chosen = generator_rows.named(rows)
+    data = open_data(run / Path(summary["data_dir"]))
+    models.generator.check_vocabulary(data.vocabulary)
+    study = _Study(run / "studies" / "generator", models, data, summary["home"])
+    if not study.pre_training and any(row.wants_pre_training for row in chosen):
+        _log.warning("The data has no captions, so nothing is pre-trained")
+        chosen = [row for row in chosen if not row.name.endswith("-pre")]
+    with storage.locked(study.folder):
+        result = {
+            "home": summary["home"],
+            "steps": study.training.steps,
+            "rows": [study.measure(row) for row in chosen],
+            "divergence": _divergences(data, summary["styles"], find_splits(run)),
+            "examples": study.examples(),
+        }
+        storage.write_manifest(study.folder / "results.json", **result)
+    return result
+
+
+class _Study:
+    """Trains each row on the home source alone, and measures it on the same held-out pictures."""
+
+    def __init__(self, folder: Path, models: TrainedModels, data: DataDir, home: str) -> None:
+        self.folder, self._models, self._data, self._home = folder, models, data, home
+        # The baselines have no token accuracy to pick a checkpoint by.
+        self.training = dataclasses.replace(models.recipe.generator, monitor="loss")
+        if not isinstance(network := self.training.model, GeneratorConfig):
+            raise InputError("the study varies a GeneratorConfig, and this run has another model")
+        self._network, sources = network, data.sources
+        self._captioned = [
+            n for n, s in sources.items() if any(e.caption for e in s.examples("train"))
+        ]
+        from_captions = self._captioned and f"captions of {', '.join(self._captioned)}"
+        self.pre_training = models.recipe.initial_checkpoint or network.pretrained or from_captions
+        self._task = read_task(data, task_name("vqag", home), self.training)
+        self._trained = _questions(data, home, "train")
+        in_grid = {split.manifest["image_source"] for split in find_splits(folder.parents[1])}
+        self._pictures = held_out_pictures(
+            {name: sources[name].pictures.values() for name in sorted(in_grid)},
+            trained_keys(sources.values()),
+            models.recipe.generation.max_pictures,
+        )
+        self._written: dict[str, dict[str, list[Text]]] = {}
+
+    def measure(self, row: Row) -> dict[str, Any]:
+        _log.info("Row %s", row.name)
+        saved, recipe = self._train(row), self._models.recipe
+        mesh, batch_size = recipe.partitioning.mesh(), recipe.generation.batch_size
+        runner = saved.runner(self._task.bank, mesh, batch_size, row.model(self._network))
+        ids = {picture.image_id.encode() for picture in self._pictures.get(self._home, ())}
+        [val] = self._task.val
+        asked = select(
+            val.columns, np.array([i in ids for i in val.columns.get("image_id", ())], bool)
+        )
+        outputs = (saved.config.read(beams, saved.vocabulary) for beams in runner.predict(asked))
+        pictures = (name.decode() for name in asked.get("image_id", ()))
+        written = self._written[row.name] = {}
+        for source, (subjects, requests) in self._requests.items():
+            writer = dataclasses.replace(self._models.writer(subjects.bank), generator=runner)
+            decoded = zip(requests, writer.decode(subjects, self._home, requests), strict=True)
+            written[source] = [
+                Text.written(subjects.pictures[index].image_id, beams[0][0])
+                for (index, _), beams in decoded
+            ]
+        return {
+            "name": row.name,
+            "pre_training": (row.wants_pre_training and self.pre_training) or None,
+            "controls": "true" if row.controls else "none",
+            "figures": self._figures(self._home, list(map(Text.written, pictures, outputs))),
+            "predicted": {
+                source: self._figures(source, texts) for source, texts in written.items()
+            },
+            "paper": row.paper,
+        }
+
+    def examples(self) -> dict[str, Any]:
+        """What the last row invented, and IA2QA with and without pre-training on other pictures."""
+        texts = [
+            t
+            for by_source in [*self._written.values()][-1:]
+            for t in itertools.chain(*by_source.values())
+        ]
+        known = {tuple(questions.words(text.text)) for text in self._trained}
+        new = {t.text for t in texts if t.text and tuple(questions.words(t.text)) not in known}
+        answers = {a for t in texts for a in t.answers} - {
+            a for t in self._trained for a in t.answers
+        }
+        cold, warm = (self._written.get(name, {}) for name in ("IA2QA", "IA2QA-pre"))
+        compared = [
+            {
+                "image_source": source,
+                "image_id": before.picture,
+                "without": questions.join_pair(before.text, list(before.answers)),
+                "with": questions.join_pair(after.text, list(after.answers)),
+            }
+            for source in sorted(cold.keys() & warm.keys() - {self._home})
+            for before, after in zip(cold[source], warm[source], strict=True)
+            if before != after
+        ]
+        return {
+            "invented_questions": _sample(sorted(map(questions.sentence_case, new))),
+            "invented_answers": _sample(sorted(answers)),
+            "pre_training": _sample(compared),
+        }
+
+    @functools.cached_property
+    def _requests(self) -> dict[str, Any]:
+        """For each source, its pictures and the controls that the run would try first on them."""
+        requests = {}
+        for name, pictures in self._pictures.items():
+            source = self._data.source(name)
+            subjects = self._models.subjects(
+                name, pictures, source.store, source.manifest["featurizer"]
+            )
+            slots = self._models.writer(subjects.bank).plan(subjects, self._home)
+            firsts = [(s.index, controls) for s in slots if (controls := next(s.untried, None))]
+            requests[name] = subjects, firsts
+        return requests
+
+    def _figures(self, source: str, texts: Sequence[Text]) -> dict[str, Any]:
+        true = [text for part in ("val", "test") for text in _questions(self._data, source, part)]
+        return measure(texts, true, self._trained, self._data.vocabulary.category)
+
+    def _train(self, row: Row) -> SavedModel:
+        task, recipe = self._task, self._models.recipe
+        if not row.writes_all_answers:
+            dsep = self._data.vocabulary.tokenizer.piece_to_id(questions.DSEP)
+            train, val = (
+                [_first_answer_only(t, dsep) for t in part] for part in (task.train, task.val)
+            )
+            task = dataclasses.replace(task, train=train, val=val)
+        training = dataclasses.replace(self.training, model=row.model(self._network))
+        initial = self._initial if row.wants_pre_training else None
+        return train_in(self.folder / row.plain_name, training, task, recipe.partitioning, initial)
+
+    @functools.cached_property
+    def _initial(self) -> SavedModel | None:
+        recipe = self._models.recipe
+        if recipe.initial_checkpoint:
+            return SavedModel(paths.as_path(recipe.initial_checkpoint))
+        if self._network.pretrained or not self._captioned:
+            return None
+        _log.info("Pre-training on the %s", self.pre_training)
+        tasks.register_mixture(_CAPTIONS, self._captioned)
+        task = read_task(self._data, task_name("caption", _CAPTIONS), self.training)
+        return train_in(self.folder / "captions", self.training, task, recipe.partitioning)
+
+
+def _first_answer_only(task: TaskData, dsep: int) -> TaskData:
+    if not len(task):
+        return task
+    is_dsep = task.columns["targets"] == dsep
+    is_past = np.cumsum(is_dsep, axis=1) - is_dsep > 0
+    targets = np.where(is_past, PAD_ID, np.where(is_dsep, EOS_ID, task.columns["targets"]))
+    return dataclasses.replace(task, columns={**task.columns, "targets": targets})
+
+
+def _questions(data: DataDir, source: str, part: str) -> list[Text]:
+    return [Text.of(e) for e in data.source(source).examples(part) if e.question]
+
+
+def _divergences(data: DataDir, styles: Sequence[str], grid: Sequence[Split]) -> list[Any]:
+    """Each style against the others, and each split against every style."""
+    asked = {style: [text.text for text in _questions(data, style, "train")] for style in styles}
+    written = {split.name: [pair.question for pair in split.pairs()] for split in grid}
+    pairs = [*itertools.combinations(styles, 2), *itertools.product(written, styles)]
+    return [
+        {"questions": name, "style": style, **style_distance((asked | written)[name], asked[style])}
+        for name, style in pairs
+    ]
+
+
+def _sample(items: Sequence[Any]) -> list[Any]:
+    return random.Random(0).sample(items, min(len(items), _NUM_EXAMPLES))

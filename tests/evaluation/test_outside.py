@@ -1,0 +1,45 @@
+import pytest
+
+from crossvqa import InputError
+from crossvqa.evaluation.answerers import Query
+from crossvqa.evaluation.outside import OutsideAnswerer
+
+QUESTION = "What color is the square?"
+
+
+@pytest.fixture
+def queries(picture, tmp_path):
+    colors = ("red", "blue", "red")
+    return [Query("a", c, str(picture(tmp_path / f"{c}.png", c)), QUESTION) for c in colors]
+
+
+def test_a_vqa_model_sees_each_picture(downloads, oracle, queries):
+    assert OutsideAnswerer.named("hf:Salesforce/blip-vqa-base")(queries) == ["red", "blue", "red"]
+
+
+def test_a_chat_model_answers_in_a_word(downloads, oracle, queries, tmp_path):
+    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    _, transformers = oracle
+    # In tiles, one picture would take a minute.
+    processor = transformers.AutoProcessor.from_pretrained(name, do_image_splitting=False)
+    for part in (processor, transformers.AutoModelForImageTextToText.from_pretrained(name)):
+        part.save_pretrained(tmp_path / "model")
+    assert OutsideAnswerer.named(f"hf:{tmp_path}/model")(queries[1:2]) == ["Blue."]
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        ("Salesforce/blip-vqa-base", "write hf:NAME or py:MODULE:FUNCTION"),
+        ("py:nowhere:answer", "is it on PYTHONPATH"),
+        ("py:operator:eq", "must return a list with one text for each question"),
+    ],
+)
+def test_a_bad_spec_is_named(queries, spec, message):
+    with pytest.raises(InputError, match=message):
+        OutsideAnswerer.named(spec)(queries)
+
+
+def test_features_alone_cannot_be_shown():
+    with pytest.raises(InputError, match="picture 7 of coco, which has features and no file"):
+        OutsideAnswerer.named("py:operator:eq")([Query("coco", "7", None, QUESTION)])

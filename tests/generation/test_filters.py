@@ -1,0 +1,89 @@
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from crossvqa.generation.evidence import Evidence
+from crossvqa.generation.filters import form_fault, text_faults
+from crossvqa.text.categories import categorize
+
+
+@pytest.mark.parametrize(
+    ("text", "score", "reason"),
+    [
+        ("who is it?<sep> man", -1, None),
+        ("", -math.inf, "unfinished"),
+        ("who is it?", -1, "malformed"),
+        ("?<sep> man", -1, "malformed"),
+        ("who?<sep> man<dsep>", -1, "malformed"),
+        ("who?<sep> man<sep> boy", -1, "malformed"),
+        ("what is it<sep> cat", -1, "repeated"),
+    ],
+)
+def test_faults_of_form(text, score, reason):
+    assert form_fault(text, score, ["What is it?"]) == reason
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "faults"),
+    [
+        ("How many dogs?", "2", ""),
+        ("How many dogs?", "red", "misfit"),
+        ("What color is the bus?", "yes", "misfit"),
+        ("Can you tell me the color of this?", "cat", "misfit"),
+        ("Is it raining?", "umbrella", "misfit"),
+        ("What is this?", "3", "misfit"),
+        ("What number is on the bus?", "3", ""),
+        ("What is the man holding?", "no", "misfit"),
+        ("Could you count these for me?", "3", ""),
+        ("Is the sign a no parking sign?", "no", ""),
+        ("What are the zebras near?", "zebra", "leaked"),
+        ("What is in the carton?", "car", ""),
+        ("Is this a cat or a dog?", "dog", ""),
+        ("Is this a cat or a dog?", "yes", "misfit"),
+        ("Is it on or not?", "yes", ""),
+        ("What does this say?", "unanswerable", ""),
+        ("¿Qué es esto?", "gato", ""),
+    ],
+)
+def test_faults_of_text(question, answer, faults):
+    assert text_faults(question, answer, categorize) == faults.split()
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "faults"),
+    [
+        ("What is this?", "dog", ""),
+        ("What is this?", "hat", "unsupported"),
+        ("What is the man wearing?", "hat", ""),
+        ("What is on the pizza?", "hat", "ungrounded"),
+        ("How many dogs are there?", "2", ""),
+        ("How many dogs are there?", "3", "unsupported"),
+        ("How many dogs are asleep?", "2", "unsupported"),
+        ("How many hot dogs are there?", "0", ""),
+        ("What color is the man's hat?", "red", ""),
+        ("What color is the dog?", "red", "unsupported"),
+        ("What color is this?", "brown", ""),
+        ("Is there a dog in the picture?", "yes", ""),
+        ("Is there a dog in the picture?", "no", "unsupported"),
+        ("Is there a pizza?", "no", ""),
+        ("Is there a tree?", "no", "unsupported"),
+        ("Is there a tree?", "yes", "unsupported"),
+        ("Is he wearing a hat?", "yes", ""),
+        ("Is the dog eating pizza?", "no", ""),
+        ("Is the pizza on a hat?", "yes", "ungrounded"),
+        ("Is the hat red?", "yes", ""),
+        ("Is the dog happy?", "yes", "unsupported"),
+    ],
+)
+def test_faults_against_the_picture(question, answer, faults):
+    seen = {"dogs": 0.9, "dog": 0.4, "man": 0.35, "hat": 0.6, "tree": 0.2, "pizza": 0, "hot dog": 0}
+    labels = list(seen)
+    sight = SimpleNamespace(
+        labels=labels,
+        presence=np.array([list(seen.values())]),
+        count=lambda _, label: {"dog": 2}.get(labels[label]),
+        color=lambda _, label: {"hat": "red", "dog": "brown", "dogs": "brown"}.get(labels[label]),
+    )
+    assert Evidence(sight).faults(0, question, answer, categorize) == faults.split()
