@@ -25,7 +25,7 @@ demo: install
 	$(BIN)/crossvqa demo
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,6 +20,14 @@ def pytest_addoption(parser):
     parser.addoption("--full_size", action="store_true", help=text)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two workers share the tests so that neither repeats the other's slow fixtures."""
+    for item in items:
+        is_process = "start" in getattr(item, "fixturenames", ())
+        item.add_marker(pytest.mark.xdist_group("processes" if is_process else "others"))
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("CROSSVQA_TEST_DATA")):

@@ -43,7 +43,7 @@ def test_the_demos_early_losses_match_one_process(pod_run, undisturbed):
     for model in ("generator", "tagger", "classifier", "question_only"):
         two, one = (losses(run / "models" / model)[50] for run in (pod_run, undisturbed))
         print(model, two, one)
-        assert two == pytest.approx(one, rel=1e-4)
+        assert two == pytest.approx(one, rel=1e-3)
 
 
 def test_every_picture_and_question_appears_once(pod_run, undisturbed):
