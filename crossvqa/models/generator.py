@@ -12,15 +12,17 @@ from jaxtyping import Array, Bool, Float, Int
 
 from crossvqa.errors import InputError, some
 from crossvqa.models import t5
-from crossvqa.models.beam_search import Beams, beam_search
-from crossvqa.models.layers import Embed, PictureEmbed, dropout, select_controls
+from crossvqa.models.beam_search import Beams, Start, beam_search
+from crossvqa.models.layers import Embed, PictureEmbed, dropout, matmul, select_controls
 from crossvqa.models.model import Batch, DataInfo, Mean
-from crossvqa.models.transformer import Decoder, Encoder, KeysValues, StackSize
+from crossvqa.models.transformer import Cache, Decoder, Encoder, KeysValues, StackSize
 from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
+# Of the prefix control's tokens, so many are given to the decoder and not searched for.
+_MAX_FORCED = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +40,7 @@ class GeneratorConfig:
         picture_mask_rate: The share of pictures hidden in training. Without it, a missing
             picture would stand for the styles that have none.
         beam_alpha: The power of the length penalty.
+        whole_vocabulary: Lets beams use the word pieces that no training text or label has.
         rematerialize: Computes each layer again for its gradient, to save memory.
     """
 
@@ -56,6 +59,7 @@ class GeneratorConfig:
     # Not compared, so that changing them does not train again.
     beam_width: int = dataclasses.field(default=5, compare=False)
     beam_alpha: float = dataclasses.field(default=0.6, compare=False)
+    whole_vocabulary: bool = dataclasses.field(default=False, compare=False)
     rematerialize: bool = dataclasses.field(default=False, compare=False)
 
     features = ("inputs", "labels", "style", "targets")
@@ -87,6 +91,7 @@ class Generator(nnx.Module):
         self.config = config
         # `jax.jit` compares configs without these, so they are attributes of their own.
         self.beam_width, self.beam_alpha = config.beam_width, config.beam_alpha
+        self.pieces = None if config.whole_vocabulary else data.used_pieces
         self.sep_id = data.sep_id
         width = config.width
         size = StackSize(**{f.name: getattr(config, f.name) for f in dataclasses.fields(StackSize)})
@@ -126,24 +131,44 @@ class Generator(nnx.Module):
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns beams of `tokens` as long as `targets`, which is not read, and their `scores`."""
-        return self.search(*self._encode(batch, None), batch["targets"].shape[1])._asdict()
+        length = batch["targets"].shape[1]
+        count = min(_MAX_FORCED, length - 1) if "prefix" in self.config.controls else 0
+        first = batch["inputs"][:, :count]
+        is_past = jnp.cumsum((first == self.sep_id) | (first == EOS_ID), axis=1) > 0
+        prefix = jnp.where(is_past, PAD_ID, first)
+        return self.search(*self._encode(batch, None), prefix, length)._asdict()
 
-    def search(self, memories: list[KeysValues], mask: Bool[Array, "B M"], length: int) -> Beams:
-        batch_size, width = len(mask), self.beam_width
+    def search(
+        self,
+        memories: list[KeysValues],
+        mask: Bool[Array, "B M"],
+        prefix: Int[Array, "B P"],
+        length: int,
+    ) -> Beams:
+        """Beams of up to `length` tokens. Their padded `prefix` is decoded once, in one pass."""
+        output = (self.output or self.tokens).table[...]
+        pieces = None if self.pieces is None else jnp.array(self.pieces)
+        kernel = (output if pieces is None else output[pieces]).T
 
         def step(
-            tokens: Array, position: Array, cache: list[KeysValues]
-        ) -> tuple[Array, list[KeysValues]]:
-            x, cache = self.decoder.step(self.tokens(tokens), position, cache, memories, mask)
-            return (self.output or self.tokens).attend(x), cache
+            tokens: Array, steps: Array, ancestors: Array, cache: Cache
+        ) -> tuple[Array, Cache]:
+            x, cache = self.decoder.step(self.tokens(tokens), steps, ancestors, cache)
+            return matmul(x, kernel), cache
 
+        # The padding goes to the left of the start token, so that all prefixes end together.
+        gaps = (prefix == PAD_ID).sum(axis=1)
+        given = jax.vmap(jnp.roll)(jnp.pad(prefix, [(0, 0), (1, 0)]), gaps)
+        is_token = jnp.arange(given.shape[1]) >= gaps[:, None]
+        room = self.beam_width * length
+        x, cache = self.decoder.begin(self.tokens(given), is_token, memories, mask, room)
+        logits = matmul(x, kernel)
+        forced = (x[:, :-1] * output[given[:, 1:]]).sum(axis=-1)
+        log_p = (forced - jax.nn.logsumexp(logits[:, :-1], axis=-1)).sum(1, where=is_token[:, :-1])
+        tokens = jnp.pad(prefix, [(0, 0), (0, length - prefix.shape[1])])
+        start = Start(tokens, log_p, logits[:, -1])
         return beam_search(
-            step,
-            self.decoder.empty_cache(batch_size, width, length),
-            batch_size=batch_size,
-            width=width,
-            max_length=length,
-            alpha=self.beam_alpha,
+            step, cache, start, width=self.beam_width, alpha=self.beam_alpha, pieces=pieces
         )
 
     def _encode(

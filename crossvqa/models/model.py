@@ -37,6 +37,7 @@ class DataInfo:
 
     Attributes:
         feature_moments: The mean and spread of the global vector, then of the regions.
+        used_pieces: The ids of the word pieces that the text has, or None for all.
     """
 
     num_pieces: int
@@ -46,6 +47,7 @@ class DataInfo:
     num_categories: int
     num_answers: int
     feature_moments: Float[np.ndarray, "2 2 F"]
+    used_pieces: tuple[int, ...] | None = None
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, feature_moments: np.ndarray) -> "DataInfo":
@@ -57,6 +59,7 @@ class DataInfo:
             num_categories=len(vocabulary.categories),
             num_answers=len(vocabulary.answers),
             feature_moments=feature_moments,
+            used_pieces=tuple(vocabulary.used_pieces),
         )
 
 

@@ -16,7 +16,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from crossvqa.errors import InputError
-from crossvqa.models.beam_search import beam_search
+from crossvqa.models.beam_search import Start, beam_search
 from crossvqa.models.layers import Dense, Gru, PictureEmbed, dropout, select_controls
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.text.pieces import EOS_ID, PAD_ID
@@ -125,16 +125,20 @@ class Recurrent(nnx.Module):
         control, width = self.config.control, 5
         state = jnp.tanh(self.start(self.coders[control](self._read(batch, control, None)).mean))
 
-        def step(tokens: Array, position: Array, state: Array) -> tuple[Array, Array]:
-            state = self.writer.advance(state, self.writer.project(tokens))
-            return self.writer.words.attend(state), state
+        def write(tokens: Array, states: Array) -> tuple[Array, Array]:
+            states = self.writer.advance(states, self.writer.project(tokens))
+            return self.writer.words.attend(states), states
 
-        size, length = batch["targets"].shape
-        states = state[:, None].repeat(width, axis=1)
-        beams = beam_search(
-            step, states, batch_size=size, width=width, max_length=length, alpha=0.6
-        )
-        return beams._asdict()
+        def step(
+            tokens: Array, steps: Array, ancestors: Array, states: Array
+        ) -> tuple[Array, Array]:
+            parents = ancestors[:, :, steps - 1, None]  # At first all the states are alike.
+            return write(tokens, jnp.take_along_axis(states, parents, axis=1))
+
+        blank = jnp.full_like(batch["targets"], PAD_ID)
+        logits, state = write(blank[:, 0], state)
+        start, states = Start(blank, jnp.zeros(len(blank)), logits), state[:, None].repeat(width, 1)
+        return beam_search(step, states, start, width=width, alpha=0.6)._asdict()
 
     def _read(self, batch: Batch, control: str, rngs: nnx.Rngs | None) -> Float[Array, "B D"]:
         whole, regions = self.picture(batch, rngs)

@@ -24,14 +24,15 @@ def load(name: str, config: Any, vocabulary: Vocabulary) -> dict[str, np.ndarray
             f"--gin.Preparation.pieces_from={name}"
         )
     with hub.model_folder(name, "config.json", "model.safetensors") as folder:
-        sizes = _sizes(json.loads((folder / "config.json").read_bytes()))
+        sizes = sizes_of(json.loads((folder / "config.json").read_bytes()))
         given = vars(config) | {"head_width": config.head_width or config.width // config.num_heads}
         if wrong := [f"{key} = {size}" for key, size in sizes.items() if given[key] != size]:
             raise ValueError(f"it needs a GeneratorConfig with {', '.join(wrong)}")
-        return dict(_renamed(safetensors.numpy.load_file(folder / "model.safetensors"), sizes))
+        return dict(renamed(safetensors.numpy.load_file(folder / "model.safetensors"), sizes))
 
 
-def _sizes(config: Mapping[str, Any]) -> dict[str, Any]:
+def sizes_of(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a `GeneratorConfig`, from a T5's `config.json`."""
     activation = config.get("feed_forward_proj", "relu")
     is_even = config.get("num_decoder_layers", config.get("num_layers")) == config.get("num_layers")
     if config.get("model_type") != "t5" or activation not in ("relu", "gated-gelu") or not is_even:
@@ -43,7 +44,7 @@ def _sizes(config: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _renamed(
+def renamed(
     weights: Mapping[str, np.ndarray], sizes: Mapping[str, Any]
 ) -> Iterator[tuple[str, np.ndarray]]:
     tokens = weights["shared.weight"]

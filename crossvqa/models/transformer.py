@@ -6,6 +6,7 @@ explicit, which suits Adam; T5's weights give the same function once divided by 
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +43,20 @@ class StackSize:
 
     def wrap(self, layer: Callable[..., Array]) -> Callable[..., Array]:
         return jax.checkpoint(layer) if self.rematerialize else layer
+
+
+class Cache(NamedTuple):
+    """What the decoder keeps between steps.
+
+    Attributes:
+        written: Each layer's entries: the shared positions, then each step's beams in turn.
+        is_token: False where the shared positions are padding.
+    """
+
+    written: list[KeysValues]
+    is_token: Bool[Array, "B P"]
+    memories: list[KeysValues]
+    mask: Bool[Array, "B M"]
 
 
 class RelativePositions(nnx.Module):
@@ -178,33 +193,59 @@ class Decoder(nnx.Module):
             x = self.size.wrap(apply)(layer, x, memory, self.size.keys(3, rngs))
         return self.norm(x).astype(memories[0][0].dtype)  # For the product that gives the logits.
 
-    def empty_cache(self, batch: int, beams: int, length: int) -> list[KeysValues]:
-        heads = self.size.num_heads
-        zeros = jnp.zeros((batch, beams, heads, length, self.size.joined_width // heads))
-        return [(zeros, zeros) for _ in self.layers]
+    def begin(
+        self,
+        x: Float[Array, "B P D"],
+        is_token: Bool[Array, "B P"],
+        memories: list[KeysValues],
+        mask: Bool[Array, "B M"],
+        room: int,
+    ) -> tuple[Float[Array, "B P D"], Cache]:
+        """Decodes the positions that all beams share, and leaves `room` for more entries.
+
+        Positions are relative, so padding on the left changes nothing.
+        """
+        size, heads, _, width = memories[0][0].shape
+        zeros = jnp.zeros((size, heads, x.shape[1] + room, width))
+        cache = Cache([(zeros, zeros) for _ in self.layers], is_token, memories, mask)
+        bias = self.positions(x.shape[1]) + _padding_bias(is_token)
+        unwritten = jnp.zeros((*bias.shape[:-1], room))
+        bias = jnp.concatenate([bias, masked(unwritten, unwritten != 0)], axis=-1)
+        return self._extend(x, bias, 0, cache)
 
     def step(
         self,
         x: Float[Array, "B K D"],
-        position: Int[Array, ""],
-        cache: list[KeysValues],
-        memories: list[KeysValues],
-        mask: Bool[Array, "B M"],
-    ) -> tuple[Float[Array, "B K D"], list[KeysValues]]:
-        """Decodes one position. An item's beams query one copy of its memory, as tokens would."""
-        bias = self.positions(cache[0][0].shape[-2])[:, position, None]
-        updated = []
-        for layer, (keys, values), memory in zip(self.layers, cache, memories, strict=True):
-            y = layer.attention.norm(x)[:, :, None]
-            key, value = layer.attention.keys_values(y)
-            seen = (
-                jax.lax.dynamic_update_slice_in_dim(keys, key, position, axis=-2),
-                jax.lax.dynamic_update_slice_in_dim(values, value, position, axis=-2),
+        steps: Int[Array, ""],
+        ancestors: Int[Array, "B K T"],
+        cache: Cache,
+    ) -> tuple[Float[Array, "B K D"], Cache]:
+        """Decodes one position of each beam.
+
+        An item's beams attend as the tokens of one text would: to one copy of its memory, and to
+        what all of them have written, masked down to each one's ancestors.
+        """
+        (size, width, length), shared = ancestors.shape, cache.is_token.shape[1]
+        times = np.concatenate([np.arange(shared), shared + np.arange(length).repeat(width)])
+        is_own = (ancestors[..., None] == jnp.arange(width)).reshape(size, width, -1)
+        visible = jnp.concatenate([cache.is_token[:, None].repeat(width, axis=1), is_own], axis=-1)
+        bias = self.positions(shared + length)[:, shared + steps][:, None, times]
+        return self._extend(x, masked(bias, visible[:, None]), shared + steps * width, cache)
+
+    def _extend(
+        self, x: Array, bias: Array, offset: Array | int, cache: Cache
+    ) -> tuple[Array, Cache]:
+        written = []
+        for layer, old, memory in zip(self.layers, cache.written, cache.memories, strict=True):
+            y = layer.attention.norm(x)
+            keys, values = (
+                jax.lax.dynamic_update_slice_in_dim(entries, new, offset, axis=-2)
+                for entries, new in zip(old, layer.attention.keys_values(y), strict=True)
             )
-            updated.append(seen)
-            x += layer.attention(y, seen, bias)[:, :, 0]
-            x = layer.feed_forward(layer.attend_to_memory(x, memory, mask, None), None)
-        return self.norm(x), updated
+            written.append((keys, values))
+            x += layer.attention(y, (keys, values), bias)
+            x = layer.feed_forward(layer.attend_to_memory(x, memory, cache.mask, None), None)
+        return self.norm(x), cache._replace(written=written)
 
 
 def _padding_bias(mask: Bool[Array, "B M"]) -> Float[Array, "B 1 1 M"]:

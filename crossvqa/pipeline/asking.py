@@ -34,7 +34,9 @@ class Asker:
     """
 
     def __init__(self, run: PathLike, *, gin_bindings: Sequence[str] = ()) -> None:
-        self._models, summary = TrainedModels.of_run(paths.as_path(run), (), gin_bindings, ())
+        # A control set by hand can hold words that no training text had.
+        bindings = ["GeneratorConfig.whole_vocabulary = True", *gin_bindings]
+        self._models, summary = TrainedModels.of_run(paths.as_path(run), (), bindings, ())
         self.styles: list[str] = summary["styles"]
 
     def ask(

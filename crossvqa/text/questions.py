@@ -46,12 +46,14 @@ def singular(word: str) -> str:
 
 
 def prefix(question: str) -> str:
-    """The paper's control P: the first two words.
+    """The paper's control P: the text to the end of the second word.
 
     >>> prefix("Hi, what's this?")
-    "hi what's"
+    "hi, what's"
     """
-    return " ".join(words(question)[:2])
+    text = model_text(question)
+    ends = [word.end() for word in _WORD.finditer(text)][:2]
+    return text[: max(ends, default=0)]
 
 
 def sentence_case(question: str) -> str:

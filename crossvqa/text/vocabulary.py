@@ -56,12 +56,14 @@ class Vocabulary:
 
     Attributes:
         pieces: The SentencePiece model's bytes.
+        used_pieces: The ids of those that the training text and the labels have, and of the marks.
         category_map: The categories that a user's map or table gave to answers.
         pair_counts: Style, then prefix, then top answer (`RARE` if not in `answers`, "" if it has
             none), to count.
     """
 
     pieces: bytes = dataclasses.field(repr=False, compare=False)
+    used_pieces: list[int]
     styles: list[str]
     prefixes: list[str]
     categories: list[str]
@@ -131,12 +133,14 @@ def train_vocabulary(
     """Learns a vocabulary from training text. The same text always gives the same one."""
     sentences: Counter[str] = Counter()
     things: Counter[str] = Counter()
+    other_answers: set[str] = set()
     top_answers: Counter[str] = Counter()
     pairs: dict[str, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
     named: dict[str, Counter[str]] = defaultdict(Counter)
     for style, text, answers, category in texts:
         top = answers[0] if answers else ""
         sentences.update([questions.model_text(text), *answers[:1]])
+        other_answers.update(answers[1:])
         things.update(labels.things_in(questions.words(text)))
         if style is not None:
             pairs[style][questions.prefix(text)][top] += 1
@@ -154,15 +158,19 @@ def train_vocabulary(
         style: _frequent_pairs(pairs[style], sizes.prefixes, set(answer_list))
         for style in sorted(pairs)
     }
+    label_list = list(dict.fromkeys([*_most_common(things, sizes.labels), *more_labels]))
+    pieces = published_pieces(pieces_from) if pieces_from else train_pieces(sentences, sizes.pieces)
+    tokenizer = sentencepiece.SentencePieceProcessor(model_proto=pieces)
+    marks = (EOS_ID, *map(tokenizer.piece_to_id, (questions.SEP, questions.DSEP)))
+    used = set(marks).union(*tokenizer.encode([*sentences, *other_answers, *label_list]))
     return Vocabulary(
-        pieces=published_pieces(pieces_from)
-        if pieces_from
-        else train_pieces(sentences, sizes.pieces),
+        pieces=pieces,
+        used_pieces=sorted(used - {UNK_ID}),
         styles=sorted(pairs),
         prefixes=sorted(set().union(*pair_counts.values())),
         categories=category_names,
         answers=answer_list,
-        labels=list(dict.fromkeys([*_most_common(things, sizes.labels), *more_labels])),
+        labels=label_list,
         category_map=categories,
         pair_counts=pair_counts,
     )

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from crossvqa.models.beam_search import beam_search
+from crossvqa.models.beam_search import Start, beam_search
 
 VOCABULARY, LENGTH, EOS, STATES = 4, 4, 1, 997
 
@@ -16,13 +16,17 @@ def toy_tables(seed, items):
 
 
 def search(tables, width, alpha=0.6, length=LENGTH):
-    def step(tokens, position, state):
-        state = (state * 5 + tokens + 1) % STATES
-        return jax.vmap(lambda table, s: table[s])(jnp.asarray(tables), state), state
+    def step(tokens, steps, ancestors, cache):
+        tables, states = cache
+        states = jnp.take_along_axis(states, ancestors[:, :, steps - 1], axis=1)
+        states = (states * 5 + tokens + 1) % STATES
+        return jax.vmap(lambda table, s: table[s])(tables, states), (tables, states)
 
-    cache = jnp.zeros((len(tables), width), jnp.int32)
-    options = dict(batch_size=len(tables), width=width, max_length=length, alpha=alpha)
-    return jax.device_get(jax.jit(lambda: beam_search(step, cache, **options))())
+    size = len(tables)
+    cache = jnp.asarray(tables), jnp.ones((size, width), jnp.int32)
+    start = Start(jnp.zeros((size, length), jnp.int32), jnp.zeros(size), tables[:, 1])
+    run = jax.jit(lambda cache: beam_search(step, cache, start, width=width, alpha=alpha))
+    return jax.device_get(run(cache))
 
 
 def brute_force(table, alpha):
@@ -59,17 +63,28 @@ def test_a_narrow_beam_scores_its_sequences_as_brute_force_does():
 
 
 def test_a_batch_equals_its_items_alone():
-    tables = toy_tables(2, items=3)
-    tables[0, :, EOS] += 8  # It ends at once, and must not stop the others.
-    tables[1, :, EOS] -= 3
+    tables = toy_tables(2, items=33)  # Enough for the slow ones to go on alone, twice.
+    tables[..., EOS] += np.linspace(8, -3, 33)[:, None]
     together = search(tables, width=5, length=12)
-    for index in range(3):
+    assert len(set((together.tokens[:, -1] != 0).sum(axis=1))) > 2
+    for index in (0, 20, 32):
         alone = search(tables[index : index + 1], width=5, length=12)
         np.testing.assert_array_equal(together.tokens[index], alone.tokens[0])
         np.testing.assert_allclose(together.scores[index], alone.scores[0], rtol=1e-6)
 
 
-def test_a_sequence_that_never_ends_is_not_returned():
+def test_blocks_lose_none_of_the_best_tokens():
+    logits = np.random.default_rng(4).normal(size=(3, 3000)).astype("f")
+    logits[0, 130:136] += 5  # All in one block.
+    logits[:, EOS] = -np.inf
+    only_eos = jnp.where(jnp.arange(3000) == EOS, 0, jnp.full((3, 4, 3000), -jnp.inf))
+    start = Start(jnp.zeros((3, 2), jnp.int32), jnp.zeros(3), logits)
+    beams = beam_search(lambda *_: (only_eos, None), None, start, width=4, alpha=0)
+    np.testing.assert_array_equal(beams.tokens[..., 0], np.argsort(-logits)[:, :4])
+
+
+def test_a_sequence_that_never_ends_has_no_score():
     tables = toy_tables(3, items=1)
     tables[..., EOS] = -np.inf
-    assert np.all(search(tables, width=2).scores == -np.inf)
+    beams = search(tables, width=2)
+    assert np.all(beams.scores == -np.inf) and beams.tokens.any() and EOS not in beams.tokens

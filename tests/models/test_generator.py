@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -21,22 +23,32 @@ def loss(model, batch):
 
 @pytest.fixture(scope="module")
 def model(info):
-    model = GeneratorConfig(**SIZE).build(info, nnx.Rngs(0))
-    # Untrained weights seldom end a sentence, so only real pieces are left any weight.
-    model.tokens.table[...] = model.tokens.table[...].at[12:].set(0) * 4
-    return model
+    return GeneratorConfig(**SIZE).build(info, nnx.Rngs(0))
 
 
-def test_cached_decoding_scores_as_the_full_decoder_does(model, batch):
-    beams = predict(model, batch | {"targets": np.zeros((2, 24), int)})
+def test_cached_decoding_scores_as_the_full_decoder_does(info, batch):
+    info = dataclasses.replace(info, used_pieces=tuple(range(12)))
+    model = GeneratorConfig(**SIZE | {"beam_width": 6, "beam_alpha": 4}).build(info, nnx.Rngs(0))
+    batch["inputs"][0] = [5, 9, 3, 6, 3, 7, 3, 8, 1]  # The prefixes differ in length.
+    beams = predict(model, batch | {"targets": np.zeros((2, 12), int)})
     tokens, scores = np.asarray(beams["tokens"]), np.asarray(beams["scores"])
-    assert np.isfinite(scores).any(axis=1).all()
-    for item, beam in np.argwhere(np.isfinite(scores)):
+    assert np.isfinite(scores).all() and (tokens[:, :, 4] != 0).any(axis=1).all()
+    logits = jax.jit(lambda previous: model.logits(batch, previous, None)[..., :12])
+    for item, beam in np.ndindex(scores.shape):
         sequence = tokens[item, beam]
         length = sequence.tolist().index(1) + 1
-        logits = model.logits(batch, np.pad(tokens[:, beam, :-1], [(0, 0), (1, 0)]), None)[item]
-        log_p = float(jax.nn.log_softmax(logits)[np.arange(length), sequence[:length]].sum())
-        assert scores[item, beam] == pytest.approx(log_p / ((5 + length) / 6) ** 0.6, rel=1e-4)
+        log_p = jax.nn.log_softmax(logits(np.pad(tokens[:, beam, :-1], [(0, 0), (1, 0)]))[item])
+        total = float(log_p[np.arange(length), sequence[:length]].sum())
+        assert scores[item, beam] == pytest.approx(total / ((5 + length) / 6) ** 4, rel=1e-4)
+
+
+def test_beams_begin_with_the_prefix_and_use_only_the_texts_pieces(info, batch):
+    info = dataclasses.replace(info, used_pieces=(1, 3, 7, 10))
+    model = GeneratorConfig(**SIZE).build(info, nnx.Rngs(0))
+    inputs = np.array([[5, 9, 3, 6, 3, 7, 3, 8, 1], [3, 6, 3, 5, 3, 5, 1, 0, 0]])
+    with_prefix, without = np.asarray(predict(model, batch | {"inputs": inputs})["tokens"])
+    assert (with_prefix[:, :2] == [5, 9]).all() and (with_prefix == 1).any(axis=1).all()
+    assert {*with_prefix[:, 2:].flat, *without.flat} <= {0, 1, 3, 7, 10}
 
 
 def test_the_beam_width_changes_decoding_and_not_the_model(info, batch):

@@ -33,7 +33,7 @@ def vocabulary_of(name):
 def test_logits_and_beams_match_transformers(oracle, name):
     torch, transformers = oracle
     vocabulary = vocabulary_of(name)
-    config = GeneratorConfig(pretrained=name, beam_alpha=0.0, **SIZES[name])
+    config = GeneratorConfig(pretrained=name, beam_alpha=0.0, whole_vocabulary=True, **SIZES[name])
     info = DataInfo.of(vocabulary, np.ones((2, 2, 4), "f"))
     graph, *shapes = jax.eval_shape(lambda: split(config.build(info, nnx.Rngs(0))))
     blank = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), shapes)
@@ -44,7 +44,8 @@ def test_logits_and_beams_match_transformers(oracle, name):
         mask = tokens != 0
         memories = model.decoder.remember(model.encoder(model.tokens(tokens), mask, 0, None))
         states = model.decoder(model.tokens(previous), memories, mask, None)
-        return (model.output or model.tokens).attend(states), model.search(memories, mask, 16)
+        beams = model.search(memories, mask, tokens[:, :0], 16)
+        return (model.output or model.tokens).attend(states), beams
 
     given = transformers.AutoTokenizer.from_pretrained(name)(PROMPTS, padding=True)
     tokens = vocabulary.encode(PROMPTS, len(given.input_ids[0]))
