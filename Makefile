@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: install oracle-install demo test lint pins
+.PHONY: install oracle-install bench-install bench demo test lint pins
 
 install: .venv/installed
 
@@ -20,6 +20,14 @@ $(BIN)/uv:
 # torch lets the tests compare our networks with transformers. Without it, those tests skip.
 oracle-install: install
 	$(BIN)/python -m pip install --quiet torch==2.13.0
+
+bench-install: oracle-install
+	$(BIN)/python -m pip install --quiet ctranslate2==4.9.4
+
+bench: bench-install
+	for name in decode generate train featurize grid; do \
+		echo "== $$name" && $(BIN)/python tools/benchmarks/$$name.py || exit; \
+	done
 
 demo: install
 	$(BIN)/crossvqa demo

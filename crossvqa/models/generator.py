@@ -22,7 +22,7 @@ from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
 # Of the prefix control's tokens, so many are given to the decoder and not searched for.
-_MAX_FORCED = 3
+MAX_FORCED = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Generator(nnx.Module):
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns beams of `tokens` as long as `targets`, which is not read, and their `scores`."""
         length = batch["targets"].shape[1]
-        count = min(_MAX_FORCED, length - 1) if "prefix" in self.config.controls else 0
+        count = min(MAX_FORCED, length - 1) if "prefix" in self.config.controls else 0
         first = batch["inputs"][:, :count]
         is_past = jnp.cumsum((first == self.sep_id) | (first == EOS_ID), axis=1) > 0
         prefix = jnp.where(is_past, PAD_ID, first)

@@ -60,24 +60,27 @@ class Cache(NamedTuple):
 
 
 class RelativePositions(nnx.Module):
-    """A learned bias for each head and distance: exact when near, in log steps when far."""
+    """A learned bias for each head and distance."""
 
     def __init__(self, num_heads: int, causal: bool, rngs: nnx.Rngs) -> None:
         self.causal = causal
         self.table = normal((_BUCKETS, num_heads), 0.02, ("relpos_buckets", "heads"), rngs)
 
     def __call__(self, length: int) -> Float[Array, "H T T"]:
-        ahead = np.arange(length) - np.arange(length)[:, None]
-        count = _BUCKETS if self.causal else _BUCKETS // 2
-        distance = np.maximum(-ahead, 0) if self.causal else np.abs(ahead)
-        near = count // 2
-        steps = np.log2(np.maximum(distance, near) / near) / np.log2(_MAX_DISTANCE / near)
-        far = np.minimum(near + (steps * (count - near)).astype(int), count - 1)
-        bucket = np.where(distance < near, distance, far)
-        if not self.causal:
-            bucket += count * (ahead > 0)
-        bias = POSITION_GAIN * self.table[...][bucket].transpose(2, 0, 1)
-        return masked(bias, jnp.asarray(ahead <= 0)) if self.causal else bias
+        bias = POSITION_GAIN * self.table[...][position_buckets(length, self.causal)]
+        bias = bias.transpose(2, 0, 1)
+        return masked(bias, jnp.tri(length, dtype=bool)) if self.causal else bias
+
+
+def position_buckets(length: int, causal: bool) -> Int[np.ndarray, "T T"]:
+    """For each query and key: exact when near, in log steps when far."""
+    ahead = np.arange(length) - np.arange(length)[:, None]
+    count = _BUCKETS if causal else _BUCKETS // 2
+    distance = np.maximum(-ahead, 0) if causal else np.abs(ahead)
+    near = count // 2
+    steps = np.log2(np.maximum(distance, near) / near) / np.log2(_MAX_DISTANCE / near)
+    far = np.minimum(near + (steps * (count - near)).astype(int), count - 1)
+    return np.where(distance < near, distance, far) + (0 if causal else count * (ahead > 0))
 
 
 class Attention(nnx.Module):

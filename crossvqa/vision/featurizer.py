@@ -1,7 +1,8 @@
 """The featurizer seam, and filling a store through it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Float
@@ -65,9 +66,10 @@ def fill_store(
         chunk = chunks[number]
         reasons: dict[str, str] = {}
         done: list[tuple[str, PictureFeatures]] = []
-        for start in range(0, len(chunk), featurizer.batch_size):
-            batch = {key: files[key] for key in chunk[start : start + featurizer.batch_size]}
-            pixels, problems = map_pictures(decode, list(batch.values()))
+        size = featurizer.batch_size
+        batches = [{k: files[k] for k in chunk[i : i + size]} for i in range(0, len(chunk), size)]
+        decoded = _one_ahead(lambda batch: map_pictures(decode, list(batch.values())), batches)
+        for batch, (pixels, problems) in zip(batches, decoded, strict=True):
             reasons |= {key: problems[file] for key, file in batch.items() if file in problems}
             if keys := [key for key in batch if key not in reasons]:
                 features = featurizer.featurize(np.stack([pixels[batch[key]] for key in keys]))
@@ -84,3 +86,13 @@ def fill_store(
     if lost := len(stored) + len(pending) - len(skipped) - len(store):
         raise OSError(f"{store.folder}: lacks {lost} pictures just written; run the command again")
     return skipped
+
+
+def _one_ahead(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+    """Maps in a thread, which works on the next item while the caller has this one."""
+    with ThreadPoolExecutor(1) as worker:
+        current = worker.submit(function, items[0])
+        for item in items[1:]:
+            previous, current = current, worker.submit(function, item)
+            yield previous.result()
+        yield current.result()

@@ -21,7 +21,7 @@ from crossvqa.vision.running import TextCache, apply, on_all_devices, over_devic
 
 # OWL-ViT has no objectness score, so a region ranks by its best match among these. They are
 # fixed, so that new training text changes the labels and leaves the stored features valid.
-_EVERYDAY_THINGS = tuple(
+EVERYDAY_THINGS = tuple(
     """object person man woman child face hand hair shirt jacket trousers dress hat shoe glasses
     bag umbrella animal dog cat bird horse cow sheep bear elephant giraffe zebra fish insect
     vehicle car bus truck train airplane boat bicycle motorcycle wheel sign light pole fence
@@ -134,7 +134,7 @@ class _Detector:
         self._texts = TextCache(
             text_tower, lambda texts: clip_tokenizer.tokenize(folder, texts, length)
         )
-        self.everyday_things = self.embed(_EVERYDAY_THINGS)
+        self.everyday_things = self.embed(EVERYDAY_THINGS)
 
     def embed(self, labels: Sequence[str]) -> Float[np.ndarray, "L E"]:
         return self._texts(_prompts(labels))
