@@ -16,7 +16,8 @@ from jaxtyping import Array, Bool, Float, Int
 
 from crossvqa.models.layers import Dense, Key, RmsNorm, draw_key, drop, masked, normal
 
-KeysValues = tuple[Float[Array, "... H M E"], Float[Array, "... H M E"]]
+# The keys are stored transposed, or each step of decoding would transpose them again.
+KeysValues = tuple[Float[Array, "... H E M"], Float[Array, "... H M E"]]
 
 _BUCKETS, _MAX_DISTANCE = 32, 128
 POSITION_GAIN = 8.0
@@ -93,13 +94,13 @@ class Attention(nnx.Module):
         self.out = Dense(size.joined_width, size.width, ("joined_kv", "embed"), rngs)
 
     def keys_values(self, memory: Float[Array, "... M D"]) -> KeysValues:
-        return self._heads(self.key(memory)), self._heads(self.value(memory))
+        return self._heads(self.key(memory)).mT, self._heads(self.value(memory))
 
     def __call__(
         self, x: Float[Array, "... T D"], memory: KeysValues, bias: Float[Array, "... H T M"]
     ) -> Float[Array, "... T D"]:
         q, (k, v) = self._heads(self.query(x)), memory
-        logits = jnp.matmul(q, k.mT, preferred_element_type=jnp.float32)
+        logits = jnp.matmul(q, k, preferred_element_type=jnp.float32)
         weights = jax.nn.softmax(logits / q.shape[-1] ** 0.5 + bias).astype(v.dtype)
         return self.out((weights @ v).swapaxes(-2, -3).reshape(*x.shape[:-1], -1))
 
@@ -208,9 +209,9 @@ class Decoder(nnx.Module):
 
         Positions are relative, so padding on the left changes nothing.
         """
-        size, heads, _, width = memories[0][0].shape
+        size, heads, _, width = memories[0][1].shape
         zeros = jnp.zeros((size, heads, x.shape[1] + room, width))
-        cache = Cache([(zeros, zeros) for _ in self.layers], is_token, memories, mask)
+        cache = Cache([(zeros.mT, zeros) for _ in self.layers], is_token, memories, mask)
         bias = self.positions(x.shape[1]) + _padding_bias(is_token)
         unwritten = jnp.zeros((*bias.shape[:-1], room))
         bias = jnp.concatenate([bias, masked(unwritten, unwritten != 0)], axis=-1)
@@ -239,12 +240,13 @@ class Decoder(nnx.Module):
         self, x: Array, bias: Array, offset: Array | int, cache: Cache
     ) -> tuple[Array, Cache]:
         written = []
-        for layer, old, memory in zip(self.layers, cache.written, cache.memories, strict=True):
+        for layer, (keys, values), memory in zip(
+            self.layers, cache.written, cache.memories, strict=True
+        ):
             y = layer.attention.norm(x)
-            keys, values = (
-                jax.lax.dynamic_update_slice_in_dim(entries, new, offset, axis=-2)
-                for entries, new in zip(old, layer.attention.keys_values(y), strict=True)
-            )
+            key, value = layer.attention.keys_values(y)
+            keys = jax.lax.dynamic_update_slice_in_dim(keys, key, offset, axis=-1)
+            values = jax.lax.dynamic_update_slice_in_dim(values, value, offset, axis=-2)
             written.append((keys, values))
             x += layer.attention(y, (keys, values), bias)
             x = layer.feed_forward(layer.attend_to_memory(x, memory, cache.mask, None), None)
