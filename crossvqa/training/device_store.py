@@ -43,10 +43,13 @@ def look_up(
         local = places - jax.lax.axis_index(AXES) * len(share)
         is_here = (local >= 0) & (local < len(share))
         found = jnp.where(is_here[:, None], share.at[local].get(mode="clip"), 0)
+        if mesh.size == 1:  # The sums would only copy.
+            return found
         return jax.lax.psum(jax.lax.psum_scatter(found, "data", tiled=True), "model")
 
-    shared = (jax.P(AXES), jax.P())
-    bits = jax.shard_map(on_device, mesh=mesh, in_specs=shared, out_specs=jax.P("data"))(
-        table, places
+    specs, check = (jax.P(AXES), jax.P()), mesh.size > 1
+    pick = jax.shard_map(
+        on_device, mesh=mesh, in_specs=specs, out_specs=jax.P("data"), check_vma=check
     )
+    bits = pick(table, places)
     return jax.lax.bitcast_convert_type(bits, jnp.float16)

@@ -139,7 +139,10 @@ def measure(name: str, folder: Path, repeats: int) -> dict[str, Any]:
         "examples_per_second": training.batch_size / step,
         "vqa2_epoch_seconds": _VQA2_QUESTIONS / training.batch_size * step,
         "product_peak_gflops": peak / 1e9,
-        "percent_of_product_peak": 100 * flops / step / peak,
+        "percent_of_product_peak": {
+            who: 100 * flops * _STEPS / seconds["median"] / peak
+            for who, seconds in figures["seconds"].items()
+        },
         "flop_utilization_percent": rated and 100 * flops / step / rated,
         "input_wait_percent": float(np.mean(waits[1:])),
         "first_loss": losses,
