@@ -10,7 +10,10 @@ from jax.extend import core
 
 
 def model_flops(jaxpr: core.Jaxpr, loop_trips: int = 1) -> int:
-    """Leaves out what rematerialisation does again. A `while` loop runs `loop_trips` times."""
+    """Leaves out what rematerialisation does again.
+
+    The first `while` loop runs `loop_trips` times. A beam search's others then have no work left.
+    """
     total = 0
     for equation in jaxpr.eqns:
         name = equation.primitive.name
@@ -21,6 +24,7 @@ def model_flops(jaxpr: core.Jaxpr, loop_trips: int = 1) -> int:
         repeats = {"scan": equation.params.get("length"), "while": loop_trips}.get(name, 1) or 0
         inner = core.jaxprs_in_params(equation.params)
         total += repeats * sum(model_flops(body, loop_trips) for body in inner)
+        loop_trips *= name != "while"
     return total
 
 
