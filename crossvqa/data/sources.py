@@ -150,7 +150,9 @@ def _assign_parts(texts: list[Example], pictures: Mapping[str, Example]) -> list
     for example in texts:
         picture = pictures.get(example.image_id, example)
         part = example.part or picture.part or _hashed_part(example)
-        examples.append(dataclasses.replace(example, image_path=picture.image_path, part=part))
+        if (picture.image_path, part) != (example.image_path, example.part):
+            example = dataclasses.replace(example, image_path=picture.image_path, part=part)
+        examples.append(example)
     with_text = {example.image_id for example in texts}
     return examples + [
         dataclasses.replace(picture, part=picture.part or "test")  # Nothing trains on it.

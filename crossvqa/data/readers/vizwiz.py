@@ -16,7 +16,7 @@ def read_vizwiz(listing: Listing) -> Iterator[Example]:
         if not isinstance(records, list) or not any(map(_is_vizwiz, records)):
             continue
         listing.take(file)
-        seen = set()
+        seen, part = set(), part_named(file.name)
         for number, record in enumerate(records, 1):
             with blame(f"{file}, record {number}"):
                 # There are no ids, and releases number pictures differently, so the name is both.
@@ -33,7 +33,7 @@ def read_vizwiz(listing: Listing) -> Iterator[Example]:
                     image_path=str(picture) if picture else None,
                     question=record["question"].strip(),
                     answers=answer_texts(record.get("answers", [])),
-                    part=part_named(file.name) or part_named(name),
+                    part=part or part_named(name),
                     answer_type=record.get("answer_type"),
                 )
 
