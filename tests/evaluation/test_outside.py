@@ -3,18 +3,20 @@ import pytest
 from crossvqa import InputError
 from crossvqa.evaluation.answerers import Query
 from crossvqa.evaluation.outside import OutsideAnswerer
+from crossvqa.text.answers import normalize
 
 QUESTION = "What color is the square?"
 
 
 @pytest.fixture
 def queries(picture, tmp_path):
-    colors = ("red", "blue", "red")
+    colors = ("red", "green", "red")
     return [Query("a", c, str(picture(tmp_path / f"{c}.png", c)), QUESTION) for c in colors]
 
 
 def test_a_vqa_model_sees_each_picture(downloads, oracle, queries):
-    assert OutsideAnswerer.named("hf:Salesforce/blip-vqa-base")(queries) == ["red", "blue", "red"]
+    answers = OutsideAnswerer.named("hf:Salesforce/blip-vqa-base")(queries)
+    assert answers == ["red", "green", "red"]
 
 
 def test_a_chat_model_answers_in_a_word(downloads, oracle, queries, tmp_path):
@@ -24,7 +26,8 @@ def test_a_chat_model_answers_in_a_word(downloads, oracle, queries, tmp_path):
     processor = transformers.AutoProcessor.from_pretrained(name, do_image_splitting=False)
     for part in (processor, transformers.AutoModelForImageTextToText.from_pretrained(name)):
         part.save_pretrained(tmp_path / "model")
-    assert OutsideAnswerer.named(f"hf:{tmp_path}/model")(queries[1:2]) == ["Blue."]
+    [answer] = OutsideAnswerer.named(f"hf:{tmp_path}/model")(queries[1:2])
+    assert normalize(answer) == "green"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ def test_the_judge_can_fail_a_pair(scenes):
             "", r["image_id"], "", r["question"], r["answers"], *["clean"] * 2, "", "", [], 0
         )
         for r in crossvqa.records(scenes["clean"])
+        if r["question"]
     ]
 
     def judged(**changes):

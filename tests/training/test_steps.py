@@ -39,9 +39,9 @@ class Job:
         self.data, self.mesh = data, partitioning.mesh()
         info = DataInfo.of(data.vocabulary, moments)
         self.learner = Learner(training, info, self.mesh, partitioning.fully_sharded)
-        if type(model) not in self.starts:
-            self.starts[type(model)] = jax.device_get(self.learner.initial_state())
-        self.state = jax.device_put(self.starts[type(model)], self.learner.shardings)
+        if model not in self.starts:
+            self.starts[model] = jax.device_get(self.learner.initial_state())
+        self.state = jax.device_put(self.starts[model], self.learner.shardings)
         self.feed = Feed(training, data.train, data.bank, partitioning)
         with StopRequest(self.mesh) as stop:
             self.votes = stop.votes()
