@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
+from crossvqa.text.questions import model_text
+
 Words = Sequence[str]
 
 _ORDERS = range(1, 5)
@@ -20,8 +22,7 @@ def tokenize(text: str) -> list[str]:
     >>> tokenize("Isn't the man's T-shirt 1,000 years old?")
     ['is', "n't", 'the', 'man', "'s", 't-shirt', '1,000', 'years', 'old']
     """
-    plain = text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    return _TOKEN.findall(_CLITIC.sub(r" \g<0>", plain))
+    return _TOKEN.findall(_CLITIC.sub(r" \g<0>", model_text(text)))
 
 
 def ngrams(words: Words, order: int) -> Counter[tuple[str, ...]]:

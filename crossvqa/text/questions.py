@@ -1,6 +1,7 @@
 """Questions as the models read and write them."""
 
 import re
+import unicodedata
 
 SEP = "<sep>"
 DSEP = "<dsep>"
@@ -26,7 +27,7 @@ _IRREGULAR = {
 
 def model_text(text: str) -> str:
     """Lower case on one line, with nothing that could be read as a delimiter."""
-    text = text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    text = unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     return " ".join(text.replace(SEP, " ").replace(DSEP, " ").split())
 
 

@@ -31,6 +31,12 @@ def test_the_published_example(cli, real_data):
             assert figures[name.lower()] == pytest.approx(value, abs=0.001), name
 
 
+def test_an_accent_scores_alike_whether_composed_or_not(no_java):
+    composed, apart = "a caf\u00e9s sign", "a cafe\u0301s sign"
+    figures = measure([Text("1", apart)], [Text("1", composed)])
+    assert (figures["bleu_1"], figures["unigram_divergence"]) == (1, 0)
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_random_text_scores_as_in_pycocoevalcap(no_java, seed):
     rng = random.Random(seed)
