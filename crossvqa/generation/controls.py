@@ -28,11 +28,13 @@ class View:
         tags: The tagger's probabilities of `prefixes`, `categories` and `answers`.
         labels: How sure the featurizer is of the things that it sees best.
         obscurity: From 0 to 1, how sure it is that the picture shows nothing clearly.
+        only_labels: Whether the tagger's open answers are out of play.
     """
 
     tags: Mapping[str, np.ndarray]
     labels: Mapping[str, float]
     obscurity: float = 0.0
+    only_labels: bool = False
 
 
 class ControlChooser:
@@ -119,7 +121,9 @@ class ControlChooser:
         settings, is_open = self._settings, self._kinds == _OPEN
         evidence = np.zeros(len(self._answers))
         evidence[: len(view.tags["answers"])] = view.tags["answers"]
-        if not loosely:
+        if view.only_labels:
+            evidence *= ~is_open
+        elif not loosely:
             in_play = _keep_top(view.tags["categories"], settings.top_categories) > 0
             best = _keep_top(evidence * is_open * in_play[self._categories], settings.top_answers)
             evidence = np.where(is_open, best * (best >= _MIN_EVIDENCE), evidence)

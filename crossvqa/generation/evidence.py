@@ -1,20 +1,24 @@
 """Checks a pair against what the featurizer sees in its picture. The rules are for English."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit
 
-from crossvqa.text.kinds import answer_kind
+from crossvqa.text.classes import classes_of
+from crossvqa.text.kinds import answer_kind, is_either_or
 from crossvqa.text.labels import PEOPLE
-from crossvqa.text.questions import singular, words
+from crossvqa.text.open_questions import Request, read_request
+from crossvqa.text.questions import singular, stems, words
 from crossvqa.vision.sight import COLORS, Sight
 
 # Of `Sight.presence`. People are missed more often than other things, and mistaken less.
 _SEEN, _SEEN_PERSON, _ABSENT = 0.45, 0.3, 0.03
-# The answer to a question that names nothing must score this share of the picture's best.
-_MAIN = 0.9
+# An open answer may trail the best of its class by this much, in log odds.
+_MAX_LAG = 0.5
 # Words that claim nothing which could be checked, or which needs to be.
 _PLAIN = frozenset(
     map(
@@ -41,21 +45,39 @@ class _Reading(NamedTuple):
 
 
 class Evidence:
-    def __init__(self, sight: Sight) -> None:
+    """
+    Args:
+        category: From an answer to its category.
+    """
+
+    def __init__(self, sight: Sight, category: Callable[[str], str]) -> None:
         assert sight.presence is not None
-        self._sight, self._presence = sight, sight.presence
+        self._sight, self._presence, self._category = sight, sight.presence, category
         # A label stands for its plural too, and the first of them is the one counted.
         self._forms: dict[tuple[str, ...], list[int]] = {}
         for number, label in sorted(enumerate(sight.labels), key=lambda pair: len(pair[1])):
-            self._forms.setdefault(_key(label), []).append(number)
+            self._forms.setdefault(stems(label), []).append(number)
+        self._forms_of = [self._forms[stems(label)] for label in sight.labels]
+        self._classes: dict[str, list[int]] = {}
+        for first, *_ in self._forms.values():
+            for name in classes_of(sight.labels[first], category):
+                self._classes.setdefault(name, []).append(first)
+        self._best = functools.cache(self._best_of_class)
 
-    def faults(
-        self, index: int, question: str, answer: str, category: Callable[[str], str]
-    ) -> list[str]:
+    def open_answers(self, index: int) -> dict[str, float]:
+        """The labels that some open question could be answered with, and how sure each is."""
+        found = (label for name in self._classes for label in self._best(index, name))
+        return {self._sight.labels[label]: self._score(index, label) for label in found}
+
+    def faults(self, index: int, question: str, answer: str) -> list[str]:
         """`ungrounded` if it asks about what is not seen, `unsupported` if the answer is not."""
-        kind, reading = answer_kind(answer, category), self._read(question)
+        kind, reading = answer_kind(answer, self._category), self._read(question)
         if kind == "unanswerable":
             return []
+        if kind == "open" and (request := read_request(question)):
+            return self._open_faults(index, request, answer)
+        if kind == "open" and is_either_or(question):
+            return ["unsupported"] * (not self._is_chosen(index, reading, answer))
         subjects, claims = reading.things, []
         if kind in ("yes", "no"):
             start = 0 if _ASKS_IF_THERE.search(" ".join(words(question))) else 1
@@ -71,12 +93,10 @@ class Evidence:
         self, index: int, reading: _Reading, claims: list[int], answer: str, kind: str
     ) -> bool:
         things, colors, others = reading
+        if kind == "open" or others or len(set(things)) < len(things):
+            return False
         if answer in ("no", "0"):
             return any(self._score(index, thing) <= _ABSENT for thing in claims)
-        if kind == "open":
-            return self._supports_open(index, things, answer)
-        if others or len(set(things)) < len(things):
-            return False
         if kind == "yes":
             is_colored = all(things and self._sight.color(index, things[0]) == c for c in colors)
             return bool(claims or colors) and is_colored and self._all_seen(index, claims)
@@ -85,19 +105,49 @@ class Evidence:
                 bool(things) and not colors and str(self._sight.count(index, things[0])) == answer
             )
         # In "the man's shirt" the shirt is meant, and in "the cat on the bed" the cat.
-        meant = [t for t in things if self._sight.labels[t] not in PEOPLE] or things
-        subject = meant[0] if meant else int(self._presence[index].argmax())
-        return self._is_seen(index, subject) and self._sight.color(index, subject) == answer
+        meant = [t for t in things if singular(self._sight.labels[t]) not in PEOPLE] or things
+        subjects = meant[:1] or self._best(index, "thing")
+        return bool(subjects) and all(
+            self._is_seen(index, thing) and self._sight.color(index, thing) == answer
+            for thing in subjects
+        )
 
-    def _supports_open(self, index: int, things: list[int], answer: str) -> bool:
-        """An answer that is no label cannot be checked, and rests on the tagger."""
-        if not (forms := self._forms.get(_key(answer))):
-            return True
-        is_main = self._score(index, forms[0]) >= _MAIN * self._presence[index].max()
-        return self._is_seen(index, forms[0]) and (is_main or bool(things))
+    def _open_faults(self, index: int, request: Request, answer: str) -> list[str]:
+        subjects = self._read(request.subject.replace("they", "people")).things
+        if request.subject and not (subjects and self._all_seen(index, subjects)):
+            return ["ungrounded"]
+        best = [n for n in self._best(index, request.wanted) if self._sight.labels[n] == answer]
+        is_supported = bool(best) and all(
+            self._can_be(request, subject)
+            and (not request.touches or self._sight.touch(index, subject, best[0]))
+            for subject in subjects
+        )
+        return ["unsupported"] * (not is_supported)
+
+    def _can_be(self, request: Request, subject: int) -> bool:
+        """Whether a label could do what the question says of it."""
+        is_person = singular(self._sight.labels[subject]) in PEOPLE
+        return is_person or request.wanted in ("place", "food", "drink")
+
+    def _is_chosen(self, index: int, reading: _Reading, answer: str) -> bool:
+        """Whether the question offers two things, and only the answer is there."""
+        chosen = self._forms.get(stems(answer), [None])[0]
+        rest = set(reading.things) - {chosen}
+        return (
+            chosen in reading.things
+            and reading.others == ["or"]
+            and self._is_seen(index, chosen)
+            and len(rest) == 1
+            and self._score(index, *rest) <= _ABSENT
+        )
+
+    def _best_of_class(self, index: int, name: str) -> list[int]:
+        members = self._classes.get(name, [])
+        odds = {n: logit(self._score(index, n)) for n in members if self._is_seen(index, n)}
+        return [n for n in odds if odds[n] >= max(odds.values()) - _MAX_LAG]
 
     def _read(self, question: str) -> _Reading:
-        reading, rest = _Reading([], [], []), list(_key(question))
+        reading, rest = _Reading([], [], []), list(stems(question))
         while rest:
             size = next((n for n in (3, 2, 1) if tuple(rest[:n]) in self._forms), 0)
             word = rest[0]
@@ -111,7 +161,7 @@ class Evidence:
         return reading
 
     def _score(self, index: int, label: int) -> float:
-        return float(np.max(self._presence[index, self._forms[_key(self._sight.labels[label])]]))
+        return float(np.max(self._presence[index, self._forms_of[label]]))
 
     def _is_seen(self, index: int, label: int) -> bool:
         is_person = singular(self._sight.labels[label]) in PEOPLE
@@ -119,7 +169,3 @@ class Evidence:
 
     def _all_seen(self, index: int, labels: list[int]) -> bool:
         return all(self._is_seen(index, label) for label in labels)
-
-
-def _key(text: str) -> tuple[str, ...]:
-    return tuple(map(singular, words(text)))

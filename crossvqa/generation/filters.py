@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 
 from crossvqa.text import kinds
-from crossvqa.text.questions import singular, split_pair, words
+from crossvqa.text.questions import split_pair, stems, words
 
 # In the order in which they are tried.
 FORM = ("unfinished", "malformed", "repeated")
@@ -26,6 +26,6 @@ def form_fault(text: str, score: float, earlier_questions: Iterable[str]) -> str
 def text_faults(question: str, answer: str, category: Callable[[str], str]) -> list[str]:
     """What is wrong with a pair, whatever the picture."""
     kind = kinds.answer_kind(answer, category)
-    asked, given = (f" {' '.join(map(singular, words(text)))} " for text in (question, answer))
+    asked, given = (f" {' '.join(stems(text))} " for text in (question, answer))
     is_leaked = given in asked and kind not in ("yes", "no") and not kinds.is_either_or(question)
     return ["misfit"] * (not kinds.fits(question, answer, kind)) + ["leaked"] * is_leaked

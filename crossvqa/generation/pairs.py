@@ -124,9 +124,12 @@ class PairGenerator:
             tags = {tag: np.mean([one[tag] for one in by_style], axis=0) for tag in by_style[0]}
             if not is_pictured:
                 tags["prefixes"] = text_prefixes
-            yield View(
-                tags, subjects.labels(index, self.settings.top_answers), subjects.obscurity(index)
-            )
+            if subjects.evidence and "unsupported" in self.settings.filters:
+                # No other open answer could pass.
+                labels, only_labels = subjects.evidence.open_answers(index), True
+            else:
+                labels, only_labels = subjects.labels(index, self.settings.top_answers), False
+            yield View(tags, labels, subjects.obscurity(index), only_labels)
 
     def _fault(
         self,
@@ -144,7 +147,8 @@ class PairGenerator:
         question, [answer, *_] = questions.split_pair(text) or ("", [""])
         category = self.vocabulary.category
         faults = filters.text_faults(question, answer, category)
-        faults += subjects.faults(index, question, answer, category)
+        if subjects.evidence:
+            faults += subjects.evidence.faults(index, question, answer)
         # The controls say so only on evidence from the picture.
         if answer_kind(answer, category) == "unanswerable" and answer != controls.answer:
             faults.append("unsupported")

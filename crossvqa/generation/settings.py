@@ -24,7 +24,7 @@ class Generation:
 
     max_pictures: int = 3000
     questions_per_picture: int = 3
-    max_attempts: int = 6
+    max_attempts: int = 16
     top_prefixes: int = 40
     top_categories: int = 8
     top_answers: int = 20

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,13 +17,15 @@ class Subjects:
     """Pictures of one source, where their features are, and what the featurizer sees in them.
 
     Attributes:
-        sight: None for features that know no words. Nothing is then checked against a picture.
+        sight, evidence: None for features that know no words. Nothing is then checked against a
+            picture.
     """
 
     source: str
     pictures: Sequence[Picture]
     bank: FeatureBank
     sight: Sight | None = None
+    evidence: Evidence | None = None
 
     @functools.cached_property
     def rows(self) -> np.ndarray:
@@ -34,12 +36,3 @@ class Subjects:
 
     def obscurity(self, index: int) -> float:
         return float(self.sight.obscurity[index]) if self.sight else 0.0
-
-    def faults(
-        self, index: int, question: str, answer: str, category: Callable[[str], str]
-    ) -> list[str]:
-        return self._evidence.faults(index, question, answer, category) if self._evidence else []
-
-    @functools.cached_property
-    def _evidence(self) -> Evidence | None:
-        return Evidence(self.sight) if self.sight else None

@@ -11,6 +11,7 @@ from crossvqa.data.prepared import Picture
 from crossvqa.data.store import FeatureStore
 from crossvqa.errors import InputError
 from crossvqa.evaluation.outside import OutsideAnswerer
+from crossvqa.generation.evidence import Evidence
 from crossvqa.generation.pairs import PairGenerator
 from crossvqa.generation.subjects import Subjects
 from crossvqa.paths import Path, PathLike
@@ -64,9 +65,10 @@ class TrainedModels:
         store: FeatureStore,
         featurizer: dict[str, Any],
     ) -> Subjects:
-        rows, labels = [picture.row for picture in pictures], self.generator.vocabulary.labels
-        sight = look_at(store, rows, featurizer, labels)
-        return Subjects(source, pictures, FeatureBank({source: store}, featurizer), sight)
+        vocabulary = self.generator.vocabulary
+        sight = look_at(store, [picture.row for picture in pictures], featurizer, vocabulary.labels)
+        evidence = sight and Evidence(sight, vocabulary.category)
+        return Subjects(source, pictures, FeatureBank({source: store}, featurizer), sight, evidence)
 
     def writer(self, bank: FeatureBank) -> PairGenerator:
         """The loaded models, which serve any bank of the same kind."""

@@ -59,9 +59,9 @@ _WORDS = {
 _CATEGORY_OF_WORD = {word: name for name, words in _WORDS.items() for word in words.split()}
 # These would be misread word by word.
 _CATEGORY_OF_WORD |= {
-    **dict.fromkeys(("hot dog", "hot dogs", "oranges"), "food"),
+    **dict.fromkeys(("hot dog", "hot dogs", "oranges", "ice cream"), "food"),
     **dict.fromkeys(("teddy bear", "stuffed animal", "toilet paper", "parking meter"), "object"),
-    **dict.fromkeys(("glasses", "shorts"), "object"),
+    **dict.fromkeys(("glasses", "shorts", "washing machine"), "object"),
     "parking lot": "location",
 }
 _PREPOSITIONS = frozenset("on in at under over by near behind above below to for with".split())

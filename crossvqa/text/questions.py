@@ -27,7 +27,9 @@ _IRREGULAR = {
 
 def model_text(text: str) -> str:
     """Lower case on one line, with nothing that could be read as a delimiter."""
-    text = unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    text = (
+        unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    )
     return " ".join(text.replace(SEP, " ").replace(DSEP, " ").split())
 
 
@@ -44,6 +46,10 @@ def singular(word: str) -> str:
     word = word.removesuffix("'s")
     stem = re.sub(r"(?<=ch|sh|ss|us|to)es$|(?<=x)es$|(?<=..[^su])s$", "", re.sub("ies$", "y", word))
     return _IRREGULAR.get(word, stem)
+
+
+def stems(text: str) -> tuple[str, ...]:
+    return tuple(map(singular, words(text)))
 
 
 def prefix(question: str) -> str:

@@ -73,6 +73,11 @@ class Sight:
         many, few = (int((scores[apart] >= level * scores.max()).sum()) for level in _COUNT_LEVELS)
         return few if few == many <= _MAX_COUNT and scores.max() >= _MIN_COUNT_SCORE else None
 
+    def touch(self, index: int, first: int, second: int) -> bool:
+        """Whether two labels' best regions overlap."""
+        boxes = self._boxes[index, self._scores[index][:, [first, second]].argmax(axis=0)]
+        return bool((boxes[:, :2].max(axis=0) <= boxes[:, 2:4].min(axis=0)).all())
+
     def color(self, index: int, label: int) -> str | None:
         """The colour of a label's best region, if one stands out."""
         scores = self._colors(label)[index]

@@ -1,3 +1,4 @@
+import dataclasses
 from collections import Counter
 
 import numpy as np
@@ -54,6 +55,12 @@ def test_kinds_come_as_often_as_in_the_style_with_yes_and_no_alike():
 
 def test_a_label_that_training_never_had_can_be_the_answer():
     drawn = first_tries("terse", view({"parrot": 0.9}, dog=0.01), 20)
+    assert {answer for prefix, answer in drawn if prefix == "what is"} == {"parrot"}
+
+
+def test_the_taggers_open_answers_can_be_left_out():
+    seen = dataclasses.replace(view({"parrot": 0.5}, dog=0.99), only_labels=True)
+    drawn = first_tries("terse", seen, 20)
     assert {answer for prefix, answer in drawn if prefix == "what is"} == {"parrot"}
 
 

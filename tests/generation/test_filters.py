@@ -57,7 +57,21 @@ def test_faults_of_text(question, answer, faults):
         ("What is this?", "dog", ""),
         ("What is this?", "hat", "unsupported"),
         ("What is the man wearing?", "hat", ""),
-        ("What is on the pizza?", "hat", "ungrounded"),
+        ("Can you tell me what this is, please?", "dog", ""),
+        ("What is this?", "player", "unsupported"),
+        ("What kind of animal is this?", "dog", ""),
+        ("What kind of animal is this?", "cat", "unsupported"),
+        ("What kind of food is this?", "dog", "unsupported"),
+        ("What is the man holding?", "hat", "unsupported"),
+        ("What is the man holding?", "kite", "unsupported"),
+        ("What is the dog wearing?", "hat", "unsupported"),
+        ("What is the girl wearing?", "hat", "ungrounded"),
+        ("Where is the dog?", "beach", ""),
+        ("What does the hat say?", "dog", "unsupported"),
+        ("Is this a dog or a pizza?", "dog", ""),
+        ("Is this a dog or a cat?", "dog", "unsupported"),
+        ("Is this a dog or a dog?", "dog", "unsupported"),
+        ("What is on the pizza?", "hat", "ungrounded unsupported"),
         ("How many dogs are there?", "2", ""),
         ("How many dogs are there?", "3", "unsupported"),
         ("How many dogs are asleep?", "2", "unsupported"),
@@ -75,15 +89,27 @@ def test_faults_of_text(question, answer, faults):
         ("Is the pizza on a hat?", "yes", "ungrounded"),
         ("Is the hat red?", "yes", ""),
         ("Is the dog happy?", "yes", "unsupported"),
+        ("Does the dog look like a pizza?", "no", "unsupported"),
     ],
 )
-def test_faults_against_the_picture(question, answer, faults):
+def test_faults_against_the_picture(evidence, question, answer, faults):
+    assert evidence.faults(0, question, answer) == faults.split()
+
+
+def test_the_open_answers_offered_are_the_best_of_each_class(evidence):
+    assert evidence.open_answers(0).keys() == {"dog", "man", "hat", "kite", "beach"}
+
+
+@pytest.fixture
+def evidence():
     seen = {"dogs": 0.9, "dog": 0.4, "man": 0.35, "hat": 0.6, "tree": 0.2, "pizza": 0, "hot dog": 0}
+    seen |= {"player": 0.95, "cat": 0.5, "kite": 0.7, "beach": 0.6}
     labels = list(seen)
     sight = SimpleNamespace(
         labels=labels,
         presence=np.array([list(seen.values())]),
         count=lambda _, label: {"dog": 2}.get(labels[label]),
         color=lambda _, label: {"hat": "red", "dog": "brown", "dogs": "brown"}.get(labels[label]),
+        touch=lambda _, first, second: labels[second] != "kite",
     )
-    assert Evidence(sight).faults(0, question, answer, categorize) == faults.split()
+    return Evidence(sight, categorize)
