@@ -1,6 +1,7 @@
 """Checks a pair against what the featurizer sees in its picture. The rules are for English."""
 
 import functools
+import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -48,9 +49,12 @@ class Evidence:
     """
     Args:
         category: From an answer to its category.
+        only_best: False lets any seen label of a class be the answer, for a judge to choose.
     """
 
-    def __init__(self, sight: Sight, category: Callable[[str], str]) -> None:
+    def __init__(
+        self, sight: Sight, category: Callable[[str], str], only_best: bool = True
+    ) -> None:
         assert sight.presence is not None
         self._sight, self._presence, self._category = sight, sight.presence, category
         # A label stands for its plural too, and the first of them is the one counted.
@@ -62,6 +66,7 @@ class Evidence:
         for first, *_ in self._forms.values():
             for name in classes_of(sight.labels[first], category):
                 self._classes.setdefault(name, []).append(first)
+        self._max_lag = _MAX_LAG if only_best else math.inf
         self._best = functools.cache(self._best_of_class)
 
     def open_answers(self, index: int) -> dict[str, float]:
@@ -79,14 +84,17 @@ class Evidence:
         if kind == "open" and is_either_or(question):
             return ["unsupported"] * (not self._is_chosen(index, reading, answer))
         subjects, claims = reading.things, []
+        is_sensible = True
         if kind in ("yes", "no"):
             start = 0 if _ASKS_IF_THERE.search(" ".join(words(question))) else 1
+            # Two things must be a person or an animal, and what it has or does.
+            is_sensible = len(subjects) < 2 or (start == 1 and self._is_alive(subjects[0]))
             claims = subjects[start : start + 1]
             subjects = subjects[:start] + subjects[start + 1 :]
         elif answer == "0":
             subjects, claims = subjects[1:], subjects[:1]
         is_grounded = all(self._is_seen(index, thing) for thing in subjects)
-        is_supported = self._supports(index, reading, claims, answer, kind)
+        is_supported = is_sensible and self._supports(index, reading, claims, answer, kind)
         return ["ungrounded"] * (not is_grounded) + ["unsupported"] * (not is_supported)
 
     def _supports(
@@ -106,10 +114,9 @@ class Evidence:
             )
         # In "the man's shirt" the shirt is meant, and in "the cat on the bed" the cat.
         meant = [t for t in things if singular(self._sight.labels[t]) not in PEOPLE] or things
-        subjects = meant[:1] or self._best(index, "thing")
-        return bool(subjects) and all(
+        return any(
             self._is_seen(index, thing) and self._sight.color(index, thing) == answer
-            for thing in subjects
+            for thing in (meant or self._best(index, "thing"))[:1]
         )
 
     def _open_faults(self, index: int, request: Request, answer: str) -> list[str]:
@@ -144,7 +151,8 @@ class Evidence:
     def _best_of_class(self, index: int, name: str) -> list[int]:
         members = self._classes.get(name, [])
         odds = {n: logit(self._score(index, n)) for n in members if self._is_seen(index, n)}
-        return [n for n in odds if odds[n] >= max(odds.values()) - _MAX_LAG]
+        ranked = sorted(odds, key=lambda n: -odds[n])
+        return [n for n in ranked if odds[n] >= odds[ranked[0]] - self._max_lag]
 
     def _read(self, question: str) -> _Reading:
         reading, rest = _Reading([], [], []), list(stems(question))
@@ -166,6 +174,10 @@ class Evidence:
     def _is_seen(self, index: int, label: int) -> bool:
         is_person = singular(self._sight.labels[label]) in PEOPLE
         return self._score(index, label) >= (_SEEN_PERSON if is_person else _SEEN)
+
+    def _is_alive(self, label: int) -> bool:
+        name = self._sight.labels[label]
+        return singular(name) in PEOPLE or self._category(name) == "animal"
 
     def _all_seen(self, index: int, labels: list[int]) -> bool:
         return all(self._is_seen(index, label) for label in labels)

@@ -1,10 +1,12 @@
 """Which of the generator's outputs stay out of a split."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 
 from crossvqa.text import kinds
-from crossvqa.text.questions import split_pair, stems, words
+from crossvqa.text.answers import normalize
+from crossvqa.text.questions import singular, split_pair, stems, words
 
 # In the order in which they are tried.
 FORM = ("unfinished", "malformed", "repeated")
@@ -29,3 +31,13 @@ def text_faults(question: str, answer: str, category: Callable[[str], str]) -> l
     asked, given = (f" {' '.join(stems(text))} " for text in (question, answer))
     is_leaked = given in asked and kind not in ("yes", "no") and not kinds.is_either_or(question)
     return ["misfit"] * (not kinds.fits(question, answer, kind)) + ["leaked"] * is_leaked
+
+
+def agree(first: str, second: str) -> bool:
+    """Whether two answers are the same but for a plural, or a place's preposition.
+
+    >>> agree("On the streets", "street"), agree("on", "in"), agree("hot dog", "dog")
+    (True, False, False)
+    """
+    one, other = (re.sub("^(in|on|at) ", "", normalize(answer)) for answer in (first, second))
+    return list(map(singular, one.split())) == list(map(singular, other.split()))

@@ -1,7 +1,9 @@
 """Generates one split's pairs: tagger, controls, beam search, filters."""
 
 import dataclasses
+import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +17,6 @@ from crossvqa.generation.controls import ControlChooser, View
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.subjects import Subjects
 from crossvqa.text import questions
-from crossvqa.text.answers import normalize
 from crossvqa.text.controls import Controls, labels_text
 from crossvqa.text.kinds import answer_kind
 from crossvqa.text.vocabulary import Vocabulary
@@ -33,6 +34,7 @@ class Slot:
 
     index: int
     untried: Iterator[Controls]
+    is_polar: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,27 +71,22 @@ class PairGenerator:
                 shared = iter(chooser.complete(view, given, count * settings.max_attempts, rng))
                 slots += [Slot(index, shared)] * count
             else:
-                slots += [Slot(index, iter(controls)) for controls in chooser.plan(view, rng)]
+                slots += [
+                    Slot(index, iter(controls), controls[0].answer in ("yes", "no"))
+                    for controls in filter(None, chooser.plan(view, rng))
+                ]
         return slots
 
     def fill(self, subjects: Subjects, style: str, slots: Sequence[Slot]) -> list[Record]:
-        """Each round tries the next controls of every slot that is still empty."""
+        """Yes/no questions pass most easily, so a picture gets them in step with its others."""
         records: list[list[Record]] = [[] for _ in subjects.pictures]
-        while requests := [(s, controls) for s in slots if (controls := next(s.untried, None))]:
-            outputs = self.decode(subjects, style, [(s.index, c) for s, c in requests])
-            latest = []
-            for (slot, controls), beams in zip(requests, outputs, strict=True):
-                for text, score in beams:
-                    record = _record(subjects, slot.index, style, controls, text, score)
-                    reason = self._fault(
-                        subjects, slot.index, controls, text, score, records[slot.index]
-                    )
-                    records[slot.index].append(record | _rejection(reason, text))
-                    if reason not in _TRY_NEXT_BEAM:
-                        break
-                latest.append(records[slot.index][-1])
-            self._ask_judge([record for record in latest if "reason" not in record])
-            slots = [s for (s, _), last in zip(requests, latest, strict=True) if "reason" in last]
+        others = [slot for slot in slots if not slot.is_polar]
+        self._try(subjects, style, others, records)
+        wanted, polar = Counter(slot.index for slot in others), []
+        for index, group in itertools.groupby((s for s in slots if s.is_polar), lambda s: s.index):
+            own, filled = list(group), sum("reason" not in record for record in records[index])
+            polar += own[: round(len(own) * filled / wanted[index])] if wanted[index] else own
+        self._try(subjects, style, polar, records)
         return [record for of_picture in records for record in of_picture]
 
     def decode(
@@ -110,6 +107,27 @@ class PairGenerator:
             count = max(1, np.isfinite(beams["scores"]).sum())
             texts = map(self.vocabulary.decode, beams["tokens"][:count])
             yield list(zip(texts, map(float, beams["scores"]), strict=False))
+
+    def _try(
+        self, subjects: Subjects, style: str, slots: Sequence[Slot], records: list[list[Record]]
+    ) -> None:
+        """Adds to each picture's records. A round tries the next controls of every empty slot."""
+        verdicts: dict[tuple[str, str], str] = {}
+        while requests := [(s, controls) for s in slots if (controls := next(s.untried, None))]:
+            outputs = self.decode(subjects, style, [(s.index, c) for s, c in requests])
+            latest = []
+            for (slot, controls), beams in zip(requests, outputs, strict=True):
+                for text, score in beams:
+                    record = _record(subjects, slot.index, style, controls, text, score)
+                    reason = self._fault(
+                        subjects, slot.index, controls, text, score, records[slot.index]
+                    )
+                    records[slot.index].append(record | _rejection(reason, text))
+                    if reason not in _TRY_NEXT_BEAM:
+                        break
+                latest.append(records[slot.index][-1])
+            self._ask_judge([record for record in latest if "reason" not in record], verdicts)
+            slots = [s for (s, _), last in zip(requests, latest, strict=True) if "reason" in last]
 
     def _views(self, subjects: Subjects, style: str, text_prefixes: np.ndarray) -> Iterator[View]:
         # A style learned from text takes its prefixes from that text, and what is in the
@@ -140,8 +158,7 @@ class PairGenerator:
         score: float,
         earlier: Iterable[Record],
     ) -> str | None:
-        # A question that the judge answered otherwise is not put to it again.
-        kept = (r["question"] for r in earlier if r.get("reason") in (None, filters.DISAGREED))
+        kept = (record["question"] for record in earlier if "reason" not in record)
         if fault := filters.form_fault(text, score, kept):
             return fault
         question, [answer, *_] = questions.split_pair(text) or ("", [""])
@@ -154,15 +171,18 @@ class PairGenerator:
             faults.append("unsupported")
         return next((fault for fault in faults if fault in self.settings.filters), None)
 
-    def _ask_judge(self, records: Sequence[Record]) -> None:
-        """Rejects the records that it answers otherwise."""
+    def _ask_judge(self, records: Sequence[Record], verdicts: dict[tuple[str, str], str]) -> None:
+        """Rejects the records that it answers otherwise. `verdicts` holds its answers so far."""
         if not (judge := self.judge):
             return
-        queries = [Query(*(record[field] for field in Query._fields)) for record in records]
+        new = {(r["image_id"], r["question"]): r for r in records}
+        new = {key: record for key, record in new.items() if key not in verdicts}
+        queries = [Query(*(record[field] for field in Query._fields)) for record in new.values()]
         turns = [queries[start : start + 32] for start in range(0, len(queries), 32)]
-        answers = (answer for turn in hosts.spread(judge, turns) for answer in turn)
-        for record, answer in zip(records, answers, strict=True):
-            if normalize(answer) != normalize(record["answers"][0]):
+        verdicts |= zip(new, itertools.chain(*hosts.spread(judge, turns)), strict=True)
+        for record in records:
+            answer = verdicts[record["image_id"], record["question"]]
+            if not filters.agree(answer, record["answers"][0]):
                 output = questions.join_pair(record["question"], record["answers"])
                 record |= _rejection(filters.DISAGREED, output) | {"model_answer": answer}
 

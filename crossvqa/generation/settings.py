@@ -12,6 +12,7 @@ class Generation:
 
     Attributes:
         max_pictures: From each source. Every style gets the same ones.
+        questions_per_picture: How many to try for. On photographs the filters leave about half.
         max_attempts: The most controls to try for one question.
         top_prefixes, top_categories, top_answers: How many of the tagger's tags are in play. The
             last two limit only the open answers.
@@ -23,7 +24,7 @@ class Generation:
     """
 
     max_pictures: int = 3000
-    questions_per_picture: int = 3
+    questions_per_picture: int = 6
     max_attempts: int = 16
     top_prefixes: int = 40
     top_categories: int = 8

@@ -67,7 +67,8 @@ class TrainedModels:
     ) -> Subjects:
         vocabulary = self.generator.vocabulary
         sight = look_at(store, [picture.row for picture in pictures], featurizer, vocabulary.labels)
-        evidence = sight and Evidence(sight, vocabulary.category)
+        only_best = not self.recipe.generation.filter_model
+        evidence = sight and Evidence(sight, vocabulary.category, only_best)
         return Subjects(source, pictures, FeatureBank({source: store}, featurizer), sight, evidence)
 
     def writer(self, bank: FeatureBank) -> PairGenerator:

@@ -91,6 +91,22 @@ def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
     assert "image" not in tfds.builder_from_directory(split.folder).info.features
 
 
+@pytest.mark.parametrize(("opens", "polar"), [("", 4), ("++", 4), ("+-", 2), ("--", 0)])
+def test_yes_no_questions_keep_their_share_of_a_picture(data_dir, opens, polar):
+    class Echo(PairGenerator):
+        def decode(self, subjects, style, requests):
+            return ([(f"{c.prefix}<sep> {c.answer}", -1.0)] for _, c in requests)
+
+    answers = [{"+": "circle", "-": ""}[sign] for sign in opens] + ["yes"] * 4
+    slots = [
+        Slot(0, iter([Controls(f"q{n}?", "", (answer,))]), answer == "yes")
+        for n, answer in enumerate(answers)
+    ]
+    generator = Echo(None, None, DataDir(data_dir).vocabulary, {}, 0, [], Generation())
+    records = generator.fill(Subjects("far", [Picture("a", None, "a", 0, False)], None), "s", slots)
+    assert sum(record["answers"] == ["yes"] for record in records) == polar
+
+
 class Asker:
     """Stands in for the models, and notes what it was asked."""
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from crossvqa import InputError
-from crossvqa.data.store import FeatureStore
+from crossvqa.data.store import FeatureStore, PictureFeatures
 from crossvqa.vision.blobs import Blobs
 from crossvqa.vision.featurizer import fill_store
 from crossvqa.vision.sight import Sight
@@ -51,6 +51,15 @@ def test_an_unreadable_picture_is_skipped_and_shifts_no_other(files, tmp_path):
     assert sight.count(0, 1) == 1
     box = store.layout.unpack(store.read(np.array([0]), 4))["boxes"][0, 0]
     np.testing.assert_allclose(box, [4 / 32, 4 / 24, 20 / 32, 20 / 24, 1 / 3], atol=0.03)
+
+
+@pytest.mark.parametrize(("x", "touches"), [(0.3, True), (0.6, False)])
+def test_two_labels_touch_if_their_best_boxes_overlap(tmp_path, x, touches):
+    corners = np.array([[0, 0, 0.5, 0.5], [x, 0.4, 1, 1], [0, 0, 1, 1]])
+    store = FeatureStore(tmp_path)
+    store.write_shard(0, [("key", PictureFeatures(np.ones(3), np.eye(3), corners))], 3)
+    store.settle()
+    assert Sight(store, [0], Counting(), "rgb").touch(0, 0, 1) == touches
 
 
 def test_a_damaged_shard_is_named(files, tmp_path):
