@@ -68,7 +68,7 @@ class TrainedModels:
         vocabulary = self.generator.vocabulary
         sight = look_at(store, [picture.row for picture in pictures], featurizer, vocabulary.labels)
         only_best = not self.recipe.generation.filter_model
-        evidence = sight and Evidence(sight, vocabulary.category, only_best)
+        evidence = Evidence(sight, vocabulary.category, only_best) if sight else None
         return Subjects(source, pictures, FeatureBank({source: store}, featurizer), sight, evidence)
 
     def writer(self, bank: FeatureBank) -> PairGenerator:
