@@ -36,7 +36,9 @@ def view(labels=(), obscurity=0.0, **answers):
 
 
 def first_tries(style, seen, pictures=400):
-    chooser = ControlChooser(VOCABULARY, style, Generation(top_categories=16))
+    chooser = ControlChooser(
+        VOCABULARY, style, Generation(questions_per_picture=3, top_categories=16)
+    )
     plans = (chooser.plan(seen, np.random.default_rng(seed)) for seed in range(pictures))
     return Counter((slot[0].prefix, slot[0].answer) for plan in plans for slot in plan if slot)
 

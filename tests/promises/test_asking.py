@@ -38,12 +38,12 @@ def test_bad_input_is_named(asker, tmp_path):
 
 
 def test_a_filter_model_keeps_only_what_it_agrees_with(cli, demo_run, tmp_path, monkeypatch):
-    (tmp_path / "nodder.py").write_text("def answer(pictures, qs): return ['Yes.' for _ in qs]")
+    (tmp_path / "parrot.py").write_text("def answer(pictures, qs): return ['Red.' for _ in qs]")
     monkeypatch.syspath_prepend(tmp_path)
     status, output, _ = cli(
         *("generate", demo_run[0], f"--source=new={demo_run[0]}/scenes/night"),
-        *("--out", tmp_path / "out", "--filter_model=py:nodder:answer"),
+        *("--out", tmp_path / "out", "--filter_model=py:parrot:answer"),
         *(f"--gin_bindings={ONE[0]}", "--gin.Generation.max_pictures=12"),
     )
     assert status == 0 and "can hide an image shift" in output
-    assert {r["answers"][0] for r in crossvqa.records(tmp_path / "out")} == {"yes"}
+    assert {r["answers"][0] for r in crossvqa.records(tmp_path / "out")} == {"red"}
