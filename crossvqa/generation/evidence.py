@@ -113,7 +113,7 @@ class Evidence:
                 bool(things) and not colors and str(self._sight.count(index, things[0])) == answer
             )
         # In "the man's shirt" the shirt is meant, and in "the cat on the bed" the cat.
-        meant = [t for t in things if singular(self._sight.labels[t]) not in PEOPLE] or things
+        meant = [t for t in things if not self._is_person(t)] or things
         return any(
             self._is_seen(index, thing) and self._sight.color(index, thing) == answer
             for thing in (meant or self._best(index, "thing"))[:1]
@@ -133,8 +133,7 @@ class Evidence:
 
     def _can_be(self, request: Request, subject: int) -> bool:
         """Whether a label could do what the question says of it."""
-        is_person = singular(self._sight.labels[subject]) in PEOPLE
-        return is_person or request.wanted in ("place", "food", "drink")
+        return self._is_person(subject) or request.wanted in ("place", "food", "drink")
 
     def _is_chosen(self, index: int, reading: _Reading, answer: str) -> bool:
         """Whether the question offers two things, and only the answer is there."""
@@ -172,12 +171,13 @@ class Evidence:
         return float(np.max(self._presence[index, self._forms_of[label]]))
 
     def _is_seen(self, index: int, label: int) -> bool:
-        is_person = singular(self._sight.labels[label]) in PEOPLE
-        return self._score(index, label) >= (_SEEN_PERSON if is_person else _SEEN)
+        return self._score(index, label) >= (_SEEN_PERSON if self._is_person(label) else _SEEN)
+
+    def _is_person(self, label: int) -> bool:
+        return singular(self._sight.labels[label]) in PEOPLE
 
     def _is_alive(self, label: int) -> bool:
-        name = self._sight.labels[label]
-        return singular(name) in PEOPLE or self._category(name) == "animal"
+        return self._is_person(label) or self._category(self._sight.labels[label]) == "animal"
 
     def _all_seen(self, index: int, labels: list[int]) -> bool:
         return all(self._is_seen(index, label) for label in labels)
