@@ -12,6 +12,7 @@ from crossvqa.text.questions import singular, split_pair, stems, words
 FORM = ("unfinished", "malformed", "repeated")
 OPTIONAL = ("misfit", "leaked", "ungrounded", "unsupported")
 DISAGREED = "disagreed"
+OVERUSED = "overused"
 
 
 def form_fault(text: str, score: float, earlier_questions: Iterable[str]) -> str | None:

@@ -11,7 +11,7 @@ from crossvqa.chunks import Chunks, Shard
 from crossvqa.data import splits
 from crossvqa.data.prepared import Picture, PreparedSource
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.generation import tfrecords
+from crossvqa.generation import tfrecords, variety
 from crossvqa.generation.settings import Generation
 from crossvqa.metrics.statistics import split_statistics
 from crossvqa.paths import Path
@@ -60,15 +60,19 @@ class GridWriter:
     generate: Generate
     shard: Shard = dataclasses.field(default_factory=Shard)
 
-    def write(self, samples: Mapping[str, Sequence[Picture]], styles: Sequence[str]) -> list[Split]:
-        """Returns the splits that are complete."""
-        found = (self._split(name, samples[name], style) for name in samples for style in styles)
+    def write(
+        self, samples: Mapping[str, Sequence[Picture]], styles: Mapping[str, float]
+    ) -> list[Split]:
+        """Returns the splits that are complete. A style comes with its `variety.top_share`."""
+        found = (self._split(n, samples[n], *style) for n in samples for style in styles.items())
         grid = list(filter(None, found))
         if self.shard.count == 1:  # Else another shard may be reading them.
             storage.remove(self.folder / _CHUNKS)
         return grid
 
-    def _split(self, source: str, pictures: Sequence[Picture], style: str) -> Split | None:
+    def _split(
+        self, source: str, pictures: Sequence[Picture], style: str, top_share: float
+    ) -> Split | None:
         name = splits.split_name(source, style)
         target, chunks = self.folder / name / splits.VERSION, Chunks(self.folder / _CHUNKS / name)
         size = self.settings.chunk_size
@@ -88,7 +92,8 @@ class GridWriter:
             records = [record for part in parts for record in chunks.read(inputs(part))]
             located = [record | {"image_path": files[record["image_id"]]} for record in records]
             fields = {"fingerprint": inputs(pictures), "image_source": source, "style": style}
-            _write_split(target, located, self.settings, fields)
+            varied = variety.thinned(located, self.settings.max_question_share, top_share)
+            _write_split(target, varied, self.settings, fields)
 
         if not is_current():
             _log.info("Generating %s from %d pictures", name, len(pictures))

@@ -17,6 +17,7 @@ from crossvqa.generation.controls import ControlChooser, View
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.subjects import Subjects
 from crossvqa.text import questions
+from crossvqa.text.answers import normalize
 from crossvqa.text.controls import Controls, labels_text
 from crossvqa.text.kinds import answer_kind
 from crossvqa.text.vocabulary import Vocabulary
@@ -30,11 +31,19 @@ _TRY_NEXT_BEAM = ("leaked", "ungrounded", "unsupported")
 
 @dataclasses.dataclass(frozen=True)
 class Slot:
-    """A question wanted for the picture at `index`, and the controls left to try for it."""
+    """A question wanted for the picture at `index`, and the controls left to try for it.
+
+    Attributes:
+        kind: That of its answers; None if the controls were set by hand.
+    """
 
     index: int
     untried: Iterator[Controls]
-    is_polar: bool = False
+    kind: str | None = None
+
+    @property
+    def is_polar(self) -> bool:
+        return self.kind in ("yes", "no")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,7 +81,11 @@ class PairGenerator:
                 slots += [Slot(index, shared)] * count
             else:
                 slots += [
-                    Slot(index, iter(controls), controls[0].answer in ("yes", "no"))
+                    Slot(
+                        index,
+                        iter(controls),
+                        answer_kind(controls[0].answer, self.vocabulary.category),
+                    )
                     for controls in filter(None, chooser.plan(view, rng))
                 ]
         return slots
@@ -127,7 +140,22 @@ class PairGenerator:
                         break
                 latest.append(records[slot.index][-1])
             self._ask_judge([record for record in latest if "reason" not in record], verdicts)
-            slots = [s for (s, _), last in zip(requests, latest, strict=True) if "reason" in last]
+            slots = [
+                self._steered(subjects, slot, last)
+                for (slot, _), last in zip(requests, latest, strict=True)
+                if "reason" in last
+            ]
+
+    def _steered(self, subjects: Subjects, slot: Slot, rejected: Record) -> Slot:
+        """Spends the next attempt on the judge's own answer, if the featurizer confirms it too."""
+        category, answer = self.vocabulary.category, normalize(rejected.get("model_answer", ""))
+        if not (answer and subjects.evidence and answer_kind(answer, category) == slot.kind):
+            return slot
+        if subjects.evidence.faults(slot.index, rejected["question"], answer):
+            return slot
+        controls = Controls(rejected["prefix"], category(answer), (answer,))
+        instead = (controls for _ in itertools.islice(slot.untried, 1))
+        return dataclasses.replace(slot, untried=itertools.chain(instead, slot.untried))
 
     def _views(self, subjects: Subjects, style: str, text_prefixes: np.ndarray) -> Iterator[View]:
         # A style learned from text takes its prefixes from that text, and what is in the

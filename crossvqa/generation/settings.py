@@ -3,7 +3,7 @@
 import dataclasses
 
 from crossvqa.errors import InputError, some
-from crossvqa.generation.filters import DISAGREED, FORM, OPTIONAL
+from crossvqa.generation.filters import DISAGREED, FORM, OPTIONAL, OVERUSED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +19,8 @@ class Generation:
         answer_temperature: Near 0 takes the best answer for a prefix, and 1 draws by probability.
         filters: Any of `misfit`, `leaked`, `ungrounded` and `unsupported`.
         filter_model: `hf:NAME` or `py:MODULE:FUNCTION`. Only the pairs that it agrees with stay.
+        max_question_share: The most of a split that one wording may be, unless the style's own
+            text repeats itself more.
         include_pictures: False leaves the pictures' bytes out of the TFRecords.
         chunk_size: Pictures between saves, and so the most that an interruption loses.
     """
@@ -32,6 +34,7 @@ class Generation:
     answer_temperature: float = 0.5
     filters: tuple[str, ...] = OPTIONAL
     filter_model: str | None = None
+    max_question_share: float = 0.08
     include_pictures: bool = True
     seed: int = 0
     batch_size: int = dataclasses.field(default=64, compare=False)
@@ -39,8 +42,8 @@ class Generation:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name.startswith(("max", "top", "questions", "chunk")) and value < 1:
-                raise InputError(f"Generation.{name} must be at least 1")
+            if name.startswith(("max", "top", "questions", "chunk")) and value <= 0:
+                raise InputError(f"Generation.{name} must be above 0")
         if self.answer_temperature < 0.05:
             raise InputError("Generation.answer_temperature must be at least 0.05")
         if unknown := [name for name in self.filters if name not in OPTIONAL]:
@@ -50,4 +53,4 @@ class Generation:
     def reasons(self) -> list[str]:
         """All that an output can be rejected for, in the order tried."""
         chosen = [name for name in OPTIONAL if name in self.filters]
-        return [*FORM, *chosen, *[DISAGREED] * bool(self.filter_model)]
+        return [*FORM, *chosen, *[DISAGREED] * bool(self.filter_model), OVERUSED]

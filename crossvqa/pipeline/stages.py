@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa import paths, storage, tasks
@@ -14,6 +14,7 @@ from crossvqa.evaluation import accuracy
 from crossvqa.evaluation.answerers import ClassifierAnswerer
 from crossvqa.evaluation.picture_use import picture_use
 from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
+from crossvqa.generation.variety import top_share
 from crossvqa.pipeline.model_folders import read_task, train_in
 from crossvqa.pipeline.preparation import prepare_sources
 from crossvqa.pipeline.run_plan import RUN_FILES, RunPlan
@@ -72,7 +73,13 @@ class _Run:
             "question_only": self._train("question_only", twin, classifier_data),
         }
         pictured_styles = _pictured_styles(tagger_data)
-        grid = self._generate(TrainedModels(generator, tagger, pictured_styles, recipe))
+        top_shares = {
+            style: top_share(
+                e.question for e in self.data.source(style).examples("train") if e.question
+            )
+            for style in plan.styles
+        }
+        grid = self._generate(TrainedModels(generator, tagger, pictured_styles, recipe), top_shares)
         inside = plan.data_dir.is_relative_to(plan.out)
         summary = {
             "recipe": plan.recipe_name,
@@ -80,6 +87,7 @@ class _Run:
             "data_dir": str(plan.data_dir.relative_to(plan.out) if inside else plan.data_dir),
             "styles": plan.styles,
             "pictured_styles": pictured_styles,
+            "top_question_shares": top_shares,
             "splits": {split.name: split.summary() for split in grid},
             "generator": self._picture_use(generator, generator_data),
             "results": {name: self._measure(name, m, grid) for name, m in classifiers.items()},
@@ -94,7 +102,7 @@ class _Run:
         folder, partitioning = self.plan.out / "models" / name, self.recipe.partitioning
         return train_in(folder, training, data, partitioning, initial, self.plan.gin_config)
 
-    def _generate(self, models: TrainedModels) -> list[Split]:
+    def _generate(self, models: TrainedModels, styles: Mapping[str, float]) -> list[Split]:
         def generate(name: str, pictures: Sequence[Picture], style: str) -> list[dict[str, Any]]:
             source = self.data.source(name)
             subjects = models.subjects(name, pictures, source.store, source.manifest["featurizer"])
@@ -109,7 +117,7 @@ class _Run:
         )
         folder = self.plan.out / "splits"
         writer = GridWriter(folder, self.recipe.generation, models.fingerprint, generate)
-        return writer.write(samples, self.plan.styles)
+        return writer.write(samples, styles)
 
     def _picture_use(self, generator: SavedModel, data: TrainingData) -> dict[str, Any]:
         training = self.recipe.generator

@@ -13,6 +13,7 @@ from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
 from crossvqa.generation.pairs import PairGenerator, Slot
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.subjects import Subjects
+from crossvqa.generation.variety import thinned
 from crossvqa.paths import Path
 from crossvqa.text.controls import Controls
 
@@ -71,7 +72,7 @@ def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
         return generator.fill(Subjects(name, pictures, FeatureBank.of([source])), style, slots)
 
     samples = held_out_pictures({"oid": source.pictures.values()}, (), 1)
-    [split] = GridWriter(Path(tmp_path), settings, "models", generate).write(samples, ["vizwiz"])
+    [split] = GridWriter(Path(tmp_path), settings, "models", generate).write(samples, {"vizwiz": 0})
     assert [(p.question, p.answers) for p in split.pairs()] == [
         ("What is this?", ["circle"]),
         ("How many?", ["2"]),
@@ -81,7 +82,7 @@ def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
     assert [record["reason"] for record in rejected] == reasons
     assert rejected[4]["model_answer"] == "cross"
     assert split.manifest["rejected"] == dict.fromkeys(reasons, 1) | dict(
-        ungrounded=0, unsupported=0
+        ungrounded=0, unsupported=0, overused=0
     )
     assert split.manifest["removed_percent"]["disagreed"] == pytest.approx(100 / 3)
     assert split.manifest["filter_model"] == "py:a:b"
@@ -99,12 +100,38 @@ def test_yes_no_questions_keep_their_share_of_a_picture(data_dir, opens, polar):
 
     answers = [{"+": "circle", "-": ""}[sign] for sign in opens] + ["yes"] * 4
     slots = [
-        Slot(0, iter([Controls(f"q{n}?", "", (answer,))]), answer == "yes")
+        Slot(0, iter([Controls(f"q{n}?", "", (answer,))]), "yes" if answer == "yes" else "open")
         for n, answer in enumerate(answers)
     ]
     generator = Echo(None, None, DataDir(data_dir).vocabulary, {}, 0, [], Generation())
     records = generator.fill(Subjects("far", [Picture("a", None, "a", 0, False)], None), "s", slots)
     assert sum(record["answers"] == ["yes"] for record in records) == polar
+
+
+@pytest.mark.parametrize(("seen", "kept"), [("square", [["square"]]), ("cross", [])])
+def test_the_judges_answer_is_tried_only_if_the_featurizer_confirms_it(data_dir, seen, kept):
+    class Echo(PairGenerator):
+        def decode(self, subjects, style, requests):
+            return ([(f"{c.prefix}?<sep> {c.answer}", -1.0)] for _, c in requests)
+
+    def faults(index, question, answer):
+        return ["unsupported"] * (answer not in ("circle", seen))
+
+    vocabulary, settings = DataDir(data_dir).vocabulary, Generation()
+    generator = Echo(None, None, vocabulary, {}, 0, [], settings, lambda qs: ["Square."] * len(qs))
+    picture, evidence = Picture("a", None, "a", 0, False), SimpleNamespace(faults=faults)
+    slot = Slot(0, iter([Controls("what is it", "", ("circle",))] * 2), "open")
+    records = generator.fill(Subjects("far", [picture], None, None, evidence), "s", [slot])
+    assert len(records) == 2
+    assert [record["answers"] for record in records if "reason" not in record] == kept
+
+
+@pytest.mark.parametrize(("own", "kept"), [(0.0, 10), (0.2, 38), (0.6, 110)])
+def test_one_wording_is_held_to_its_share_of_what_is_left(own, kept):
+    texts = ["What is it?"] * 110 + [f"Is it {n}?" for n in range(90)]
+    records = thinned([{"question": text, "answers": ["a"]} for text in texts], 0.1, own)
+    reasons = [record.get("reason") for record in records]
+    assert reasons == [None] * kept + ["overused"] * (110 - kept) + [None] * 90
 
 
 class Asker:
@@ -125,7 +152,9 @@ class Asker:
 def write_letters(folder, asker, *shard):
     settings = Generation(include_pictures=False, chunk_size=2)
     samples = {"far": [Picture(letter, None, letter, 0, False) for letter in "abcde"]}
-    grid = GridWriter(Path(folder), settings, "models", asker, Shard(*shard)).write(samples, ["s"])
+    grid = GridWriter(Path(folder), settings, "models", asker, Shard(*shard)).write(
+        samples, {"s": 0}
+    )
     return ["".join(pair.id for pair in split.pairs()) for split in grid]
 
 

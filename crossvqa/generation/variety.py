@@ -1,0 +1,48 @@
+"""Keeps one wording from taking over a split, as the easiest to confirm otherwise would."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from crossvqa.generation.filters import OVERUSED
+from crossvqa.text.questions import join_pair, words
+
+# A split's commonest question may be this much commoner than its style's, by chance.
+_LEEWAY = 1.5
+# So many uses are allowed however small the split.
+_MIN_USES = 5
+
+
+def top_share(questions: Iterable[str]) -> float:
+    """The share of the commonest wording.
+
+    >>> top_share(["What is it?", "what is it", "Why?", "Where?"])
+    0.5
+    """
+    counts = Counter(tuple(words(question)) for question in questions)
+    return max(counts.values(), default=0) / max(counts.total(), 1)
+
+
+def thinned(records: Sequence[dict[str, Any]], share: float, own: float) -> list[dict[str, Any]]:
+    """Rejects a wording's later uses, until none is over `share` of the pairs that are left.
+
+    Args:
+        own: The `top_share` of the style's training text. A repetitive style stays so.
+    """
+    share = max(share, _LEEWAY * own)
+    counts = Counter(tuple(words(r["question"])) for r in records if "reason" not in r)
+    limit = max(counts.values(), default=0)
+    while limit > (allowed := max(_MIN_USES, share * sum(min(n, limit) for n in counts.values()))):
+        limit = int(allowed)
+    uses: Counter[tuple[str, ...]] = Counter()
+
+    def checked(record: dict[str, Any]) -> dict[str, Any]:
+        if "reason" in record:
+            return record
+        uses[wording := tuple(words(record["question"]))] += 1
+        if uses[wording] <= limit:
+            return record
+        output = join_pair(record["question"], record["answers"])
+        return record | {"output": output, "reason": OVERUSED}
+
+    return list(map(checked, records))
