@@ -14,9 +14,13 @@ if TYPE_CHECKING:
     from crossvqa.evaluation.scoring import score
     from crossvqa.evaluation.text_scoring import score_text
     from crossvqa.pipeline.asking import Asker
+    from crossvqa.pipeline.diagnosing import diagnose
+    from crossvqa.pipeline.exporting import export_splits
     from crossvqa.pipeline.generating import generate
     from crossvqa.pipeline.jobs import evaluate, infer, train
     from crossvqa.pipeline.preparation import prepare
+    from crossvqa.pipeline.reporting import write_report
+    from crossvqa.pipeline.reviewing import review_splits
     from crossvqa.pipeline.run import demo, run
     from crossvqa.pods.launching import launch
     from crossvqa.pods.planning import plan
@@ -26,7 +30,9 @@ __all__ = [
     "Asker",
     "InputError",
     "demo",
+    "diagnose",
     "evaluate",
+    "export_splits",
     "generate",
     "infer",
     "inspect",
@@ -34,11 +40,13 @@ __all__ = [
     "plan",
     "prepare",
     "records",
+    "review_splits",
     "run",
     "score",
     "score_text",
     "study",
     "train",
+    "write_report",
 ]
 
 _HOMES = {
@@ -46,9 +54,13 @@ _HOMES = {
     "evaluation.scoring": ("score",),
     "evaluation.text_scoring": ("score_text",),
     "pipeline.asking": ("Asker",),
+    "pipeline.diagnosing": ("diagnose",),
+    "pipeline.exporting": ("export_splits",),
     "pipeline.generating": ("generate",),
     "pipeline.jobs": ("evaluate", "infer", "train"),
     "pipeline.preparation": ("prepare",),
+    "pipeline.reporting": ("write_report",),
+    "pipeline.reviewing": ("review_splits",),
     "pipeline.run": ("demo", "run"),
     "pods.launching": ("launch",),
     "pods.planning": ("plan",),

@@ -162,9 +162,13 @@ remove = hosts.on_lead(paths.remove)
 
 
 @hosts.on_lead
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with staged(path) as draft:
-        draft.write_bytes(text.encode())
+        draft.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 @hosts.on_lead

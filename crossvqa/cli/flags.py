@@ -6,6 +6,7 @@ from typing import Any
 
 from crossvqa import gin_flags, hosts
 from crossvqa.errors import InputError
+from crossvqa.metrics.accuracy import RULES
 
 Parser = argparse.ArgumentParser
 
@@ -20,8 +21,16 @@ def add_columns(parser: Parser) -> None:
     _add_pairs(parser, "--column", "NAME=HEADER", "a table's own header, as in question=Text")
 
 
+def add_source(parser: Parser, text: str, required: bool) -> None:
+    _add_pairs(parser, "--source", "NAME=PATH", text, required)
+
+
+def add_rule(parser: Parser) -> None:
+    parser.add_argument("--rule", choices=RULES, default="normalized", help="default: %(default)s")
+
+
 def add_sources(parser: Parser) -> None:
-    _add_pairs(parser, "--source", "NAME=PATH", "a folder or file; repeat a name to add", True)
+    add_source(parser, "a folder or file; repeat a name to add", required=True)
     _add_pairs(parser, "--features", "NAME=PATH", "bottom-up TSV files in place of the featurizer")
     add_columns(parser)
     gin_flags.add(parser)
@@ -35,7 +44,7 @@ def add_recipe(parser: Parser) -> None:
 
 
 def add_filter(parser: Parser) -> None:
-    text = "hf:NAME or py:MODULE:FUNCTION; keep only the pairs that this model agrees with"
+    text = "hf:NAME, openai:NAME or py:MODULE:FUNCTION; keep the pairs that it agrees with"
     parser.add_argument("--filter_model", metavar="SPEC", help=text)
 
 
@@ -68,8 +77,8 @@ def join_hosts(arguments: argparse.Namespace) -> None:
 
 def sources(arguments: argparse.Namespace) -> dict[str, Any]:
     return gin_flags.read(arguments) | {
-        "sources": _grouped(arguments.source),
-        "features": _grouped(arguments.features),
+        "sources": grouped(arguments.source),
+        "features": grouped(arguments.features),
         "columns": dict(arguments.column),
     }
 
@@ -86,5 +95,5 @@ def _add_pairs(parser: Parser, flag: str, form: str, text: str, required: bool =
     )
 
 
-def _grouped(pairs: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
+def grouped(pairs: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
     return {name: [path for other, path in pairs if other == name] for name, _ in pairs}

@@ -5,14 +5,13 @@ import json
 
 import crossvqa
 from crossvqa.cli import flags
-from crossvqa.metrics.accuracy import RULES
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a source, annotation file or generated split")
     parser.add_argument("predictions", metavar="PREDICTIONS", help="JSON or JSON Lines")
     parser.add_argument("--split", help="default: every part that the predictions touch")
-    parser.add_argument("--rule", choices=RULES, default="normalized", help="default: %(default)s")
+    flags.add_rule(parser)
     parser.add_argument("--json", action="store_true", help="with the score of every question")
     flags.add_columns(parser)
 

@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:
-    sections = [format_splits(summary), _picture_use(summary), _truth(summary), _accuracy(summary)]
+    sections = [format_splits(summary), _picture_use(summary), _truth(summary), _diagnosis(summary)]
     return "\n" + "\n\n".join(filter(None, sections))
 
 
@@ -76,22 +76,13 @@ def _truth(summary: Mapping[str, Any]) -> str:
     return f"The splits, judged by the scenes' truth:\n{table}" if rows else ""
 
 
-def _accuracy(summary: Mapping[str, Any]) -> str:
-    results = summary["results"]
-    columns = [
-        {f"{r['home']} val (real questions)": r["val"]} | r["splits"] for r in results.values()
-    ]
-    rows = [
-        [name, measured["questions"], *(_interval(column[name]["accuracy"]) for column in columns)]
-        for name, measured in columns[0].items()
-    ]
-    table = tabulate(rows, ["", "questions", *results], intfmt=",")
-    return (
-        f"Accuracy of the models trained on {summary['home']}, by the "
-        f"`{results['classifier']['rule']}` rule, with 95% intervals over pictures.\n"
-        f"No person has checked the generated answers.\n{table}"
-    )
+def _diagnosis(summary: Mapping[str, Any]) -> str:
+    from crossvqa.report.diagnosis_tables import accuracy_of_models
+
+    result = summary["results"]["classifier"]
+    table, report = accuracy_of_models(summary["results"]), f"The report: {summary['report']}"
+    return "\n\n".join([table.text(), format_findings(result), report])
 
 
-def _interval(accuracy: Mapping[str, float] | None) -> str:
-    return "{value:5.1f} ({low:.1f} to {high:.1f})".format(**accuracy) if accuracy else "none"
+def format_findings(result: Mapping[str, Any]) -> str:
+    return "\n".join([*result["findings"], *(f"Note: {note}" for note in result["warnings"])])

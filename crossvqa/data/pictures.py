@@ -49,6 +49,19 @@ def portable_bytes(content: bytes) -> bytes:
     return copy.getvalue()
 
 
+def suffix_of(portable: bytes) -> str:
+    return ".png" if portable.startswith(b"\x89PNG") else ".jpg"
+
+
+def jpeg_bytes(picture: Image.Image, max_side: int, quality: int = 95) -> bytes:
+    """A copy to show, without the original's metadata."""
+    copy, content = picture.copy(), io.BytesIO()
+    copy.thumbnail((max_side, max_side))
+    copy.info.clear()
+    copy.save(content, "JPEG", quality=quality)
+    return content.getvalue()
+
+
 def _to_rgb(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith("I"):  # Pillow's own conversion clips 16 bits to white.
         picture = Image.fromarray((np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8))

@@ -55,6 +55,7 @@ def read_source(
     columns: Mapping[str, str] | None = None,
     readers: Sequence[Reader] = (),
     find_pictures: bool = True,
+    default_part: str | None = None,
 ) -> list[Example]:
     """Reads the paths of one source. A picture with no text comes as an example without any.
 
@@ -63,6 +64,7 @@ def read_source(
         columns: Maps a table's standard column names to its own headers.
         readers: A user's readers, which get the first pick of the files.
         find_pictures: False saves walking the folders around a file, when only text is needed.
+        default_part: For text that names no part. By default, a hash of the picture's id decides.
     """
     if unknown := set(columns or {}) - set(COLUMNS):
         raise InputError(f"unknown column {some(unknown)}; the columns are {some(COLUMNS, 10)}")
@@ -74,7 +76,7 @@ def read_source(
             example = _add_picture(pictures, example, number)
             if example.has_text:
                 _add_text(examples, example)
-    return _assign_parts(list(examples.values()), pictures)
+    return _assign_parts(list(examples.values()), pictures, default_part)
 
 
 def hold_out(examples: Iterable[Example]) -> list[Example]:
@@ -144,12 +146,14 @@ def _add_text(examples: dict[str, Example], example: Example) -> None:
     examples[new_id] = example if attempt == 1 else dataclasses.replace(example, id=new_id)
 
 
-def _assign_parts(texts: list[Example], pictures: Mapping[str, Example]) -> list[Example]:
+def _assign_parts(
+    texts: list[Example], pictures: Mapping[str, Example], default_part: str | None
+) -> list[Example]:
     """Gives each text its picture's file and a part, then adds the pictures without text."""
     examples = []
     for example in texts:
         picture = pictures.get(example.image_id, example)
-        part = example.part or picture.part or _hashed_part(example)
+        part = example.part or picture.part or default_part or _hashed_part(example)
         if (picture.image_path, part) != (example.image_path, example.part):
             example = dataclasses.replace(example, image_path=picture.image_path, part=part)
         examples.append(example)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from crossvqa import paths, storage
@@ -11,13 +11,19 @@ from crossvqa.data.example import Example
 from crossvqa.paths import Path
 
 VERSION = "1.0.0"
+VALIDATED_VERSION = "1.1.0"
 MANIFEST = "split.json"
 RECORDS = "records.jsonl"
 REJECTED = "rejected.jsonl"
+PICTURES = "pictures.json"
 
 
 def split_name(image_source: str, style: str) -> str:
     return f"i_{image_source}_qa_{style}"
+
+
+def id_number(question_id: str) -> int:
+    return int(storage.fingerprint(question_id), 16) >> 11
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +41,11 @@ class GeneratedPair:
     category: str
     control_answers: list[str]
     score: float
+
+    @property
+    def number(self) -> int:
+        """The id for layouts that want a number. JavaScript holds it exactly."""
+        return id_number(self.id)
 
     def as_example(self) -> Example:
         return Example(
@@ -60,13 +71,44 @@ class Split:
         keys = "image_source style statistics rejected removed_percent filter_model".split()
         return {key: self.manifest[key] for key in keys}
 
+    @property
+    def is_validated(self) -> bool:
+        return self.folder.name == VALIDATED_VERSION
+
+    @property
+    def retained(self) -> float:
+        """The percentage that the filter model kept of what reached it."""
+        return 100.0 - self.manifest["removed_percent"].get("disagreed", 0)
+
     def pairs(self) -> Iterator[GeneratedPair]:
-        for record in storage.read_lines(self.folder / RECORDS):
-            if record["image_path"]:
-                record["image_path"] = str(
-                    paths.normalized(self.folder / Path(record["image_path"]))
-                )
-            yield GeneratedPair(**record)
+        return map(self._pair, storage.read_lines(self.folder / RECORDS))
+
+    def unfiltered(self) -> list[GeneratedPair]:
+        """What reached the filter model: each question of a picture, with its first answer."""
+        if not self.manifest["filter_model"] or self.is_validated:
+            return list(self.pairs())
+        rejected = storage.read_lines(self.folder / REJECTED)
+        late = [record for record in rejected if record["reason"] in ("disagreed", "overused")]
+        first: dict[tuple[str, str], GeneratedPair] = {}
+        for pair in (*map(self._pair, late), *self.pairs()):
+            first.setdefault((pair.image_id, pair.question), pair)
+        return list(first.values())
+
+    def with_own_picture(self, pair: GeneratedPair) -> GeneratedPair:
+        """Points a pair at its picture inside the TFRecords, which outlasts the original file."""
+        if not (location := self._own_pictures.get(pair.image_id)):
+            return pair
+        return dataclasses.replace(pair, image_path=f"{self.folder}/{location}")
+
+    @functools.cached_property
+    def _own_pictures(self) -> Mapping[str, str]:
+        return storage.read_manifest(self.folder / PICTURES).get("locations", {})
+
+    def _pair(self, record: Mapping[str, Any]) -> GeneratedPair:
+        fields = {field.name: record[field.name] for field in dataclasses.fields(GeneratedPair)}
+        if path := fields["image_path"]:
+            fields["image_path"] = str(paths.normalized(self.folder / Path(path)))
+        return GeneratedPair(**fields)
 
     def relocatable(self, record: dict[str, Any]) -> dict[str, Any]:
         """A record to store. A picture inside the run gets a relative path, to move with it."""

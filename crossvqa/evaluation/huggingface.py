@@ -5,7 +5,7 @@ Questions go one at a time, since padding changes the answers of some models, BL
 
 import collections
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -14,29 +14,32 @@ from PIL import Image
 
 from crossvqa.errors import InputError
 
-PROMPT = "{question}\nAnswer the question using a single word or phrase."
-
 _MAX_TOKENS = 10
 _VQA_MODELS = transformers.MODEL_FOR_VISUAL_QUESTION_ANSWERING_MAPPING
 # As many as a chunk of generation has. BLIP's take 1.8 MB each.
 _REMEMBERED_PICTURES = 256
 
 
-def load(name: str) -> Callable[[list[Image.Image], list[str]], list[str]]:
+def load(
+    name: str, processor_options: Mapping[str, Any]
+) -> tuple[Callable[[list[Image.Image], list[str]], list[str]], bool]:
+    """Returns the model as a function, and whether it is a chat model."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         is_vqa = type(transformers.AutoConfig.from_pretrained(name)) in _VQA_MODELS
         kind = "VisualQuestionAnswering" if is_vqa else "ImageTextToText"
         model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name)
-        processor = transformers.AutoProcessor.from_pretrained(name)
+        processor = transformers.AutoProcessor.from_pretrained(name, **processor_options)
     except Exception as error:  # The hub and the library raise many types.
         cause = str(error).strip().splitlines()[0]
         raise InputError(f"cannot load {name!r} as a VQA or chat model: {cause}") from error
     # A CPU is slow in 16 bits.
     model = model.cuda() if torch.cuda.is_available() else model.float()
     if model.config.model_type == "blip":
-        _remember_pictures(model.vision_model)
+        _remember_pictures(model.vision_model, _REMEMBERED_PICTURES)
+    elif model.config.model_type in ("idefics3", "smolvlm"):
+        _remember_pictures(model.model.vision_model, 1)  # A picture's tiles take 50 MB.
     answer = _answer if is_vqa else _chat
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
@@ -44,7 +47,7 @@ def load(name: str) -> Callable[[list[Image.Image], list[str]], list[str]]:
         pairs = zip(pictures, questions, strict=True)
         return [answer(model, processor, picture, question).strip() for picture, question in pairs]
 
-    return answer_all
+    return answer_all, not is_vqa
 
 
 def _answer(model: Any, processor: Any, picture: Image.Image, question: str) -> str:
@@ -57,7 +60,7 @@ def _answer(model: Any, processor: Any, picture: Image.Image, question: str) -> 
 
 
 def _chat(model: Any, processor: Any, picture: Image.Image, question: str) -> str:
-    content = [{"type": "image"}, {"type": "text", "text": PROMPT.format(question=question)}]
+    content = [{"type": "image"}, {"type": "text", "text": question}]
     turns = [{"role": "user", "content": content}]
     text = processor.apply_chat_template(turns, add_generation_prompt=True)
     inputs = processor(images=[picture], text=text, return_tensors="pt").to(model.device)
@@ -65,7 +68,7 @@ def _chat(model: Any, processor: Any, picture: Image.Image, question: str) -> st
     return processor.decode(tokens[inputs["input_ids"].shape[1] :], skip_special_tokens=True)
 
 
-def _remember_pictures(tower: Any) -> None:
+def _remember_pictures(tower: Any, count: int) -> None:
     """Encoding a picture costs several times as much as answering a question about it."""
     encode, known = tower.forward, collections.OrderedDict[bytes, Any]()
 
@@ -73,7 +76,7 @@ def _remember_pictures(tower: Any) -> None:
         key = hashlib.sha256(pixel_values.cpu().numpy().tobytes()).digest()
         if key not in known:
             known[key] = encode(pixel_values=pixel_values, **options)
-        if len(known) > _REMEMBERED_PICTURES:
+        if len(known) > count:
             known.popitem(last=False)
         return known[key]
 

@@ -1,8 +1,9 @@
 """Scores a file of predictions. Nothing here imports JAX or TensorFlow."""
 
+import itertools
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -16,6 +17,8 @@ from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.paths import Path, PathLike
 from crossvqa.text.answers import ranked
 from crossvqa.text.categories import categorize
+
+PICTURE = "\0"  # Before the name of a question's picture, to keep it apart from the ids.
 
 _ANSWER_TYPES = {"binary": "yes/no", "count": "number"}
 
@@ -47,7 +50,7 @@ def score(
     if not any(e.answers for examples in asked.values() for e in examples):
         raise InputError(f"{path}: has no answers to score against")
     file = paths.as_path(predictions)
-    answers = _read_predictions(file, [e for examples in asked.values() for e in examples])
+    answers = _read_for(file, [e for examples in asked.values() for e in examples])
     touched = [part for part in asked.values() if any(e.id in answers for e in part)]
     scored = [example for part in touched for example in part if example.answers]
     if unknown := answers.keys() - {example.id for part in touched for example in part}:
@@ -71,22 +74,29 @@ def score(
     }
 
 
-def _read_predictions(file: Path, examples: Sequence[Example]) -> dict[str, str]:
-    questions_on = Counter(example.image_id for example in examples)
-    id_by_picture = {example.image_id: example.id for example in examples}
-    ids = {example.id for example in examples}
-    answers: dict[str, str] = {}
-    for where, record in json_records(file):
+def read_predictions(
+    file: Path, ids: Mapping[str, str], may_fail: bool = False, crowded: Container[str] = ()
+) -> dict[str, Any]:
+    """Returns the answers by question id, from a file or a folder of them.
+
+    Args:
+        ids: From each name that a question may go by to its id. Other names are kept as they are.
+        may_fail: Whether an answer may be null.
+        crowded: The pictures that name no one question.
+    """
+    answers: dict[str, Any] = {}
+    files = paths.matching(file, "*.json*") if file.is_dir() else [file]
+    for where, record in itertools.chain.from_iterable(map(json_records, files)):
         with blame(where):
             if not isinstance(record, dict) or not record.keys() & {"question_id", "id", "image"}:
                 raise InputError("needs `question_id` or `image`, and `answer`")
             if (name := record.get("question_id", record.get("id"))) is None:
-                if questions_on[record["image"]] > 1:
-                    raise InputError(f"{record['image']} has several questions; give question_id")
-                name = id_by_picture.get(record["image"], record["image"])
-            if name not in ids:  # Data frames turn whole numbers into 1.0.
-                name = str(name).removesuffix(".0")
-            if not isinstance(record["answer"], str):
+                if (name := record["image"]) in crowded:
+                    raise InputError(f"{name} has several questions; give question_id")
+                name = ids.get(PICTURE + name, name)
+            whole = str(name).removesuffix(".0")  # Data frames turn whole numbers into 1.0.
+            name = ids.get(name) or ids.get(whole, whole)
+            if not (isinstance(record["answer"], str) or (may_fail and record["answer"] is None)):
                 raise InputError(f"the answer to {name} is not text")
             if name in answers:
                 raise InputError(f"repeats the prediction for {name}")
@@ -94,6 +104,12 @@ def _read_predictions(file: Path, examples: Sequence[Example]) -> dict[str, str]
     if not answers:
         raise InputError(f"{file}: holds no predictions")
     return answers
+
+
+def _read_for(file: Path, examples: Sequence[Example]) -> dict[str, str]:
+    crowded = {name for name, n in Counter(e.image_id for e in examples).items() if n > 1}
+    ids = {PICTURE + e.image_id: e.id for e in examples} | {e.id: e.id for e in examples}
+    return read_predictions(file, ids, crowded=crowded)
 
 
 def _answer_type(example: Example) -> str:

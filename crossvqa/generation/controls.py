@@ -66,7 +66,7 @@ class ControlChooser:
 
     def plan(self, view: View, rng: np.random.Generator) -> list[list[Controls]]:
         """For each question wanted, the controls to try in turn. They are all of one kind."""
-        count, attempts = self._settings.questions_per_picture, self._settings.max_attempts
+        count, attempts = self._settings.slots_per_picture, self._settings.max_attempts
         weights = self._weights(view, self._top_prefixes(view), self._fit, self._kind_shares)
         mix = self.text_prefixes @ self._kind_shares
         mix *= [weights[:, self._kinds == kind].any() for kind in range(len(KINDS))]

@@ -20,6 +20,7 @@ from crossvqa.paths import Path
 Generate = Callable[[str, Sequence[Picture], str], list[dict[str, Any]]]
 
 _CHUNKS = "_chunks"
+_ABOUT = "Generated questions and answers, which no person has checked."
 
 _log = logging.getLogger(__name__)
 
@@ -122,7 +123,7 @@ def _write_split(
     with storage.staged(target, splits.MANIFEST) as draft:
         draft.mkdir()
         if pairs:
-            tfrecords.write_dataset(draft, name, pairs, include_pictures)
+            tfrecords.write_dataset(draft, name, splits.VERSION, _ABOUT, pairs, include_pictures)
         else:
             _log.warning("%s is empty, and has no TFRecords; train the generator longer", name)
         for file, lines in ((splits.RECORDS, kept), (splits.REJECTED, rejected)):

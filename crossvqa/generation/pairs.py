@@ -11,6 +11,7 @@ import numpy as np
 
 from crossvqa import hosts, storage
 from crossvqa.data.splits import GeneratedPair, split_name
+from crossvqa.errors import InputError
 from crossvqa.evaluation.answerers import Answerer, Query
 from crossvqa.generation import filters
 from crossvqa.generation.controls import ControlChooser, View
@@ -24,6 +25,7 @@ from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training.inference import Runner
 
 Record = dict[str, Any]
+_Verdicts = dict[tuple[str, str], str | None]
 
 # Another beam may be about another thing. After other faults, other controls are tried.
 _TRY_NEXT_BEAM = ("leaked", "ungrounded", "unsupported")
@@ -125,7 +127,7 @@ class PairGenerator:
         self, subjects: Subjects, style: str, slots: Sequence[Slot], records: list[list[Record]]
     ) -> None:
         """Adds to each picture's records. A round tries the next controls of every empty slot."""
-        verdicts: dict[tuple[str, str], str] = {}
+        verdicts: _Verdicts = {}
         while requests := [(s, controls) for s in slots if (controls := next(s.untried, None))]:
             outputs = self.decode(subjects, style, [(s.index, c) for s, c in requests])
             latest = []
@@ -199,7 +201,7 @@ class PairGenerator:
             faults.append("unsupported")
         return next((fault for fault in faults if fault in self.settings.filters), None)
 
-    def _ask_judge(self, records: Sequence[Record], verdicts: dict[tuple[str, str], str]) -> None:
+    def _ask_judge(self, records: Sequence[Record], verdicts: _Verdicts) -> None:
         """Rejects the records that it answers otherwise. `verdicts` holds its answers so far."""
         if not (judge := self.judge):
             return
@@ -210,6 +212,8 @@ class PairGenerator:
         verdicts |= zip(new, itertools.chain(*hosts.spread(judge, turns)), strict=True)
         for record in records:
             answer = verdicts[record["image_id"], record["question"]]
+            if answer is None:
+                raise InputError(f"the filter model gave no answer to {record['question']!r}")
             if not filters.agree(answer, record["answers"][0]):
                 output = questions.join_pair(record["question"], record["answers"])
                 record |= _rejection(filters.DISAGREED, output) | {"model_answer": answer}

@@ -12,7 +12,7 @@ class Generation:
 
     Attributes:
         max_pictures: From each source. Every style gets the same ones.
-        questions_per_picture: How many to try for. On photographs the filters leave about half.
+        questions_per_picture: How many to try for, and half as many again with a filter model.
         max_attempts: The most controls to try for one question.
         top_prefixes, top_categories, top_answers: How many of the tagger's tags are in play. The
             last two limit only the open answers.
@@ -48,6 +48,10 @@ class Generation:
             raise InputError("Generation.answer_temperature must be at least 0.05")
         if unknown := [name for name in self.filters if name not in OPTIONAL]:
             raise InputError(f"unknown filters {some(unknown)}; list any of {some(OPTIONAL)}")
+
+    @property
+    def slots_per_picture(self) -> int:
+        return self.questions_per_picture * (3 if self.filter_model else 2) // 2
 
     @property
     def reasons(self) -> list[str]:

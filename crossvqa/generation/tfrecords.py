@@ -7,20 +7,27 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossvqa import cloud
-from crossvqa.data.picture_files import read_picture
+from crossvqa import cloud, storage
+from crossvqa.data.picture_files import inside, read_picture
 from crossvqa.data.pictures import portable_bytes
-from crossvqa.data.splits import VERSION, GeneratedPair
+from crossvqa.data.splits import PICTURES, GeneratedPair
 from crossvqa.paths import Path
 
 _RECORDS_PER_SHARD = 1024
+# Around a TFRecord: its length and a checksum; then another checksum.
+_HEADER_BYTES, _FOOTER_BYTES = 12, 4
 _TEXTS = ("id", "image_id", "question", "image_source", "style", "prefix", "category")
 
 
 def write_dataset(
-    folder: Path, name: str, pairs: Sequence[GeneratedPair], include_pictures: bool
+    folder: Path,
+    name: str,
+    version: str,
+    description: str,
+    pairs: Sequence[GeneratedPair],
+    include_pictures: bool,
 ) -> None:
-    """Fills `folder` with shards and metadata for the split `test`."""
+    """Fills `folder` with the shards of the split `test`, its metadata, and its pictures' places."""
     cloud.load_tensorflow()
     import tensorflow as tf
     import tensorflow_datasets as tfds
@@ -45,12 +52,19 @@ def write_dataset(
         return example.SerializeToString(deterministic=True)
 
     shards = [pairs[i : i + _RECORDS_PER_SHARD] for i in range(0, len(pairs), _RECORDS_PER_SHARD)]
+    locations: dict[str, str] = {}
     for index, shard in enumerate(shards):
+        offset = 0
         file = folder / f"{name}-test.tfrecord-{index:05d}-of-{len(shards):05d}"
         try:
             with tf.io.TFRecordWriter(str(file)) as writer:
                 for pair in shard:
-                    writer.write(serialize(pair))
+                    writer.write(record := serialize(pair))
+                    if include_pictures and pair.image_id not in locations:
+                        content = picture(pair.image_path)
+                        start = offset + _HEADER_BYTES + record.index(content)
+                        locations[pair.image_id] = inside(Path(file.name), start, len(content))
+                    offset += _HEADER_BYTES + len(record) + _FOOTER_BYTES
         except tf.errors.OpError as error:
             raise OSError(error.message) from error
     size = sum(file.stat().length for file in folder.iterdir())
@@ -58,7 +72,8 @@ def write_dataset(
         data_dir=folder,
         features=features,
         split_infos=[tfds.core.SplitInfo("test", list(map(len, shards)), size)],
-        version=VERSION,
-        description="Generated questions and answers, which no person has checked.",
+        version=version,
+        description=description,
         check_data=False,
     )
+    storage.write_manifest(folder / PICTURES, locations=locations)

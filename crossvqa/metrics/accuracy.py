@@ -39,6 +39,11 @@ RULES: dict[str, Callable[[str, Sequence[str]], _Compared]] = {
 }
 
 
+def check_rule(rule: str) -> None:
+    if rule not in RULES:
+        raise InputError(f"unknown rule {rule!r}; the rules are {', '.join(RULES)}")
+
+
 def vqa_accuracy(prediction: str, references: Sequence[str], rule: str = "normalized") -> float:
     """Scores one prediction from 0 to 100.
 
@@ -48,8 +53,7 @@ def vqa_accuracy(prediction: str, references: Sequence[str], rule: str = "normal
     >>> vqa_accuracy("Two", ["2"] * 3 + ["3"] * 7), vqa_accuracy("Two", ["2"])
     (90.0, 100.0)
     """
-    if rule not in RULES:
-        raise InputError(f"unknown rule {rule!r}; the rules are {', '.join(RULES)}")
+    check_rule(rule)
     count = len(references)
     compare = RULES[rule] if count >= MIN_REFERENCES else _normalized
     prediction, references = compare(prediction, references)

@@ -1,17 +1,107 @@
-"""Intervals that respect how questions cluster by picture."""
+"""Estimates whose intervals respect how questions cluster by picture.
 
-from collections.abc import Sequence
+An estimate is an array: its value, then its value in each resample of the pictures. So sums and
+differences of estimates are estimates, and those from one `Resampler` are paired.
+"""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import ndtri, stdtrit
+
+Estimate = np.ndarray
 
 _RESAMPLES = 2000
+_LEVEL = 0.975
 
 
-def clustered_mean(scores: Sequence[float], pictures: Sequence[str]) -> dict[str, float]:
-    """The mean score as `value`, with a 95% bootstrap interval over pictures, `low` to `high`."""
-    _, cluster = np.unique(pictures, return_inverse=True)
-    sums, sizes = np.bincount(cluster, scores), np.bincount(cluster)
-    rng = np.random.default_rng(0)
-    draws = (rng.integers(len(sums), size=len(sums)) for _ in range(_RESAMPLES))
-    low, high = np.percentile([sums[draw].sum() / sizes[draw].sum() for draw in draws], [2.5, 97.5])
-    return {"value": float(np.mean(scores)), "low": float(low), "high": float(high)}
+class Resampler:
+    """Draws one source's pictures with replacement, the same way for all asked about them."""
+
+    def __init__(self, source: str, pictures: Iterable[str]) -> None:
+        self._place = {picture: place for place, picture in enumerate(sorted(set(pictures)))}
+        self._seed, count = zlib.crc32(source.encode()), len(self._place)
+        rng = np.random.default_rng(self._seed)
+        self._uses = np.empty((_RESAMPLES, count), np.float32)
+        for row in self._uses:
+            row[:] = np.bincount(rng.integers(count, size=count), minlength=count)
+
+    def mean(self, scores: ArrayLike, pictures: Sequence[str]) -> Estimate:
+        """The mean of scores from 0 to 100, each with its picture."""
+        estimate = self._mean(np.asarray(scores, float), pictures)
+        return self._for_few(estimate, len(set(pictures)))
+
+    def corrected_ratio(
+        self,
+        guesses: ArrayLike,
+        pictures: Sequence[str],
+        sample: Sequence[int],
+        scores: ArrayLike,
+        counted: ArrayLike,
+    ) -> Estimate:
+        """The mean true score of the questions that count, by prediction-powered inference.
+
+        The sample's own ratio is moved by how far its guesses lie from those of all questions.
+        The weight of that move is the one of least variance, as in PPI++ (Angelopoulos et al.,
+        2023), so guesses that say nothing of the truth cost nothing.
+
+        Args:
+            guesses: Every question's score against its generated answer.
+            sample: The places of a random sample of them.
+            scores, counted: For the sample, the true scores, and whether each question counts.
+        """
+        guess, counts = np.asarray(guesses, float), np.asarray(counted, float)
+        true, own = np.asarray(scores, float) * counts, guess[list(sample)]
+        residual = true - counts * true.sum() / counts.sum()
+        slope = np.mean(residual * (own - own.mean())) / guess.var() if guess.var() else 0.0
+        sampled = [pictures[place] for place in sample]
+        gap = self._mean(guess, pictures) - self._mean(own, sampled)
+        total = self._mean(true, sampled) + np.clip(slope, 0, 1) * gap
+        share = self._mean(counts, sampled)
+        estimate = total / np.where(share > 0, share, share[0])
+        return self._for_few(estimate.clip(0, 100), len(set(np.compress(counts > 0, sampled))))
+
+    def _mean(self, values: np.ndarray, pictures: Sequence[str]) -> Estimate:
+        places, count = [self._place[picture] for picture in pictures], len(self._place)
+        by_picture = [np.bincount(places, weights, count) for weights in (values, None)]
+        sums, sizes = (self._uses @ np.array(by_picture, np.float32).T).T
+        drawn = np.divide(sums, sizes, out=np.full(_RESAMPLES, values.mean()), where=sizes > 0)
+        return np.concatenate([[values.mean()], drawn])
+
+    def _for_few(self, estimate: Estimate, count: int) -> Estimate:
+        """Resampling few pictures understates the spread, and shows none if all score alike."""
+        value = estimate[0]
+        if count < 2 or np.ptp(estimate) < 1e-3:
+            right = count * value / 100
+            rng = np.random.default_rng([self._seed, count])
+            drawn = rng.beta(right + 0.5, count - right + 0.5, _RESAMPLES)  # Jeffreys' prior.
+            return np.concatenate([[value], 100 * drawn])
+        stretch = np.sqrt(count / (count - 1)) * stdtrit(count - 1, _LEVEL) / ndtri(_LEVEL)
+        return (value + stretch * (estimate - value)).clip(0, 100)
+
+
+def intervals(tree: Any) -> Any:
+    """Replaces each estimate in nested dicts with its `value`, and 95% `low` and `high`."""
+    if isinstance(tree, dict):
+        return {key: intervals(branch) for key, branch in tree.items()}
+    if not isinstance(tree, np.ndarray):
+        return tree
+    value, (low, high) = float(tree[0]), np.quantile(tree[1:], [1 - _LEVEL, _LEVEL]).tolist()
+    return {"value": value, "low": min(low, value), "high": max(high, value)}
+
+
+def excludes_zero(interval: dict[str, float] | None) -> bool:
+    return interval is not None and not interval["low"] <= 0 <= interval["high"]
+
+
+def spelled(interval: dict[str, float] | None) -> str:
+    """
+    >>> spelled({"value": 26.04, "low": 23.0, "high": 29.5})
+    '26.0 (23.0 to 29.5)'
+    """
+    if not interval:
+        return "-"
+    return f"{interval['value']:z.1f} ({interval['low']:z.1f} to {interval['high']:z.1f})"

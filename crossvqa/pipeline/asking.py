@@ -88,4 +88,4 @@ class Asker:
             writer = dataclasses.replace(writer, settings=chosen)
             slots = writer.plan(subjects, style, given if prefix or category or answers else None)
             records = writer.fill(subjects, style, slots)
-        return [{key: r[key] for key in _SHOWN} for r in records if "reason" not in r]
+        return [{key: r[key] for key in _SHOWN} for r in records if "reason" not in r][:count]

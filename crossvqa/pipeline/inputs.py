@@ -55,11 +55,11 @@ def read_sources(
     read = []
     for name in sources:
         check_name(name)
-        named, written = _paths(sources[name]), set(map(os.path.realpath, outputs))
+        named, written = each_path(sources[name]), set(map(os.path.realpath, outputs))
         if shared := [path for path in named if os.path.realpath(path) in written]:
             raise InputError(f"{some(shared)}: is a source, so write the output to another folder")
         _log.info("Reading %s", name)
-        files = bottom_up.tsv_files(_paths(features.get(name, ())))
+        files = bottom_up.tsv_files(each_path(features.get(name, ())))
         source = Source(name, read_source(named, columns, readers), files)
         if not any(e.part == "val" and e.has_text for e in source.examples):
             # Without a val part, nothing could be validated, and perhaps nothing asked about.
@@ -73,6 +73,6 @@ def read_sources(
     return read
 
 
-def _paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
+def each_path(given: PathLike | Sequence[PathLike]) -> list[Path]:
     named = [given] if isinstance(given, str | os.PathLike) else given
     return [path for one in named for path in source_paths(one)]

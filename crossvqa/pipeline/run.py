@@ -29,7 +29,7 @@ def run(
     gin_search_paths: Sequence[PathLike] = (),
     dry_run: bool = False,
 ) -> dict[str, Any]:
-    """Prints the plan, trains the models, writes the grid, and measures the classifier on it.
+    """Prints the plan, trains the models, writes the grid, and diagnoses the classifier.
 
     Repeating a call redoes only what changed.
 
@@ -45,7 +45,8 @@ def run(
         dry_run: Stops after the plan, having written nothing.
 
     Returns:
-        What `run.json` holds, or nothing after a dry run.
+        What `run.json` holds; `results`, each classifier's diagnosis; and `report`, the page's
+        path. Nothing after a dry run.
     """
     name, folder = recipe or default_recipe(), paths.as_path(out)
     bindings = with_filter(gin_bindings, filter_model)

@@ -14,7 +14,7 @@ from crossvqa.pipeline.recipe import Recipe
 from crossvqa.training.mesh import check_batch_size
 from crossvqa.training.saved_model import SavedModel
 
-RUN_FILES = ("config.gin", "models", "results", "run.json", "splits")
+RUN_FILES = ("config.gin", "models", "report*", "results", "review", "run.json", "splits")
 
 _FEW_PICTURES = 30
 

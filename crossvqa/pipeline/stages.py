@@ -6,19 +6,20 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa import paths, storage, tasks
-from crossvqa.data.features import FeatureBank
+from crossvqa import hosts, paths, storage, tasks
 from crossvqa.data.prepared import Picture
 from crossvqa.data.splits import Split
-from crossvqa.evaluation import accuracy
-from crossvqa.evaluation.answerers import ClassifierAnswerer
 from crossvqa.evaluation.picture_use import picture_use
 from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
 from crossvqa.generation.variety import top_share
+from crossvqa.pipeline import results
+from crossvqa.pipeline.finished import FinishedRun
 from crossvqa.pipeline.model_folders import read_task, train_in
+from crossvqa.pipeline.own_models import predict
 from crossvqa.pipeline.preparation import prepare_sources
+from crossvqa.pipeline.reporting import write_report
 from crossvqa.pipeline.run_plan import RUN_FILES, RunPlan
-from crossvqa.pipeline.trained import TrainedModels, feature_lengths, load_judge
+from crossvqa.pipeline.trained import TrainedModels, load_judge
 from crossvqa.tasks.registry import task_name
 from crossvqa.training.loop import TrainingData
 from crossvqa.training.saved_model import SavedModel
@@ -33,7 +34,7 @@ _log = logging.getLogger(__name__)
 
 
 def execute(plan: RunPlan) -> dict[str, Any]:
-    """Prepares, trains, generates and measures, and returns the summary in `run.json`."""
+    """Prepares, trains, generates and measures, and returns what `run` does."""
     if spec := plan.recipe.generation.filter_model:
         load_judge(spec)
     with storage.locked(plan.out, *RUN_FILES):
@@ -52,7 +53,6 @@ class _Run:
             self.recipe.generation.max_pictures,
         )
         self.sources = [self.data.source(source.name) for source in plan.sources]
-        self.bank = FeatureBank.of(self.sources)
 
     def execute(self) -> dict[str, Any]:
         plan, recipe = self.plan, self.recipe
@@ -89,11 +89,16 @@ class _Run:
             "pictured_styles": pictured_styles,
             "top_question_shares": top_shares,
             "splits": {split.name: split.summary() for split in grid},
+            "generator_model": {
+                "network": type(generator.config).__name__,
+                "step": generator.step,
+                "sources": generator.manifest["sources"],
+            },
             "generator": self._picture_use(generator, generator_data),
-            "results": {name: self._measure(name, m, grid) for name, m in classifiers.items()},
         }
         storage.write_manifest(plan.out / "run.json", **summary)
-        return summary
+        diagnoses = self._diagnose(classifiers)
+        return summary | {"results": diagnoses, "report": hosts.on_lead(write_report)(plan.out)}
 
     def _train(
         self, name: str, training: Training, data: TrainingData, initial: SavedModel | None = None
@@ -128,30 +133,19 @@ class _Run:
             if (use := picture_use(runner, task.columns, training.eval_examples))
         }
 
-    def _measure(self, name: str, model: SavedModel, grid: Sequence[Split]) -> dict[str, Any]:
-        _log.info("Measuring %s", name)
-        training, home = self.recipe.classifier, self.sources[0]
-        runner = model.runner(self.bank, self.mesh, training.batch_size)
-        answerer = ClassifierAnswerer(model, runner, self.data, feature_lengths(model)["inputs"])
-        val = [e for e in home.examples("val") if e.answers and e.image_id in home.pictures]
-        result: dict[str, Any] = {
-            "rule": accuracy.RULE,
-            "home": home.name,
-            "reviewed": False,
-            "val": accuracy.measure(answerer, home.name, val),
-            "splits": {
-                split.name: accuracy.measure(
-                    answerer,
-                    split.manifest["image_source"],
-                    [pair.as_example() for pair in split.pairs()],
-                )
-                for split in grid
-            },
+    def _diagnose(self, classifiers: Mapping[str, SavedModel]) -> dict[str, Any]:
+        _log.info("Measuring the classifiers")
+        run = FinishedRun(self.plan.out)
+        sittings = {
+            name: results.Sitting(
+                name, name, self.plan.home, predict(model, run.exam, self.data, self.recipe)
+            )
+            for name, model in classifiers.items()
         }
-        storage.write_manifest(self.plan.out / "results" / f"{name}.json", **result)
-        for measured in (result["val"], *result["splits"].values()):
-            del measured["predictions"]
-        return result
+        found = {name: results.diagnosed(run, one, sittings) for name, one in sittings.items()}
+        for name, result in found.items():
+            results.save(run, sittings[name], result)
+        return found
 
 
 def _pictured_styles(tagger_data: TrainingData) -> list[str]:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -112,6 +113,17 @@ class _Study:
                 source: self._figures(source, texts) for source, texts in written.items()
             },
             "paper": row.paper,
+            **self._make_up(written),
+        }
+
+    def _make_up(self, written: Mapping[str, Sequence[Text]]) -> dict[str, Counter[str]]:
+        """What the report draws as Figures 5 and 6, from other sources' pictures if it has any."""
+        sources = written.keys() - {self._home} or written.keys()
+        texts = [text for source in sorted(sources) for text in written[source]]
+        category = self._data.vocabulary.category
+        return {
+            "openings": Counter(questions.opening(text.text) for text in texts if text.text),
+            "categories": Counter(category(text.answers[0]) for text in texts if text.answers),
         }
 
     def examples(self) -> dict[str, Any]:

@@ -7,14 +7,7 @@ from crossvqa.errors import InputError, some
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.model import ModelConfig
 from crossvqa.models.recurrent import RecurrentConfig
-
-# The table's columns. It gives the first five times 100.
-FIGURES = (
-    *("bleu_1", "bleu_4", "meteor", "rouge_l", "spice", "cider"),
-    *("question_strength", "question_inventiveness", "answer_strength", "answer_inventiveness"),
-    "oracle_cider",
-)
-NUM_SCALED = 5
+from crossvqa.report.studies import GENERATOR_COLUMNS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,12 +29,8 @@ class Row:
 
     @property
     def paper(self) -> dict[str, float]:
-        cells = enumerate(zip(FIGURES, self.printed.split(), strict=False))
-        return {
-            name: round(float(cell) / (100 if place < NUM_SCALED else 1), 4)
-            for place, (name, cell) in cells
-            if cell != "-"
-        }
+        cells = zip(GENERATOR_COLUMNS.items(), self.printed.split(), strict=False)
+        return {name: round(float(cell) / by, 4) for (name, (_, by)), cell in cells if cell != "-"}
 
     def model(self, generator: GeneratorConfig) -> ModelConfig:
         """The row's network, as wide as the run's generator."""

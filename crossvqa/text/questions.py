@@ -89,3 +89,12 @@ def split_pair(text: str) -> tuple[str, list[str]] | None:
     if not words(question) or DSEP in question or SEP in rest or not all(answers):
         return None
     return question.strip(), list(dict.fromkeys(answers))
+
+
+def opening(question: str) -> str:
+    """The first three words.
+
+    >>> opening("What color is the cat?")
+    'what color is'
+    """
+    return " ".join(words(question)[:3])

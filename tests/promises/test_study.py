@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from crossvqa.cli.study import format_study
+from crossvqa.report import studies
 from crossvqa.studies.generator_rows import ROWS
 
 # One of each kind of network, target and pre-training.
@@ -36,4 +36,4 @@ def test_each_split_lies_nearer_its_own_style(result):
     found = {(d["questions"], d["style"]): d["unigram_divergence"] for d in result["divergence"]}
     for style, other in (("clean", "blurred"), ("blurred", "clean")):
         assert 2 * found[f"i_night_qa_{style}", style] < found[f"i_night_qa_{style}", other]
-    assert "predicted" in format_study(result)
+    assert "predicted" in studies.section("generator", result).text()

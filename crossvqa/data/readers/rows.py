@@ -1,9 +1,10 @@
 """The rows of a CSV, TSV, JSON or JSON Lines table, under standard column names."""
 
 import csv
+import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa import paths
@@ -28,14 +29,27 @@ _MAX_HEADER_LENGTH = 10_000
 Row = tuple[str, dict[str, Any]]  # Where it stands, and its cells.
 
 
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The columns of a kind of table, each with its other headers, and the user's own for some."""
+
+    known: Mapping[str, Sequence[str]]
+    required: Sequence[str]
+    chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of_questions(cls, columns: Mapping[str, str]) -> "Layout":
+        return cls(COLUMNS, ["question"], columns)
+
+
 class NotATableError(InputError):
-    """The file has no question column."""
+    """The file lacks a required column."""
 
 
-def read_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+def read_rows(file: Path, layout: Layout) -> Iterator[Row]:
     """Yields the rows that are not empty. Numbered answer columns arrive as `answer_N`."""
     is_json = file.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    for where, cells in _json_rows(file, columns) if is_json else _csv_rows(file, columns):
+    for where, cells in _json_rows(file, layout) if is_json else _csv_rows(file, layout):
         if any(cell not in (None, "", []) for cell in cells.values()):
             yield where, cells
 
@@ -63,13 +77,13 @@ def _simplify(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", header.strip().casefold())
 
 
-def _match_headers(headers: Iterable[str], columns: Mapping[str, str]) -> dict[str, str]:
+def _match_headers(headers: Iterable[str], layout: Layout) -> dict[str, str]:
     """Maps each standard column that is present to its simplified header."""
     present = [_simplify(header) for header in headers]
-    chosen = {column: _simplify(header) for column, header in columns.items()}
+    chosen = {column: _simplify(header) for column, header in layout.chosen.items()}
     matched = {column: header for column, header in chosen.items() if header in present}
     free = [header for header in present if header not in matched.values()]
-    for column, others in COLUMNS.items():
+    for column, others in layout.known.items():
         if column not in matched and (names := [n for n in (column, *others) if n in free]):
             matched[column] = names[0]
     for header in free:
@@ -79,29 +93,30 @@ def _match_headers(headers: Iterable[str], columns: Mapping[str, str]) -> dict[s
 
 
 def _check_headers(
-    file: Path, headers: list[str], matched: Mapping[str, str], columns: Mapping[str, str]
+    file: Path, headers: list[str], matched: Mapping[str, str], layout: Layout
 ) -> None:
-    if "question" not in matched:
+    if lacking := next((column for column in layout.required if column not in matched), None):
         raise NotATableError(
-            f"{file}: no `{columns.get('question', 'question')}` column among "
-            f"{some((repr(header[:40]) for header in headers), 10) or 'its headers'}; "
-            "name it with --column question=HEADER"
+            f"{file}: no `{layout.chosen.get(lacking, lacking)}` column among "
+            f"{some((repr(header[:40]) for header in headers), 10) or 'its headers'}"
+            + "; name it with --column question=HEADER"
+            * (lacking == "question")
         )
-    if absent := [header for column, header in columns.items() if column not in matched]:
+    if absent := [header for column, header in layout.chosen.items() if column not in matched]:
         raise InputError(f"{file}: no column {some(map(repr, absent))} among {some(headers, 10)}")
     simple = [_simplify(header) for header in headers]
     if repeated := [header for header in matched.values() if simple.count(header) > 1]:
         raise InputError(f"{file}: more than one column is called {some(repeated)}")
 
 
-def _json_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+def _json_rows(file: Path, layout: Layout) -> Iterator[Row]:
     if file.suffix.lower() == ".json" and not _is_json_list(file):
         raise NotATableError(f"{file}: not in the VQA, VizWiz or COCO layout, nor a list of rows")
     records = json_records(file)
     keys = (key for _, record in records if isinstance(record, dict) for key in record)
     headers = list(dict.fromkeys(map(_simplify, keys)))
-    matched = _match_headers(headers, columns)
-    _check_headers(file, headers, matched, columns)
+    matched = _match_headers(headers, layout)
+    _check_headers(file, headers, matched, layout)
     for where, record in records:
         if not isinstance(record, dict):
             raise InputError(f"{where}: not a JSON object")
@@ -109,14 +124,14 @@ def _json_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
         yield where, {column: cells.get(header) for column, header in matched.items()}
 
 
-def _csv_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
+def _csv_rows(file: Path, layout: Layout) -> Iterator[Row]:
     # Only the first lines are read of a file that is no table of questions, which may be huge.
     with paths.open_text(file) as lines:
         with blame(file):
             head = list(itertools.islice(lines, _MAX_TITLE_ROWS))
-            separator, skip, headers = _find_header(head, columns)
-        matched = _match_headers(headers, columns)
-        _check_headers(file, headers, matched, columns)
+            separator, skip, headers = _find_header(head, layout)
+        matched = _match_headers(headers, layout)
+        _check_headers(file, headers, matched, layout)
         simple = [_simplify(header) for header in headers]
         body = itertools.chain(head[skip:], lines)
         reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
@@ -134,7 +149,7 @@ def _csv_rows(file: Path, columns: Mapping[str, str]) -> Iterator[Row]:
                 yield where, {column: cells.get(name, "") for column, name in matched.items()}
 
 
-def _find_header(head: list[str], columns: Mapping[str, str]) -> tuple[str, int, list[str]]:
+def _find_header(head: list[str], layout: Layout) -> tuple[str, int, list[str]]:
     """The separator, line number and cells of the early line that names the most columns."""
     lines = [line[:_MAX_HEADER_LENGTH] for line in head]
     candidates = [
@@ -145,8 +160,8 @@ def _find_header(head: list[str], columns: Mapping[str, str]) -> tuple[str, int,
     ]
 
     def merit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int, int]:
-        matched = _match_headers(candidate[2], columns)
-        return "question" in matched, len(matched), -candidate[1]
+        matched = _match_headers(candidate[2], layout)
+        return layout.required[0] in matched, len(matched), -candidate[1]
 
     separator, number, headers = max(candidates, key=merit, default=(",", 0, []))
     if len(headers) == 1:  # A bare list of questions: a comma in one separates nothing.

@@ -10,7 +10,7 @@ from typing import Any
 from crossvqa import storage
 from crossvqa.data.example import Example, part_named
 from crossvqa.data.listing import Listing, blame, parse_json, picture_id
-from crossvqa.data.readers.rows import NotATableError, read_rows
+from crossvqa.data.readers.rows import Layout, NotATableError, read_rows
 from crossvqa.data.readers.vqa import answer_texts
 from crossvqa.errors import InputError
 from crossvqa.paths import Path
@@ -36,7 +36,7 @@ def read_table(listing: Listing) -> Iterator[Example]:
 def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
     examples: dict[str, Example] = {}
     asked: Counter[tuple[str, str]] = Counter()
-    for where, cells in read_rows(file, listing.columns):
+    for where, cells in read_rows(file, Layout.of_questions(listing.columns)):
         with blame(where):
             example = _read_row(listing, file, cells)
             if example.id in examples:

@@ -1,0 +1,56 @@
+"""Say how much of a model's drop is the pictures, and how much the questions."""
+
+import argparse
+import json
+from typing import Any
+
+import crossvqa
+from crossvqa.cli import flags
+from crossvqa.cli.summary import format_findings
+
+_OPTIONS = """model predictions home name rule max_pictures interval prompt base_url processor
+concurrency timeout retries refresh""".split()
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", metavar="RUN", nargs="?", help="a finished run; or give --source")
+    text = "a model of the run, a model folder, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
+    add("--model", metavar="SPEC", help=text)
+    add("--predictions", metavar="FILE", help="JSON, JSON Lines or a folder of them")
+    add("--home", metavar="SOURCE", help="what an outside model was trained on")
+    add("--name", help="the result's (default: the model's or the file's)")
+    flags.add_source(parser, "with no run: the drop on these sources' own questions", False)
+    flags.add_columns(parser)
+    flags.add_rule(parser)
+    add("--max_pictures", type=int, metavar="N", help="from each source (default: all)")
+    add("--interval", type=float, metavar="POINTS", help="count the reviews needed for ± POINTS")
+    add("--json", action="store_true")
+    add = parser.add_argument_group("outside models").add_argument
+    add("--prompt", help="one for the whole grid, with {question} in it")
+    add("--processor", type=json_object, metavar="JSON", help="arguments for hf:'s processor")
+    add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
+    add("--concurrency", type=int, default=8, metavar="N", help="requests at once (default: 8)")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="default: 60")
+    add("--retries", type=int, default=4, metavar="N", help="default: 4")
+    add("--refresh", action="store_true", help="forget the model's earlier answers")
+
+
+def json_object(text: str) -> dict[str, Any]:
+    return dict(json.loads(text))
+
+
+def call(arguments: argparse.Namespace) -> None:
+    from crossvqa.report import diagnosis_tables
+
+    result = crossvqa.diagnose(
+        arguments.run,
+        sources=flags.grouped(arguments.source),
+        columns=dict(arguments.column),
+        **{name: getattr(arguments, name) for name in _OPTIONS},
+    )
+    if arguments.json:
+        print(json.dumps(result))
+    else:
+        tables = (table.text() for table in diagnosis_tables.of(result))
+        print(format_findings(result), *tables, sep="\n\n")

@@ -1,0 +1,109 @@
+"""All that a model under test is asked: a grid's questions, and the sources' own."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+
+from crossvqa import storage
+from crossvqa.data.example import Example
+from crossvqa.data.splits import GeneratedPair, Split
+from crossvqa.evaluation.answerers import Query
+from crossvqa.metrics.intervals import Resampler
+from crossvqa.metrics.shift import Cell
+
+# From a question's id to a model's answer; None if asking failed.
+Predictions = Mapping[str, str | None]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Item:
+    """A question to answer. Its id is unique in the exam."""
+
+    id: str
+    query: Query
+    answers: Sequence[str]
+
+    @classmethod
+    def generated(cls, pair: GeneratedPair) -> "Item":
+        query = Query(pair.image_source, pair.image_id, pair.image_path, pair.question)
+        return cls(pair.id, query, pair.answers)
+
+    @classmethod
+    def real(cls, source: str, example: Example) -> "Item":
+        query = Query(source, example.image_id, example.image_path, example.question)
+        return cls(f"{source}/{example.id}", query, example.answers)
+
+
+@dataclasses.dataclass(frozen=True)
+class Exam:
+    """
+    Attributes:
+        kept: Each split's questions.
+        unfiltered: Those that it would have had with no filter model.
+        real: For each source, held-out questions that people wrote and answered.
+        retained: The percentage that the filter model kept of what reached it.
+    """
+
+    kept: Mapping[Cell, Sequence[Item]]
+    unfiltered: Mapping[Cell, Sequence[Item]]
+    real: Mapping[str, Sequence[Item]]
+    retained: Mapping[Cell, float] = dataclasses.field(default_factory=dict)
+    filter_model: str | None = None
+
+    @classmethod
+    def of(cls, grid: Sequence[Split], real: Mapping[str, Iterable[Example]]) -> "Exam":
+        splits = {(s.manifest["image_source"], s.manifest["style"]): s for s in grid}
+        asked = {
+            source: [Item.real(source, e) for e in examples if e.question and e.answers]
+            for source, examples in real.items()
+        }
+        return cls(
+            {cell: _items(split, split.pairs()) for cell, split in splits.items()},
+            {cell: _items(split, split.unfiltered()) for cell, split in splits.items()},
+            {source: items for source, items in asked.items() if items},
+            {cell: split.retained for cell, split in splits.items()},
+            next((split.manifest["filter_model"] for split in grid), None),
+        )
+
+    @functools.cached_property
+    def items(self) -> list[Item]:
+        """Each once, with a picture's questions side by side."""
+        groups = (*self.kept.values(), *self.unfiltered.values(), *self.real.values())
+        distinct = {item.id: item for group in groups for item in group}
+        return sorted(distinct.values(), key=lambda item: item.query[:2])
+
+    @property
+    def sources(self) -> list[str]:
+        """Those whose pictures are asked about."""
+        return list(self._pictures)
+
+    @functools.cached_property
+    def resamplers(self) -> dict[str, Resampler]:
+        return {source: Resampler(source, found) for source, found in self._pictures.items()}
+
+    def limited(self, max_pictures: int | None) -> "Exam":
+        """The exam on a fixed sample of each source's pictures."""
+        chosen = {
+            (source, picture)
+            for source, found in self._pictures.items()
+            for picture in sorted(found, key=storage.stable_fraction)[:max_pictures]
+        }
+        parts = {
+            name: {
+                key: [item for item in items if item.query[:2] in chosen]
+                for key, items in getattr(self, name).items()
+            }
+            for name in ("kept", "unfiltered", "real")
+        }
+        return dataclasses.replace(self, **parts) if max_pictures else self  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _pictures(self) -> dict[str, set[str]]:
+        pictures: dict[str, set[str]] = {}
+        for item in self.items:
+            pictures.setdefault(item.query.image_source, set()).add(item.query.image_id)
+        return pictures
+
+
+def _items(split: Split, pairs: Iterable[GeneratedPair]) -> list[Item]:
+    return [Item.generated(split.with_own_picture(pair)) for pair in pairs]

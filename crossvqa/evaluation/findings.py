@@ -1,0 +1,124 @@
+"""A diagnosis in sentences: what it found, and why that may be wrong."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from crossvqa.errors import some
+from crossvqa.evaluation.marking import MIN_REVIEWED
+from crossvqa.metrics.intervals import excludes_zero, spelled
+
+CHECKS = {
+    "uncorrected": "Against the generated answers",
+    "reviewed_only": "On the reviewed sample alone",
+    "one_mix": "With one mix of answer types",
+    "answerable": 'Without "unanswerable"',
+    "unfiltered": "Without the filter model",
+    "question_only": "The question-only model",
+}
+
+_FEW_PICTURES = 30
+_MANY_OVERLONG = 0.05
+
+Result = Mapping[str, Any]
+
+
+def findings(result: Result) -> list[str]:
+    """A sentence a foreign source, after any on which its own questions tell another story."""
+    name, by_source = result["name"], result["shift"]["by_source"]
+    disagreements = [
+        f"The generated questions do not reproduce the real drop on {source}, so the attribution "
+        f"may miss the real failure: {name} drops by {spelled(real['drop'])} points on the "
+        f"questions that people wrote, and by {spelled(by_source[source]['total'])} on the "
+        "generated ones."
+        for source, real in result["real"].items()
+        if excludes_zero(real["excess"])
+    ]
+    found = [_finding(name, source, parts) for source, parts in by_source.items() if parts["total"]]
+    nothing = f"No shift from {result['home']} can be measured: it has nothing to compare with."
+    return disagreements + (found or [nothing])
+
+
+def warnings(result: Result, short_of_reviews: Sequence[str], sat_unfiltered: bool) -> list[str]:
+    unasked = (
+        "There are no predictions for the pairs that the filter model rejected, so neither its "
+        "effect nor any review can be shown. `crossvqa export --unfiltered` includes them."
+    )
+    return [
+        *[unasked] * (not sat_unfiltered),
+        *_of_answers(result, short_of_reviews),
+        *_of_counts(result),
+        *_of_checks(result),
+    ]
+
+
+def _finding(name: str, source: str, parts: Result) -> str:
+    total, image, language = parts["total"], parts["image"], parts["language"]
+    if not excludes_zero(total):
+        start = f"On {source}, {name} shows no clear drop, at {_about(total)} points"
+    elif total["value"] < 0:
+        start = f"On {source}, {name} does better than at home, a drop of {_about(total)} points"
+    else:
+        start = f"On {source}, {name} loses {_about(total)} points"
+    if image and language:
+        return (
+            f"{start}: {_about(image)} for the pictures and {_about(language)} for the questions."
+        )
+    if image or language:
+        return f"{start}. Only the {'pictures' if image else 'questions'} differ."
+    return f"{start}."
+
+
+def _about(interval: Mapping[str, float]) -> str:
+    return f"{interval['value']:z.1f} ± {(interval['high'] - interval['low']) / 2:.1f}"
+
+
+def _of_answers(result: Result, short_of_reviews: Sequence[str]) -> Iterator[str]:
+    if result["estimator"] == "real":
+        yield "Pictures and questions both differ here. `crossvqa run` tells the two apart."
+    elif short_of_reviews:
+        yield (
+            f"The reviews are not used yet: {some(short_of_reviews)} need {MIN_REVIEWED} relevant, "
+            "answered questions of the random sample each."
+        )
+    elif result["estimator"] == "generated":
+        yield (
+            "The generated answers are unreviewed. Their errors count against the model, and pose "
+            "as an image shift if foreign pictures have more; `crossvqa review` corrects for that."
+        )
+    if result["filter_model"] == result["model"] and result["estimator"] == "generated":
+        yield (
+            f"{result['model']} also filtered these splits, so it agrees with them by "
+            "construction. Read the figures without the filter model instead."
+        )
+
+
+def _of_counts(result: Result) -> Iterator[str]:
+    groups = dict(result["splits"])
+    if result["estimator"] != "real":
+        groups |= {f"the real questions of {name}": real for name, real in result["real"].items()}
+    if small := [name for name, group in groups.items() if group["images"] < _FEW_PICTURES]:
+        yield f"Too small to trust, with under {_FEW_PICTURES} pictures: {some(small)}."
+    if failed := sum(group["failed"] for group in groups.values()):
+        yield f"{failed:,} questions got no answer, and are left out, not scored as wrong."
+    if wordy := [n for n, g in groups.items() if g["overlong"] > _MANY_OVERLONG * g["questions"]]:
+        yield (
+            f"Over {_MANY_OVERLONG:.0%} of the answers are too long to match in {some(wordy)}. "
+            "Wordiness can pose as a shift; try another --prompt."
+        )
+
+
+def _of_checks(result: Result) -> Iterator[str]:
+    for part in ("image", "language"):
+        if not excludes_zero(found := result["shift"][part]):
+            continue
+        for check in ("one_mix", "answerable", "unfiltered"):
+            other = result["checks"].get(check, {}).get("shift", {}).get(part)
+            is_comparable = other and result["estimator"] == "generated"
+            if is_comparable and not found["low"] <= other["value"] <= found["high"]:
+                yield f"{CHECKS[check]}, the {part} drop is {spelled(other)}, not {_about(found)}."
+        blind = result["checks"].get("question_only", {}).get("shift", {}).get(part)
+        if part == "image" and excludes_zero(blind) and blind["value"] * found["value"] > 0:
+            yield (
+                f"A model that sees no picture has an image drop of {spelled(blind)}, so part of "
+                "this one comes from what is asked about each source's pictures."
+            )

@@ -1,0 +1,1 @@
+"""Splits and predictions in the layouts of other tools."""

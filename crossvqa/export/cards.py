@@ -1,0 +1,93 @@
+"""A split's dataset card."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tabulate import tabulate
+
+from crossvqa.data.splits import Split
+from crossvqa.export.contents import Contents
+from crossvqa.metrics.intervals import spelled
+
+_CARD = """\
+---
+pretty_name: {name}
+task_categories:
+- visual-question-answering
+annotations_creators:
+- machine-generated
+---
+
+# {name}
+
+A test split of {questions:,} questions about {images:,} pictures, written by crossvqa. Compare a
+model's accuracy here with that on its sister splits, which change only the pictures or the style.
+
+## Sources
+
+The pictures are held-out ones of `{image_source}`, and keep that source's licence. The questions
+and answers are generated, in the style of `{style}`.
+
+## Generator
+
+`{network}`, at step {step:,} of the `{recipe}` recipe, trained on {sources}.
+
+## Filters
+
+{filters}
+
+{judge}
+
+## Review
+
+{review}
+
+## Scoring
+
+A prediction is right if it equals an answer after VQA's normalisation. Questions about one picture
+are not independent, so resample pictures for an interval.
+"""
+
+
+def card(
+    contents: Contents, split: Split, generator: Mapping[str, Any], review: Mapping[str, Any]
+) -> str:
+    """
+    Args:
+        generator: Its `network`, `step`, `recipe` and `sources`.
+        review: The split's part of the review's tables.
+    """
+    manifest = split.manifest
+    removed = [[f"`{name}`", share] for name, share in manifest["removed_percent"].items()]
+    return _CARD.format(
+        name=contents.name,
+        questions=len(contents.pairs),
+        images=len({pair.image_id for pair in contents.pairs}),
+        image_source=manifest["image_source"],
+        style=manifest["style"],
+        filters=tabulate(removed, ["Filter", "Removed % of what reached it"], "github", ".1f"),
+        judge=_judge(split, len(contents.pairs)),
+        review=_review(split, review),
+        **generator,
+    )
+
+
+def _judge(split: Split, count: int) -> str:
+    if not (model := split.manifest["filter_model"]):
+        return "No model checked the answers against the pictures."
+    if count > split.manifest["statistics"]["questions"] or split.is_validated:
+        return f"This export also has pairs that the filter model, `{model}`, disagreed with."
+    return f"Only pairs that `{model}` agreed with are here, so do not test that model on them."
+
+
+def _review(split: Split, review: Mapping[str, Any]) -> str:
+    if not review["reviewed"]:
+        return "No person has checked these questions or answers."
+    found = (
+        f"People reviewed {review['reviewed']:,} of the generated questions. They found "
+        f"{spelled(review['question_relevance'])} percent relevant, and "
+        f"{spelled(review['answer_correctness'])} percent of those answers right."
+    )
+    if split.is_validated:
+        return f"{found} This is the validated version: only what they confirmed or corrected."
+    return f"{found} This is the raw version, without their corrections."

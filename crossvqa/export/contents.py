@@ -1,0 +1,32 @@
+"""What an export of one split holds."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from crossvqa.data.pictures import portable_bytes
+from crossvqa.data.splits import GeneratedPair
+from crossvqa.evaluation.exam import Item, Predictions
+from crossvqa.evaluation.outside import picture_bytes
+
+_REFERENCES = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Contents:
+    """
+    Attributes:
+        predictions: By model, for those that answered all of it.
+    """
+
+    name: str
+    pairs: Sequence[GeneratedPair]
+    predictions: Mapping[str, Predictions]
+
+
+def picture_of(pair: GeneratedPair) -> bytes:
+    return portable_bytes(picture_bytes(Item.generated(pair).query))
+
+
+def ten_answers(pair: GeneratedPair) -> list[str]:
+    """The official formula needs ten references, and four of them for a full score."""
+    return [pair.answers[place % len(pair.answers)] for place in range(_REFERENCES)]

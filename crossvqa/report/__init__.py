@@ -1,0 +1,1 @@
+"""A run as one page, with its tables and figures."""

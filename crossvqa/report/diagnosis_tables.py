@@ -1,0 +1,107 @@
+"""The tables of a diagnosis."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from crossvqa.evaluation.findings import CHECKS
+from crossvqa.report.table import Table
+
+Result = Mapping[str, Any]
+
+_PARTS = ("total", "image", "language", "interaction")
+_COUNTS = ("questions", "images", "failed", "overlong")
+_ANSWERS = {
+    "generated": "against generated answers",
+    "prediction_powered": "corrected by the reviewed sample",
+    "real": "on the sources' own questions",
+}
+
+
+def of(result: Result) -> list[Table]:
+    makers = [_grid, _shift, _checks, _real, _comparisons, _splits]
+    tables = [make(result) for make in ([_real] if result["estimator"] == "real" else makers)]
+    return [table for table in tables if table.rows]
+
+
+def accuracy_of_models(results: Mapping[str, Result]) -> Table:
+    first = next(iter(results.values()))
+    rows = [
+        [
+            label.format(name),
+            found["questions"],
+            *(r[group].get(name, {}).get("accuracy") for r in results.values()),
+        ]
+        for group, label in (("real", "{} (real questions)"), ("splits", "{}"))
+        for name, found in first[group].items()
+    ]
+    return Table("models", _accuracy_title(first), ["", "questions", *results], rows)
+
+
+def _accuracy_title(result: Result) -> str:
+    return (
+        f"Accuracy {_ANSWERS[result['estimator']]}, by the `{result['rule']}` rule, with 95% "
+        "intervals over pictures"
+    )
+
+
+def _grid(result: Result) -> Table:
+    cells = {(s["image_source"], s["style"]): s["accuracy"] for s in result["splits"].values()}
+    sources, styles = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    rows = [[source, *(cells.get((source, style)) for style in styles)] for source in sources]
+    return Table(
+        "accuracy", _accuracy_title(result), ["pictures", *map("{} style".format, styles)], rows
+    )
+
+
+def _shift(result: Result) -> Table:
+    shift = result["shift"]
+    by_source = shift["by_source"] | {"overall": shift}
+    rows = [[name, *map(parts.get, _PARTS)] for name, parts in by_source.items()]
+    title = f"Points lost from {result['home']}. Image and language each hold half the interaction"
+    return Table("shift", title, ["source", *_PARTS], rows)
+
+
+def _checks(result: Result) -> Table:
+    views = {"The finding": result} | {
+        title: result["checks"][name] for name, title in CHECKS.items() if name in result["checks"]
+    }
+    rows = [[title, v["shift"]["image"], v["shift"]["language"]] for title, v in views.items()]
+    return Table("checks", "The overall drops, seen in other ways", ["", "image", "language"], rows)
+
+
+def _real(result: Result) -> Table:
+    generated, has_grid = result["shift"]["by_source"], result["estimator"] != "real"
+    rows = [
+        [name, *(real[key] for key in (*_COUNTS, "accuracy", "drop"))]
+        + [generated.get(name, {}).get("total")] * has_grid
+        for name, real in result["real"].items()
+    ]
+    headers = ["source", *_COUNTS, "accuracy", "real drop", *["generated drop"] * has_grid]
+    title = "On the held-out questions that people wrote" if has_grid else _accuracy_title(result)
+    return Table("real", title, headers, rows)
+
+
+def _comparisons(result: Result) -> Table:
+    rows = [
+        [name, lead["mean"], lead["shift"]["image"], lead["shift"]["language"]]
+        for name, lead in result["comparisons"].items()
+    ]
+    title = f"{result['name']} minus each other model, paired by picture"
+    return Table("comparisons", title, ["", "mean accuracy", "image drop", "language drop"], rows)
+
+
+def _splits(result: Result) -> Table:
+    checks = [name for name in ("unfiltered", "question_only") if name in result["checks"]]
+    has_need = any("reviews_needed" in split for split in result["splits"].values())
+    keys = (*_COUNTS, "reviewed", "retained")
+    rows = [
+        [name, *map(split.get, keys), *(result["checks"][c]["accuracy"].get(name) for c in checks)]
+        + [_need(split.get("reviews_needed"))] * has_need
+        for name, split in result["splits"].items()
+    ]
+    headers = ["split", *keys[:-1], "retained %", *checks, *["more reviews needed"] * has_need]
+    return Table("splits", "What each figure rests on", headers, rows)
+
+
+def _need(count: int | None) -> int | str:
+    return "more than the split has" if count is None else count

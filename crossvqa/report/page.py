@@ -1,0 +1,38 @@
+"""Lays a report out as one HTML file, with its tables and figures as files beside it."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from crossvqa import storage
+from crossvqa.paths import Path
+from crossvqa.report.section import Section
+
+_INDEX = "index.json"
+
+
+def write(run: Path, sections: Sequence[Section], gallery: Mapping[str, Any]) -> Path:
+    files: dict[str, str] = {}
+    for section in sections:
+        files |= {f"{section.name}_{chart.name}.svg": chart.svg for chart in section.charts}
+        for table in section.tables:
+            stem = f"{section.name}_{table.name}"
+            files |= {f"{stem}.csv": table.csv(), f"{stem}.tex": table.latex()}
+    with storage.staged(run / "report", _INDEX) as draft:
+        draft.mkdir()
+        for name, text in files.items():
+            (draft / name).write_bytes(text.encode())
+        storage.write_manifest(draft / _INDEX, files=sorted(files))
+    loader = jinja2.PackageLoader("crossvqa.report")
+    templates = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    templates.filters["base64"] = lambda text: base64.b64encode(text.encode()).decode()
+    script, *_ = loader.get_source(templates, "gallery.js")
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = templates.get_template("report.html").render(
+        run=run.name, sections=sections, gallery=gallery, script=script, script_hash=allowed
+    )
+    storage.write_text(run / "report.html", page)
+    return run / "report.html"

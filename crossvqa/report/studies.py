@@ -1,0 +1,61 @@
+"""Each study's result as tables and figures."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from crossvqa.report.section import Section
+from crossvqa.report.table import Table
+
+Result = Mapping[str, Any]
+
+# The columns of CrossVQA's Table 3, and what it multiplies each by.
+GENERATOR_COLUMNS = {
+    "bleu_1": ("B1", 100),
+    "bleu_4": ("B4", 100),
+    "meteor": ("M", 100),
+    "rouge_l": ("R", 100),
+    "spice": ("S", 100),
+    "cider": ("C", 1),
+    "question_strength": ("QS", 1),
+    "question_inventiveness": ("QI", 1),
+    "answer_strength": ("AS", 1),
+    "answer_inventiveness": ("AI", 1),
+    "oracle_cider": ("OC", 1),
+}
+
+
+def section(name: str, result: Result) -> Section:
+    return {"generator": _generator}[name](result)
+
+
+def _generator(result: Result) -> Section:
+    def cells(figures: Result) -> list[float | None]:
+        return [(v := figures.get(key)) and v * by for key, (_, by) in GENERATOR_COLUMNS.items()]
+
+    home, examples, rows = result["home"], result["examples"], []
+    for row in result["rows"]:
+        name = [row["name"], "yes" if row["pre_training"] else "no"]
+        guessed = "predicted" if row["controls"] == "true" else "none"
+        rows.append([*name, row["controls"], home, *cells(row["figures"])])
+        rows += [[*name, guessed, source, *cells(f)] for source, f in row["predicted"].items()]
+        rows += [[*name, "", "the paper", *cells(row["paper"])]] * bool(row["paper"])
+    headers = ["model", "pre-trained", "controls", "pictures"]
+    headers += [header for header, _ in GENERATOR_COLUMNS.values()]
+    invented = [[k, text] for k in ("question", "answer") for text in examples[f"invented_{k}s"]]
+    tables = [
+        Table(
+            "rows", f"Table 3: trained on {home} for {result['steps']:,} steps", headers, rows, 2
+        ),
+        _records("divergence", "Table 6: Jensen-Shannon divergence in bits", result["divergence"]),
+        Table("invented", "Table 9: what the last row invented", ["", "text"], invented),
+        _records("examples", "Figure 4: IA2QA and pre-training", examples["pre_training"]),
+    ]
+    missing = {k: why for row in result["rows"] for k, why in row["figures"]["missing"].items()}
+    notes = ["A true prefix gives away two words of the question."]
+    notes += [f"{metric} is missing: {why}." for metric, why in missing.items()]
+    return Section("generator", "The generator study", [t for t in tables if t.rows], notes=notes)
+
+
+def _records(name: str, title: str, records: list[Result]) -> Table:
+    headers = [key.replace("_", " ") for record in records[:1] for key in record]
+    return Table(name, title, headers, [list(record.values()) for record in records], digits=3)

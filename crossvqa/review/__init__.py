@@ -1,0 +1,1 @@
+"""People check a sample of the splits."""

@@ -1,0 +1,59 @@
+"""The sample out to a crowd platform, and its verdicts back in."""
+
+import dataclasses
+from collections.abc import Container, Sequence
+
+from crossvqa import paths, storage
+from crossvqa.data.listing import blame
+from crossvqa.data.pictures import portable_bytes, suffix_of
+from crossvqa.data.readers.rows import Layout, read_rows
+from crossvqa.data.spreadsheets import csv_text
+from crossvqa.errors import InputError
+from crossvqa.evaluation.exam import Item
+from crossvqa.evaluation.outside import picture_bytes
+from crossvqa.paths import Path
+from crossvqa.review.verdicts import MODEL, Verdict, reviewer_name
+
+_COLUMNS = [field.name for field in dataclasses.fields(Verdict)]
+_LAYOUT = Layout(dict.fromkeys(_COLUMNS, ()), required=_COLUMNS)
+
+
+def export_sample(items: Sequence[Item], file: Path) -> None:
+    """Writes a row a question, with blanks for a verdict, and the pictures in a folder beside."""
+    folder = file.with_name(f"{file.stem}_pictures")
+    queries = {item.query[:2]: item.query for item in items}
+    suffixes = {key: suffix_of(portable_bytes(picture_bytes(q))) for key, q in queries.items()}
+    names = {key: f"{storage.fingerprint(key)}{suffix}" for key, suffix in suffixes.items()}
+    rows = [
+        [i.id, f"{folder.name}/{names[i.query[:2]]}", i.query.question, " | ".join(i.answers)]
+        + [""] * len(_COLUMNS[1:])
+        for i in items
+    ]
+    text = csv_text(["id", "image", "question", "generated_answer", *_COLUMNS[1:]], rows)
+    if file.exists() and paths.read_bytes(file) != text.encode():
+        raise InputError(f"{file}: exists, and may hold verdicts; choose another name")
+    storage.claim(folder, "*")
+    for key, query in queries.items():
+        storage.write_bytes(folder / names[key], portable_bytes(picture_bytes(query)))
+    storage.write_text(file, text)
+
+
+def read_verdicts(file: Path, known: Container[str], by_model: bool) -> list[Verdict]:
+    """Rows that nobody filled in are passed over. Any fault refuses the whole file."""
+    verdicts: dict[tuple[str, str], Verdict] = {}
+    for where, row in read_rows(file, _LAYOUT):
+        with blame(where):
+            cells = {name: " ".join((row[name] or "").split()) for name in _COLUMNS}
+            if not any(cells[name] for name in ("relevant", "correct", "answer")):
+                continue
+            if (key := cells["id"].lower()) not in known:
+                raise InputError(f"the run has no question with the id {cells['id']!r}")
+            name = reviewer_name(cells["reviewer"])
+            name = MODEL + name.removeprefix(MODEL) if by_model else name
+            choices = (cells[column].lower() for column in ("relevant", "correct"))
+            verdict = Verdict(key, name, next(choices), next(choices), cells["answer"])
+            if verdicts.setdefault((key, name), verdict) != verdict:
+                raise InputError(f"{name} has given {key} another verdict above")
+    if not verdicts:
+        raise InputError(f"{file}: holds no verdicts")
+    return list(verdicts.values())

@@ -1,0 +1,85 @@
+"""The review page and its routes."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+from urllib.parse import quote
+
+import uvicorn
+from fastapi import Body, FastAPI, Request, Response
+from fastapi.staticfiles import StaticFiles
+
+from crossvqa.data.picture_files import UnreadablePictureError
+from crossvqa.data.pictures import jpeg_bytes, load_picture
+from crossvqa.errors import InputError
+from crossvqa.evaluation.outside import picture_bytes
+from crossvqa.review import access
+from crossvqa.review.desk import Desk
+from crossvqa.review.verdicts import Verdict, reviewer_name
+
+_MAX_SIDE = 1600
+
+_Text = Annotated[str, Body()]
+
+
+def application(desk: Desk, token: str | None, blind: bool) -> FastAPI:
+    app = FastAPI(openapi_url=None)  # Its documentation pages load scripts from another host.
+
+    @app.middleware("http")
+    async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = access.turn_away(request, token) or await go_on(request)
+        response.headers.update(access.HEADERS)
+        return response
+
+    for kind, status in ((InputError, 400), (UnreadablePictureError, 404), (OSError, 503)):
+        app.exception_handler(kind)(lambda _, error, s=status: access.refusal(s, str(error)))
+
+    def state(reviewer: str) -> dict[str, Any]:
+        return desk.next(reviewer_name(reviewer)) | {"blind": blind}
+
+    @app.post("/api/next")
+    def hand_out(reviewer: Annotated[str, Body(embed=True)]) -> dict[str, Any]:
+        return state(reviewer)
+
+    @app.post("/api/verdict")
+    def record(
+        id: _Text, reviewer: _Text, relevant: _Text = "", correct: _Text = "", answer: _Text = ""
+    ) -> dict[str, Any]:
+        own = " ".join(answer.split())
+        desk.submit(Verdict(id, reviewer_name(reviewer), relevant, correct, own))
+        return state(reviewer)
+
+    @app.post("/api/undo")
+    def undo(id: _Text, reviewer: _Text) -> dict[str, Any]:
+        desk.undo(id, reviewer_name(reviewer))
+        return state(reviewer)
+
+    @app.get("/pictures/{question_id}")
+    def picture(question_id: str) -> Response:
+        if question_id not in desk.items:
+            return access.refusal(404, "that question is not in the sample")
+        shown = jpeg_bytes(load_picture(picture_bytes(desk.items[question_id].query)), _MAX_SIDE)
+        return Response(shown, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
+
+    app.mount("/", StaticFiles(directory=f"{os.path.dirname(__file__)}/page", html=True))
+    return app
+
+
+def serve(desk: Desk, host: str, port: int, blind: bool) -> None:
+    """Prints the link, and serves until interrupted."""
+    token, is_v6 = access.token_for(host), ":" in host
+    try:
+        family = socket.AF_INET6 if is_v6 else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"cannot listen on {host}, port {port}: {error}") from error
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if is_v6 else host
+    link = f"http://{name}:{listener.getsockname()[1]}/" + (
+        f"?token={quote(token)}" if token else ""
+    )
+    config = uvicorn.Config(application(desk, token, blind), log_level="warning")
+    print(f"{len(desk.items):,} questions await review at {link}\nCtrl-C stops.", flush=True)
+    with listener, contextlib.suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])

@@ -1,0 +1,55 @@
+"""Writes what people confirmed or corrected, beside what it came from."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from crossvqa import storage
+from crossvqa.data import splits
+from crossvqa.data.splits import GeneratedPair, Split
+from crossvqa.data.spreadsheets import csv_text
+from crossvqa.evaluation.exam import Item
+from crossvqa.generation.tfrecords import write_dataset
+from crossvqa.metrics.statistics import split_statistics
+from crossvqa.paths import Path
+from crossvqa.review.verdicts import Outcome, Verdict
+
+_ABOUT = "Generated questions that people found relevant, with answers that they confirmed or gave."
+
+Judged = Mapping[str, Sequence[Verdict]]
+
+
+def write_validated(raw: Split, pairs: Sequence[GeneratedPair], judged: Judged) -> None:
+    """Keeps the reviewed pairs whose true answers are known, under their raw ids."""
+    outcomes = ((p, Outcome.of(p.answers, judged[p.id])) for p in pairs if p.id in judged)
+    known = [dataclasses.replace(p, answers=list(o.answers)) for p, o in outcomes if o.answers]
+    # Two attempts at one question may both have been reviewed.
+    kept = sorted({(p.image_id, p.question): p for p in known}.values(), key=lambda p: p.image_id)
+    target = Split(raw.folder.with_name(splits.VALIDATED_VERSION))
+    inputs = storage.fingerprint(raw.manifest["fingerprint"], [(p.id, p.answers) for p in kept])
+    if not kept:
+        storage.remove(target.folder)
+    elif target.manifest.get("fingerprint") != inputs:
+        shown = list(map(raw.with_own_picture, kept))
+        has_pictures = raw.manifest["settings"]["include_pictures"]
+        has_pictures = has_pictures and all(pair.image_path for pair in shown)
+        with storage.staged(target.folder, splits.MANIFEST) as draft:
+            draft.mkdir()
+            write_dataset(draft, raw.name, splits.VALIDATED_VERSION, _ABOUT, shown, has_pictures)
+            storage.write_lines(draft / splits.RECORDS, (target.relocatable(vars(p)) for p in kept))
+            changes = {"fingerprint": inputs, "statistics": split_statistics(kept)}
+            storage.write_manifest(draft / splits.MANIFEST, **raw.manifest | changes)
+
+
+def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:
+    """A table of the answers that people gave to a source's own questions, to use as a source."""
+    rows = [
+        [item.query.image_path, item.query.question, verdict.answer]
+        for item in items
+        if item.id in judged and Outcome.of((), judged[item.id]).is_relevant
+        for verdict in judged[item.id]
+        if verdict.answer
+    ]
+    if rows:
+        storage.write_text(file, csv_text(["image", "question", "answer"], rows))
+    else:
+        storage.remove(file)
