@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from PIL import Image
 
 os.environ["NO_GCE_CHECK"] = "true"
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # Or `datasets` reports each load to its maker.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.pop("CROSSVQA_DATA_DIR", None)
 jax.config.update("jax_platforms", "cpu")
@@ -121,3 +123,32 @@ def demo_run(python, tmp_path_factory):
     (home / "runs").mkdir()
     done = python("-m", "crossvqa", "demo", cwd=home, HF_HUB_OFFLINE=1)
     return home / "runs" / "demo", done.stdout
+
+
+@pytest.fixture
+def run(demo_run, tmp_path):
+    """A copy of the demo to change."""
+    return shutil.copytree(demo_run[0], tmp_path / "run")
+
+
+@pytest.fixture
+def browser():
+    """Opens a page in Chromium. Its `problems` are console errors and requests to other hosts."""
+    if not (program := shutil.which("chromium")):
+        pytest.skip("install chromium (docs/development.md)")
+    from playwright.sync_api import sync_playwright
+
+    def open_page(url, width=1280):
+        page = chromium.new_page(viewport={"width": width, "height": 800})
+        page.problems, own = [], ("data:", url.partition("?")[0])
+        page.on("console", lambda m: m.type == "error" and page.problems.append(m.text))
+        page.on("pageerror", lambda error: page.problems.append(error))
+        page.on("request", lambda r: r.url.startswith(own) or page.problems.append(r.url))
+        page.goto(url)
+        return page
+
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        chromium = playwright.chromium.launch(executable_path=program, args=quiet)
+        yield open_page
+        chromium.close()

@@ -9,7 +9,7 @@ from crossvqa.export import lmms_hooks, parquet
 from crossvqa.paths import Path
 from crossvqa.text import answers
 
-FILES = ("utils.py", "crossvqa*.yaml")
+FILES = ("utils.py", "crossvqa_*.yaml")
 
 _TASK = """\
 task: crossvqa_{name}
@@ -48,4 +48,4 @@ def write_tasks(folder: Path, names: Sequence[str], prompt: str) -> None:
         task = _TASK.format(name=name, file=parquet.FILE, prompt=quoted)
         storage.write_text(folder / f"crossvqa_{name}.yaml", task)
     members = "".join(f"  - crossvqa_{name}\n" for name in names)
-    storage.write_text(folder / "crossvqa.yaml", f"group: crossvqa\ntask:\n{members}")
+    storage.write_text(folder / "crossvqa_grid.yaml", f"group: crossvqa_grid\ntask:\n{members}")

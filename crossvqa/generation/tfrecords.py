@@ -27,7 +27,7 @@ def write_dataset(
     pairs: Sequence[GeneratedPair],
     include_pictures: bool,
 ) -> None:
-    """Fills `folder` with the shards of the split `test`, its metadata, and its pictures' places."""
+    """Fills `folder` with the shards of the split `test`, metadata, and the pictures' places."""
     cloud.load_tensorflow()
     import tensorflow as tf
     import tensorflow_datasets as tfds

@@ -25,6 +25,7 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _MIN_WEDGE, _MIN_LABELLED = 0.01, 0.02
+_ABOVE: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2}
 _RING = 0.29
 
 
@@ -51,7 +52,7 @@ def bars(name: str, title: str, series: Mapping[str, Mapping[str, Any]], unit: s
         axes.set_yticks(range(len(groups)), groups)
         axes.set(xlabel=unit, ylim=(len(groups) - 0.5, -0.5))
         axes.axvline(0, color="black", linewidth=0.8)
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+        axes.legend(**_ABOVE)
     return chart
 
 
@@ -62,7 +63,7 @@ def lines(
         for label, points in series.items():
             axes.plot(*np.array(sorted(points.items())).reshape(-1, 2).T, label=label)
         axes.set(xlabel=x, ylabel=y, **options)
-        axes.legend()
+        axes.legend(**_ABOVE)
     return chart
 
 

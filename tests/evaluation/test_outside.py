@@ -2,7 +2,7 @@ import pytest
 
 from crossvqa import InputError
 from crossvqa.evaluation.answerers import Query
-from crossvqa.evaluation.outside import OutsideAnswerer
+from crossvqa.evaluation.outside import Asking, OutsideAnswerer
 from crossvqa.text.answers import normalize
 
 QUESTION = "What color is the square?"
@@ -19,21 +19,17 @@ def test_a_vqa_model_sees_each_picture(downloads, oracle, queries):
     assert answers == ["red", "green", "red"]
 
 
-def test_a_chat_model_answers_in_a_word(downloads, oracle, queries, tmp_path):
-    name = "HuggingFaceTB/SmolVLM-256M-Instruct"
-    _, transformers = oracle
-    # In tiles, one picture would take a minute.
-    processor = transformers.AutoProcessor.from_pretrained(name, do_image_splitting=False)
-    for part in (processor, transformers.AutoModelForImageTextToText.from_pretrained(name)):
-        part.save_pretrained(tmp_path / "model")
-    [answer] = OutsideAnswerer.named(f"hf:{tmp_path}/model")(queries[1:2])
-    assert normalize(answer) == "green"
+def test_a_chat_model_answers_in_a_word(downloads, oracle, queries):
+    whole = Asking(processor={"do_image_splitting": False})  # In tiles, a picture takes a minute.
+    model = OutsideAnswerer.named("hf:HuggingFaceTB/SmolVLM-256M-Instruct", whole)
+    answers = model([queries[0], queries[1], queries[1]])
+    assert list(map(normalize, answers)) == ["red", "green", "green"]
 
 
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("Salesforce/blip-vqa-base", "write hf:NAME or py:MODULE:FUNCTION"),
+        ("Salesforce/blip-vqa-base", "write hf:NAME, openai:NAME or py:MODULE:FUNCTION"),
         ("py:nowhere:answer", "is it on PYTHONPATH"),
         ("py:operator:eq", "must return a list with one text for each question"),
     ],

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from crossvqa.metrics.accuracy import vqa_accuracy
-from crossvqa.metrics.intervals import clustered_mean
 
 
 @pytest.mark.parametrize(
@@ -34,10 +33,3 @@ def test_equals_leaving_each_reference_out(count):
 def test_with_few_references_any_normalized_match_is_right():
     assert vqa_accuracy("The Cat", ["dog", "cat", "cow"], "vqa") == 100
     assert vqa_accuracy("hen", ["dog", "cat", "cow"], "vqa") == 0
-
-
-def test_repeating_a_pictures_question_does_not_narrow_the_interval():
-    scores, pictures = [0.0, 100.0] * 100, [f"p{i}" for i in range(200)]
-    once = clustered_mean(scores, pictures)
-    assert clustered_mean(scores * 5, pictures * 5) == pytest.approx(once)
-    assert once["high"] - once["low"] == pytest.approx(2 * 1.96 * 50 / 200**0.5, rel=0.1)

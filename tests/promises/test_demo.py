@@ -36,7 +36,8 @@ def test_the_grid_is_unique_unseen_and_distinct(demo_run):
 def test_the_models_look_at_the_picture(demo_run):
     summary = json.loads((demo_run[0] / "run.json").read_text())
     seeing, blind = (
-        summary["results"][n]["val"]["accuracy"] for n in ("classifier", "question_only")
+        json.loads((demo_run[0] / "results" / name).read_text())["real"]["clean"]["accuracy"]
+        for name in ("classifier.json", "question_only.json")
     )
     assert seeing["low"] > blind["high"]
     use = summary["generator"]["clean"]
@@ -65,11 +66,12 @@ def test_tfds_and_seqio_read_a_split(demo_run):
 
 def test_score_reproduces_the_runs_accuracy(demo_run, tmp_path):
     run, name = demo_run[0], "i_blurred_qa_clean"
-    result = json.loads((run / "results" / "classifier.json").read_text())["splits"][name]
-    predictions = [{"question_id": k, "answer": v} for k, v in result["predictions"].items()]
+    result = json.loads((run / "results" / "classifier.json").read_text())
+    own = {key: answer for key, answer in result["predictions"].items() if key.startswith(name)}
+    predictions = [{"question_id": key, "answer": answer} for key, answer in own.items()]
     (tmp_path / "p.json").write_text(json.dumps(predictions))
     scored = crossvqa.score(run / "splits" / name, tmp_path / "p.json")
-    assert scored["accuracy"] == pytest.approx(result["accuracy"]["value"])
+    assert scored["accuracy"] == pytest.approx(result["splits"][name]["accuracy"]["value"])
 
 
 def test_a_copied_run_redoes_only_what_changed_and_loses_no_model(demo_run, tmp_path):

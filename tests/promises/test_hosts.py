@@ -53,8 +53,8 @@ def test_every_picture_and_question_appears_once(pod_run, undisturbed):
     assert len(shards) == len(list(pod_run.glob("data/*/features/*/*"))) > 6
     for shard in shards:
         assert (pod_run / shard).read_bytes() == (undisturbed / shard).read_bytes()
-    results = json.loads((pod_run / "results" / "classifier.json").read_text())["splits"]
-    assert sorted(ids) == sorted(name for r in results.values() for name in r["predictions"])
+    results = json.loads((pod_run / "results" / "classifier.json").read_text())
+    assert sorted(ids) == sorted(name for name in results["predictions"] if "/" not in name)
 
 
 def test_a_job_moves_from_two_hosts_to_one_and_back(start, on_two_hosts, undisturbed, tmp_path):
