@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from crossvqa.pipeline.exporting import export_splits
     from crossvqa.pipeline.generating import generate
     from crossvqa.pipeline.jobs import evaluate, infer, train
+    from crossvqa.pipeline.polarizing import polarize
     from crossvqa.pipeline.preparation import prepare
     from crossvqa.pipeline.reporting import write_report
     from crossvqa.pipeline.reviewing import review_splits
@@ -38,6 +39,7 @@ __all__ = [
     "inspect",
     "launch",
     "plan",
+    "polarize",
     "prepare",
     "records",
     "review_splits",
@@ -58,6 +60,7 @@ _HOMES = {
     "pipeline.exporting": ("export_splits",),
     "pipeline.generating": ("generate",),
     "pipeline.jobs": ("evaluate", "infer", "train"),
+    "pipeline.polarizing": ("polarize",),
     "pipeline.preparation": ("prepare",),
     "pipeline.reporting": ("write_report",),
     "pipeline.reviewing": ("review_splits",),

@@ -63,10 +63,26 @@ def tagger_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iter
 
 def vqa_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
     """Every question that has its picture. Outside `test`, it must have answers too."""
+    examples = (e for e in _questions(source, part) if part == "test" or answers.ranked(e.answers))
+    return answering_records(source, examples, vocab)
+
+
+def polarity_records(
+    source: PreparedSource, part: str, vocab: Vocabulary, is_polar: bool
+) -> Iterator[Record]:
+    """The answered questions whose commonest answer is yes or no; or the others."""
+    for record in vqa_records(source, part, vocab):
+        if record["targets"] and (record["targets"] in answers.POLAR) == is_polar:
+            yield record
+
+
+def answering_records(
+    source: PreparedSource, examples: Iterable[Example], vocab: Vocabulary
+) -> Iterator[Record]:
     answer_ids = _numbered(vocab.answers)
-    for example in _questions(source, part):
+    for example in examples:
         ranked = answers.ranked(example.answers)
-        if example.image_id in source.pictures and (ranked or part == "test"):
+        if example.image_id in source.pictures:
             known = [answer for answer in ranked if answer in answer_ids]
             votes = [answers.normalize(answer) for answer in example.answers]
             yield _identity(source, example) | {

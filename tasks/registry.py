@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
@@ -80,6 +81,12 @@ _KINDS = {
         metrics.references,
     ),
 }
+_KINDS |= {
+    name: dataclasses.replace(
+        _KINDS["vqa"], records=functools.partial(records.polarity_records, is_polar=is_polar)
+    )
+    for name, is_polar in (("polar", True), ("nonpolar", False))
+}
 
 
 def task_name(kind: str, name: str) -> str:
@@ -87,7 +94,7 @@ def task_name(kind: str, name: str) -> str:
 
 
 def register_source(name: str) -> None:
-    """Registers `crossvqa_KIND_NAME` for the kinds `vqag`, `caption`, `tagger` and `vqa`.
+    """Registers `crossvqa_KIND_NAME` for each kind of task that docs/tasks.md lists.
 
     It reads nothing, and calling it again changes nothing.
 

@@ -9,7 +9,7 @@ from crossvqa.cli import flags
 from crossvqa.cli.summary import format_findings
 
 _OPTIONS = """model predictions home name rule max_pictures interval prompt base_url processor
-concurrency timeout retries refresh""".split()
+concurrency timeout retries refresh twins""".split()
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -34,6 +34,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=float, default=60, metavar="SECONDS", help="default: 60")
     add("--retries", type=int, default=4, metavar="N", help="default: 4")
     add("--refresh", action="store_true", help="forget the model's earlier answers")
+    add("--no_twins", action="store_false", dest="twins", help="do not measure consistency")
 
 
 def json_object(text: str) -> dict[str, Any]:

@@ -54,6 +54,7 @@ def diagnosis(
             "retained": exam.retained.get(cell, 100.0),
             "accuracy": grid.get(cell),
         }
+        split["twinned"], split["consistency"] = marking.consistency(exam.kept[cell])
         if is_corrected and half_width:
             split["reviews_needed"] = marking.reviews_needed(cell, half_width)
     for source, found in real.items():
@@ -73,6 +74,7 @@ def diagnosis(
             "filter_model": exam.filter_model,
             "splits": splits if exam.kept else real,
             "shift": shift,
+            "consistency": mean_of(split["consistency"] for split in splits.values()),
             "real": real,
             "mix": marking.mix,
             "checks": {check: _view(found, home) for check, found in checks.items() if found},

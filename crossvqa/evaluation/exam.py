@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from crossvqa import storage
 from crossvqa.data.example import Example
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.evaluation.answerers import Query
+from crossvqa.evaluation.answerers import Answerer, Query
 from crossvqa.metrics.intervals import Resampler
 from crossvqa.metrics.shift import Cell
 
@@ -25,13 +25,12 @@ class Item:
 
     @classmethod
     def generated(cls, pair: GeneratedPair) -> "Item":
-        query = Query(pair.image_source, pair.image_id, pair.image_path, pair.question)
-        return cls(pair.id, query, pair.answers)
+        return cls.of(pair.image_source, pair.as_example())
 
     @classmethod
-    def real(cls, source: str, example: Example) -> "Item":
+    def of(cls, source: str, example: Example, id_prefix: str = "") -> "Item":
         query = Query(source, example.image_id, example.image_path, example.question)
-        return cls(f"{source}/{example.id}", query, example.answers)
+        return cls(id_prefix + example.id, query, list(example.answers))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Exam:
         unfiltered: Those that it would have had with no filter model.
         real: For each source, held-out questions that people wrote and answered.
         retained: The percentage that the filter model kept of what reached it.
+        twins: By an open question's id, its yes/no twins. They are not among the `items`.
     """
 
     kept: Mapping[Cell, Sequence[Item]]
@@ -49,12 +49,18 @@ class Exam:
     real: Mapping[str, Sequence[Item]]
     retained: Mapping[Cell, float] = dataclasses.field(default_factory=dict)
     filter_model: str | None = None
+    twins: Mapping[str, Sequence[Item]] = dataclasses.field(default_factory=dict)
 
     @classmethod
-    def of(cls, grid: Sequence[Split], real: Mapping[str, Iterable[Example]]) -> "Exam":
+    def of(
+        cls,
+        grid: Sequence[Split],
+        real: Mapping[str, Iterable[Example]],
+        twins: Sequence[Mapping[str, Sequence[Example]]] = (),
+    ) -> "Exam":
         splits = {(s.manifest["image_source"], s.manifest["style"]): s for s in grid}
         asked = {
-            source: [Item.real(source, e) for e in examples if e.question and e.answers]
+            source: [Item.of(source, e, f"{source}/") for e in examples if e.question and e.answers]
             for source, examples in real.items()
         }
         return cls(
@@ -63,6 +69,11 @@ class Exam:
             {source: items for source, items in asked.items() if items},
             {cell: split.retained for cell, split in splits.items()},
             next((split.manifest["filter_model"] for split in grid), None),
+            {
+                key: [Item.of(source, twin) for twin in both]
+                for (source, _), of_split in zip(splits, twins, strict=True)
+                for key, both in of_split.items()
+            },
         )
 
     @functools.cached_property
@@ -103,6 +114,11 @@ class Exam:
         for item in self.items:
             pictures.setdefault(item.query.image_source, set()).add(item.query.image_id)
         return pictures
+
+
+def answers_by_id(items: Sequence[Item], answerer: Answerer) -> dict[str, str | None]:
+    answers = answerer([item.query for item in items]) if items else []
+    return {item.id: answer for item, answer in zip(items, answers, strict=True)}
 
 
 def _items(split: Split, pairs: Iterable[GeneratedPair]) -> list[Item]:

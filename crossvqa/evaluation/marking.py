@@ -22,6 +22,7 @@ Truth = Mapping[str, Sequence[str]]
 Grid = dict[Cell, Estimate]
 
 MIN_REVIEWED = 10
+PASS_MARK = 50
 _MIN_OF_TYPE = 5
 _MAX_WORDS = 4
 
@@ -90,6 +91,22 @@ class Marking:
 
         return _each(self.exam.kept, reweighted)
 
+    def twins_to_ask(self) -> list[Item]:
+        """Those of the open questions that the model got right."""
+        right = filter(self._is_right, self.answered(self.exam.items))
+        return [twin for item in right for twin in self.exam.twins.get(item.id, ())]
+
+    def consistency(self, items: Sequence[Item]) -> tuple[int, Estimate | None]:
+        """How many open questions it got right, and the share of those with both twins right."""
+        right = [i for i in self.answered(items) if i.id in self.exam.twins and self._is_right(i)]
+        asked = [i for i in right if len(self.answered(self.exam.twins[i.id])) == 2]
+        if not asked:
+            return 0, None
+        both = [100 * all(map(self._is_right, self.exam.twins[item.id])) for item in asked]
+        return len(asked), self.exam.resamplers[asked[0].query.image_source].mean(
+            both, _pictures(asked)
+        )
+
     def short_of_reviews(self) -> list[Cell]:
         """The splits with too few reviewed questions to be corrected."""
         answered = {cell: self.answered(items) for cell, items in self.exam.unfiltered.items()}
@@ -133,6 +150,9 @@ class Marking:
             return None
         share = (half_width**2 - whole) / (now - whole)
         return math.ceil(1 / (share / done + (1 - share) / size)) - done
+
+    def _is_right(self, item: Item) -> bool:
+        return self.score(item) >= PASS_MARK
 
     def _corrected(self, items: Sequence[Item]) -> Estimate | None:
         answered = self.answered(items)

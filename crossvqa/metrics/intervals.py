@@ -83,6 +83,15 @@ class Resampler:
         return (value + stretch * (estimate - value)).clip(0, 100)
 
 
+def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
+    """The mean of several trainings, with the doubt of both the pictures and the seeds."""
+    mean, count = np.mean(estimates, axis=0), len(estimates)
+    if count > 1:
+        error = np.std([estimate[0] for estimate in estimates], ddof=1) / np.sqrt(count)
+        mean[1:] += error * np.random.default_rng(0).standard_t(count - 1, _RESAMPLES)
+    return mean
+
+
 def intervals(tree: Any) -> Any:
     """Replaces each estimate in nested dicts with its `value`, and 95% `low` and `high`."""
     if isinstance(tree, dict):

@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from crossvqa.models import glove as word_vectors
 from crossvqa.models.layers import Dense, Gru, PictureEmbed, dropout, masked
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.text.vocabulary import Vocabulary
@@ -22,6 +23,7 @@ class ClassifierConfig:
         joint_width: The width of Φ's output.
         head_width: The width of f's two hidden layers.
         question_only: Makes the twin that never sees the picture.
+        glove: A text file of GloVe vectors, `word_width` wide, to start the words from.
     """
 
     word_width: int = 300
@@ -32,8 +34,33 @@ class ClassifierConfig:
     dropout_rate: float = 0.2
     feature_dropout_rate: float = 0.0
     question_only: bool = False
+    glove: str | None = None
 
     features = ("inputs", "answer_ids", "answer_scores")
+
+    def build(self, data: DataInfo, rngs: nnx.Rngs) -> "Classifier":
+        return Classifier(self, data, rngs)
+
+    def read(self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> str:
+        return vocabulary.answers[int(prediction["answer"])]
+
+    def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
+        if not self.glove:
+            return {}
+        vectors = word_vectors.for_pieces(self.glove, vocabulary, self.word_width)
+        return {"phi/question/words/table": vectors * self.word_width**-0.5}
+
+
+@dataclasses.dataclass(frozen=True)
+class HeadConfig:
+    """f alone, for a frozen Φ whose outputs the examples carry as `phi`."""
+
+    joint_width: int
+    head_width: int
+    dropout_rate: float
+
+    num_regions = 1
+    features = ("phi", "answer_ids", "answer_scores")
 
     def build(self, data: DataInfo, rngs: nnx.Rngs) -> "Classifier":
         return Classifier(self, data, rngs)
@@ -87,7 +114,9 @@ class JointEmbedding(nnx.Module):
 class AnswerHead(nnx.Module):
     """f: two hidden layers and the output layer."""
 
-    def __init__(self, config: ClassifierConfig, num_answers: int, rngs: nnx.Rngs) -> None:
+    def __init__(
+        self, config: ClassifierConfig | HeadConfig, num_answers: int, rngs: nnx.Rngs
+    ) -> None:
         width = config.head_width
         self.dropout_rate = config.dropout_rate
         self.first = Dense(config.joint_width, width, ("embed", "mlp"), rngs, bias=0.0)
@@ -100,9 +129,20 @@ class AnswerHead(nnx.Module):
         return self.output(x)
 
 
+class StoredEmbedding(nnx.Module):
+    def __call__(self, batch: Batch, rngs: nnx.Rngs | None) -> Float[Array, "B D"]:
+        return batch["phi"]
+
+
 class Classifier(nnx.Module):
-    def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
-        self.phi = JointEmbedding(config, data, rngs)
+    def __init__(
+        self, config: ClassifierConfig | HeadConfig, data: DataInfo, rngs: nnx.Rngs
+    ) -> None:
+        self.phi = (
+            StoredEmbedding()
+            if isinstance(config, HeadConfig)
+            else JointEmbedding(config, data, rngs)
+        )
         self.f = AnswerHead(config, data.num_answers, rngs)
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:

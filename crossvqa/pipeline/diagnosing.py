@@ -13,7 +13,7 @@ from crossvqa.data.splits import id_number
 from crossvqa.errors import InputError, some
 from crossvqa.evaluation import outside, remembering
 from crossvqa.evaluation.diagnosis import diagnosis
-from crossvqa.evaluation.exam import Exam, Predictions
+from crossvqa.evaluation.exam import Exam, Predictions, answers_by_id
 from crossvqa.evaluation.marking import Marking
 from crossvqa.evaluation.scoring import PICTURE, read_predictions
 from crossvqa.metrics.accuracy import check_rule
@@ -42,6 +42,7 @@ def diagnose(
     timeout: float = 60,
     retries: int = 4,
     refresh: bool = False,
+    twins: bool = True,
 ) -> dict[str, Any]:
     """Says how much of a model's drop on each source is the pictures, and how much the questions.
 
@@ -59,6 +60,7 @@ def diagnose(
         base_url, concurrency, timeout, retries: For an endpoint. The timeout is in seconds.
         processor: Arguments for a Hugging Face model's processor.
         refresh: Forgets the model's earlier answers.
+        twins: False saves asking an outside model the yes/no twins that measure consistency.
 
     Returns:
         The keys that docs/diagnosis.md lists.
@@ -85,8 +87,12 @@ def diagnose(
             answers = _read(paths.as_path(predictions), whole, exam)
         else:
             cache = finished.results_folder / "_answers" if finished else _user_cache()
-            given = remembering.ask(spec, asking, [i.query for i in exam.items], cache, refresh)
-            answers = {item.id: answer for item, answer in zip(exam.items, given, strict=True)}
+            answerer = remembering.Remembering(spec, asking, cache, refresh)
+            answers = answers_by_id(exam.items, answerer)
+            if not any(answer is not None for answer in answers.values()):
+                raise InputError(f"{spec} answered no question")
+            twinned = Marking(exam, answers, rule).twins_to_ask() if twins else []
+            answers = {**answers, **answers_by_id(twinned, answerer)}
     if not finished:
         return diagnosis(Marking(exam, answers, rule), name, spec, home, {})
     sitting = results.Sitting(name, spec, home, answers, rule, max_pictures)
@@ -125,6 +131,7 @@ def _read(file: Path, whole: Exam, exam: Exam) -> Predictions:
     uses = Counter(alias for alias, _ in others)
     ids = {alias: key for alias, key in others if uses[alias] == 1}
     ids |= {item.id: item.id for item in whole.items}
+    ids |= {twin.id: twin.id for both in whole.twins.values() for twin in both}
     answers = read_predictions(file, ids, may_fail=True)
     if unknown := sorted(answers.keys() - ids.values()):
         raise InputError(

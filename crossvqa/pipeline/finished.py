@@ -3,13 +3,15 @@
 import functools
 import itertools
 import logging
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from crossvqa import paths, storage
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.data.splits import VALIDATED_VERSION, VERSION, GeneratedPair, Split
+from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError
 from crossvqa.evaluation.exam import Exam
 from crossvqa.evaluation.marking import Truth
@@ -57,7 +59,8 @@ class FinishedRun:
 
     @functools.cached_property
     def exam(self) -> Exam:
-        return Exam.of(self.grid, {name: _held_out(s) for name, s in self.sources.items()})
+        real = {name: _held_out(source) for name, source in self.sources.items()}
+        return Exam.of(self.grid, real, [self.twins(split)[0] for split in self.grid])
 
     @functools.cached_property
     def pairs(self) -> dict[str, list[GeneratedPair]]:
@@ -70,6 +73,18 @@ class FinishedRun:
     @functools.cached_property
     def truth(self) -> Truth:
         return sampling.truth(self.exam, self.store.verdicts(), self.store.settings()["sample"])
+
+    def twins(self, split: Split) -> tuple[dict[str, list[Example]], Counter[str]]:
+        """As `twin_examples` gives them."""
+        source = self.sources.get(split.manifest["image_source"])
+
+        def labels(example: Example) -> Collection[str]:
+            is_known = source and example.image_id in source.pictures
+            return source.labels[source.row(example.image_id)] if source and is_known else ()
+
+        return twin_examples(
+            [split.with_own_picture(p).as_example() for p in split.pairs()], labels
+        )
 
     def training_questions(self, style: str) -> list[Example]:
         examples = self.sources[style].examples("train") if style in self.sources else ()

@@ -4,7 +4,7 @@ from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
 from crossvqa.evaluation.classifiers import ClassifierAnswerer
-from crossvqa.evaluation.exam import Exam, Predictions
+from crossvqa.evaluation.exam import Exam, Predictions, answers_by_id
 from crossvqa.pipeline.recipe import Recipe
 from crossvqa.pipeline.trained import feature_lengths
 from crossvqa.training.saved_model import SavedModel
@@ -17,5 +17,5 @@ def predict(model: SavedModel, exam: Exam, data: DataDir, recipe: Recipe) -> Pre
     bank = FeatureBank.of([data.source(name) for name in exam.sources])
     runner = model.runner(bank, recipe.partitioning.mesh(), recipe.classifier.batch_size)
     answerer = ClassifierAnswerer(model, runner, data, feature_lengths(model)["inputs"])
-    answers = answerer([item.query for item in exam.items])
-    return {item.id: answer for item, answer in zip(exam.items, answers, strict=True)}
+    items = [*exam.items, *(twin for item in exam.items for twin in exam.twins.get(item.id, ()))]
+    return answers_by_id(items, answerer)

@@ -18,7 +18,7 @@ _ANSWERS = {
 
 
 def of(result: Result) -> list[Table]:
-    makers = [_grid, _shift, _checks, _real, _comparisons, _splits]
+    makers = [_grid, _shift, _checks, _real, _comparisons, _consistency, _splits]
     tables = [make(result) for make in ([_real] if result["estimator"] == "real" else makers)]
     return [table for table in tables if table.rows]
 
@@ -88,6 +88,15 @@ def _comparisons(result: Result) -> Table:
     ]
     title = f"{result['name']} minus each other model, paired by picture"
     return Table("comparisons", title, ["", "mean accuracy", "image drop", "language drop"], rows)
+
+
+def _consistency(result: Result) -> Table:
+    rows = [
+        [n, s["twinned"], s["consistency"]] for n, s in result["splits"].items() if s["twinned"]
+    ]
+    rows += [["mean", None, result["consistency"]]] * bool(rows)
+    title = "Consistency: of the open questions answered right, those with both yes/no twins right"
+    return Table("consistency", title, ["split", "questions", "%"], rows)
 
 
 def _splits(result: Result) -> Table:

@@ -10,13 +10,12 @@ from crossvqa.data.splits import split_name
 from crossvqa.errors import InputError
 from crossvqa.evaluation.answerers import Query
 from crossvqa.evaluation.exam import Exam, Item
-from crossvqa.evaluation.marking import Marking
+from crossvqa.evaluation.marking import PASS_MARK, Marking
 from crossvqa.evaluation.outside import picture_bytes
 
 PICTURES_PER_SOURCE = 40
 
 _SIDE, _QUALITY = 320, 70
-_FAILS_BELOW = 50
 
 
 def cards(exam: Exam, models: Mapping[str, Marking]) -> list[dict[str, Any]]:
@@ -35,7 +34,7 @@ def cards(exam: Exam, models: Mapping[str, Marking]) -> list[dict[str, Any]]:
 
 
 def _marked(marking: Marking, item: Item) -> dict[str, Any]:
-    return {"answer": marking.predictions[item.id], "fails": marking.score(item) < _FAILS_BELOW}
+    return {"answer": marking.predictions[item.id], "fails": marking.score(item) < PASS_MARK}
 
 
 def _thumbnail(query: Query) -> str | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from crossvqa.report import charts
 from crossvqa.report.section import Section
 from crossvqa.report.table import Table
 
@@ -25,7 +26,7 @@ GENERATOR_COLUMNS = {
 
 
 def section(name: str, result: Result) -> Section:
-    return {"generator": _generator}[name](result)
+    return {"generator": _generator, "polarity": _polarity}[name](result)
 
 
 def _generator(result: Result) -> Section:
@@ -54,6 +55,53 @@ def _generator(result: Result) -> Section:
     notes = ["A true prefix gives away two words of the question."]
     notes += [f"{metric} is missing: {why}." for metric, why in missing.items()]
     return Section("generator", "The generator study", [t for t in tables if t.rows], notes=notes)
+
+
+def _polarity(result: Result) -> Section:
+    rows = [
+        [
+            *(row[key] for key in ("name", "phi", "f", "asked")),
+            *map(row["figures"].get, ("questions", "accuracy")),
+            row["paper"].get("accuracy"),
+        ]
+        for row in result["rows"]
+    ]
+    title = (
+        f"Tables I and III: accuracy on {result['home']}'s val questions, with 95% intervals over "
+        f"pictures and {result['seeds']} seeds"
+    )
+    headers = ["row", "Φ trained on", "f trained on", "asked", "questions", "accuracy", "the paper"]
+    differences = [list(pair) for pair in result["differences"].items()]
+    confusion = result["confusion"] or {"figures": {}}
+    cells = [[k, *ours, *confusion["paper"][k]] for k, ours in confusion["figures"].items()]
+    said = ["true", "said polar", "said other", "the paper: polar", "the paper: other"]
+    tables = [
+        Table("rows", title, headers, rows),
+        Table("differences", "Paired differences", ["", "points"], differences),
+        Table("confusion", "Table II: the joint model's answers, in % of all", said, cells, 2),
+    ]
+    shares, coverage = result["distribution"], result["coverage"]
+    matched = coverage["figures"]["matched_percent"]
+    findings = [
+        f"{shares['figures']['polar_percent']:.1f}% of the training questions are polar "
+        f"(the paper: {shares['paper']['polar_percent']:.0f}%).",
+        f"Those {coverage['polar_questions']:,} mention {matched:.1f}% "
+        f"of {len(coverage['mentions']):,} other answers (the paper: "
+        f"{coverage['paper']['matched_percent']}%). The {coverage['best_covered']:,} that Φ met "
+        "most often count as covered.",
+    ]
+    ranks = {"polar questions": dict(enumerate(coverage["mentions"].values(), 1))}
+    figures = [
+        charts.bars(
+            "answers", "Figure 1: the commonest answers", {"train": shares["answers"]}, "%"
+        ),
+        charts.lines(
+            "coverage", "Figure 7: coverage", ranks, "answers", "mentions", yscale="symlog"
+        ),
+    ]
+    return Section(
+        "polarity", "Yes/no against open", [t for t in tables if t.rows], figures, findings
+    )
 
 
 def _records(name: str, title: str, records: list[Result]) -> Table:

@@ -8,8 +8,7 @@ from crossvqa.data import splits
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.data.spreadsheets import csv_text
 from crossvqa.evaluation.exam import Item
-from crossvqa.generation.tfrecords import write_dataset
-from crossvqa.metrics.statistics import split_statistics
+from crossvqa.generation.derived import write_split
 from crossvqa.paths import Path
 from crossvqa.review.verdicts import Outcome, Verdict
 
@@ -23,21 +22,18 @@ def write_validated(raw: Split, pairs: Sequence[GeneratedPair], judged: Judged) 
     outcomes = ((p, Outcome.of(p.answers, judged[p.id])) for p in pairs if p.id in judged)
     known = [dataclasses.replace(p, answers=list(o.answers)) for p, o in outcomes if o.answers]
     # Two attempts at one question may both have been reviewed.
-    kept = sorted({(p.image_id, p.question): p for p in known}.values(), key=lambda p: p.image_id)
+    kept = list({(pair.image_id, pair.question): pair for pair in known}.values())
     target = Split(raw.folder.with_name(splits.VALIDATED_VERSION))
     inputs = storage.fingerprint(raw.manifest["fingerprint"], [(p.id, p.answers) for p in kept])
     if not kept:
         storage.remove(target.folder)
     elif target.manifest.get("fingerprint") != inputs:
-        shown = list(map(raw.with_own_picture, kept))
+        shown, manifest = (
+            list(map(raw.with_own_picture, kept)),
+            raw.manifest | {"fingerprint": inputs},
+        )
         has_pictures = raw.manifest["settings"]["include_pictures"]
-        has_pictures = has_pictures and all(pair.image_path for pair in shown)
-        with storage.staged(target.folder, splits.MANIFEST) as draft:
-            draft.mkdir()
-            write_dataset(draft, raw.name, splits.VALIDATED_VERSION, _ABOUT, shown, has_pictures)
-            storage.write_lines(draft / splits.RECORDS, (target.relocatable(vars(p)) for p in kept))
-            changes = {"fingerprint": inputs, "statistics": split_statistics(kept)}
-            storage.write_manifest(draft / splits.MANIFEST, **raw.manifest | changes)
+        write_split(target, shown, _ABOUT, manifest, include_pictures=has_pictures)
 
 
 def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:

@@ -22,8 +22,8 @@ from crossvqa.models.generator import GeneratorConfig
 from crossvqa.paths import Path
 from crossvqa.pipeline.model_folders import read_task, train_in
 from crossvqa.pipeline.trained import TrainedModels
-from crossvqa.studies import generator_rows
-from crossvqa.studies.generator_rows import Row
+from crossvqa.studies.choosing import rows_named
+from crossvqa.studies.generator_rows import ROWS, Row
 from crossvqa.tasks.location import open_data
 from crossvqa.tasks.registry import task_name
 from crossvqa.text import questions
@@ -40,7 +40,7 @@ _log = logging.getLogger(__name__)
 def study_generator(
     run: Path, models: TrainedModels, summary: Mapping[str, Any], rows: Sequence[str]
 ) -> dict[str, Any]:
-    chosen = generator_rows.named(rows)
+    chosen = rows_named(ROWS, rows)
     data = open_data(run / Path(summary["data_dir"]))
     models.generator.check_vocabulary(data.vocabulary)
     study = _Study(run / "studies" / "generator", models, data, summary["home"])

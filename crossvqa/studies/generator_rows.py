@@ -1,9 +1,7 @@
 """The rows of CrossVQA's Table 3: what each model is, and what the paper measured."""
 
 import dataclasses
-from collections.abc import Sequence
 
-from crossvqa.errors import InputError, some
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.model import ModelConfig
 from crossvqa.models.recurrent import RecurrentConfig
@@ -78,13 +76,3 @@ ROWS = (
         True,
     ),
 )
-
-
-def named(names: Sequence[str]) -> list[Row]:
-    """The rows of these names, in which `As` may stand for Ã; or all."""
-    wanted = {name.replace("Ã", "As").lower() for name in names}
-    if unknown := wanted - {row.plain_name.lower() for row in ROWS}:
-        raise InputError(
-            f"no row is named {some(unknown)}; there are {some((r.name for r in ROWS), 20)}"
-        )
-    return [row for row in ROWS if not wanted or row.plain_name.lower() in wanted]

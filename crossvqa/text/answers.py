@@ -5,6 +5,8 @@ import functools
 import re
 from collections.abc import Iterable
 
+POLAR = ("yes", "no")
+
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
 _DIGIT_COMMA = re.compile(r"\d,\d")
 _PERIOD = re.compile(r"\.(?!\d)")

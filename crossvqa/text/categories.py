@@ -99,6 +99,10 @@ def categorize(answer: str, user_map: Mapping[str, str] | None = None) -> str:
     return kinds[-1] or "object"
 
 
+def words_of(category: str) -> list[str]:
+    return _WORDS[category].split()
+
+
 def read_category_map(path: Path) -> dict[str, str]:
     """Reads a JSON object of `category: [answers]` or of `answer: category`."""
     try:

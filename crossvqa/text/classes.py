@@ -5,8 +5,8 @@ from collections.abc import Callable
 from crossvqa.text.questions import stems
 
 
-def _listed(names: str) -> frozenset[tuple[str, ...]]:
-    return frozenset(stems(name.replace("_", " ")) for name in names.split())
+def _listed(names: str) -> dict[tuple[str, ...], str]:
+    return {stems(name): name for name in (word.replace("_", " ") for word in names.split())}
 
 
 _MEMBERS = {
@@ -82,6 +82,11 @@ _UNSEEABLE = _listed(
 )
 
 
+def members(name: str) -> list[str]:
+    """Those of a class that is listed, and not a whole category."""
+    return list(_MEMBERS.get(name, {}).values())
+
+
 def classes_of(label: str, category: Callable[[str], str]) -> set[str]:
     """`thing` is all that could be named as a picture's subject.
 
@@ -92,7 +97,7 @@ def classes_of(label: str, category: Callable[[str], str]) -> set[str]:
     key = stems(label)
     if key in _VAGUE or key in _UNSEEABLE:
         return set()
-    found = {name for name, members in _MEMBERS.items() if key in members}
+    found = {name for name, listed in _MEMBERS.items() if key in listed}
     if general := _OF_CATEGORY.get(category(label)):
         found.add(general)
     if found & {"person"}:

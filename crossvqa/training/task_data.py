@@ -12,7 +12,7 @@ from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError, some
 from crossvqa.tasks import location, registry
-from crossvqa.training.batches import TaskData
+from crossvqa.training.batches import Columns, TaskData
 
 # isort: split
 import seqio  # After `crossvqa.tasks`, which sets TensorFlow's environment.
@@ -61,25 +61,25 @@ class TaskReader:
         if not names:
             raise InputError(f"{some(t.name for t in self.tasks)}: no examples in {splits[0]}")
         bank = FeatureBank.of([self.data.source(name.decode()) for name in sorted(names)])
-        for columns in (columns for split in tables for columns in split):
-            pairs = zip(columns["image_source"], columns["row"].tolist(), strict=True)
-            columns["row"] = np.array([bank.row(s.decode(), row) for s, row in pairs], np.int32)
         return bank, [
             [
-                TaskData(task.name, columns, rate)
+                TaskData(task.name, _in_bank(columns, bank), rate)
                 for task, columns, rate in zip(self.tasks, split, rates, strict=True)
             ]
             for split in tables
         ]
 
+    def columns_of(self, records: Iterator[Mapping[str, Any]], bank: FeatureBank) -> Columns:
+        """For records of the first task's kind that no task holds."""
+        return _in_bank(_joined(list(self._tokenized(self.tasks[0], records))), bank)
+
     def _columns(self, task: seqio.Task, split: str) -> dict[str, np.ndarray]:
         if split not in task.splits:
             raise InputError(f"{task.name} has no split {split!r}; it has {some(task.splits)}")
         records = registry.plain_records(task, split)
-        chunks = list(self._tokenized(task, records) if records else self._piped(task, split))
-        if not chunks:
-            return {name: np.zeros(0, object) for name in ("image_source", "row")}
-        return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+        return _joined(
+            list(self._tokenized(task, records) if records else self._piped(task, split))
+        )
 
     def _piped(self, task: seqio.Task, split: str) -> Iterator[dict[str, np.ndarray]]:
         dataset = task.get_dataset(self.lengths, split, shuffle=False, try_in_mem_cache=False)
@@ -110,6 +110,17 @@ class TaskReader:
         if name in self.lengths:
             return np.asarray(values.to_tensor(shape=[None, self.lengths[name]]).numpy())
         return np.fromiter(values.to_list(), object, int(values.nrows()))
+
+
+def _joined(chunks: Sequence[Columns]) -> dict[str, np.ndarray]:
+    if not chunks:
+        return {name: np.zeros(0, object) for name in ("image_source", "row")}
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+
+
+def _in_bank(columns: Columns, bank: FeatureBank) -> Columns:
+    pairs = zip(columns["image_source"], columns["row"].tolist(), strict=True)
+    return {**columns, "row": np.array([bank.row(s.decode(), row) for s, row in pairs], np.int32)}
 
 
 def _as_bytes(texts: Sequence[str | list[str]]) -> np.ndarray:

@@ -61,7 +61,9 @@ def ask(server, picture, tmp_path):
         url = f"http://127.0.0.1:{server.server_port}/v1"
         asking = Asking(base_url=url, timeout=2, retries=2, **options)
         queries = [Query("a", "1", file, script) for script in scripts]
-        return remembering.ask("openai:m", asking, queries, Path(tmp_path / "cache"), refresh)
+        return remembering.Remembering("openai:m", asking, Path(tmp_path / "cache"), refresh)(
+            queries
+        )
 
     return ask
 
@@ -90,8 +92,7 @@ def test_only_what_is_new_or_failed_is_asked_again(ask, server, tmp_path):
 
 def test_a_refresh_that_fails_loses_nothing(ask):
     assert ask("cat 500") == ["cat"]
-    with pytest.raises(InputError, match="answered no question"):
-        ask("cat 500", refresh=True)
+    assert ask("cat 500", refresh=True) == [None]
     assert ask("cat 500") == ["cat"]
 
 
@@ -102,6 +103,5 @@ def test_a_wrong_key_stops_at_once_and_is_not_shown(ask, server):
 
 
 def test_a_dead_server_is_not_asked_everything(ask, server):
-    with pytest.raises(InputError, match="answered no question"):
-        ask(*(f"400 {n}" for n in range(500)))
+    assert ask(*(f"400 {n}" for n in range(500))) == [None] * 500
     assert len(server.attempts) == 64

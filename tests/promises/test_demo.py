@@ -67,7 +67,7 @@ def test_tfds_and_seqio_read_a_split(demo_run):
 def test_score_reproduces_the_runs_accuracy(demo_run, tmp_path):
     run, name = demo_run[0], "i_blurred_qa_clean"
     result = json.loads((run / "results" / "classifier.json").read_text())
-    own = {key: answer for key, answer in result["predictions"].items() if key.startswith(name)}
+    own = {r["id"]: result["predictions"][r["id"]] for r in crossvqa.records(run, split=name)}
     predictions = [{"question_id": key, "answer": answer} for key, answer in own.items()]
     (tmp_path / "p.json").write_text(json.dumps(predictions))
     scored = crossvqa.score(run / "splits" / name, tmp_path / "p.json")

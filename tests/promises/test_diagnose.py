@@ -67,7 +67,7 @@ def test_an_interrupted_function_resumes(cli, run, monkeypatch):
     status, out, err = cli(*command)
     assert status == 0 and "Reusing" in err and out.count("On blurred, answer") == 1
     count = len(asked)
-    assert cli(*command)[0] == 0 and len(asked) == count < 300
+    assert cli(*command)[0] == 0 and len(asked) == count < 400
 
 
 @pytest.mark.parametrize(
@@ -116,3 +116,16 @@ def test_the_real_drop_needs_no_run(python, picture, tmp_path):
     assert (result["estimator"], result["splits"]["new"]["questions"]) == ("real", 40)
     assert result["shift"]["by_source"]["new"]["total"]["value"] == 50
     assert " jax\n" not in done.stderr and " tensorflow\n" not in done.stderr
+
+
+def test_consistency_counts_both_twins_of_the_right_answers(run, tmp_path):
+    twins = crossvqa.polarize(run)["records"]
+    rows = [{"id": r["id"], "answer": r["answers"][0]} for r in crossvqa.records(run)]
+    rows += [
+        {"id": r["id"], "answer": r["answers"][0] if r["image_source"] == "clean" else "yes"}
+        for r in twins
+    ]
+    (tmp_path / "p.json").write_text(json.dumps(rows))
+    splits = crossvqa.diagnose(run, predictions=tmp_path / "p.json", home="clean")["splits"]
+    assert [split["consistency"]["value"] for split in splits.values()] == [100, 100, 0, 0, 0, 0]
+    assert sum(split["twinned"] for split in splits.values()) == len(twins) // 2

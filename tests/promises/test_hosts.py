@@ -54,7 +54,7 @@ def test_every_picture_and_question_appears_once(pod_run, undisturbed):
     for shard in shards:
         assert (pod_run / shard).read_bytes() == (undisturbed / shard).read_bytes()
     results = json.loads((pod_run / "results" / "classifier.json").read_text())
-    assert sorted(ids) == sorted(name for name in results["predictions"] if "/" not in name)
+    assert sorted(ids) == sorted(name for name in results["predictions"] if not {*"/."} & {*name})
 
 
 def test_a_job_moves_from_two_hosts_to_one_and_back(start, on_two_hosts, undisturbed, tmp_path):

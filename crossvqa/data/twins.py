@@ -1,0 +1,41 @@
+"""The yes/no twins of a set of questions, as examples."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+
+from crossvqa import storage
+from crossvqa.data.example import MAX_TEXT_LENGTH, Example
+from crossvqa.text.answers import POLAR
+from crossvqa.text.polar.twins import Open, polarize
+
+
+def twin_examples(
+    examples: Sequence[Example], labels: Callable[[Example], Collection[str]]
+) -> tuple[dict[str, list[Example]], Counter[str]]:
+    """Returns, by an open question's id, its yes twin and its no twin; and why others have none.
+
+    Args:
+        labels: What a detector found in an example's picture.
+    """
+    by_id = {e.id: e for e in examples if e.question and len(e.question) < MAX_TEXT_LENGTH // 4}
+    found, skipped = polarize(
+        Open(e.id, e.image_id, e.question, e.answers, labels(e)) for e in by_id.values()
+    )
+    twins = {
+        key: [_twin(example, *pair) for pair in zip(found[key], POLAR, strict=True)]
+        for key, example in by_id.items()
+        if key in found
+    }
+    return twins, skipped
+
+
+def _twin(source: Example, question: str, answer: str) -> Example:
+    return dataclasses.replace(
+        source,
+        id=f"{source.id}.{storage.fingerprint(question)[:8]}",
+        question=question,
+        answers=(answer,),
+        answer_type="yes/no",
+        category=None,
+    )

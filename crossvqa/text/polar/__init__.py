@@ -1,0 +1,1 @@
+"""Yes/no twins of open questions, by rules for English."""
