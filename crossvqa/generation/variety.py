@@ -10,7 +10,7 @@ from crossvqa.text.questions import join_pair, words
 # A split's commonest question may be this much commoner than its style's, by chance.
 _LEEWAY = 1.5
 # So many uses are allowed however small the split.
-_MIN_USES = 5
+_MIN_USES = 3
 
 
 def top_share(questions: Iterable[str]) -> float:

@@ -153,7 +153,7 @@ def write_letters(folder, asker, *shard):
     settings = Generation(include_pictures=False, chunk_size=2)
     samples = {"far": [Picture(letter, None, letter, 0, False) for letter in "abcde"]}
     grid = GridWriter(Path(folder), settings, "models", asker, Shard(*shard)).write(
-        samples, {"s": 0}
+        samples, {"s": 1}
     )
     return ["".join(pair.id for pair in split.pairs()) for split in grid]
 

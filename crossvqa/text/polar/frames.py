@@ -83,8 +83,8 @@ def frame(question: str) -> Frame | None:
 def either_or(question: str, answer: str) -> tuple[str, str, str] | None:
     """The question about the answer, that about the other choice, and that choice.
 
-    >>> either_or("Is that the front or rear tire?", "front")[:2]
-    ('Is that the front tire?', 'Is that the rear tire?')
+    >>> either_or("Is that the front or back tire?", "front")[:2]
+    ('Is that the front tire?', 'Is that the back tire?')
     """
     (before, said), chosen = _tokens(question), answer.split()
     if said.count("or") != 1 or said[0] not in AUXILIARIES or "," in question:

@@ -186,9 +186,11 @@ def _listed(candidate: _Candidate) -> list[str]:
         return [str(n) for n in range(max(0, int(answer) - 2), int(answer) + 3)]
     if answer in ("left", "right"):
         return ["left", "right"]
+    if wants == "color":
+        return categories.words_of("color")[:12]
     own = classes.classes_of(answer, categorize) - {"held", "aloft"}
     for name in (_CLASS_OF.get(wants, wants), *sorted(own)):
         if members := classes.members(name):
             return members
-    known = ("color", "material", "shape", "animal", "food", "location", "stuff")
+    known = ("material", "shape", "animal", "food", "location", "stuff")
     return categories.words_of(sort) if (sort := _sort(answer)) in known else []
