@@ -37,6 +37,8 @@ def diagnosis(
     grid, real = measure(marking), _real_drops(marking, home)
     shift = attribute(grid, home)
     rivals = {other: dataclasses.replace(marking, predictions=p) for other, p in others.items()}
+    if is_corrected:
+        rivals = {n: r for n, r in rivals.items() if all(map(r.asked, exam.unfiltered.values()))}
     checks = {"one_mix": marking.one_mix(), "answerable": marking.answerable()}
     if TWIN in rivals:
         checks[TWIN] = measure(rivals[TWIN])

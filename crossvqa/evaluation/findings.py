@@ -99,7 +99,7 @@ def _of_counts(result: Result) -> Iterator[str]:
     if small := [name for name, group in groups.items() if group["images"] < _FEW_PICTURES]:
         yield f"Too small to trust, with under {_FEW_PICTURES} pictures: {some(small)}."
     if failed := sum(group["failed"] for group in groups.values()):
-        yield f"{failed:,} questions got no answer, and are left out, not scored as wrong."
+        yield f"Questions that got no answer are left out, and not scored as wrong: {failed:,}."
     if wordy := [n for n, g in groups.items() if g["overlong"] > _MANY_OVERLONG * g["questions"]]:
         yield (
             f"Over {_MANY_OVERLONG:.0%} of the answers are too long to match in {some(wordy)}. "

@@ -1,6 +1,7 @@
 """The layouts of VQA v2 and VizWiz, with predictions as EvalAI takes them."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -17,11 +18,14 @@ _PART = "val2014"  # Loaders of this layout have the official parts' names built
 def write_vqa(contents: Contents, folder: Path) -> None:
     one_each = {pair.image_id: pair for pair in contents.pairs}
     numbers = {image_id: number for number, image_id in enumerate(one_each, 1)}
+    if all(re.fullmatch(r"[1-9][0-9]{0,11}", image_id) for image_id in one_each):
+        numbers = {image_id: int(image_id) for image_id in one_each}  # COCO's find its features.
     (folder / _PART).mkdir()
     for image_id, pair in one_each.items():
         # They have the suffix built in too, and decoders go by the content.
         name = f"COCO_{_PART}_{numbers[image_id]:012d}.jpg"
-        (folder / _PART / name).write_bytes(picture_of(pair))
+        if pair.image_path:
+            (folder / _PART / name).write_bytes(picture_of(pair))
     questions, annotations = [], []
     for pair in contents.pairs:
         ids = {"image_id": numbers[pair.image_id], "question_id": pair.number}

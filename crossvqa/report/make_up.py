@@ -100,8 +100,8 @@ def _wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
     yield charts.lines("lengths", "Question lengths", lengths, "words", "% of questions")
     questions = [question for own in said.values() for question in own]
     clouds = {
-        "questions": Counter(w for q in questions for w in q if w not in wordcloud.STOPWORDS),
-        "answers": Counter(pair.answers[0] for pairs in splits.values() for pair in pairs),
+        "questions": Counter(w[:30] for q in questions for w in q if w not in wordcloud.STOPWORDS),
+        "answers": Counter(pair.answers[0][:30] for pairs in splits.values() for pair in pairs),
     }
     for name, counts in clouds.items():
         if counts:

@@ -10,7 +10,7 @@ _WEAK = 30  # The paper's Table 5 names the categories with fewer right answers.
 
 
 def of(result: Mapping[str, Any]) -> list[Table]:
-    tables = _tables(result, "review", f"Judged by {result['reviewers']} people")
+    tables = _tables(result, "review", f"Judged by people ({result['reviewers']})")
     if labelled := result["model_labelled"]:
         tables += _tables(labelled, "model_labelled", "Model-labelled, and used in no figure")
     return tables

@@ -1,6 +1,7 @@
 """What a reviewer says of a question, and what several reviewers' words add up to."""
 
 import dataclasses
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +14,7 @@ CHOICES = ("yes", "no", "cannot tell", "")
 MODEL = "model:"  # Starts the name of a reviewer that is no person.
 
 _MAX_NAME_LENGTH = 100
+_NOT_TEXT = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +37,10 @@ class Verdict:
                 raise InputError(f"`{name}` is {value!r}; use yes, no, cannot tell or a blank")
         if not (self.relevant or self.correct or self.answer):
             raise InputError("the verdict is blank")
-        if len(self.answer) > MAX_TEXT_LENGTH or not self.answer.isprintable():
-            raise InputError(f"an answer is one line of at most {MAX_TEXT_LENGTH} characters")
+        if len(self.answer) > MAX_TEXT_LENGTH:
+            raise InputError(f"the answer is over the limit of {MAX_TEXT_LENGTH} characters")
+        if odd := _NOT_TEXT.search(self.answer):
+            raise InputError(f"the answer holds the control character {odd[0]!r}")
 
     @property
     def is_models(self) -> bool:

@@ -22,9 +22,7 @@ def test_the_page_works_offline_and_text_stays_text(browser, run, tmp_path):
         page = browser(url, width)
         assert "classifier loses" in page.locator(".finding").first.inner_text()
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate(
-            "[...document.querySelectorAll('figure img')].every(i => i.naturalWidth)"
-        )
+        assert page.evaluate("[...document.querySelectorAll('img')].every(i => i.naturalWidth)")
         assert page.get_by_text(SCRIPT).count() == 30 and page.title() == "crossvqa: run"
         page.get_by_label("Split").select_option(SPLIT)
         rows = page.locator(".card li:visible")

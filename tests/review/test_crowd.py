@@ -91,7 +91,7 @@ def test_a_filled_in_export_is_not_overwritten(cli, run, sample, tmp_path):
     file = tmp_path / "sample.csv"
     file.write_bytes(file.read_bytes().replace(b",,,,", b",a,no,,", 1))
     assert "may hold verdicts" in cli("review", run, "--export", file)[2]
-    assert "Judged by 1 " in cli("review", run, "--verdicts", file)[1]
+    assert "Judged by people (1)" in cli("review", run, "--verdicts", file)[1]
 
 
 def test_kappa_is_statsmodels():

@@ -6,6 +6,7 @@ return. So each answer is said as often with yes as with no, and the words alone
 
 import dataclasses
 import functools
+import itertools
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
@@ -141,21 +142,25 @@ def _groups(
 
 def _swap(group: Sequence[_Candidate]) -> None:
     """Pairs the commonest answers first, since they are the hardest to find partners for."""
-    waiting: dict[str, list[_Candidate]] = defaultdict(list)
-    for candidate in (c for c in group if not c.borrowed):
-        waiting[candidate.answer].append(candidate)
-    order = sorted(waiting, key=lambda answer: -len(waiting[answer]))
+    by_answer = _groups((c for c in group if not c.borrowed), lambda c: c.answer)
+    waiting = {own[0].answer: own for own in sorted(by_answer, key=lambda own: -len(own))}
 
-    def partners(one: _Candidate) -> Iterator[_Candidate]:
-        answers = [answer for answer in order if waiting[answer]][:_MAX_TRIES]
-        for answer in filter(one.takes, sorted(answers, key=lambda a: -len(waiting[a]))):
-            yield from (other for other in waiting[answer][-_MAX_TRIES:] if other.takes(one.answer))
+    def partners(one: _Candidate) -> Iterator[tuple[str, int]]:
+        answers = sorted(itertools.islice(waiting, _MAX_TRIES), key=lambda a: -len(waiting[a]))
+        for answer in filter(one.takes, answers):
+            places = range(len(waiting[answer]))[-_MAX_TRIES:]
+            yield from ((answer, n) for n in places if waiting[answer][n].takes(one.answer))
 
-    for answer in order:
-        while waiting[answer]:
-            if other := next(partners(one := waiting[answer].pop()), None):
-                one.borrowed, other.borrowed = other.answer, one.answer
-                waiting[other.answer] = [c for c in waiting[other.answer] if c is not other]
+    def take(answer: str, place: int) -> _Candidate:
+        taken = waiting[answer].pop(place)
+        if not waiting[answer]:
+            del waiting[answer]
+        return taken
+
+    while waiting:
+        if found := next(partners(one := take(next(iter(waiting)), -1)), None):
+            other = take(*found)
+            one.borrowed, other.borrowed = other.answer, one.answer
 
 
 def _maybe_true(found: Frame, question: str, answers: Sequence[str], seen: set[str]) -> set[str]:
