@@ -96,13 +96,16 @@ def test_real_twins_are_many_and_cannot_be_guessed(real_questions):
     from sklearn.linear_model import LogisticRegression
 
     opens = [Open(r["id"], r["image_id"], r["question"], r["answers"]) for r in real_questions]
-    twins, skipped = polarize(opens)
-    assert len(twins) >= 0.8 * (len(twins) + skipped.total())
-    texts = [text for pair in twins.values() for text in pair]
+    parts = [
+        polarize(q for q in opens if (int(q.picture) % 5 == 0) == flag) for flag in (False, True)
+    ]
+    (train, skipped), (test, _) = parts
+    assert len(train) >= 0.8 * (len(train) + skipped.total())
+    texts = [text for pair in (train | test).values() for text in pair]
     grams = CountVectorizer(ngram_range=(1, 3), token_pattern=r"\w+").fit_transform(texts)
-    labels, held_out = np.tile([1, 0], len(twins)), np.arange(len(texts)) // 2 % 5 == 0
+    labels, held_out = np.tile([1, 0], len(texts) // 2), np.arange(len(texts)) >= 2 * len(train)
     blind = LogisticRegression(solver="liblinear").fit(grams[~held_out], labels[~held_out])
-    assert blind.score(grams[held_out], labels[held_out]) <= 0.55
+    assert 0.45 <= blind.score(grams[held_out], labels[held_out]) <= 0.55
 
 
 def test_real_coverage(real_data, real_questions):
