@@ -13,5 +13,5 @@ from crossvqa.tasks.registry import register_mixture, register_source  # noqa: E
 __all__ = ["PictureFeatureConverter", "join_features", "register_mixture", "register_source"]
 
 register_mixture("", ["vqa2", "vizwiz"])
-register_source("cc12m")
-register_source("coco")
+for _name in ("cc12m", "coco", "gqa", "refcocog", "vcr"):
+    register_source(_name)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from crossvqa.data.example import Example
+from crossvqa.data.example import CHOICE_FEATURES, Example
 from crossvqa.data.prepared import NO_ROW, PreparedSource
 from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import vqa_accuracy
@@ -92,6 +92,36 @@ def answering_records(
                 "answer_ids": [answer_ids[answer] for answer in known],
                 "answer_scores": [vqa_accuracy(answer, votes) / 100 for answer in known],
             }
+
+
+def exact_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
+    """As `vqa_records`, with the top answer alone. One that the vocabulary lacks has the id 0."""
+    answer_ids = _numbered(vocab.answers)
+    for record in vqa_records(source, part, vocab):
+        kept = {k: v for k, v in record.items() if k not in ("answer_ids", "answer_scores")}
+        yield kept | {"answer_id": answer_ids.get(record["targets"], 0)}
+
+
+def referring_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
+    """Every expression that has its picture."""
+    for example, record in _queries(source, part):
+        if example.box:
+            yield record | {"box": list(example.box)}
+
+
+def choice_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
+    """Every multiple-choice question that has its picture. An unknown `right_choice` is -1."""
+    for example, record in _queries(source, part):
+        if example.choices and (part == "test" or example.right_choice is not None):
+            texts = zip(CHOICE_FEATURES, map(questions.model_text, example.choices), strict=True)
+            right = -1 if example.right_choice is None else example.right_choice
+            yield record | dict(texts) | {"right_choice": right}
+
+
+def _queries(source: PreparedSource, part: str) -> Iterator[tuple[Example, Record]]:
+    for e in source.examples(part):
+        if e.query and e.image_id in source.pictures:
+            yield e, _identity(source, e) | {"inputs": questions.model_text(e.query)}
 
 
 def _questions(source: PreparedSource, part: str) -> Iterator[Example]:

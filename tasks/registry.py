@@ -11,7 +11,7 @@ from typing import Any
 import seqio
 import tensorflow as tf
 
-from crossvqa.data.example import PARTS
+from crossvqa.data.example import CHOICE_FEATURES, PARTS
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.data.sources import check_name
 from crossvqa.tasks import metrics, records
@@ -29,6 +29,8 @@ _TEXT = seqio.Feature(_VOCABULARY)
 _NAME = seqio.Feature(_RAW, add_eos=False, dtype=tf.string, rank=0)
 _NUMBER = seqio.Feature(_RAW, add_eos=False, rank=0)
 _IDS = seqio.Feature(_RAW, add_eos=False)
+_FLOATS = seqio.Feature(_RAW, add_eos=False, dtype=tf.float32)
+_ANSWERS = seqio.Feature(_RAW, add_eos=False, dtype=tf.string)
 _IDENTITY = {"id": _NAME, "image_id": _NAME, "image_source": _NAME, "row": _NUMBER}
 
 
@@ -73,12 +75,27 @@ _KINDS = {
             **_IDENTITY,
             "inputs": _TEXT,
             "targets": _TEXT,
-            "answers": seqio.Feature(_RAW, add_eos=False, dtype=tf.string),
+            "answers": _ANSWERS,
             "answer_ids": _IDS,
-            "answer_scores": seqio.Feature(_RAW, add_eos=False, dtype=tf.float32),
+            "answer_scores": _FLOATS,
         },
         (metrics.accuracy,),
         metrics.references,
+    ),
+    "exact": _Kind(
+        records.exact_records,
+        {**_IDENTITY, "inputs": _TEXT, "targets": _TEXT, "answers": _ANSWERS, "answer_id": _NUMBER},
+        (metrics.accuracy,),
+        metrics.references,
+    ),
+    "referring": _Kind(records.referring_records, {**_IDENTITY, "inputs": _TEXT, "box": _FLOATS}),
+    "choice": _Kind(
+        records.choice_records,
+        {
+            **_IDENTITY,
+            **dict.fromkeys(("inputs", *CHOICE_FEATURES), _TEXT),
+            "right_choice": _NUMBER,
+        },
     ),
 }
 _KINDS |= {

@@ -18,7 +18,7 @@ jax.config.update("jax_disable_most_optimizations", True)  # Compiling is most o
 
 
 def pytest_addoption(parser):
-    text = "give the tests in tests/promises the whole demo, and twenty kills"
+    text = "give the slow tests the whole demo, twenty kills and every row"
     parser.addoption("--full_size", action="store_true", help=text)
 
 

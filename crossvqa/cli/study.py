@@ -9,7 +9,7 @@ from crossvqa.cli import flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", choices=["generator", "polarity"])
+    parser.add_argument("name", choices=["generator", "polarity", "adaptation"])
     parser.add_argument("run", metavar="RUN", help="a finished run")
     parser.add_argument("--rows", nargs="+", default=[], metavar="ROW", help="default: all")
     parser.add_argument("--json", action="store_true")

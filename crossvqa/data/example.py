@@ -7,6 +7,8 @@ from crossvqa.errors import InputError
 
 PARTS = ("train", "val", "test")
 MAX_TEXT_LENGTH = 2000
+NUM_CHOICES = 4
+CHOICE_FEATURES = tuple(f"choice_{n}" for n in range(NUM_CHOICES))
 
 _PART_NAMES = {
     "train": ("train", "training", "trainval", "restval"),
@@ -17,7 +19,7 @@ _PART_NAMES = {
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Example:
-    """A question about a picture, a caption of one, or a picture alone.
+    """A question about a picture, a caption of one, a query about one, or a picture alone.
 
     Attributes:
         id: Unique in its source.
@@ -27,6 +29,9 @@ class Example:
         part: `train`, `val` or `test`; None leaves it to the source.
         answer_type: The dataset's own, such as `yes/no`.
         category: The answer's category, if a user's table gives one.
+        query: An auxiliary task's text, which is no style's question. It has a `box` or `choices`.
+        box: What the query refers to: x1, y1, x2 and y2, as fractions of the picture.
+        right_choice: A place in `choices`, or None if it is not published.
     """
 
     id: str
@@ -38,9 +43,13 @@ class Example:
     caption: str = ""
     answer_type: str | None = None
     category: str | None = None
+    query: str = ""
+    box: tuple[float, ...] = ()
+    choices: tuple[str, ...] = ()
+    right_choice: int | None = None
 
     def __post_init__(self) -> None:
-        for text in (self.question, self.caption, *self.answers):
+        for text in (self.question, self.caption, self.query, *self.answers, *self.choices):
             if not isinstance(text, str):
                 raise InputError(f"{text!r} is not text")
             if len(text) > MAX_TEXT_LENGTH:
@@ -49,7 +58,7 @@ class Example:
 
     @property
     def has_text(self) -> bool:
-        return bool(self.question or self.caption)
+        return bool(self.question or self.caption or self.query)
 
 
 def part_named(name: str) -> str | None:

@@ -57,6 +57,20 @@ class FeatureBank:
         """The bank's number for a row of one source's store."""
         return NO_ROW if row == NO_ROW else self._starts[source] + row
 
+    def joined(self, other: "FeatureBank") -> tuple["FeatureBank", Int[np.ndarray, " N"]]:
+        """Both banks as one, in which this one's rows stand; and the new numbers of the other's."""
+        if (self.featurizer, self.size) != (other.featurizer, other.size):
+            raise InputError(
+                f"{some(other._stores)} and {some(self._stores)} have different features: "
+                f"{other.featurizer} and {self.featurizer}. Prepare them with one recipe"
+            )
+        for name in self._stores.keys() & other._stores.keys():
+            if self._stores[name].folder != other._stores[name].folder:
+                raise InputError(f"two data folders have a source named {name}; use one of them")
+        both = FeatureBank({**self._stores, **other._stores}, self.featurizer)
+        rows = [both._starts[name] + np.arange(len(s)) for name, s in other._stores.items()]
+        return both, np.concatenate(rows)
+
     def read(self, rows: Int[np.ndarray, " B"], num_regions: int) -> Float[np.ndarray, "B W"]:
         """Returns rows as the stores lay them out. What is absent is zero."""
         found = np.zeros((len(rows), RowLayout(self.size, num_regions).width), np.float16)

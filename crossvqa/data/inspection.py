@@ -10,6 +10,8 @@ from crossvqa.data.splits import find_splits
 from crossvqa.errors import InputError, some
 from crossvqa.paths import PathLike
 
+_OPTIONAL = ("caption", "query", "box", "choices", "right_choice")
+
 
 def read_parts(
     path: PathLike,
@@ -61,7 +63,7 @@ def inspect(
 def records(
     path: PathLike, *, split: str | None = None, columns: Mapping[str, str] | None = None
 ) -> Iterator[dict[str, Any]]:
-    """Yields each question or caption; from a source with neither, each picture.
+    """Yields each question, caption or query; from a source with none, each picture.
 
     The arguments are those of `inspect`. A generated record also has its style and controls.
     """
@@ -76,7 +78,7 @@ def records(
             "question": example.question,
             "answers": list(example.answers),
             "split": example.part,
-            **({"caption": example.caption} if example.caption else {}),
+            **{name: v for name in _OPTIONAL if (v := getattr(example, name)) or v == 0},
             **generated.get(example.id, {}),
         }
 
@@ -93,6 +95,7 @@ def _count(examples: Sequence[Example], is_generated: bool) -> dict[str, Any]:
         "questions": sum(bool(example.question) for example in examples),
         "answered": sum(bool(example.answers) for example in examples),
         "captions": sum(bool(example.caption) for example in examples),
+        "queries": sum(bool(example.query) for example in examples),
         "images": len(files) - missing - len(unreadable),
         "missing_images": missing,
         "unreadable_images": len(unreadable),

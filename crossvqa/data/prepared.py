@@ -72,10 +72,10 @@ class PreparedSource:
         return list(manifest["rows"])
 
     def examples(self, part: str) -> Iterator[Example]:
-        """The part's questions and captions."""
+        """The part's questions, captions and queries."""
         for record in storage.read_lines(self.examples_path(part)):
             picture = self.pictures.get(record["image_id"])
-            record["answers"] = tuple(record["answers"])
+            record = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
             yield Example(**record, image_path=picture.path if picture else None)
 
     def row(self, image_id: str) -> int:

@@ -11,10 +11,13 @@ from crossvqa.data.example import Example, part_named
 from crossvqa.data.listing import Listing
 from crossvqa.data.picture_files import read_picture
 from crossvqa.data.readers.coco_captions import read_coco_captions
+from crossvqa.data.readers.gqa import read_gqa
 from crossvqa.data.readers.img2dataset import read_img2dataset
+from crossvqa.data.readers.refcocog import read_refcocog
 from crossvqa.data.readers.rows import COLUMNS
 from crossvqa.data.readers.table import read_table
 from crossvqa.data.readers.tfds import read_tfds, tfds_paths
+from crossvqa.data.readers.vcr import read_vcr
 from crossvqa.data.readers.vizwiz import read_vizwiz
 from crossvqa.data.readers.vqa import read_vqa
 from crossvqa.errors import InputError, some
@@ -25,6 +28,9 @@ Reader = Callable[[Listing], Iterable[Example]]
 READERS: tuple[Reader, ...] = (
     read_tfds,
     read_img2dataset,
+    read_gqa,
+    read_refcocog,
+    read_vcr,
     read_vqa,
     read_vizwiz,
     read_coco_captions,
@@ -134,10 +140,10 @@ def _differ(first: str | None, second: str | None) -> bool:
 
 def _add_text(examples: dict[str, Example], example: Example) -> None:
     """Counts a repeated question once, and renames a different one that has its id."""
-    content = (example.image_id, example.question, example.caption)
+    content = (example.image_id, example.question, example.caption, example.query)
     new_id, attempt = example.id, 1
     while known := examples.get(new_id):
-        if (known.image_id, known.question, known.caption) == content:
+        if (known.image_id, known.question, known.caption, known.query) == content:
             if not known.answers:
                 examples[new_id] = dataclasses.replace(example, id=new_id)
             return

@@ -71,7 +71,7 @@ class Exam:
             next((split.manifest["filter_model"] for split in grid), None),
             {
                 key: [Item.of(source, twin) for twin in both]
-                for (source, _), of_split in zip(splits, twins, strict=True)
+                for (source, _), of_split in zip(splits, twins, strict=False)
                 for key, both in of_split.items()
             },
         )

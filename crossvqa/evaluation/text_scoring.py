@@ -56,7 +56,9 @@ def score_text(
 
 def _texts(path: PathLike, columns: Mapping[str, str] | None) -> dict[str, list[Text]]:
     parts = read_parts(path, None, columns, find_pictures=False)
-    texts = {name: [Text.of(e) for e in part if e.has_text] for name, part in parts.items()}
+    texts = {
+        name: [Text.of(e) for e in part if e.question or e.caption] for name, part in parts.items()
+    }
     if not any(texts.values()):
         raise InputError(f"{path}: has no captions or questions")
     return texts

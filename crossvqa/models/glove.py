@@ -6,15 +6,14 @@ from jaxtyping import Float
 from crossvqa import paths
 from crossvqa.data.listing import blame
 from crossvqa.errors import InputError
+from crossvqa.text.pieces import WORD_START
 from crossvqa.text.vocabulary import Vocabulary
-
-_WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 
 
 def for_pieces(file: str, vocabulary: Vocabulary, width: int) -> Float[np.ndarray, "V D"]:
     """A piece that starts a word gets that word's vector, and the others random ones as long."""
     pieces = vocabulary.tokenizer.id_to_piece(list(range(vocabulary.num_pieces)))
-    wanted = {p[1:]: n for n, p in enumerate(pieces) if p.startswith(_WORD_START)}
+    wanted = {p[1:]: n for n, p in enumerate(pieces) if p.startswith(WORD_START)}
     found, number = {}, 0
     with blame(file), paths.open_text(paths.as_path(file)) as lines:
         for number, line in enumerate(lines, 1):

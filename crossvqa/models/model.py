@@ -76,7 +76,8 @@ class Model(Protocol):
 class ModelConfig(Protocol):
     """A frozen dataclass of JSON-like fields, which gin binds and a checkpoint records.
 
-    It may also have `first_weights`, as `GeneratorConfig` does.
+    It may also have `first_weights`, as `GeneratorConfig` does, and `may_change` and
+    `by_vocabulary`, as `TransformerConfig` does.
     """
 
     @property

@@ -17,6 +17,7 @@ from crossvqa.paths import Path, PathLike
 from crossvqa.pipeline.settings import configure
 from crossvqa.progress import progress_bar
 from crossvqa.tasks.location import open_data, using
+from crossvqa.training.auxiliary import with_auxiliary
 from crossvqa.training.batches import Columns, TaskData, examples_digest, select
 from crossvqa.training.inference import Runner
 from crossvqa.training.loop import TrainingData, train_model
@@ -85,7 +86,7 @@ def train(
     reader = _open_tasks(job, data, training.model, training.feature_lengths)
     bank, (train_tasks, val_tasks) = reader.read("train", "val")
     examples = TrainingData(train_tasks, val_tasks, bank, data.vocabulary)
-    model_dir = paths.as_path(job.model_dir)
+    examples, model_dir = with_auxiliary(examples, data, training), paths.as_path(job.model_dir)
     with storage.locked(model_dir, "config.gin", MANIFEST, VOCABULARY):
         best = train_model(training, examples, model_dir, job.partitioning, initial, gin_config)
     return {"model_dir": str(model_dir), "best_step": best.step}

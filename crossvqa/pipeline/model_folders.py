@@ -7,6 +7,7 @@ from crossvqa import hosts, paths, storage
 from crossvqa.data.prepared import DataDir
 from crossvqa.paths import Path
 from crossvqa.training import saved_model
+from crossvqa.training.auxiliary import with_auxiliary
 from crossvqa.training.loop import TrainingData, describe_job, train_model
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.saved_model import SavedModel
@@ -20,7 +21,7 @@ def read_task(data: DataDir, name: str, training: Training) -> TrainingData:
     reader = TaskReader.open(data, name, training.feature_lengths)
     reader.require(training.model.features)
     bank, (train, val) = reader.read("train", "val")
-    return TrainingData(train, val, bank, data.vocabulary)
+    return with_auxiliary(TrainingData(train, val, bank, data.vocabulary), data, training)
 
 
 def train_in(

@@ -122,7 +122,8 @@ def _write_source(
 
 def _stored(example: Example) -> dict[str, Any]:
     """Paths stay in `pictures.jsonl`, so that moving the pictures changes no fingerprint."""
-    return {name: getattr(example, name) for name in example.__slots__ if name != "image_path"}
+    fields = (field for field in dataclasses.fields(example) if field.name != "image_path")
+    return {f.name: value for f in fields if (value := getattr(example, f.name)) != f.default}
 
 
 @hosts.on_lead
@@ -134,7 +135,8 @@ def _training_text(data: DataDir) -> Iterator[TrainingText]:
     for name, source in data.sources.items():
         for e in source.examples("train"):
             style = name if e.question else None
-            yield TrainingText(style, e.question or e.caption, ranked(e.answers), e.category)
+            text = e.question or e.caption or " ".join([e.query, *e.choices])
+            yield TrainingText(style, text, ranked(e.answers), e.category)
 
 
 def _write_labels(source: PreparedSource, labels: list[str], count: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.report import charts
+from crossvqa.report import adaptation, charts
 from crossvqa.report.section import Section
 from crossvqa.report.table import Table
 
@@ -26,7 +26,8 @@ GENERATOR_COLUMNS = {
 
 
 def section(name: str, result: Result) -> Section:
-    return {"generator": _generator, "polarity": _polarity}[name](result)
+    makers = {"generator": _generator, "polarity": _polarity, "adaptation": adaptation.section}
+    return makers[name](result)
 
 
 def _generator(result: Result) -> Section:

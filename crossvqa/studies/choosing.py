@@ -1,17 +1,24 @@
-"""What a study runs, and what it picks checkpoints by."""
+"""What a study runs, what it pre-trains on, and what it picks checkpoints by."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from crossvqa import storage
+from crossvqa import storage, tasks
+from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError, some
+from crossvqa.pipeline.model_folders import read_task
+from crossvqa.tasks.registry import task_name
 from crossvqa.training.batches import Columns, select
+from crossvqa.training.loop import TrainingData
+from crossvqa.training.steps import Training
 
 _Row = TypeVar("_Row", bound=Any)
 
 _HELD_BACK_SHARE = 0.1
+_CAPTIONS = "_captions"  # No source can have this name.
 
 
 def rows_named(rows: Sequence[_Row], names: Sequence[str]) -> list[_Row]:
@@ -29,6 +36,24 @@ def held_back(columns: Columns) -> tuple[Columns, Columns]:
     shares = [storage.stable_fraction(f"back {name.decode()}") for name in columns["image_id"]]
     is_back = np.array(shares) < _HELD_BACK_SHARE
     return select(columns, ~is_back), select(columns, is_back)
+
+
+def picking_apart(data: TrainingData) -> TrainingData:
+    """The same, with held-back training examples in place of `val`."""
+    parts = [(task, held_back(task.columns)) for task in data.train if len(task)]
+    if not parts:
+        raise InputError("no training question has a picture and an answer")
+    train, val = ([dataclasses.replace(t, columns=both[n]) for t, both in parts] for n in range(2))
+    return dataclasses.replace(data, train=train, val=val)
+
+
+def captioned(data: DataDir) -> list[str]:
+    return [n for n, s in data.sources.items() if any(e.caption for e in s.examples("train"))]
+
+
+def read_captions(data: DataDir, training: Training) -> TrainingData:
+    tasks.register_mixture(_CAPTIONS, captioned(data))
+    return read_task(data, task_name("caption", _CAPTIONS), training)
 
 
 def _key(name: str) -> str:

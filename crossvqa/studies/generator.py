@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from crossvqa import paths, storage, tasks
+from crossvqa import paths, storage
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split, find_splits
 from crossvqa.errors import InputError
@@ -22,7 +22,7 @@ from crossvqa.models.generator import GeneratorConfig
 from crossvqa.paths import Path
 from crossvqa.pipeline.model_folders import read_task, train_in
 from crossvqa.pipeline.trained import TrainedModels
-from crossvqa.studies.choosing import rows_named
+from crossvqa.studies.choosing import captioned, read_captions, rows_named
 from crossvqa.studies.generator_rows import ROWS, Row
 from crossvqa.tasks.location import open_data
 from crossvqa.tasks.registry import task_name
@@ -32,7 +32,6 @@ from crossvqa.training.batches import TaskData, select
 from crossvqa.training.saved_model import SavedModel
 
 _NUM_EXAMPLES = 10
-_CAPTIONS = "_captions"  # No source can have this name.
 
 _log = logging.getLogger(__name__)
 
@@ -69,9 +68,7 @@ class _Study:
         if not isinstance(network := self.training.model, GeneratorConfig):
             raise InputError("the study varies a GeneratorConfig, and this run has another model")
         self._network, sources = network, data.sources
-        self._captioned = [
-            n for n, s in sources.items() if any(e.caption for e in s.examples("train"))
-        ]
+        self._captioned = captioned(data)
         from_captions = self._captioned and f"captions of {', '.join(self._captioned)}"
         self.pre_training = models.recipe.initial_checkpoint or network.pretrained or from_captions
         self._task = read_task(data, task_name("vqag", home), self.training)
@@ -194,8 +191,7 @@ class _Study:
         if self._network.pretrained or not self._captioned:
             return None
         _log.info("Pre-training on the %s", self.pre_training)
-        tasks.register_mixture(_CAPTIONS, self._captioned)
-        task = read_task(self._data, task_name("caption", _CAPTIONS), self.training)
+        task = read_captions(self._data, self.training)
         return train_in(self.folder / "captions", self.training, task, recipe.partitioning)
 
 

@@ -13,6 +13,7 @@ PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
 # SentencePiece holds its text in memory many times over, and learns little from more.
 _MAX_SENTENCES = 2_000_000
 _NUM_SENTINELS = 100
+WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 
 
 def train_pieces(sentences: Counter[str], size: int) -> bytes:

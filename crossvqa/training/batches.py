@@ -22,11 +22,15 @@ _MAX_LANES = 32
 
 @dataclasses.dataclass(frozen=True)
 class TaskData:
-    """One task's tokenised examples in one split, and its rate in the mixture."""
+    """One task's tokenised examples in one split, and its rate in the mixture.
+
+    An auxiliary task has batches of its own, and picks no checkpoint.
+    """
 
     name: str
     columns: Columns
     rate: float = 1.0
+    is_auxiliary: bool = False
 
     def __len__(self) -> int:
         return len(self.columns["row"])
@@ -127,3 +131,20 @@ class Mixer:
         blocks, block_of = np.unique(columns["row"][order] // BLOCK_ROWS, return_inverse=True)
         windows = rng.permutation(len(blocks)) // _WINDOW_BLOCKS
         return order[np.argsort(windows[block_of], kind="stable")]
+
+
+@dataclasses.dataclass(frozen=True)
+class Alternation:
+    """Whole batches from two mixers, evenly spread. `ratio` is the auxiliary one's share."""
+
+    main: Mixer
+    auxiliary: Mixer
+    ratio: float
+
+    def batch(self, step: int) -> dict[str, np.ndarray]:
+        before, after = (math.floor(t * self.ratio) for t in (step, step + 1))
+        return self.auxiliary.batch(before) if after > before else self.main.batch(step - before)
+
+    def blocks_in_use(self, places: np.ndarray) -> int | None:
+        first, second = (mixer.blocks_in_use(places) for mixer in (self.main, self.auxiliary))
+        return None if first is None or second is None else first + second

@@ -14,7 +14,7 @@ from crossvqa.data.prepared import NO_ROW
 from crossvqa.data.store import RowLayout
 from crossvqa.models.model import Batch
 from crossvqa.training import device_store
-from crossvqa.training.batches import BLOCK_ROWS, Mixer, TaskData, select
+from crossvqa.training.batches import BLOCK_ROWS, Alternation, Mixer, TaskData, select
 from crossvqa.training.mesh import Partitioning, local_places, shard_batch
 from crossvqa.training.steps import Training
 from crossvqa.training.streaming import BlockCache
@@ -44,13 +44,12 @@ class Feed:
         self._rows = rows[rows != NO_ROW]
         layout = RowLayout(bank.size, training.model.num_regions)
         blocks_bytes = len(np.unique(self._rows // BLOCK_ROWS)) * BLOCK_ROWS * layout.num_bytes
-        self._mixer = Mixer(
-            tasks,
-            training.batch_size,
-            training.seed,
-            training.min_picture_share,
-            windowed=blocks_bytes > training.shuffle_memory_gb * 1e9,
-        )
+        windowed = blocks_bytes > training.shuffle_memory_gb * 1e9
+        order = (training.batch_size, training.seed, training.min_picture_share, windowed)
+        mixer = Mixer([task for task in tasks if not task.is_auxiliary], *order)
+        self._mixer: Mixer | Alternation = mixer
+        if auxiliary := [task for task in tasks if task.is_auxiliary]:
+            self._mixer = Alternation(mixer, Mixer(auxiliary, *order), training.mixing_ratio)
         self._cache = BlockCache(bank, layout, self._mixer.blocks_in_use(self._places))
         memory = (self._mesh.local_devices[0].memory_stats() or {}).get("bytes_limit")
         self.table: jax.Array | None = None

@@ -21,6 +21,7 @@ from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training import preemption, saved_model
 from crossvqa.training.batches import TaskData, examples_digest, select
 from crossvqa.training.checkpoints import PREFIX, Checkpoints, steps_in
+from crossvqa.training.extending import carried_over
 from crossvqa.training.feed import Feed
 from crossvqa.training.flops import model_flops
 from crossvqa.training.inference import Runner, averages
@@ -79,7 +80,8 @@ def train_model(
     if not any(map(len, data.train)):
         raise InputError(f"{data.train[0].name}: no training examples")
     if initial:
-        initial.check_vocabulary(data.vocabulary)
+        if not hasattr(training.model, "by_vocabulary"):
+            initial.check_vocabulary(data.vocabulary)
         initial.check_features(data.bank)
         initial.check_network(training.model, to_train=True)
     _claim(model_dir, describe_job(training, data, initial))
@@ -192,7 +194,9 @@ def _starting_point(
         optimizer = saved.restore(step, "optimizer", abstract.optimizer, shardings.optimizer)
         return step, TrainState(**weights, optimizer=optimizer)
     state = learner.initial_state()
-    if initial:
+    if initial and initial.vocabulary.fingerprint != vocabulary.fingerprint:
+        state = state._replace(**carried_over(initial, _weights(state), vocabulary, learner.mesh))
+    elif initial:
         state = state._replace(**initial.restore(_weights(abstract), _weights(shardings)))
     elif first_weights := getattr(learner.training.model, "first_weights", None):
         state = state._replace(**overwrite(_weights(state), first_weights(vocabulary)))
@@ -210,8 +214,9 @@ def _validate(
             metrics = runner.metrics(select(task.columns, sample))
             monitor.write(f"training_eval/{task.name}", step, metrics)
             _log.info("Step %d, val of %s: %s", step, task.name, _listed(metrics))
-            values.append(metrics[training.monitor])
-            rates.append(task.rate)
+            if not task.is_auxiliary:
+                values.append(metrics[training.monitor])
+                rates.append(task.rate)
     if not values:
         return step  # With nothing to validate on, the latest is the best.
     return float(np.average(values, weights=rates)) * (-1 if training.monitor == "loss" else 1)

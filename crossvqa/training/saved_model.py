@@ -17,7 +17,7 @@ from crossvqa.paths import Path
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training import checkpoints
 from crossvqa.training.inference import Runner
-from crossvqa.training.mesh import state_shardings
+from crossvqa.training.mesh import AnyMesh, state_shardings
 from crossvqa.training.steps import split
 
 MANIFEST = "model.json"
@@ -69,7 +69,7 @@ class SavedModel:
         saved, given = self.manifest["training"]["model"], storage.describe(config)
         # Dropout and masking rates shape no weights, so a checkpoint serves any of them.
         # Nor do the controls, but others have to be learned.
-        free = ("_rate", "controls") if to_train else "_rate"
+        free = ("_rate", "controls", *getattr(config, "may_change", ())) if to_train else "_rate"
         fixed = [key for key in saved | given if not key.endswith(free)]
         if changes := differences(*({key: d.get(key) for key in fixed} for d in (saved, given))):
             raise InputError(f"{self.folder}: holds another network than MODEL: {changes}")
@@ -89,12 +89,17 @@ class SavedModel:
         chosen = config or self.config
         self.check_network(chosen)
         self.check_features(bank)
-        info = DataInfo.of(self.vocabulary, np.zeros((2, 2, bank.size), np.float32))
-        graph, params, constants = jax.eval_shape(lambda: split(chosen.build(info, nnx.Rngs(0))))
-        abstract = {"params": params, "constants": constants}
-        state = self.restore(abstract, state_shardings(abstract, mesh))
+        graph, state = self.load(chosen, mesh)
         model = nnx.merge(graph, state["params"], state["constants"])
         return Runner(model, chosen.num_regions, bank, mesh, batch_size)
+
+    def load(self, config: ModelConfig, mesh: AnyMesh) -> tuple[Any, Any]:
+        """The network's structure, and what `restore` returns."""
+        moments = np.zeros((2, 2, self.manifest["features"]["size"]), np.float32)
+        info = DataInfo.of(self.vocabulary, moments)
+        graph, params, constants = jax.eval_shape(lambda: split(config.build(info, nnx.Rngs(0))))
+        abstract = {"params": params, "constants": constants}
+        return graph, self.restore(abstract, state_shardings(abstract, mesh))
 
 
 def describe_features(bank: FeatureBank) -> dict[str, Any]:

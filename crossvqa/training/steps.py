@@ -34,6 +34,8 @@ class Training:
         patience: Stops after this many validations without a new best. None never does.
         min_picture_share: Questions with a picture make up at least this share of their task.
         feature_lengths: Overrides the token lengths of the task's features.
+        auxiliary_task: A task or mixture whose batches alternate with the main one's.
+        mixing_ratio: Its share of the steps.
         dtype: Of the matrix products in training: `float32` or `bfloat16`. Weights, norms,
             softmaxes, losses and decoding stay in 32 bits.
         shuffle_memory_gb: Features up to this size are shuffled whole. Larger ones are shuffled
@@ -57,6 +59,8 @@ class Training:
     min_picture_share: float = 0.25
     seed: int = 0
     feature_lengths: Mapping[str, int] | None = None
+    auxiliary_task: str | None = None
+    mixing_ratio: float = 0.25
     dtype: str = "float32"
     shuffle_memory_gb: float = 8.0
     # Not compared, so that a job can continue with others.
@@ -75,6 +79,8 @@ class Training:
             raise InputError("Training.dtype must be float32 or bfloat16")
         if not 0 <= self.min_picture_share <= 1:
             raise InputError("Training.min_picture_share must be from 0 to 1")
+        if not 0 < self.mixing_ratio < 1:
+            raise InputError("Training.mixing_ratio must be above 0 and below 1")
 
     def schedule(self) -> optax.Schedule:
         warmup = min(self.warmup_steps, self.steps // 5)
@@ -120,7 +126,7 @@ class Learner:
         self, training: Training, data: DataInfo, mesh: AnyMesh, fully_sharded: bool = False
     ) -> None:
         check_batch_size(training.batch_size, mesh, training.num_microbatches)
-        self.training, self._data, self._mesh = training, data, mesh
+        self.training, self._data, self.mesh = training, data, mesh
         self.layout = RowLayout(data.feature_moments.shape[-1], training.model.num_regions)
         self._optimizer = optax.chain(
             optax.clip_by_global_norm(training.max_gradient_norm),
@@ -168,7 +174,7 @@ class Learner:
         votes: jax.Array,
     ) -> tuple[TrainState, dict[str, Mean], jax.Array]:
         if table is not None:
-            batch = {**batch, "picture": device_store.look_up(table, batch["row"], self._mesh)}
+            batch = {**batch, "picture": device_store.look_up(table, batch["row"], self.mesh)}
         # The key depends on the step alone, so restarts and meshes drop out the same units.
         key = jax.random.fold_in(jax.random.key(self.training.seed), step)
         gradients, metrics = self._gradients(state, batch, key)

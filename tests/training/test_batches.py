@@ -1,6 +1,6 @@
 import numpy as np
 
-from crossvqa.training.batches import BLOCK_ROWS, Mixer, TaskData
+from crossvqa.training.batches import BLOCK_ROWS, Alternation, Mixer, TaskData
 
 
 def task(start, count, rate=1.0, pictured=None):
@@ -54,3 +54,15 @@ def test_windowed_tasks_keep_their_rates_even_with_fewer_examples_than_lanes():
     examples = drawn(mixer, range(100))
     assert np.mean(examples >= 1000) == 0.2
     assert len(set(examples)) == 1000
+
+
+def test_an_auxiliary_task_gets_whole_batches_at_its_ratio():
+    main, auxiliary = (
+        Mixer([TaskData(name, {"row": np.arange(12), name: np.arange(12)})], 4, 0, 0.25)
+        for name in ("main", "other")
+    )
+    batches = [Alternation(main, auxiliary, 0.25).batch(step) for step in range(12)]
+    assert [step for step, batch in enumerate(batches) if "other" in batch] == [3, 7, 11]
+    for name, epochs in (("main", 3), ("other", 1)):
+        drawn = np.concatenate([batch[name] for batch in batches if name in batch])
+        assert np.bincount(drawn).tolist() == [epochs] * 12
