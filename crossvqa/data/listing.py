@@ -48,7 +48,7 @@ def blame(where: object) -> Iterator[None]:
         raise InputError(f"{where}: not valid JSON: {error}") from error
     except KeyError as error:
         raise InputError(f"{where}: has no {error}") from error
-    except (OSError, ValueError, TypeError, AttributeError, csv.Error) as error:
+    except (OSError, ValueError, TypeError, AttributeError, OverflowError, csv.Error) as error:
         raise InputError(f"{where}: {error}") from error
 
 

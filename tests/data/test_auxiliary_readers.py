@@ -91,7 +91,11 @@ def test_vcr_gives_a_choice_of_answer_and_one_of_rationale(tmp_path, picture):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"answer_label": 4}, "one of them"), ({"question": [[3]]}, "points at object 3")],
+    [
+        ({"answer_label": 4}, "one of them"),
+        ({"answer_label": float("inf")}, "infinity"),
+        ({"question": [[3]]}, "points at object 3"),
+    ],
 )
 def test_a_bad_vcr_record_is_named(tmp_path, change, message):
     (tmp_path / "val.jsonl").write_text(f"{json.dumps(QUESTION)}\n{json.dumps(QUESTION | change)}")
