@@ -39,7 +39,11 @@ def _generator(result: Result) -> Section:
         name = [row["name"], "yes" if row["pre_training"] else "no"]
         guessed = "predicted" if row["controls"] == "true" else "none"
         rows.append([*name, row["controls"], home, *cells(row["figures"])])
-        rows += [[*name, guessed, source, *cells(f)] for source, f in row["predicted"].items()]
+        rows += [
+            [*name, guessed, source, *cells(figures)]
+            for source, figures in row["predicted"].items()
+            if (guessed, source) != (row["controls"], home)  # Or it would repeat the line above.
+        ]
         rows += [[*name, "", "the paper", *cells(row["paper"])]] * bool(row["paper"])
     headers = ["model", "pre-trained", "controls", "pictures"]
     headers += [header for header, _ in GENERATOR_COLUMNS.values()]
