@@ -19,6 +19,10 @@ PathLike = str | os.PathLike[str]
 # An object store is slow to answer, and quick to answer many.
 _REQUESTS_AT_ONCE = 32
 
+# gcsfs's `put_file` sends a smaller file as a MIME part, closed by a bare line feed. A last byte of
+# 0x0D then reads as half of that line end, and can be lost. Writing to an open file avoids MIME.
+_MULTIPART_BYTES = 5 * 2**20
+
 # Buckets go through gcsfs. Otherwise epath would load TensorFlow to reach one.
 os.environ.setdefault("EPATH_USE_TF", "0")
 
@@ -92,7 +96,12 @@ def read_bytes(path: PathLike, start: int = 0, end: int | None = None) -> bytes:
 def copy(source: Path, target: Path) -> None:
     """Puts a file, local or remote, into a bucket. It appears there whole."""
     files = _bucket_files()
-    (files.cp_file if is_remote(source) else files.put_file)(str(source), str(target))
+    if is_remote(source):
+        files.cp_file(str(source), str(target))
+    elif os.path.getsize(source) < _MULTIPART_BYTES:
+        target.write_bytes(source.read_bytes())
+    else:
+        files.put_file(str(source), str(target))
 
 
 def remove(path: Path) -> None:

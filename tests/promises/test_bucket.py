@@ -49,3 +49,11 @@ def test_the_demo_in_a_bucket_equals_a_local_one(start, demo, bucket, assert_sam
     start(*demo, "--out", f"{bucket}/run").finish()
     assert_same_as_undisturbed(f"{bucket}/run")
     assert paths.matching(paths.as_path(f"{bucket}/run/models/generator/train"), "events.*")
+
+
+@pytest.mark.parametrize("size", [0, 100, 5 * 2**20 - 2, 5 * 2**20 - 1])
+def test_an_upload_keeps_a_last_carriage_return(bucket, tmp_path, size):
+    (tmp_path / "file").write_bytes(content := b"x" * size + b"\r")
+    paths.copy(paths.as_path(tmp_path / "file"), target := paths.as_path(f"{bucket}/file"))
+    stored = paths.read_bytes(target)
+    assert len(stored) == len(content) and stored == content
