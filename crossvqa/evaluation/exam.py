@@ -39,7 +39,7 @@ class Exam:
     Attributes:
         kept: Each split's questions.
         unfiltered: Those that it would have had with no filter model.
-        real: For each source, held-out questions that people wrote and answered.
+        real: For each source, its own held-out questions that have answers.
         retained: The percentage that the filter model kept of what reached it.
         twins: By an open question's id, its yes/no twins. They are not among the `items`.
     """

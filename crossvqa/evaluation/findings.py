@@ -28,7 +28,7 @@ def findings(result: Result) -> list[str]:
     disagreements = [
         f"The generated questions do not reproduce the real drop on {source}, so the attribution "
         f"may miss the real failure: {name} drops by {spelled(real['drop'])} points on the "
-        f"questions that people wrote, and by {spelled(by_source[source]['total'])} on the "
+        f"source's own questions, and by {spelled(by_source[source]['total'])} on the "
         "generated ones."
         for source, real in result["real"].items()
         if excludes_zero(real["excess"])

@@ -77,7 +77,7 @@ def _real(result: Result) -> Table:
         for name, real in result["real"].items()
     ]
     headers = ["source", *_COUNTS, "accuracy", "real drop", *["generated drop"] * has_grid]
-    title = "On the held-out questions that people wrote" if has_grid else _accuracy_title(result)
+    title = "On each source's own held-out questions" if has_grid else _accuracy_title(result)
     return Table("real", title, headers, rows)
 
 

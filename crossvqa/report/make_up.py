@@ -81,7 +81,7 @@ def _controls(
         categories[f"{style} style"] = Counter(pair.category for pair in own)
         title = f"The first three words, in the {style} style"
         yield charts.sunburst(f"openings_{style}", title, Counter(opening(p.question) for p in own))
-    title = "Answer categories with controls. `study generator --rows I2QA` adds those without"
+    title = "Answer categories, with controls"
     if uncontrolled.get("categories"):
         title = "Answer categories, with and without controls"
         categories["no controls"] = Counter(uncontrolled["categories"])
