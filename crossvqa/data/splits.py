@@ -88,7 +88,7 @@ class Split:
         if not self.manifest["filter_model"] or self.is_validated:
             return list(self.pairs())
         rejected = storage.read_lines(self.folder / REJECTED)
-        late = [record for record in rejected if record["reason"] in ("disagreed", "overused")]
+        late = [r for r in rejected if r["reason"] in ("disagreed", "unbalanced", "overused")]
         first: dict[tuple[str, str], GeneratedPair] = {}
         for pair in (*map(self._pair, late), *self.pairs()):
             first.setdefault((pair.image_id, pair.question), pair)

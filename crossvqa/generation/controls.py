@@ -1,11 +1,13 @@
 """Draws controls that fit each other, the picture, and the style's own mix of questions."""
 
 import dataclasses
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
+from crossvqa.generation.balance import zero_share
 from crossvqa.generation.settings import Generation
 from crossvqa.text.controls import Controls
 from crossvqa.text.kinds import KINDS, answer_kind
@@ -59,6 +61,7 @@ class ControlChooser:
             for prefix, votes in pairs.items():
                 for key in {prefix, prefix.split()[0], ""}:
                     self._pooled[key].update(votes)
+        self._zero_share = zero_share(vocabulary, style)
         self._own, self._totals = own, self._counts(self._pooled[""])
         self._fit, self._kind_shares = map(
             np.array, zip(*map(self._describe, vocabulary.prefixes), strict=True)
@@ -68,16 +71,20 @@ class ControlChooser:
         """For each question wanted, the controls to try in turn. They are all of one kind."""
         count, attempts = self._settings.slots_per_picture, self._settings.max_attempts
         weights = self._weights(view, self._top_prefixes(view), self._fit, self._kind_shares)
+        # Zero nearly always passes, so it would fill the counts before the right number came up.
+        if "0" in self._column and rng.random() >= self._zero_share:
+            weights[:, self._column["0"]] = 0
         mix = self.text_prefixes @ self._kind_shares
         mix *= [weights[:, self._kinds == kind].any() for kind in range(len(KINDS))]
         if not mix.any():
             return []
-        # Evenly spaced draws keep each picture near the mix. Yes and no then toss a coin.
+        # Evenly spaced draws keep each picture near the mix. Yes and no then take turns.
         drawn = np.searchsorted(
             np.cumsum(mix), mix.sum() * (rng.random() + np.arange(count)) / count
         )
         polar = [kind for kind in (_YES, _NO) if mix[kind]]
-        wanted = Counter(int(rng.choice(polar)) if kind in polar else int(kind) for kind in drawn)
+        turns = itertools.cycle(rng.permutation(polar))
+        wanted = Counter(int(next(turns) if kind in polar else kind) for kind in drawn)
         slots = []
         for kind, number in wanted.items():
             order = _draw_order(weights * (self._kinds == kind), number * attempts, rng)

@@ -3,16 +3,23 @@
 import math
 import re
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from crossvqa.text import kinds
 from crossvqa.text.answers import normalize
-from crossvqa.text.questions import singular, split_pair, stems, words
+from crossvqa.text.questions import join_pair, singular, split_pair, stems, words
 
 # In the order in which they are tried.
 FORM = ("unfinished", "malformed", "repeated")
 OPTIONAL = ("misfit", "leaked", "ungrounded", "unsupported")
 DISAGREED = "disagreed"
+UNBALANCED = "unbalanced"
 OVERUSED = "overused"
+
+
+def rejected(record: dict[str, Any], reason: str) -> dict[str, Any]:
+    """A well-formed pair, as it is stored among the rejected."""
+    return record | {"output": join_pair(record["question"], record["answers"]), "reason": reason}
 
 
 def form_fault(text: str, score: float, earlier_questions: Iterable[str]) -> str | None:

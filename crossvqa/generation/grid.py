@@ -4,14 +4,14 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from crossvqa import hosts, storage
 from crossvqa.chunks import Chunks, Shard
 from crossvqa.data import splits
 from crossvqa.data.prepared import Picture, PreparedSource
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.generation import tfrecords, variety
+from crossvqa.generation import balance, tfrecords, variety
 from crossvqa.generation.settings import Generation
 from crossvqa.metrics.statistics import split_statistics
 from crossvqa.paths import Path
@@ -23,6 +23,13 @@ _CHUNKS = "_chunks"
 _ABOUT = "Generated questions and answers, which no person has checked."
 
 _log = logging.getLogger(__name__)
+
+
+class Habits(NamedTuple):
+    """Of a style's training text: its `variety.top_share` and its `balance.zero_share`."""
+
+    top_share: float
+    zero_share: float
 
 
 def trained_keys(sources: Iterable[PreparedSource]) -> set[str]:
@@ -62,9 +69,9 @@ class GridWriter:
     shard: Shard = dataclasses.field(default_factory=Shard)
 
     def write(
-        self, samples: Mapping[str, Sequence[Picture]], styles: Mapping[str, float]
+        self, samples: Mapping[str, Sequence[Picture]], styles: Mapping[str, Habits]
     ) -> list[Split]:
-        """Returns the splits that are complete. A style comes with its `variety.top_share`."""
+        """Returns the splits that are complete."""
         found = (self._split(n, samples[n], *style) for n in samples for style in styles.items())
         grid = list(filter(None, found))
         if self.shard.count == 1:  # Else another shard may be reading them.
@@ -72,7 +79,7 @@ class GridWriter:
         return grid
 
     def _split(
-        self, source: str, pictures: Sequence[Picture], style: str, top_share: float
+        self, source: str, pictures: Sequence[Picture], style: str, habits: Habits
     ) -> Split | None:
         name = splits.split_name(source, style)
         target, chunks = self.folder / name / splits.VERSION, Chunks(self.folder / _CHUNKS / name)
@@ -93,8 +100,7 @@ class GridWriter:
             records = [record for part in parts for record in chunks.read(inputs(part))]
             located = [record | {"image_path": files[record["image_id"]]} for record in records]
             fields = {"fingerprint": inputs(pictures), "image_source": source, "style": style}
-            varied = variety.thinned(located, self.settings.max_question_share, top_share)
-            _write_split(target, varied, self.settings, fields)
+            _write_split(target, _evened(located, self.settings, habits), self.settings, fields)
 
         if not is_current():
             _log.info("Generating %s from %d pictures", name, len(pictures))
@@ -106,6 +112,17 @@ class GridWriter:
                 if not is_current():
                     join()
         return Split(target)
+
+
+def _evened(
+    records: list[dict[str, Any]], settings: Generation, habits: Habits
+) -> list[dict[str, Any]]:
+    """Applies the two filters that weigh a whole split, until neither upsets the other."""
+    while True:
+        even = balance.balanced(records, habits.zero_share) if settings.balance_answers else records
+        records = variety.thinned(even, settings.max_question_share, habits.top_share)
+        if records == even:
+            return records
 
 
 def _write_split(

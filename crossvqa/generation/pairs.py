@@ -215,8 +215,7 @@ class PairGenerator:
             if answer is None:
                 raise InputError(f"the filter model gave no answer to {record['question']!r}")
             if not filters.agree(answer, record["answers"][0]):
-                output = questions.join_pair(record["question"], record["answers"])
-                record |= _rejection(filters.DISAGREED, output) | {"model_answer": answer}
+                record |= filters.rejected(record, filters.DISAGREED) | {"model_answer": answer}
 
     def _style_ids(self, style: str, count: int) -> np.ndarray:
         return np.full(count, self.vocabulary.styles.index(style), np.int32)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from crossvqa.errors import InputError, some
-from crossvqa.generation.filters import DISAGREED, FORM, OPTIONAL, OVERUSED
+from crossvqa.generation.filters import DISAGREED, FORM, OPTIONAL, OVERUSED, UNBALANCED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Generation:
             text repeats itself more.
         include_pictures: False leaves the pictures' bytes out of the TFRecords.
         chunk_size: Pictures between saves, and so the most that an interruption loses.
+        balance_answers: Whether a split has as many yeses as noes, and no more zeros among its
+            numbers than its style.
     """
 
     max_pictures: int = 3000
@@ -39,6 +41,7 @@ class Generation:
     seed: int = 0
     batch_size: int = dataclasses.field(default=64, compare=False)
     chunk_size: int = dataclasses.field(default=256, compare=False)
+    balance_answers: bool = True
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -57,4 +60,5 @@ class Generation:
     def reasons(self) -> list[str]:
         """All that an output can be rejected for, in the order tried."""
         chosen = [name for name in OPTIONAL if name in self.filters]
-        return [*FORM, *chosen, *[DISAGREED] * bool(self.filter_model), OVERUSED]
+        late = [DISAGREED] * bool(self.filter_model) + [UNBALANCED] * self.balance_answers
+        return [*FORM, *chosen, *late, OVERUSED]

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from crossvqa.generation.filters import OVERUSED
-from crossvqa.text.questions import join_pair, words
+from crossvqa.generation.filters import OVERUSED, rejected
+from crossvqa.text.questions import words
 
 # A split's commonest question may be this much commoner than its style's, by chance.
 _LEEWAY = 1.5
@@ -40,9 +40,6 @@ def thinned(records: Sequence[dict[str, Any]], share: float, own: float) -> list
         if "reason" in record:
             return record
         uses[wording := tuple(words(record["question"]))] += 1
-        if uses[wording] <= limit:
-            return record
-        output = join_pair(record["question"], record["answers"])
-        return record | {"output": output, "reason": OVERUSED}
+        return record if uses[wording] <= limit else rejected(record, OVERUSED)
 
     return list(map(checked, records))

@@ -79,7 +79,7 @@ def generate(
     storage.claim(folder, "data", "splits")
     with storage.locked(store):
         writer = GridWriter(folder / "splits", recipe.generation, models.fingerprint, write, shard)
-        grid = writer.write(samples, summary["top_question_shares"])
+        grid = writer.write(samples, models.habits(summary["top_question_shares"]))
     return {"splits": {split.name: split.summary() for split in grid}}
 
 

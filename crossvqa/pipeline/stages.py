@@ -107,7 +107,7 @@ class _Run:
         folder, partitioning = self.plan.out / "models" / name, self.recipe.partitioning
         return train_in(folder, training, data, partitioning, initial, self.plan.gin_config)
 
-    def _generate(self, models: TrainedModels, styles: Mapping[str, float]) -> list[Split]:
+    def _generate(self, models: TrainedModels, top_shares: Mapping[str, float]) -> list[Split]:
         def generate(name: str, pictures: Sequence[Picture], style: str) -> list[dict[str, Any]]:
             source = self.data.source(name)
             subjects = models.subjects(name, pictures, source.store, source.manifest["featurizer"])
@@ -122,7 +122,7 @@ class _Run:
         )
         folder = self.plan.out / "splits"
         writer = GridWriter(folder, self.recipe.generation, models.fingerprint, generate)
-        return writer.write(samples, styles)
+        return writer.write(samples, models.habits(top_shares))
 
     def _picture_use(self, generator: SavedModel, data: TrainingData) -> dict[str, Any]:
         training = self.recipe.generator

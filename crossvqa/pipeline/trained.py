@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa import storage
@@ -11,7 +11,9 @@ from crossvqa.data.prepared import Picture
 from crossvqa.data.store import FeatureStore
 from crossvqa.errors import InputError
 from crossvqa.evaluation.outside import OutsideAnswerer
+from crossvqa.generation.balance import zero_share
 from crossvqa.generation.evidence import Evidence
+from crossvqa.generation.grid import Habits
 from crossvqa.generation.pairs import PairGenerator
 from crossvqa.generation.subjects import Subjects
 from crossvqa.paths import Path, PathLike
@@ -57,6 +59,11 @@ class TrainedModels:
         return storage.fingerprint(
             self.generator.identity, self.tagger.identity, decoding, num_labels
         )
+
+    def habits(self, top_shares: Mapping[str, float]) -> dict[str, Habits]:
+        """For each style, given the share of its commonest question."""
+        vocabulary = self.generator.vocabulary
+        return {name: Habits(top, zero_share(vocabulary, name)) for name, top in top_shares.items()}
 
     def subjects(
         self,

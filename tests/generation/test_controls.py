@@ -95,3 +95,23 @@ def test_controls_set_by_hand_are_kept_and_the_others_fit_them(given, expected):
     chooser = ControlChooser(VOCABULARY, "terse", Generation())
     [chosen] = chooser.complete(view(), Controls(*given), 1, np.random.default_rng(0))
     assert chosen == Controls(*expected)
+
+
+def test_a_picture_is_asked_for_yes_and_no_in_turn():
+    chooser = ControlChooser(VOCABULARY, "terse", Generation(questions_per_picture=10))
+    for seed in range(20):
+        firsts = Counter(
+            s[0].answer for s in chooser.plan(view(), np.random.default_rng(seed)) if s
+        )
+        assert firsts["yes"] == firsts["no"] > 0
+
+
+def test_zero_is_tried_on_only_its_share_of_the_pictures():
+    texts = [TrainingText("terse", "How many?", [answer]) for answer in "0112"]
+    chooser = ControlChooser(
+        train_vocabulary(texts, VocabularySizes(), {}), "terse", Generation(1, 1)
+    )
+    seen = View({"prefixes": np.ones(1), "categories": np.ones(16), "answers": np.ones(3)}, {})
+    plans = (chooser.plan(seen, np.random.default_rng(seed)) for seed in range(400))
+    tried = Counter(controls.answer for [slot] in plans for controls in slot)
+    assert (tried["1"], tried["0"]) == (400, pytest.approx(100, abs=25))

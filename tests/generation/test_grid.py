@@ -9,7 +9,7 @@ from crossvqa import storage
 from crossvqa.chunks import Shard
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir, Picture
-from crossvqa.generation.grid import GridWriter, held_out_pictures, trained_keys
+from crossvqa.generation.grid import GridWriter, Habits, held_out_pictures, trained_keys
 from crossvqa.generation.pairs import PairGenerator, Slot
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.subjects import Subjects
@@ -72,7 +72,9 @@ def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
         return generator.fill(Subjects(name, pictures, FeatureBank.of([source])), style, slots)
 
     samples = held_out_pictures({"oid": source.pictures.values()}, (), 1)
-    [split] = GridWriter(Path(tmp_path), settings, "models", generate).write(samples, {"vizwiz": 0})
+    [split] = GridWriter(Path(tmp_path), settings, "models", generate).write(
+        samples, {"vizwiz": Habits(0, 0)}
+    )
     assert [(p.question, p.answers) for p in split.pairs()] == [
         ("What is this?", ["circle"]),
         ("How many?", ["2"]),
@@ -82,7 +84,7 @@ def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
     assert [record["reason"] for record in rejected] == reasons
     assert rejected[4]["model_answer"] == "cross"
     assert split.manifest["rejected"] == dict.fromkeys(reasons, 1) | dict(
-        ungrounded=0, unsupported=0, overused=0
+        ungrounded=0, unsupported=0, unbalanced=0, overused=0
     )
     assert split.manifest["removed_percent"]["disagreed"] == pytest.approx(100 / 3)
     assert split.manifest["filter_model"] == "py:a:b"
@@ -153,7 +155,7 @@ def write_letters(folder, asker, *shard):
     settings = Generation(include_pictures=False, chunk_size=2)
     samples = {"far": [Picture(letter, None, letter, 0, False) for letter in "abcde"]}
     grid = GridWriter(Path(folder), settings, "models", asker, Shard(*shard)).write(
-        samples, {"s": 1}
+        samples, {"s": Habits(1, 0)}
     )
     return ["".join(pair.id for pair in split.pairs()) for split in grid]
 

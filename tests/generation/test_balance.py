@@ -1,0 +1,95 @@
+import random
+from collections import Counter
+
+import pytest
+
+from crossvqa import storage
+from crossvqa.data.prepared import Picture
+from crossvqa.generation.balance import balanced, zero_share
+from crossvqa.generation.grid import GridWriter, Habits
+from crossvqa.generation.settings import Generation
+from crossvqa.paths import Path
+from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
+
+
+def pair(question, answer, picture="a"):
+    controls = dict(prefix="", category="", control_answers=[], score=-1)
+    place = dict(id=f"{picture} {question}", image_id=picture, image_source="far", style="s")
+    return dict(question=question, answers=[answer], **place, **controls)
+
+
+def kept(records):
+    return [record for record in records if "reason" not in record]
+
+
+@pytest.mark.parametrize(
+    ("given", "zeros", "left"),
+    [
+        ({"yes": 2, "no": 7, "dog": 9}, 0.1, {"yes": 2, "no": 2, "dog": 9}),
+        ({"yes": 5, "no": 1}, 0.1, {"yes": 1, "no": 1}),
+        ({"0": 9, "1": 4, "12": 4}, 0.2, {"0": 2, "1": 4, "12": 4}),
+        ({"0": 1, "1": 8}, 0.5, {"0": 1, "1": 8}),
+        ({"0": 3, "1": 8}, 0.0, {"1": 8}),
+        ({"0": 3}, 1.0, {"0": 3}),
+    ],
+)
+def test_only_the_surplus_goes(given, zeros, left):
+    records = [pair(f"Q {n}?", answer) for n, answer in enumerate(Counter(given).elements())]
+    assert Counter(record["answers"][0] for record in kept(balanced(records, zeros))) == left
+
+
+def test_a_pair_that_the_filter_model_rejected_is_no_counterweight():
+    records = [pair("A cat?", "yes") | {"reason": "disagreed"}, pair("A dog?", "no")]
+    assert [record["reason"] for record in balanced(records, 0)] == ["disagreed", "unbalanced"]
+
+
+def test_wordings_that_give_the_answer_away_go_first_and_then_pairs_of_full_pictures():
+    records = [pair("A volcano?", "no", picture) for picture in "abc"]
+    records += [pair("A cat?", "no", "a"), pair("A cat?", "yes", "b"), pair("A dog?", "yes", "b")]
+    noes = [record["id"] for record in kept(balanced(records, 0)) if record["answers"] == ["no"]]
+    assert noes == ["c A volcano?", "a A cat?"]
+
+
+def test_a_style_without_numbers_takes_the_share_of_zero_from_all():
+    answers = {"few": ["0", "1", "2", "2", "dog"], "many": ["0"], "log": ["dog"]}
+    texts = [TrainingText(style, "How many?", [a]) for style in answers for a in answers[style]]
+    vocabulary = train_vocabulary(texts, VocabularySizes(), {})
+    shares = {style: zero_share(vocabulary, style) for style in answers}
+    assert shares == {"few": 0.25, "many": 1.0, "log": 0.4}
+
+
+def write(folder, seed, **settings):
+    """A split in which one wording has most of the yeses, and noes and zeros abound."""
+
+    def generate(source, pictures, style):
+        for picture in pictures:
+            draw, name = random.Random(f"{seed} {picture.key}").choice, picture.image_id
+            yield pair("Is it there?", draw(["yes", "yes", "no"]), name)
+            yield pair(f"Is it {name}?", draw(["yes", "no", "no", "no"]), name)
+            yield pair(f"How many {name}?", draw("0012"), name)
+
+    pictures = [Picture(str(n), None, str(n), 0, False) for n in range(60)]
+    chosen = Generation(include_pictures=False, filter_model="py:a:b", **settings)
+    writer = GridWriter(Path(folder), chosen, "models", lambda *asked: list(generate(*asked)))
+    [split] = writer.write({"far": pictures}, {"s": Habits(0, 0.2)})
+    return split
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_written_split_is_both_balanced_and_varied_whatever_its_chunks(tmp_path, seed):
+    split = write(tmp_path / "whole", seed)
+    answers = Counter(pair.answers[0] for pair in split.pairs())
+    assert answers["yes"] == answers["no"] > 5
+    assert answers["0"] == round((answers["1"] + answers["2"]) / 4)
+    assert split.manifest["statistics"]["top_question_percent"] <= 8
+    reasons = Counter(r["reason"] for r in storage.read_lines(split.folder / "rejected.jsonl"))
+    assert reasons["unbalanced"] == split.manifest["rejected"]["unbalanced"] > 0
+    assert answers.total() + reasons.total() == len(split.unfiltered()) == 180
+    assert list(write(tmp_path / "chunked", seed, chunk_size=7).pairs()) == list(split.pairs())
+
+
+def test_balancing_can_be_turned_off(tmp_path):
+    split = write(tmp_path, 0, balance_answers=False)
+    answers = Counter(pair.answers[0] for pair in split.pairs())
+    assert answers["no"] > 2 * answers["yes"]
+    assert "unbalanced" not in split.manifest["rejected"]
