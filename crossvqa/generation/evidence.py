@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from crossvqa.text.classes import classes_of
+from crossvqa.text.classes import classes_of, is_product
 from crossvqa.text.kinds import answer_kind, is_either_or
 from crossvqa.text.labels import PEOPLE
 from crossvqa.text.open_questions import Request, read_request
@@ -31,6 +31,8 @@ _PLAIN = frozenset(
         color colour total he she s""".split(),
     )
 )
+# At the end, one is not plain: "are these computers on?" does not ask if there are any.
+_PREPOSITIONS = ("of", "in", "on", "at", "with", "near", "by", "inside")
 _ASKS_IF_THERE = re.compile(
     r"\b(is|are) (there|this|that|it|these|those)\b(?! \w+ (is|are)\b)|\byou see\b"
 )
@@ -148,6 +150,9 @@ class Evidence:
         )
 
     def _best_of_class(self, index: int, name: str) -> list[int]:
+        if name == "product":  # It must be the picture's subject, and not just in it.
+            subjects, labels = self._best(index, "thing"), self._sight.labels
+            return [n for n in subjects if is_product(labels[n], self._category)]
         members = self._classes.get(name, [])
         odds = {n: logit(self._score(index, n)) for n in members if self._is_seen(index, n)}
         ranked = sorted(odds, key=lambda n: -odds[n])
@@ -162,7 +167,7 @@ class Evidence:
                 reading.things.extend({forms[0]} - set(reading.things))
             elif size > 1 or (size and word not in _PLAIN):
                 reading.things.append(self._forms[tuple(rest[:size])][0])
-            elif word not in _PLAIN:
+            elif word not in _PLAIN or (len(rest) == 1 and word in _PREPOSITIONS):
                 (reading.colors if word in COLORS else reading.others).append(word)
             del rest[: size or 1]
         return reading

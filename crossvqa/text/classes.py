@@ -63,6 +63,7 @@ _MEMBERS = {
     "ground": _listed("snow grass sand dirt"),
 }
 _OF_CATEGORY = {"animal": "animal", "food": "food", "location": "place", "activity": "activity"}
+_NO_PRODUCT = frozenset("person animal bird place room building vehicle aloft ground".split())
 # Nobody answers "what is this?" with a class, a role, a part or a detail.
 _VAGUE = _listed(
     """animal food fruit vegetable meat meal dish snack dessert breakfast lunch dinner drink
@@ -107,3 +108,8 @@ def classes_of(label: str, category: Callable[[str], str]) -> set[str]:
     if found & {"game"}:
         found.discard("activity")
     return found if category(label) == "activity" else found | {"thing"}
+
+
+def is_product(label: str, category: Callable[[str], str]) -> bool:
+    """Whether a thing could be called an item or a product."""
+    return category(label) != "stuff" and not classes_of(label, category) & _NO_PRODUCT

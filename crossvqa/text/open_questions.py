@@ -7,7 +7,7 @@ from crossvqa.text.questions import singular, words
 
 
 class Request(NamedTuple):
-    """A class of `classes_of`, and the words for what the answer goes with, if anything.
+    """A class of `classes_of` or `product`, and the words for what the answer goes with, if any.
 
     Attributes:
         touches: Whether the answer must touch that subject.
@@ -71,6 +71,8 @@ def read_request(question: str) -> Request | None:
         if match := re.fullmatch(pattern, text):
             parts = match.groupdict()
             wanted, subject = given or singular(parts["wanted"]), parts.get("subject") or ""
+            if wanted == "thing" and re.search(r"\b(item|product)s?\b", text):
+                return Request("product")
             if given or wanted in _NAMED:
                 return Request(wanted, subject, bool(subject) and wanted in _TOUCHING)
     return None

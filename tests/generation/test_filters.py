@@ -58,6 +58,8 @@ def test_faults_of_text(question, answer, faults):
         ("What is this?", "hat", "unsupported"),
         ("What is the man wearing?", "hat", ""),
         ("Can you tell me what this is, please?", "dog", ""),
+        ("What product is this?", "dog", "unsupported"),
+        ("What is this item?", "hat", "unsupported"),
         ("What is this?", "player", "unsupported"),
         ("What kind of animal is this?", "dog", ""),
         ("What kind of animal is this?", "cat", "unsupported"),
@@ -82,6 +84,8 @@ def test_faults_of_text(question, answer, faults):
         ("Is there a dog in the picture?", "yes", ""),
         ("Is there a dog in the picture?", "no", "unsupported"),
         ("Is there a pizza?", "no", ""),
+        ("Is that a pizza?", "no", ""),
+        ("Is that pizza on?", "no", "unsupported"),
         ("Is there a tree?", "no", "unsupported"),
         ("Is there a tree?", "yes", "unsupported"),
         ("Is he wearing a hat?", "yes", ""),
@@ -95,6 +99,11 @@ def test_faults_of_text(question, answer, faults):
 )
 def test_faults_against_the_picture(evidence, question, answer, faults):
     assert evidence.faults(0, question, answer) == faults.split()
+
+
+def test_a_product_can_be_the_answer_if_it_is_the_pictures_subject():
+    sight = SimpleNamespace(labels=["shampoo", "dog"], presence=np.array([[0.9, 0.5]]))
+    assert Evidence(sight, categorize).faults(0, "What product is this?", "shampoo") == []
 
 
 def test_the_open_answers_offered_are_the_best_of_each_class(evidence):
