@@ -150,13 +150,16 @@ class Evidence:
         )
 
     def _best_of_class(self, index: int, name: str) -> list[int]:
-        if name == "product":  # It must be the picture's subject, and not just in it.
-            subjects, labels = self._best(index, "thing"), self._sight.labels
+        if name == "product":  # It must be the picture's subject, whatever a judge would allow.
+            subjects, labels = self._leaders(index, "thing", _MAX_LAG), self._sight.labels
             return [n for n in subjects if is_product(labels[n], self._category)]
+        return self._leaders(index, name, self._max_lag)
+
+    def _leaders(self, index: int, name: str, max_lag: float) -> list[int]:
         members = self._classes.get(name, [])
         odds = {n: logit(self._score(index, n)) for n in members if self._is_seen(index, n)}
         ranked = sorted(odds, key=lambda n: -odds[n])
-        return [n for n in ranked if odds[n] >= odds[ranked[0]] - self._max_lag]
+        return [n for n in ranked if odds[n] >= odds[ranked[0]] - max_lag]
 
     def _read(self, question: str) -> _Reading:
         reading, rest = _Reading([], [], []), list(stems(question))

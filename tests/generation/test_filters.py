@@ -101,9 +101,12 @@ def test_faults_against_the_picture(evidence, question, answer, faults):
     assert evidence.faults(0, question, answer) == faults.split()
 
 
-def test_a_product_can_be_the_answer_if_it_is_the_pictures_subject():
-    sight = SimpleNamespace(labels=["shampoo", "dog"], presence=np.array([[0.9, 0.5]]))
-    assert Evidence(sight, categorize).faults(0, "What product is this?", "shampoo") == []
+@pytest.mark.parametrize("only_best", [True, False])
+def test_a_product_can_be_the_answer_only_if_it_is_the_pictures_subject(only_best):
+    sight = SimpleNamespace(labels=["shampoo", "dog"], presence=np.array([[0.9, 0.5], [0.5, 0.9]]))
+    evidence = Evidence(sight, categorize, only_best)
+    assert evidence.faults(0, "What product is this?", "shampoo") == []
+    assert evidence.faults(1, "What product is this?", "shampoo") == ["unsupported"]
 
 
 def test_the_open_answers_offered_are_the_best_of_each_class(evidence):
