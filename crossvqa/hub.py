@@ -1,15 +1,46 @@
 """Published models, from a folder or from the Hugging Face hub."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 from crossvqa.errors import InputError
 
+# Holds `downloads`, in an output folder whose manifest must not depend on them.
+RECORD = "downloads.json"
+
+_REFUSALS = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+
+# By name, the commit of each model that this process has taken from the hub.
+_commits: dict[str, str] = {}
+
+
+class ModelRefusedError(InputError):
+    """The hub was reached, and would not serve a model."""
+
+    def __init__(self, name: str, status: HTTPStatus, ways_on: str) -> None:
+        super().__init__(
+            f"the Hugging Face hub will not serve {name!r}: it answered {status.value} "
+            f"{status.phrase}. Check the name, set HF_TOKEN if the model is gated or private, or "
+            f"try again later. You can also {ways_on}"
+        )
+        self.name, self.status = name, status
+
 
 @contextlib.contextmanager
-def model_folder(name: str, *patterns: str, revision: str | None = None) -> Iterator[Path]:
-    """Yields a folder with the model's files of these patterns. Any fault in it names the model."""
+def model_folder(
+    name: str,
+    *patterns: str,
+    revision: str | None = None,
+    ways_on: str = "give a folder with a copy of it in place of its name",
+) -> Iterator[Path]:
+    """Yields a folder with the model's files of these patterns. Any fault in it names the model.
+
+    Args:
+        ways_on: What the user can do if the hub refuses, to follow "You can also".
+    """
     import huggingface_hub
 
     folder = Path(name).expanduser()
@@ -19,6 +50,26 @@ def model_folder(name: str, *patterns: str, revision: str | None = None) -> Iter
             folder = Path(
                 huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=wanted)
             )
+            _commits[name] = folder.name  # The cache names a snapshot after its commit.
         yield folder
     except Exception as error:  # The hub and the file formats raise many types.
+        if status := _refusal(error):
+            raise ModelRefusedError(name, status, ways_on) from error
         raise InputError(f"cannot load {name!r}, as a folder or from the hub: {error}") from error
+
+
+def downloads(settings: Any) -> list[str]:
+    """`NAME@COMMIT` for each model that plain settings name, and that came from the hub."""
+    if isinstance(settings, Mapping):
+        return sorted({found for value in settings.values() for found in downloads(value)})
+    name = settings.removeprefix("hf:") if isinstance(settings, str) else None
+    return [f"{name}@{_commits[name]}"] if name and name in _commits else []
+
+
+def _refusal(error: BaseException | None) -> HTTPStatus | None:
+    """The client reports a refusal as a failed connection, and keeps the answer as its cause."""
+    while error:
+        if (status := getattr(getattr(error, "response", None), "status_code", 0)) in _REFUSALS:
+            return HTTPStatus(status)
+        error = error.__cause__
+    return None

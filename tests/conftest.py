@@ -8,6 +8,8 @@ import jax
 import pytest
 from PIL import Image
 
+from crossvqa import hub
+
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # Or `datasets` reports each load to its maker.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -39,8 +41,26 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def downloads():
+    """Marks a test of a published model. It gives a function that checks that one is served."""
     if not os.environ.get("CROSSVQA_TEST_DOWNLOADS"):
         pytest.skip("set CROSSVQA_TEST_DOWNLOADS to fetch published models (docs/development.md)")
+
+    def served(name):
+        with hub.model_folder(name, "config.json"):
+            return name
+
+    return served
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Skips a test whose published model the hub withholds. Any other fault still fails it."""
+    try:
+        return (yield)
+    except hub.ModelRefusedError as error:
+        if "downloads" not in item.fixturenames or error.status not in (403, 404):
+            raise
+        pytest.skip(f"{item.name}: the hub answers {error.status.value} for {error.name}")
 
 
 @pytest.fixture(scope="session")

@@ -90,6 +90,11 @@ class FeatureStore:
     def layout(self) -> RowLayout:
         return RowLayout(*next(shard["layout"] for shard in self._shards if "layout" in shard))
 
+    @property
+    def downloads(self) -> list[str]:
+        """The hub's models that made the features, as `hub.downloads` gives them."""
+        return sorted({model for shard in self._shards for model in shard.get("downloads", ())})
+
     def keys(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, "S32"), *(shard["keys"] for shard in self._shards)])
 
@@ -98,10 +103,14 @@ class FeatureStore:
         return {key.decode(): row for row, key in enumerate(self.keys().tolist())}
 
     def write_shard(
-        self, index: int, pictures: Sequence[tuple[str, PictureFeatures]], num_regions: int
+        self,
+        index: int,
+        pictures: Sequence[tuple[str, PictureFeatures]],
+        num_regions: int,
+        downloads: Sequence[str] = (),
     ) -> None:
         """Writes keyed features, or none. Hosts write their shards side by side; then `settle`."""
-        fields: dict[str, Any] = {"keys": [key for key, _ in pictures]}
+        fields: dict[str, Any] = {"keys": [key for key, _ in pictures], "downloads": downloads}
         if pictures:
             layout = RowLayout(len(pictures[0][1].global_vector), num_regions)
             rows = np.stack([layout.pack(features) for _, features in pictures])

@@ -12,7 +12,7 @@ import torch
 import transformers
 from PIL import Image
 
-from crossvqa.errors import InputError
+from crossvqa import hub
 
 _MAX_TOKENS = 10
 _VQA_MODELS = transformers.MODEL_FOR_VISUAL_QUESTION_ANSWERING_MAPPING
@@ -26,14 +26,15 @@ def load(
     """Returns the model as a function, and whether it is a chat model."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    try:
-        is_vqa = type(transformers.AutoConfig.from_pretrained(name)) in _VQA_MODELS
-        kind = "VisualQuestionAnswering" if is_vqa else "ImageTextToText"
-        model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name)
-        processor = transformers.AutoProcessor.from_pretrained(name, **processor_options)
-    except Exception as error:  # The hub and the library raise many types.
-        cause = str(error).strip().splitlines()[0]
-        raise InputError(f"cannot load {name!r} as a VQA or chat model: {cause}") from error
+    with hub.model_folder(name, "config.json", ways_on="name a copy on disk, as hf:FOLDER"):
+        try:
+            is_vqa = type(transformers.AutoConfig.from_pretrained(name)) in _VQA_MODELS
+            kind = "VisualQuestionAnswering" if is_vqa else "ImageTextToText"
+            model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name)
+            processor = transformers.AutoProcessor.from_pretrained(name, **processor_options)
+        except ValueError as error:  # Its next lines list every architecture.
+            cause = str(error).strip().partition("\n")[0]
+            raise ValueError(f"it is no VQA or chat model: {cause}") from error
     # A CPU is slow in 16 bits.
     model = model.cuda() if torch.cuda.is_available() else model.float()
     if model.config.model_type == "blip":

@@ -10,7 +10,7 @@ import safetensors.numpy
 from crossvqa import hub
 from crossvqa.errors import InputError
 from crossvqa.models.transformer import POSITION_GAIN
-from crossvqa.text.pieces import published_pieces
+from crossvqa.text.pieces import WITHOUT_T5, published_pieces
 from crossvqa.text.vocabulary import Vocabulary
 
 _NUM_SEGMENTS = 7
@@ -23,7 +23,7 @@ def load(name: str, config: Any, vocabulary: Vocabulary) -> dict[str, np.ndarray
             f"{name} needs its own word pieces; prepare the data with "
             f"--gin.Preparation.pieces_from={name}"
         )
-    with hub.model_folder(name, "config.json", "model.safetensors") as folder:
+    with hub.model_folder(name, "config.json", "model.safetensors", ways_on=WITHOUT_T5) as folder:
         sizes = sizes_of(json.loads((folder / "config.json").read_bytes()))
         given = vars(config) | {"head_width": config.head_width or config.width // config.num_heads}
         if wrong := [f"{key} = {size}" for key, size in sizes.items() if given[key] != size]:

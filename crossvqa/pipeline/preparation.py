@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from crossvqa import hosts, paths, storage
+from crossvqa import hosts, hub, paths, storage
 from crossvqa.data.example import PARTS, Example
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.errors import InputError, some
@@ -17,7 +17,7 @@ from crossvqa.pipeline.inputs import NamedPaths, Source, read_sources
 from crossvqa.pipeline.recipe import Preparation, default_recipe, load_recipe
 from crossvqa.text.answers import normalize, ranked
 from crossvqa.text.categories import read_category_map
-from crossvqa.text.vocabulary import TrainingText, train_vocabulary
+from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
 _log = logging.getLogger(__name__)
 
@@ -110,6 +110,7 @@ def _write_source(
         featurizer=found.featurizer,
         store=found.store.folder.name,
         rows=len(found.store),
+        downloads=found.store.downloads,
         training_text=digests["train"] if any(e.part == "train" for e in texts) else None,
         counts={
             "questions": sum(bool(example.question) for example in texts),
@@ -127,8 +128,17 @@ def _stored(example: Example) -> dict[str, Any]:
 
 
 @hosts.on_lead
-def _write_vocabulary(data: DataDir, *settings: Any) -> None:
-    train_vocabulary(_training_text(data), *settings).save(data.vocabulary_folder)
+def _write_vocabulary(
+    data: DataDir,
+    sizes: VocabularySizes,
+    categories: Mapping[str, str],
+    pieces_from: str | None,
+    labels: Sequence[str],
+) -> None:
+    folder = data.vocabulary_folder
+    train_vocabulary(_training_text(data), sizes, categories, pieces_from, labels).save(folder)
+    if downloads := hub.downloads(pieces_from):
+        storage.write_manifest(folder / hub.RECORD, downloads=downloads)
 
 
 def _training_text(data: DataDir) -> Iterator[TrainingText]:

@@ -14,6 +14,10 @@ PAD_ID, EOS_ID, UNK_ID = 0, 1, 2
 _MAX_SENTENCES = 2_000_000
 _NUM_SENTINELS = 100
 WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
+WITHOUT_T5 = (
+    "set Preparation.pieces_from and GeneratorConfig.pretrained to a folder with a copy, or both "
+    "to None, which trains from scratch"
+)
 
 
 def train_pieces(sentences: Counter[str], size: int) -> bytes:
@@ -41,7 +45,7 @@ def published_pieces(name: str) -> bytes:
     from sentencepiece import sentencepiece_model_pb2
 
     proto = vars(sentencepiece_model_pb2)["ModelProto"]  # It is made as the module loads.
-    with hub.model_folder(name, "spiece.model") as folder:
+    with hub.model_folder(name, "spiece.model", ways_on=WITHOUT_T5) as folder:
         model = proto.FromString((folder / "spiece.model").read_bytes())
     others = (f"<extra_id_{number}>" for number in range(2, _NUM_SENTINELS))
     for piece in reversed([questions.SEP, questions.DSEP, *others]):

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from crossvqa import storage
+from crossvqa import hub, storage
 from crossvqa.data.features import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo
@@ -200,6 +200,8 @@ def _starting_point(
         state = state._replace(**initial.restore(_weights(abstract), _weights(shardings)))
     elif first_weights := getattr(learner.training.model, "first_weights", None):
         state = state._replace(**overwrite(_weights(state), first_weights(vocabulary)))
+        if downloads := hub.downloads(storage.describe(learner.training.model)):
+            storage.write_manifest(saved.folder / hub.RECORD, downloads=downloads)
     return 0, state
 
 

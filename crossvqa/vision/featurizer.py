@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from crossvqa import hosts
+from crossvqa import hosts, hub, storage
 from crossvqa.data.picture_files import map_pictures
 from crossvqa.data.pictures import load_picture
 from crossvqa.data.store import FeatureStore, PictureFeatures
@@ -75,7 +75,8 @@ def fill_store(
                 features = featurizer.featurize(np.stack([pixels[batch[key]] for key in keys]))
                 done += zip(keys, features, strict=True)
             progress.update(min(len(batch) * hosts.count(), len(pending) - progress.n))
-        store.write_shard(store.num_shards + number, done, featurizer.num_regions)
+        downloads = hub.downloads(storage.describe(featurizer))
+        store.write_shard(store.num_shards + number, done, featurizer.num_regions, downloads)
         return reasons
 
     if pending:

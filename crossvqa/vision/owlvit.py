@@ -147,7 +147,9 @@ def _prompts(labels: Sequence[str]) -> list[str]:
 @functools.lru_cache(maxsize=1)
 def _load(settings: OwlVit) -> _Detector:
     patterns = ("*.json", "merges.txt", "model.safetensors")
-    with hub.model_folder(settings.model, *patterns, revision=settings.revision) as folder:
+    name, revision = settings.model, settings.revision
+    ways_on = "name a copy on disk, with --gin.OwlVit.model=FOLDER; or import --features"
+    with hub.model_folder(name, *patterns, revision=revision, ways_on=ways_on) as folder:
         return _Detector(folder, settings.image_size)
 
 

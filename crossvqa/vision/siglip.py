@@ -36,11 +36,16 @@ _BASE = {
 }
 _NO_MARKS = str.maketrans("", "", string.punctuation)
 _END = 1  # It pads too.
+_FILES = ("config.json", "spiece.model", "model.safetensors")
+_WAYS_ON = (
+    "do without SigLIP, with --gin.OwlVit.global_model=None, which gives worse labels; or name a "
+    "copy on disk, with --gin.OwlVit.global_model=FOLDER"
+)
 
 
 class Siglip:
     def __init__(self, name: str) -> None:
-        with hub.model_folder(name, "config.json", "spiece.model", "model.safetensors") as folder:
+        with hub.model_folder(name, *_FILES, ways_on=_WAYS_ON) as folder:
             config = json.loads((folder / "config.json").read_bytes())
             if config.get("model_type") != "siglip":
                 raise ValueError(f"it is a {config.get('model_type')} model, not SigLIP")

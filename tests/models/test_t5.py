@@ -22,7 +22,7 @@ PROMPTS = [
     "question: What color is the bus? context: A red bus stands by a tree.",
 ]
 
-pytestmark = pytest.mark.usefixtures("downloads")
+TINY = dict(width=16, mlp_width=32, head_width=4, num_heads=2, num_layers=2)
 
 
 def vocabulary_of(name):
@@ -30,10 +30,19 @@ def vocabulary_of(name):
 
 
 @pytest.mark.parametrize("name", SIZES)
-def test_logits_and_beams_match_transformers(oracle, name):
+def test_published_logits_and_beams_match_transformers(downloads, oracle, name):
+    assert_matches_transformers(oracle, downloads(name), SIZES[name])
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_random_logits_match_transformers(oracle, tiny_t5, gated):
+    assert_matches_transformers(oracle, tiny_t5[gated], TINY | {"gated": gated}, is_trained=False)
+
+
+def assert_matches_transformers(oracle, name, sizes, is_trained=True):
     torch, transformers = oracle
     vocabulary = vocabulary_of(name)
-    config = GeneratorConfig(pretrained=name, beam_alpha=0.0, whole_vocabulary=True, **SIZES[name])
+    config = GeneratorConfig(pretrained=name, beam_alpha=0.0, whole_vocabulary=True, **sizes)
     info = DataInfo.of(vocabulary, np.ones((2, 2, 4), "f"))
     graph, *shapes = jax.eval_shape(lambda: split(config.build(info, nnx.Rngs(0))))
     blank = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), shapes)
@@ -58,19 +67,22 @@ def test_logits_and_beams_match_transformers(oracle, name):
 
     logits, beams = ours(nnx.merge(graph, *parts.values()), tokens, written.numpy())
     np.testing.assert_allclose(logits, expected, atol=2e-3)
+    if not is_trained:  # It ends no sentence, and an unfinished beam has no one right answer.
+        return
     texts = [vocabulary.decode(row) for row in beams.tokens[:, 0]]
     assert texts == [vocabulary.decode(row[1:]) for row in written] and all(texts)
 
 
-def test_the_delimiters_are_the_first_two_sentinels():
+def test_the_delimiters_are_the_first_two_sentinels(downloads):
     vocabulary = vocabulary_of(T5)
     [tokens] = vocabulary.encode([text := "why?<sep> red<dsep> dark red"], 12)
     assert [token for token in tokens if token >= 32000] == [32099, 32098]
     assert vocabulary.decode(tokens) == text
 
 
-def test_other_sizes_or_pieces_are_refused():
-    with pytest.raises(InputError, match="GeneratorConfig with mlp_width = 2048"):
-        GeneratorConfig(pretrained=T5).first_weights(vocabulary_of(T5))
-    with pytest.raises(InputError, match="pieces_from=google-t5/t5-small"):
-        GeneratorConfig(pretrained=T5, **SIZES[T5]).first_weights(vocabulary_of(None))
+def test_other_sizes_or_pieces_are_refused(tiny_t5):
+    name, narrow = tiny_t5[False], TINY | {"mlp_width": 8}
+    with pytest.raises(InputError, match="GeneratorConfig with mlp_width = 32"):
+        GeneratorConfig(pretrained=name, **narrow).first_weights(vocabulary_of(name))
+    with pytest.raises(InputError, match=f"pieces_from={name}"):
+        GeneratorConfig(pretrained=name, **TINY).first_weights(vocabulary_of(None))

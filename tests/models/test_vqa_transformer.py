@@ -104,9 +104,20 @@ def test_lxmert_is_transformers(oracle, info, batch):
 
 
 def test_text_layers_from_bert_read_a_question_as_bert_does(downloads, oracle, data_dir):
+    name = downloads("google-bert/bert-base-uncased")
+    assert_reads_as_bert(
+        oracle, data_dir, TransformerConfig("visualbert", text_layers=2, bert=name)
+    )
+
+
+def test_text_layers_from_a_random_bert_do_too(oracle, tiny_bert, data_dir):
+    config = TransformerConfig("visualbert", 16, 32, 2, text_layers=2, bert=tiny_bert)
+    assert_reads_as_bert(oracle, data_dir, config)
+
+
+def assert_reads_as_bert(oracle, data_dir, config):
     _, transformers = oracle
-    name, vocabulary = "google-bert/bert-base-uncased", DataDir(Path(data_dir)).vocabulary
-    config = TransformerConfig("visualbert", text_layers=2, bert=name)
+    name, vocabulary = config.bert, DataDir(Path(data_dir)).vocabulary
     info = DataInfo.of(vocabulary, np.ones((2, 2, 4)))
     model, question = loaded(config, info, config.first_weights(vocabulary)), "what color is the?"
     inputs = transformers.AutoTokenizer.from_pretrained(name)(question, return_tensors="pt")

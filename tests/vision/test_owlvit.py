@@ -1,6 +1,3 @@
-import json
-import string
-
 import numpy as np
 import pytest
 from PIL import Image
@@ -9,29 +6,6 @@ from crossvqa import InputError
 from crossvqa.vision.owlvit import OwlVit, rank_boxes
 
 LABELS = ("cat", "fire hydrant", "man's t-shirt", "42")
-
-
-@pytest.fixture(scope="module")
-def tiny_model(oracle, tmp_path_factory):
-    """Random weights, saved by transformers, with a tokenizer of single characters."""
-    torch, transformers = oracle
-    folder = tmp_path_factory.mktemp("owlvit")
-    letters = ["!", *string.ascii_lowercase, *string.digits, "'", "-"]
-    pieces = [*letters, *(f"{x}</w>" for x in letters), "<|startoftext|>", "<|endoftext|>"]
-    (folder / "vocab.json").write_text(json.dumps({piece: i for i, piece in enumerate(pieces)}))
-    (folder / "merges.txt").write_text("#version: 0.2\n")
-    tower = dict(hidden_size=16, intermediate_size=32, num_attention_heads=2, num_hidden_layers=2)
-    config = transformers.OwlViTConfig(
-        text_config=tower | {"vocab_size": len(pieces), "max_position_embeddings": 32},
-        vision_config=tower | {"image_size": 64, "patch_size": 8},
-        projection_dim=16,
-    )
-    torch.manual_seed(0)
-    model = transformers.OwlViTForObjectDetection(config)
-    for parameter in model.parameters():
-        torch.nn.init.normal_(parameter, std=0.3)
-    model.save_pretrained(folder)
-    return str(folder)
 
 
 def assert_matches_transformers(oracle, name, size, tolerance):
@@ -66,12 +40,12 @@ def assert_matches_transformers(oracle, name, size, tolerance):
 
 
 @pytest.mark.parametrize("size", [64, 40])
-def test_random_weights_match_transformers(oracle, tiny_model, size):
-    assert_matches_transformers(oracle, tiny_model, size, 1e-4)
+def test_random_weights_match_transformers(oracle, tiny_owlvit, size):
+    assert_matches_transformers(oracle, tiny_owlvit, size, 1e-4)
 
 
 def test_published_weights_match_transformers(downloads, oracle):
-    assert_matches_transformers(oracle, OwlVit.model, 416, 2e-3)
+    assert_matches_transformers(oracle, downloads(OwlVit.model), 416, 2e-3)
 
 
 def test_a_box_that_repeats_a_better_one_goes_last():
