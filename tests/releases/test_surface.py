@@ -1,0 +1,85 @@
+"""Every name, argument, flag, route and gin file that a release offered still works."""
+
+import dataclasses
+import json
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+from releases import record_surface
+
+import crossvqa
+import crossvqa.tasks
+from crossvqa.pipeline import settings
+
+FILES = sorted(Path(__file__).parent.glob("*/surface.json"))
+POSITIONAL = "POSITIONAL_OR_KEYWORD"
+
+
+@pytest.fixture(scope="module", params=FILES, ids=lambda file: file.parent.name)
+def surface(request):
+    return json.loads(request.param.read_text())
+
+
+def test_both_packages_list_what_they_did(surface):
+    for package in (crossvqa, crossvqa.tasks):
+        then = {re.sub(r".*:|\..*", "", n) for n in surface["names"] if f"{package.__name__}:" in n}
+        assert then and then <= set(package.__all__)
+
+
+def test_each_name_takes_the_arguments_that_it_did(surface):
+    for name, then in surface["names"].items():
+        found = pkgutil.resolve_name(name)
+        if then is None:
+            continue
+        now = record_surface.arguments(found)
+        defaults = {argument: default for argument, _, default in now}
+        for place, (argument, kind, default) in enumerate(then):
+            assert argument in defaults, f"{name} lacks {argument}"
+            # A renamed argument keeps its place and default under the new name.
+            current = argument.replace("picture", "image")
+            current = current if current in defaults else argument
+            if kind == POSITIONAL:
+                assert now[place][:2] == [current, kind], name
+            if default not in ("required", "?"):
+                assert defaults[current] == default, f"{name}: {argument}"
+            assert default == "required" or defaults[current] != "required"
+        known = {argument.replace("picture", "image") for argument, *_ in then}
+        required = {
+            argument.replace("picture", "image") for argument, _, d in now if d == "required"
+        }
+        assert required <= known, name
+
+
+def test_every_flag_route_and_task_is_there(surface):
+    import seqio
+
+    now = record_surface.flags()
+    assert {flag: now.get(flag) for flag in surface["flags"]} == surface["flags"]
+    assert [f for f, (*_, needed) in now.items() if needed and f not in surface["flags"]] == []
+    assert set(surface["routes"]) <= set(record_surface.routes())
+    assert set(surface["tasks"]) <= {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()}
+
+
+def test_every_gin_name_binds_each_of_its_fields(surface):
+    for name in surface["gin_names"]:
+        module, _, kind = name.partition(":")
+        assert dataclasses.is_dataclass(pkgutil.resolve_name(name))
+        lines = ["from __gin__ import dynamic_registration", f"import {module}"]
+        fields = [field for field, *_ in surface["names"][name]]
+        lines += [f"{module}.{kind}.{field} = {1000 + n}" for n, field in enumerate(fields)]
+        text = settings.as_text([], lines, [])
+        assert all(f" = {1000 + n}\n" in text for n in range(len(fields))), name
+
+
+def test_a_users_copies_of_the_gin_files_still_load(surface, tmp_path):
+    for name, text in surface["gin_files"].items():
+        assert (settings.PACKAGED / name).is_file()
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for name in surface["gin_files"]:
+        assert "import" in settings.as_text([tmp_path / name], [], [tmp_path])
+    files = ["models/vilbert_small.gin", "runs/pretrain.gin"]
+    plans = [crossvqa.plan("v4-8", files, gin_search_paths=paths) for paths in ([tmp_path], [])]
+    assert plans[0] == plans[1] and plans[0]["pictures_on_devices"] > 0
