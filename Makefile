@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: install oracle-install bench-install bench demo test lint pins
+.PHONY: install oracle-install bench-install bench smoke demo test lint pins
 
 install: .venv/installed
 
@@ -29,6 +29,9 @@ bench: bench-install
 		echo "== $$name" && $(BIN)/python tools/benchmarks/$$name.py || exit; \
 	done
 
+smoke: install
+	$(BIN)/python tools/smoke.py
+
 demo: install
 	$(BIN)/crossvqa demo
 
@@ -43,4 +46,4 @@ lint: install
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra dev --extra metrics pyproject.toml --output-file requirements.txt
+		--extra builders --extra dev --extra metrics pyproject.toml --output-file requirements.txt

@@ -1,4 +1,4 @@
-"""Finds out whether a VQA model fails on a dataset's pictures or on its questions.
+"""Finds out whether a VQA model fails on a dataset's images or on its questions.
 
 The public interface is what this module and `crossvqa.tasks` list in `__all__`, with the gin
 names in docs/configuration.md. Each function loads only the libraries that it needs.
@@ -8,28 +8,62 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from crossvqa.errors import InputError
+from crossvqa.runtime import released
 
 if TYPE_CHECKING:
-    from crossvqa.data.inspection import inspect, records
-    from crossvqa.evaluation.scoring import score
-    from crossvqa.evaluation.text_scoring import score_text
-    from crossvqa.pipeline.asking import Asker
-    from crossvqa.pipeline.diagnosing import diagnose
-    from crossvqa.pipeline.exporting import export_splits
-    from crossvqa.pipeline.generating import generate
-    from crossvqa.pipeline.jobs import evaluate, infer, train
-    from crossvqa.pipeline.polarizing import polarize
-    from crossvqa.pipeline.preparation import prepare
-    from crossvqa.pipeline.reporting import write_report
-    from crossvqa.pipeline.reviewing import review_splits
-    from crossvqa.pipeline.run import demo, run
-    from crossvqa.pods.launching import launch
-    from crossvqa.pods.planning import plan
-    from crossvqa.studies.running import study
+    from crossvqa.answerers.chat import Answerer, ChatModel
+    from crossvqa.commands.ask import Asker
+    from crossvqa.commands.demo import demo
+    from crossvqa.commands.diagnose import diagnose
+    from crossvqa.commands.evaluate import evaluate
+    from crossvqa.commands.export import export_splits
+    from crossvqa.commands.generate import generate
+    from crossvqa.commands.infer import infer
+    from crossvqa.commands.inspect import inspect, records
+    from crossvqa.commands.launch import launch
+    from crossvqa.commands.plan import plan
+    from crossvqa.commands.polarize import polarize
+    from crossvqa.commands.prepare import prepare
+    from crossvqa.commands.report import write_report
+    from crossvqa.commands.result_types import Diagnosis, Interval, RunSummary
+    from crossvqa.commands.review import review_splits
+    from crossvqa.commands.run import run
+    from crossvqa.commands.score import score
+    from crossvqa.commands.score_text import score_text
+    from crossvqa.commands.study import study
+    from crossvqa.commands.train import train
+    from crossvqa.data.example import Example
+    from crossvqa.data.listing import Listing
+    from crossvqa.data.sources import Reader
+    from crossvqa.data.store import ImageFeatures
+    from crossvqa.generation.candidates import Candidate, SourceImage
+    from crossvqa.generation.filters.filter import Filter
+    from crossvqa.generation.style import Style
+    from crossvqa.generation.writers.writer import Writer
+    from crossvqa.models.model import Mean, Model, ModelConfig
+    from crossvqa.vision.featurizer import Featurizer
 
 __all__ = [
+    "Answerer",
     "Asker",
+    "Candidate",
+    "ChatModel",
+    "Diagnosis",
+    "Example",
+    "Featurizer",
+    "Filter",
+    "ImageFeatures",
     "InputError",
+    "Interval",
+    "Listing",
+    "Mean",
+    "Model",
+    "ModelConfig",
+    "Reader",
+    "RunSummary",
+    "SourceImage",
+    "Style",
+    "Writer",
     "demo",
     "diagnose",
     "evaluate",
@@ -52,23 +86,40 @@ __all__ = [
 ]
 
 _HOMES = {
-    "data.inspection": ("inspect", "records"),
-    "evaluation.scoring": ("score",),
-    "evaluation.text_scoring": ("score_text",),
-    "pipeline.asking": ("Asker",),
-    "pipeline.diagnosing": ("diagnose",),
-    "pipeline.exporting": ("export_splits",),
-    "pipeline.generating": ("generate",),
-    "pipeline.jobs": ("evaluate", "infer", "train"),
-    "pipeline.polarizing": ("polarize",),
-    "pipeline.preparation": ("prepare",),
-    "pipeline.reporting": ("write_report",),
-    "pipeline.reviewing": ("review_splits",),
-    "pipeline.run": ("demo", "run"),
-    "pods.launching": ("launch",),
-    "pods.planning": ("plan",),
-    "studies.running": ("study",),
+    "answerers.chat": ("Answerer", "ChatModel"),
+    "commands.ask": ("Asker",),
+    "commands.demo": ("demo",),
+    "commands.diagnose": ("diagnose",),
+    "commands.evaluate": ("evaluate",),
+    "commands.export": ("export_splits",),
+    "commands.generate": ("generate",),
+    "commands.infer": ("infer",),
+    "commands.inspect": ("inspect", "records"),
+    "commands.launch": ("launch",),
+    "commands.plan": ("plan",),
+    "commands.polarize": ("polarize",),
+    "commands.prepare": ("prepare",),
+    "commands.report": ("write_report",),
+    "commands.result_types": ("Diagnosis", "Interval", "RunSummary"),
+    "commands.review": ("review_splits",),
+    "commands.run": ("run",),
+    "commands.score": ("score",),
+    "commands.score_text": ("score_text",),
+    "commands.study": ("study",),
+    "commands.train": ("train",),
+    "data.example": ("Example",),
+    "data.listing": ("Listing",),
+    "data.sources": ("Reader",),
+    "data.store": ("ImageFeatures",),
+    "generation.candidates": ("Candidate", "SourceImage"),
+    "generation.filters.filter": ("Filter",),
+    "generation.style": ("Style",),
+    "generation.writers.writer": ("Writer",),
+    "models.model": ("Mean", "Model", "ModelConfig"),
+    "vision.featurizer": ("Featurizer",),
 }
+
+released.serve_old_modules()
 
 
 def __getattr__(name: str) -> Any:

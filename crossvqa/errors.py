@@ -7,10 +7,10 @@ class InputError(ValueError):
     """A fault in the user's files or settings. Commands print it and exit 2."""
 
 
-def some(names: Iterable[object], limit: int = 5) -> str:
+def first_few(names: Iterable[object], limit: int = 5) -> str:
     """Lists the first few names for a message, and counts the rest.
 
-    >>> some(range(7), limit=2)
+    >>> first_few(range(7), limit=2)
     '0, 1 and 5 more'
     """
     texts = [str(name) for name in names]

@@ -1,4 +1,4 @@
-"""Joins picture features into a task's examples, for users' own seqio and T5X code."""
+"""Joins image features into a task's examples, for users' own seqio and T5X code."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ _Example = dict[str, tf.Tensor]
 
 
 def join_features(dataset: tf.data.Dataset, num_regions: int = 16) -> tf.data.Dataset:
-    """Adds `global_vector`, `regions`, `boxes`, `region_mask` and `has_picture` to each example.
+    """Adds `global_vector`, `regions`, `boxes`, `region_mask` and `has_image` to each example.
 
     Apply it to a task's or mixture's dataset before batching, or use it as a last preprocessor.
     """
@@ -38,12 +38,12 @@ def join_features(dataset: tf.data.Dataset, num_regions: int = 16) -> tf.data.Da
     return dataset.map(join)
 
 
-class PictureFeatureConverter(seqio.EncDecFeatureConverter):
-    """seqio's encoder-decoder features, unpacked, with the picture and the task's numbers kept."""
+class ImageFeatureConverter(seqio.EncDecFeatureConverter):
+    """seqio's encoder-decoder features, unpacked, with the image and the task's numbers kept."""
 
     def __init__(self, num_regions: int = 16, pack: bool = False) -> None:
         if pack:
-            raise ValueError("examples with pictures cannot be packed")
+            raise ValueError("examples with images cannot be packed")
         super().__init__(pack=False)
         self._num_regions = num_regions
 

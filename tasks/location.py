@@ -5,10 +5,10 @@ import functools
 import os
 from collections.abc import Iterator
 
-from crossvqa import paths, storage
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
-from crossvqa.paths import Path, PathLike
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path, PathLike
 
 _chosen: list[DataDir] = []
 

@@ -31,10 +31,10 @@ def well_formed(targets: Sequence[Any], predictions: Sequence[str]) -> dict[str,
     return {"well_formed": 100 * fmean(split_pair(output) is not None for output in predictions)}
 
 
-def with_picture(
+def with_image(
     output: str, example: Mapping[str, Any] | None = None, is_target: bool = False
 ) -> str | dict[str, str]:
-    """Gives a target its picture, so that all the targets on one picture serve as references."""
+    """Gives a target its image, so that all the targets on one image serve as references."""
     if is_target and example is not None:
         names = {key: example[key].decode() for key in ("image_source", "image_id", "id")}
         return names | {"text": output}
@@ -47,10 +47,10 @@ def text_metrics(
     """The figures of `score-text`, without those that cannot be had."""
     data = current_data()
     sources = [data.source(name) for name in sorted({t["image_source"] for t in targets})]
-    pictures = [f"{t['image_source']}/{t['image_id'] or t['id']}" for t in targets]
+    images = [f"{t['image_source']}/{t['image_id'] or t['id']}" for t in targets]
     figures = text.measure(
-        list(map(text.Text.written, pictures, predictions)),
-        list(map(text.Text.written, pictures, (target["text"] for target in targets))),
+        list(map(text.Text.written, images, predictions)),
+        list(map(text.Text.written, images, (target["text"] for target in targets))),
         [text.Text.of(example) for source in sources for example in source.examples("train")],
         data.vocabulary.category,
     )

@@ -18,7 +18,7 @@ Record = dict[str, Any]
 
 
 def generator_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
-    """Every question, with or without its picture and its answers."""
+    """Every question, with or without its image and its answers."""
     for example in _questions(source, part):
         controls = _controls(example, vocab)
         row = source.row(example.image_id)
@@ -31,7 +31,7 @@ def generator_records(source: PreparedSource, part: str, vocab: Vocabulary) -> I
 
 
 def caption_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
-    """Every caption that has its picture, as the generator's target with no style or control."""
+    """Every caption that has its image, as the generator's target with no style or control."""
     for example in source.examples(part):
         if example.caption and (row := source.row(example.image_id)) != NO_ROW:
             yield _identity(source, example) | {
@@ -43,14 +43,14 @@ def caption_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Ite
 
 
 def tagger_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
-    """Every picture that has questions, with the tags of them all."""
-    by_picture = defaultdict(list)
+    """Every image that has questions, with the tags of them all."""
+    by_image = defaultdict(list)
     for example in _questions(source, part):
-        if example.image_id in source.pictures:
-            by_picture[example.image_id].append(example)
+        if example.image_id in source.images:
+            by_image[example.image_id].append(example)
     prefixes, categories = _numbered(vocab.prefixes), _numbered(vocab.categories)
     answer_ids = _numbered(vocab.answers)
-    for image_id, examples in by_picture.items():
+    for image_id, examples in by_image.items():
         tags = [_controls(example, vocab) for example in examples]
         yield _identity(source, examples[0]) | {
             "id": image_id,
@@ -62,7 +62,7 @@ def tagger_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iter
 
 
 def vqa_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
-    """Every question that has its picture. Outside `test`, it must have answers too."""
+    """Every question that has its image. Outside `test`, it must have answers too."""
     examples = (e for e in _questions(source, part) if part == "test" or answers.ranked(e.answers))
     return answering_records(source, examples, vocab)
 
@@ -82,7 +82,7 @@ def answering_records(
     answer_ids = _numbered(vocab.answers)
     for example in examples:
         ranked = answers.ranked(example.answers)
-        if example.image_id in source.pictures:
+        if example.image_id in source.images:
             known = [answer for answer in ranked if answer in answer_ids]
             votes = [answers.normalize(answer) for answer in example.answers]
             yield _identity(source, example) | {
@@ -103,14 +103,14 @@ def exact_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Itera
 
 
 def referring_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
-    """Every expression that has its picture."""
+    """Every expression that has its image."""
     for example, record in _queries(source, part):
         if example.box:
             yield record | {"box": list(example.box)}
 
 
 def choice_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
-    """Every multiple-choice question that has its picture. An unknown `right_choice` is -1."""
+    """Every multiple-choice question that has its image. An unknown `right_choice` is -1."""
     for example, record in _queries(source, part):
         if example.choices and (part == "test" or example.right_choice is not None):
             texts = zip(CHOICE_FEATURES, map(questions.model_text, example.choices), strict=True)
@@ -120,7 +120,7 @@ def choice_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iter
 
 def _queries(source: PreparedSource, part: str) -> Iterator[tuple[Example, Record]]:
     for e in source.examples(part):
-        if e.query and e.image_id in source.pictures:
+        if e.query and e.image_id in source.images:
             yield e, _identity(source, e) | {"inputs": questions.model_text(e.query)}
 
 

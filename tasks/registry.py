@@ -54,10 +54,10 @@ _KINDS = {
         records.generator_records,
         _GENERATOR_FEATURES,
         (metrics.well_formed, metrics.text_metrics),
-        metrics.with_picture,
+        metrics.with_image,
     ),
     "caption": _Kind(
-        records.caption_records, _GENERATOR_FEATURES, (metrics.text_metrics,), metrics.with_picture
+        records.caption_records, _GENERATOR_FEATURES, (metrics.text_metrics,), metrics.with_image
     ),
     "tagger": _Kind(
         records.tagger_records,

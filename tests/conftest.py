@@ -1,14 +1,17 @@
+import json
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import pytest
 from PIL import Image
 
-from crossvqa import hub
+from crossvqa.runtime import hub
 
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # Or `datasets` reports each load to its maker.
@@ -17,6 +20,8 @@ os.environ.pop("CROSSVQA_DATA_DIR", None)
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_disable_most_optimizations", True)  # Compiling is most of the tests' time.
+
+ARCHIVES = sorted(Path(__file__).parent.glob("releases/*/run.tar.xz"))
 
 
 def pytest_addoption(parser):
@@ -72,8 +77,8 @@ def oracle():
 
 
 @pytest.fixture
-def picture():
-    """Writes a small picture, and returns its path."""
+def image():
+    """Writes a small image, and returns its path."""
 
     def write(path, color="red"):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -120,12 +125,12 @@ def scenes(tmp_path_factory):
     """Small drawn sources, by name."""
     from crossvqa.scenes.sources import Scenes
 
-    return Scenes(train_pictures=24, held_out_pictures=6).write(tmp_path_factory.mktemp("s") / "s")
+    return Scenes(train_images=24, held_out_images=6).write(tmp_path_factory.mktemp("s") / "s")
 
 
 @pytest.fixture(scope="session")
 def data_dir(scenes, tmp_path_factory):
-    """The scenes prepared under the paper's names. `vizwiz` also has a log without pictures."""
+    """The scenes prepared under the paper's names. `vizwiz` also has a log without images."""
     import crossvqa
 
     folder = tmp_path_factory.mktemp("prepared")
@@ -149,6 +154,15 @@ def demo_run(python, tmp_path_factory):
 def run(demo_run, tmp_path):
     """A copy of the demo to change."""
     return shutil.copytree(demo_run[0], tmp_path / "run")
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda file: file.parent.name)
+def old_run(request, tmp_path):
+    """A tiny run that a release wrote, with its settings and the figures that it gave."""
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path, filter="data")
+    expected = json.loads((tmp_path / "expected.json").read_text())
+    return SimpleNamespace(run=tmp_path / "run", **expected)
 
 
 @pytest.fixture

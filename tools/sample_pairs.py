@@ -1,4 +1,4 @@
-"""Prints generated pairs drawn at random from a run, and can draw them beside their pictures."""
+"""Prints generated pairs drawn at random from a run, and can draw them beside their images."""
 
 import argparse
 import random
@@ -7,8 +7,8 @@ import textwrap
 from PIL import Image, ImageDraw, ImageOps
 
 import crossvqa
-from crossvqa.data.picture_files import read_picture
-from crossvqa.data.pictures import load_picture
+from crossvqa.data.image_files import read_image
+from crossvqa.data.images import load_image
 
 _COLUMNS, _SIDE, _CAPTION = 5, 300, 70
 
@@ -29,8 +29,8 @@ def main() -> None:
         print(f"{text}  [{record['image_source']} {record['image_id']}, {record['style']} style]")
         if arguments.sheet:
             x, y = index % _COLUMNS * _SIDE, index // _COLUMNS * (_SIDE + _CAPTION)
-            picture = load_picture(read_picture(record["image_path"]))
-            sheet.paste(ImageOps.contain(picture, (_SIDE - 6, _SIDE)), (x, y))
+            image = load_image(read_image(record["image_path"]))
+            sheet.paste(ImageOps.contain(image, (_SIDE - 6, _SIDE)), (x, y))
             ImageDraw.Draw(sheet).text(
                 (x, y + _SIDE), textwrap.fill(text, 36), "black", font_size=16
             )

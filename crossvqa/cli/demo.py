@@ -3,9 +3,9 @@
 import argparse
 
 import crossvqa
-from crossvqa import gin_flags
 from crossvqa.cli import flags
 from crossvqa.cli.summary import format_summary
+from crossvqa.config import gin_flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

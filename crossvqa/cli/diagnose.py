@@ -1,4 +1,4 @@
-"""Say how much of a model's drop is the pictures, and how much the questions."""
+"""Say how much of a model's drop is the images, and how much the questions."""
 
 import argparse
 import json
@@ -8,7 +8,7 @@ import crossvqa
 from crossvqa.cli import flags
 from crossvqa.cli.summary import format_findings
 
-_OPTIONS = """model predictions home name rule max_pictures interval prompt base_url processor
+_OPTIONS = """model predictions home name rule max_images interval prompt base_url processor
 concurrency timeout retries refresh twins""".split()
 
 
@@ -23,7 +23,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_source(parser, "with no run: the drop on these sources' own questions", False)
     flags.add_columns(parser)
     flags.add_rule(parser)
-    add("--max_pictures", type=int, metavar="N", help="from each source (default: all)")
+    add(
+        *flags.with_old_spelling("max_images"),
+        type=int,
+        metavar="N",
+        help="from each source (default: all)",
+    )
     add("--interval", type=float, metavar="POINTS", help="count the reviews needed for ± POINTS")
     add("--json", action="store_true")
     add = parser.add_argument_group("outside models").add_argument

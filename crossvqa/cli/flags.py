@@ -4,11 +4,16 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from crossvqa import gin_flags, hosts
+from crossvqa.config import gin_flags
 from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import RULES
+from crossvqa.runtime import hosts, released
 
 Parser = argparse.ArgumentParser
+
+
+def with_old_spelling(name: str) -> tuple[str, str]:
+    return f"--{name}", f"--{released.OLD_NAMES[name]}"
 
 
 def add_job(parser: Parser) -> None:

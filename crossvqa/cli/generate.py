@@ -1,4 +1,4 @@
-"""Write splits for new pictures, in every style that a run learned."""
+"""Write splits for new images, in every style that a run learned."""
 
 import argparse
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from typing import Any
 
 from tabulate import tabulate
 
@@ -28,7 +29,9 @@ def call(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(found, indent=1))
         return
-    rows = [{"split": name} | counts for name, counts in found["splits"].items()]
+    rows: list[dict[str, Any]] = [
+        {"split": name, **counts} for name, counts in found["splits"].items()
+    ]
     unreadable = {file: reason for row in rows for file, reason in row.pop("unreadable").items()}
     print(tabulate(rows, "keys", intfmt=","))
     for file, reason in unreadable.items():

@@ -5,8 +5,8 @@ import shlex
 import sys
 
 import crossvqa
-from crossvqa import gin_flags
 from crossvqa.cli.summary import format_plan
+from crossvqa.config import gin_flags
 
 _OPTIONS = {
     "name": "of the slice or job (default: crossvqa-TYPE)",
@@ -28,7 +28,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def call(arguments: argparse.Namespace) -> None:
-    from crossvqa.pods.launching import own_arguments
+    from crossvqa.commands.launch import own_arguments
 
     if ours := own_arguments(arguments.words):  # A misspelt flag should not cost a pod.
         arguments.parser.parse_args(gin_flags.expand(ours))

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from crossvqa import cloud, gin_flags, hosts
 from crossvqa.cli import (
     demo,
     diagnose,
@@ -31,7 +30,9 @@ from crossvqa.cli import (
     study,
     train,
 )
+from crossvqa.config import gin_flags
 from crossvqa.errors import InputError
+from crossvqa.runtime import cloud, hosts
 
 _COMMANDS = {
     "demo": demo,
@@ -98,7 +99,7 @@ def _quiet_orbax() -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="crossvqa",
-        description="Writes VQA test splits that shift the pictures or the questions, not both.",
+        description="Writes VQA test splits that shift the images or the questions, not both.",
     )
     parser.add_argument("--version", action="version", version=metadata.version("crossvqa"))
     parser.set_defaults(parser=parser)

@@ -4,8 +4,8 @@ import argparse
 import json
 
 import crossvqa
-from crossvqa import gin_flags
 from crossvqa.cli.summary import format_plan
+from crossvqa.config import gin_flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

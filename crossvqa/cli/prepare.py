@@ -18,4 +18,4 @@ def call(arguments: argparse.Namespace) -> None:
     counts = crossvqa.prepare(
         recipe=arguments.recipe, data_dir=arguments.data_dir, **flags.sources(arguments)
     )
-    print(tabulate([{"source": name} | row for name, row in counts.items()], "keys", intfmt=","))
+    print(tabulate([{"source": name, **row} for name, row in counts.items()], "keys", intfmt=","))

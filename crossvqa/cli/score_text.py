@@ -18,16 +18,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def call(arguments: argparse.Namespace) -> None:
-    figures = crossvqa.score_text(
+    scores = crossvqa.score_text(
         arguments.references,
         arguments.results,
         train=arguments.train,
         columns=dict(arguments.column),
     )
     if arguments.json:
-        print(json.dumps(figures))
+        print(json.dumps(scores))
         return
-    missing = figures.pop("missing")
+    figures, missing = {k: v for k, v in scores.items() if k != "missing"}, scores["missing"]
     for name, value in figures.items():
         if name in missing:
             print(f"{name:24}missing: {missing[name]}")

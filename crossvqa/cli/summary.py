@@ -7,13 +7,13 @@ from tabulate import tabulate
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:
-    sections = [format_splits(summary), _picture_use(summary), _truth(summary), _diagnosis(summary)]
+    sections = [format_splits(summary), _image_use(summary), _truth(summary), _diagnosis(summary)]
     return "\n" + "\n\n".join(filter(None, sections))
 
 
 def format_splits(summary: Mapping[str, Any]) -> str:
     splits = summary["splits"]
-    judges = {split["filter_model"] for split in splits.values()} - {None}
+    models = {split["filter_model"] for split in splits.values()} - {None}
     titles = {
         "statistics": "The splits (the paper's Table 4):",
         "removed_percent": "The percentage that each filter removed of what reached it:",
@@ -26,7 +26,7 @@ def format_splits(summary: Mapping[str, Any]) -> str:
         }
         sections.append(f"{title}\n{tabulate(rows, headers, intfmt=',', floatfmt='.0f')}")
     warning = "{} keeps the questions that it finds easy, which can hide an image shift."
-    return "\n\n".join([*sections, *map(warning.format, judges)])
+    return "\n\n".join([*sections, *map(warning.format, models)])
 
 
 def format_plan(plan: Mapping[str, Any]) -> str:
@@ -36,7 +36,7 @@ def format_plan(plan: Mapping[str, Any]) -> str:
         "Parameters": lambda m: f"{m['parameters']:,}",
         "Memory a chip, estimated": lambda m: f"{m['bytes_per_chip'] / 1e9:,.2f} GB",
         "  and for features, at most": lambda m: f"{m['store_bytes_per_chip'] / 1e9:,.2f} GB",
-        "  which hold, in pictures": lambda m: f"{m['pictures_on_devices']:,}",
+        "  which hold, in images": lambda m: f"{m['images_on_devices']:,}",
         "FLOPs a step": lambda m: f"{m['flops_per_step']:.3g}",
         "FLOPs a decoded batch": lambda m: f"{m['flops_per_decode']:.3g}",
         "Examples/s at 40% of peak": lambda m: f"{m['examples_per_second']:,}",
@@ -60,14 +60,18 @@ def format_plan(plan: Mapping[str, Any]) -> str:
     return "\n".join([title.format(plan["chip_memory"] / 1e9, **plan), table, *tight])
 
 
-def _picture_use(summary: Mapping[str, Any]) -> str:
+def _image_use(summary: Mapping[str, Any]) -> str:
     rows = [
-        [name, *use.values(), f"{1 - use['right_picture'] / use['other_picture']:.1%}"]
+        [name, use["questions"], use["right_image"], use["other_image"], _lower_by(use)]
         for name, use in summary["generator"].items()
     ]
-    headers = ["val of", "questions", "right picture", "another picture", "lower by"]
+    headers = ["val of", "questions", "right image", "another image", "lower by"]
     table = tabulate(rows, headers, floatfmt=".3f", intfmt=",")
     return f"The generator's loss on question tokens, given true controls:\n{table}" if rows else ""
+
+
+def _lower_by(use: Mapping[str, float]) -> str:
+    return f"{1 - use['right_image'] / use['other_image']:.1%}"
 
 
 def _truth(summary: Mapping[str, Any]) -> str:
@@ -79,8 +83,10 @@ def _truth(summary: Mapping[str, Any]) -> str:
 def _diagnosis(summary: Mapping[str, Any]) -> str:
     from crossvqa.report.diagnosis_tables import accuracy_of_models
 
-    result = summary["results"]["classifier"]
-    table, report = accuracy_of_models(summary["results"]), f"The report: {summary['report']}"
+    report = f"The report: {summary['report']}"
+    if not summary["results"]:
+        return f"`crossvqa diagnose` tests a model on these splits.\n\n{report}"
+    result, table = summary["results"]["classifier"], accuracy_of_models(summary["results"])
     return "\n\n".join([table.text(), format_findings(result), report])
 
 

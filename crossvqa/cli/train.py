@@ -3,8 +3,8 @@
 import argparse
 
 import crossvqa
-from crossvqa import gin_flags
 from crossvqa.cli import flags
+from crossvqa.config import gin_flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -1,1 +1,1 @@
-"""Examples, pictures, the feature store and generated splits."""
+"""Examples, images, the feature store and generated splits."""

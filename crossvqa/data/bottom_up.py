@@ -7,11 +7,11 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from crossvqa import paths
-from crossvqa.data.listing import picture_id
-from crossvqa.data.store import PictureFeatures
+from crossvqa.data.listing import id_of_image
+from crossvqa.data.store import ImageFeatures
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import Path
 
 # By the number of columns, where width, height, count, boxes and features stand. Ten is LXMERT's.
 _LAYOUTS = {6: (1, 2, 3, 4, 5), 10: (2, 1, 7, 8, 9)}
@@ -31,12 +31,12 @@ def tsv_files(named: Sequence[Path]) -> list[Path]:
 
 def tsv_id(image_id: str) -> str:
     """One spelling for an id in a TSV and in a source: a number, or a name without its suffix."""
-    return re.sub(r"\.(jpe?g|png)$", "", picture_id(PurePosixPath(image_id).name), flags=re.I)
+    return re.sub(r"\.(jpe?g|png)$", "", id_of_image(PurePosixPath(image_id).name), flags=re.I)
 
 
 def read_bottom_up(
     files: Sequence[Path], wanted: Container[str], skip: Callable[[str, str], None]
-) -> Iterator[tuple[str, PictureFeatures]]:
+) -> Iterator[tuple[str, ImageFeatures]]:
     """Yields the first whole row of each wanted id, and tells `skip` the id and fault of others.
 
     The global vector is the mean of the regions.
@@ -58,7 +58,7 @@ def read_bottom_up(
                 yield image_id, features
 
 
-def _parse(fields: list[bytes], expected_width: int) -> PictureFeatures:
+def _parse(fields: list[bytes], expected_width: int) -> ImageFeatures:
     if len(fields) not in _LAYOUTS:
         raise ValueError(f"{len(fields)} columns, not 6 or 10")
     width, height, count, boxes, features = (fields[index] for index in _LAYOUTS[len(fields)])
@@ -71,4 +71,4 @@ def _parse(fields: list[bytes], expected_width: int) -> PictureFeatures:
         raise ValueError(f"{regions.shape[1]} numbers a region, not {expected_width}")
     if not (np.abs(regions).max() <= np.finfo(np.float16).max and np.isfinite(corners).all()):
         raise ValueError("numbers that do not fit 16 bits")
-    return PictureFeatures(regions.mean(axis=0), regions, corners)
+    return ImageFeatures(regions.mean(axis=0), regions, corners)

@@ -19,18 +19,18 @@ _PART_NAMES = {
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Example:
-    """A question about a picture, a caption of one, a query about one, or a picture alone.
+    """A question about an image, a caption of one, a query about one, or an image alone.
 
     Attributes:
         id: Unique in its source.
-        image_id: Names the picture within its source. Blank if the question has none.
-        image_path: The picture's file, if it was found.
+        image_id: Names the image within its source. Blank if the question has none.
+        image_path: The image's file, if it was found.
         answers: One for each person who answered, as they wrote it. Empty if nobody did.
         part: `train`, `val` or `test`; None leaves it to the source.
         answer_type: The dataset's own, such as `yes/no`.
         category: The answer's category, if a user's table gives one.
         query: An auxiliary task's text, which is no style's question. It has a `box` or `choices`.
-        box: What the query refers to: x1, y1, x2 and y2, as fractions of the picture.
+        box: What the query refers to: x1, y1, x2 and y2, as fractions of the image.
         right_choice: A place in `choices`, or None if it is not published.
     """
 

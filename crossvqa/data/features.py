@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from crossvqa.data.prepared import NO_ROW, PreparedSource
 from crossvqa.data.store import FeatureStore, RowLayout
-from crossvqa.errors import InputError, some
+from crossvqa.errors import InputError, first_few
 
 _MOMENT_SAMPLE = 1024
 
@@ -32,10 +32,12 @@ class FeatureBank:
     @classmethod
     def of(cls, sources: Sequence[PreparedSource]) -> "FeatureBank":
         kinds = {
-            s.name: (s.manifest["featurizer"], s.store.layout.size) for s in sources if s.pictures
+            s.name: (s.manifest["featurizer"], s.store.layout.size)
+            for s in sources
+            if s.images and s.has_features
         }
         if not kinds:
-            raise InputError(f"no picture of {some(s.name for s in sources)} has features")
+            raise InputError(f"no image of {first_few(s.name for s in sources)} has features")
         first, kind = next(iter(kinds.items()))
         for name, other in kinds.items():
             if other != kind:
@@ -61,8 +63,8 @@ class FeatureBank:
         """Both banks as one, in which this one's rows stand; and the new numbers of the other's."""
         if (self.featurizer, self.size) != (other.featurizer, other.size):
             raise InputError(
-                f"{some(other._stores)} and {some(self._stores)} have different features: "
-                f"{other.featurizer} and {self.featurizer}. Prepare them with one recipe"
+                f"{first_few(other._stores)} and {first_few(self._stores)} have different "
+                f"features: {other.featurizer} and {self.featurizer}. Prepare them with one recipe"
             )
         for name in self._stores.keys() & other._stores.keys():
             if self._stores[name].folder != other._stores[name].folder:

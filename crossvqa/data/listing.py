@@ -1,4 +1,4 @@
-"""What lies under one path of a source: its data files, and its pictures by name."""
+"""What lies under one path of a source: its data files, and its images by name."""
 
 import contextlib
 import csv
@@ -13,22 +13,22 @@ from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from crossvqa import paths
-from crossvqa.errors import InputError, some
-from crossvqa.paths import Path
-from crossvqa.storage import OUTPUT_TAG
+from crossvqa.errors import InputError, first_few
+from crossvqa.runtime import paths, released
+from crossvqa.runtime.paths import Path
+from crossvqa.runtime.storage import OUTPUT_TAG
 
-PICTURE_SUFFIXES = frozenset(
+IMAGE_SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .gif .bmp .tif .tiff .avif .heic .heif".split()
 )
 
 _COCO_NAME = re.compile(r"(?:COCO_[a-z]+\d{4}_|abstract_v002_[a-z]+\d{4}_|(?=0))(\d{12})", re.I)
 
 
-def picture_id(name: str) -> str:
-    """The id of a picture at a relative path. Official file names keep their dataset's id.
+def id_of_image(name: str) -> str:
+    """The id of an image at a relative path. Official file names keep their dataset's id.
 
-    >>> picture_id("val2014/COCO_val2014_000000000042.jpg"), picture_id("cats/1.jpg")
+    >>> id_of_image("val2014/COCO_val2014_000000000042.jpg"), id_of_image("cats/1.jpg")
     ('42', 'cats/1.jpg')
     """
     path = PurePosixPath(name)
@@ -70,17 +70,18 @@ def _keep_only_answer(record: dict[str, Any]) -> Any:
     return record
 
 
+@released.keeps_old_names
 class Listing:
-    """A folder, or one file with the pictures around it. Readers pick their files from it.
+    """A folder, or one file with the images around it. Readers pick their files from it.
 
     Attributes:
         path: What the user named.
         columns: Maps a table's standard column names to the user's headers.
-        root: The folder under which pictures are looked for.
+        root: The folder under which images are looked for.
         passed_over: Tables in the folder that hold no questions, each with the reason.
     """
 
-    def __init__(self, path: Path, columns: Mapping[str, str], find_pictures: bool = True) -> None:
+    def __init__(self, path: Path, columns: Mapping[str, str], find_images: bool = True) -> None:
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
         self.path = path
@@ -90,7 +91,7 @@ class Listing:
         if not self.is_folder and self.root.name.lower() == "annotations":
             self.root = self.root.parent
         self.passed_over: dict[Path, str] = {}
-        self._find_pictures = find_pictures
+        self._find_images = find_images
         self._taken: set[Path] = set()
         self.json = functools.lru_cache(maxsize=1)(read_json)
 
@@ -103,21 +104,21 @@ class Listing:
         """Hides a file from the readers that come later."""
         self._taken.add(file)
 
-    def pictures(self) -> list[Path]:
-        """The pictures that the user named, by naming their folder or the one file."""
+    def images(self) -> list[Path]:
+        """The images that the user named, by naming their folder or the one file."""
         files = self._tree if self.is_folder else [self.path]
-        return [file for file in files if file.suffix.lower() in PICTURE_SUFFIXES]
+        return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
 
-    def id_of(self, picture: Path) -> str:
-        return picture_id(self._inside(picture))
+    def id_of(self, image: Path) -> str:
+        return id_of_image(self._inside(image))
 
-    def find_picture(self, name: str, near: Path, for_id: bool = False) -> Path | None:
+    def find_image(self, name: str, near: Path, for_id: bool = False) -> Path | None:
         """Finds what a record calls `name`: a path from the file `near`, a file name or an id.
 
         If only the text is wanted, it looks only `for_id`: when an id depends on what is found.
         """
         name = name.replace("\\", "/").removeprefix(f"{self.root}/" if "://" in name else "")
-        if not name or "://" in name or not (self._find_pictures or for_id):
+        if not name or "://" in name or not (self._find_images or for_id):
             return None
         for folder in dict.fromkeys((near.parent, self.root)):
             if self._is_file(file := os.path.join(folder, name)):
@@ -128,11 +129,11 @@ class Listing:
             if start:  # A path from another machine ends in ours; cats/1.jpg is not dogs/1.jpg.
                 tail = "/".join(path.parts[start:])
                 found = [f for f in found if _fold(self._inside(f)) == tail]
-            # Copies of an official picture are one picture. Of others, the nearest is meant.
+            # Copies of an official image are one image. Of others, the nearest is meant.
             if len({self.id_of(file) for file in found}) > 1:
                 found = [file for file in found if file.is_relative_to(near.parent)] or found
             if len({self.id_of(file) for file in found}) > 1:
-                raise InputError(f"{name!r} could be any of {some(found)}; give its full path")
+                raise InputError(f"{name!r} could be any of {first_few(found)}; give its full path")
             if found:
                 return found[0]
         return None
@@ -168,7 +169,7 @@ class Listing:
     def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
         for file in self._tree:
-            if file.suffix.lower() in PICTURE_SUFFIXES:
+            if file.suffix.lower() in IMAGE_SUFFIXES:
                 parts = self._inside(file).split("/")
                 tails = {"/".join(parts[start:]) for start in range(len(parts))}
                 for name in set(map(_fold, (*tails, file.stem, self.id_of(file)))):
@@ -183,3 +184,6 @@ def _fold(name: str) -> str:
 
 def _is_visible(name: str) -> bool:
     return not name.startswith((".", "~$", "__MACOSX"))
+
+
+__getattr__ = released.old_members(globals())

@@ -5,23 +5,23 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from crossvqa import paths, storage
 from crossvqa.data.example import Example
 from crossvqa.data.store import FeatureStore
-from crossvqa.errors import InputError, some
-from crossvqa.paths import Path
+from crossvqa.errors import InputError, first_few
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path
 from crossvqa.text.vocabulary import Vocabulary
 
 NO_ROW = -1
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class Picture:
-    """A picture that has features.
+class ImageRecord:
+    """An image that was read.
 
     Attributes:
         key: The digest of its bytes, which copies share across sources.
-        row: Its row in the source's feature store.
+        row: Its row in the source's feature store; `NO_ROW` if the source has none.
         trained: Whether it has training text in this source.
     """
 
@@ -39,7 +39,7 @@ class PreparedSource:
         self.folder = folder
         self.name = folder.name
         self.manifest_path = folder / "source.json"
-        self.pictures_path = folder / "pictures.jsonl"
+        self.images_path = folder / "pictures.jsonl"
         self.labels_path = folder / "labels.json"
 
     def examples_path(self, part: str) -> Path:
@@ -53,6 +53,10 @@ class PreparedSource:
     def manifest(self) -> dict[str, Any]:
         return storage.read_manifest(self.manifest_path)
 
+    @property
+    def has_features(self) -> bool:
+        return self.manifest["featurizer"] is not None
+
     @functools.cached_property
     def store(self) -> FeatureStore:
         store = FeatureStore(self.folder / "features" / self.manifest["store"])
@@ -61,8 +65,8 @@ class PreparedSource:
         return store
 
     @functools.cached_property
-    def pictures(self) -> dict[str, Picture]:
-        return {p["image_id"]: Picture(**p) for p in storage.read_lines(self.pictures_path)}
+    def images(self) -> dict[str, ImageRecord]:
+        return {p["image_id"]: ImageRecord(**p) for p in storage.read_lines(self.images_path)}
 
     @functools.cached_property
     def labels(self) -> list[dict[str, float]]:
@@ -74,12 +78,12 @@ class PreparedSource:
     def examples(self, part: str) -> Iterator[Example]:
         """The part's questions, captions and queries."""
         for record in storage.read_lines(self.examples_path(part)):
-            picture = self.pictures.get(record["image_id"])
+            image = self.images.get(record["image_id"])
             record = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
-            yield Example(**record, image_path=picture.path if picture else None)
+            yield Example(**record, image_path=image.path if image else None)
 
     def row(self, image_id: str) -> int:
-        return self.pictures[image_id].row if image_id in self.pictures else NO_ROW
+        return self.images[image_id].row if image_id in self.images else NO_ROW
 
 
 class DataDir:
@@ -99,7 +103,8 @@ class DataDir:
     def source(self, name: str) -> PreparedSource:
         if name not in self.sources:
             raise InputError(
-                f"{self.folder} holds no source {name!r} (it has: {some(self.sources) or 'none'}); "
+                f"{self.folder} holds no source {name!r} "
+                f"(it has: {first_few(self.sources) or 'none'}); "
                 f"run `crossvqa prepare --source {name}=PATH --data_dir {self.folder}`"
             )
         return self.sources[name]

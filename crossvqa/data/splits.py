@@ -6,16 +6,16 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from crossvqa import paths, storage
 from crossvqa.data.example import Example
-from crossvqa.paths import Path
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path
 
 VERSION = "1.0.0"
 VALIDATED_VERSION = "1.1.0"
 MANIFEST = "split.json"
 RECORDS = "records.jsonl"
 REJECTED = "rejected.jsonl"
-PICTURES = "pictures.json"
+IMAGES = "pictures.json"
 
 
 def split_name(image_source: str, style: str) -> str:
@@ -67,7 +67,7 @@ class Split:
     def name(self) -> str:
         return split_name(self.manifest["image_source"], self.manifest["style"])
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Any:
         keys = "image_source style statistics rejected removed_percent filter_model".split()
         return {key: self.manifest[key] for key in keys}
 
@@ -84,7 +84,7 @@ class Split:
         return map(self._pair, storage.read_lines(self.folder / RECORDS))
 
     def unfiltered(self) -> list[GeneratedPair]:
-        """What reached the filter model: each question of a picture, with its first answer."""
+        """What reached the filter model: each question of an image, with its first answer."""
         if not self.manifest["filter_model"] or self.is_validated:
             return list(self.pairs())
         rejected = storage.read_lines(self.folder / REJECTED)
@@ -94,15 +94,15 @@ class Split:
             first.setdefault((pair.image_id, pair.question), pair)
         return list(first.values())
 
-    def with_own_picture(self, pair: GeneratedPair) -> GeneratedPair:
-        """Points a pair at its picture inside the TFRecords, which outlasts the original file."""
-        if not (location := self._own_pictures.get(pair.image_id)):
+    def with_own_image(self, pair: GeneratedPair) -> GeneratedPair:
+        """Points a pair at its image inside the TFRecords, which outlasts the original file."""
+        if not (location := self._own_images.get(pair.image_id)):
             return pair
         return dataclasses.replace(pair, image_path=f"{self.folder}/{location}")
 
     @functools.cached_property
-    def _own_pictures(self) -> Mapping[str, str]:
-        return storage.read_manifest(self.folder / PICTURES).get("locations", {})
+    def _own_images(self) -> Mapping[str, str]:
+        return storage.read_manifest(self.folder / IMAGES).get("locations", {})
 
     def _pair(self, record: Mapping[str, Any]) -> GeneratedPair:
         fields = {field.name: record[field.name] for field in dataclasses.fields(GeneratedPair)}
@@ -111,7 +111,7 @@ class Split:
         return GeneratedPair(**fields)
 
     def relocatable(self, record: dict[str, Any]) -> dict[str, Any]:
-        """A record to store. A picture inside the run gets a relative path, to move with it."""
+        """A record to store. An image inside the run gets a relative path, to move with it."""
         path, run = record["image_path"], self.folder.parents[2]
         inside = path and Path(path).is_relative_to(run)
         return record | {"image_path": os.path.relpath(path, self.folder) if inside else path}

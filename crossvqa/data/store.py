@@ -1,7 +1,7 @@
-"""The feature store: one row of 16-bit numbers a picture, in append-only shards.
+"""The feature store: one row of 16-bit numbers an image, in append-only shards.
 
 A row holds the number of regions plus 1, the global vector, and then each region's vector and
-box code. So the first regions are the start of the row, and a row of zeros is no picture.
+box code. So the first regions are the start of the row, and a row of zeros is no image.
 """
 
 import dataclasses
@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from crossvqa import hosts, paths, storage
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
+from crossvqa.runtime import hosts, paths, released, storage
+from crossvqa.runtime.paths import Path
 
 BOX_CODE_SIZE = 5
 
@@ -22,13 +22,13 @@ _NUMBER = np.dtype("<f2")
 
 
 @dataclasses.dataclass(frozen=True)
-class PictureFeatures:
-    """What a featurizer makes of one picture.
+class ImageFeatures:
+    """What a featurizer makes of one image.
 
     Attributes:
-        global_vector: The whole picture.
+        global_vector: The whole image.
         regions: One vector a region, the most confident first.
-        corners: Each region's x1, y1, x2, y2, as fractions of the upright picture.
+        corners: Each region's x1, y1, x2, y2, as fractions of the upright image.
     """
 
     global_vector: Float[np.ndarray, " F"]
@@ -50,7 +50,7 @@ class RowLayout(NamedTuple):
     def num_bytes(self) -> int:
         return self.width * _NUMBER.itemsize
 
-    def pack(self, features: PictureFeatures) -> Float[np.ndarray, " W"]:
+    def pack(self, features: ImageFeatures) -> Float[np.ndarray, " W"]:
         x1, y1, x2, y2 = features.corners.clip(0, 1).T
         boxes = np.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1)], axis=-1)
         regions = np.hstack([features.regions, boxes])[: self.num_regions]
@@ -60,13 +60,14 @@ class RowLayout(NamedTuple):
     def unpack(self, rows: Any) -> dict[str, Any]:
         """The features that models read, from NumPy's or JAX's rows."""
         regions = rows[:, 1 + self.size :].reshape(-1, self.num_regions, self.size + BOX_CODE_SIZE)
-        return {
+        features = {
             "global_vector": rows[:, 1 : 1 + self.size],
             "regions": regions[..., : self.size],
             "boxes": regions[..., self.size :],
             "region_mask": rows[:, :1] > np.arange(1, self.num_regions + 1),
-            "has_picture": rows[:, 0] > 0,
+            "has_image": rows[:, 0] > 0,
         }
+        return released.with_old_keys(features)
 
 
 class FeatureStore:
@@ -105,15 +106,15 @@ class FeatureStore:
     def write_shard(
         self,
         index: int,
-        pictures: Sequence[tuple[str, PictureFeatures]],
+        images: Sequence[tuple[str, ImageFeatures]],
         num_regions: int,
         downloads: Sequence[str] = (),
     ) -> None:
         """Writes keyed features, or none. Hosts write their shards side by side; then `settle`."""
-        fields: dict[str, Any] = {"keys": [key for key, _ in pictures], "downloads": downloads}
-        if pictures:
-            layout = RowLayout(len(pictures[0][1].global_vector), num_regions)
-            rows = np.stack([layout.pack(features) for _, features in pictures])
+        fields: dict[str, Any] = {"keys": [key for key, _ in images], "downloads": downloads}
+        if images:
+            layout = RowLayout(len(images[0][1].global_vector), num_regions)
+            rows = np.stack([layout.pack(features) for _, features in images])
             with storage.staged(self._path(index, "npy")) as draft, open(draft, "wb") as file:
                 np.save(file, rows)
                 fields |= {"layout": layout, "offset": file.tell() - rows.nbytes}
@@ -176,8 +177,11 @@ class FeatureStore:
         files = itertools.takewhile(present.__contains__, numbered)
         self._shards = paths.for_each_file(self.folder, read, files)
         while self._shards and not len(self._shards[-1]["keys"]):
-            self._shards.pop()  # Its pictures were all unreadable, and will be tried again.
+            self._shards.pop()  # Its images were all unreadable, and will be tried again.
         self._starts = list(itertools.accumulate((len(s["keys"]) for s in self._shards), initial=0))
 
     def _path(self, index: int, kind: str) -> Path:
         return self.folder / f"shard-{index:06d}.{kind}"
+
+
+__getattr__ = released.old_members(globals())

@@ -4,8 +4,8 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
-from crossvqa import storage
 from crossvqa.data.example import MAX_TEXT_LENGTH, Example
+from crossvqa.runtime import storage
 from crossvqa.text.answers import POLAR
 from crossvqa.text.polar.twins import Open, polarize
 
@@ -16,7 +16,7 @@ def twin_examples(
     """Returns, by an open question's id, its yes twin and its no twin; and why others have none.
 
     Args:
-        labels: What a detector found in an example's picture.
+        labels: What a detector found in an example's image.
     """
     by_id = {e.id: e for e in examples if e.question and len(e.question) < MAX_TEXT_LENGTH // 4}
     found, skipped = polarize(

@@ -6,16 +6,16 @@ from typing import Any
 
 from crossvqa.data.splits import split_name
 from crossvqa.evaluation import findings
-from crossvqa.evaluation.exam import Item, Predictions
-from crossvqa.evaluation.marking import Grid, Marking
+from crossvqa.evaluation.question_set import Item, Predictions
+from crossvqa.evaluation.scores import Grid, Scores
 from crossvqa.metrics.intervals import Estimate, intervals
 from crossvqa.metrics.shift import attribute, mean_of
 
-TWIN = "question_only"
+QUESTION_ONLY = "question_only"
 
 
 def diagnosis(
-    marking: Marking,
+    scores: Scores,
     name: str,
     model: str,
     home: str,
@@ -26,87 +26,93 @@ def diagnosis(
 
     Args:
         name, model: What the result is called, and the SPEC that gave its predictions.
-        others: Other models' predictions on the same exam, by name.
+        others: Other models' predictions on the same question_set, by name.
         half_width: The interval, in points either way, for which to count the reviews needed.
     """
-    exam, short = marking.exam, marking.short_of_reviews()
-    sat_unfiltered = all(map(marking.asked, exam.unfiltered.values()))
+    question_set, short = scores.question_set, scores.short_of_reviews()
+    has_unfiltered = all(map(scores.asked, question_set.unfiltered.values()))
     # Correcting only some splits would itself look like a shift.
-    is_corrected = bool(marking.truth) and not short and sat_unfiltered
-    measure = Marking.corrected if is_corrected else Marking.plain
-    grid, real = measure(marking), _real_drops(marking, home)
+    is_corrected = bool(scores.truth) and not short and has_unfiltered
+    measure = Scores.corrected if is_corrected else Scores.plain
+    grid, real = measure(scores), _real_drops(scores, home)
     shift = attribute(grid, home)
-    rivals = {other: dataclasses.replace(marking, predictions=p) for other, p in others.items()}
+    rivals = {other: dataclasses.replace(scores, predictions=p) for other, p in others.items()}
     if is_corrected:
-        rivals = {n: r for n, r in rivals.items() if all(map(r.asked, exam.unfiltered.values()))}
-    checks = {"one_mix": marking.one_mix(), "answerable": marking.answerable()}
-    if TWIN in rivals:
-        checks[TWIN] = measure(rivals[TWIN])
-    if exam.filter_model and sat_unfiltered:
-        checks["unfiltered"] = marking.unfiltered()
+        rivals = {
+            n: r for n, r in rivals.items() if all(map(r.asked, question_set.unfiltered.values()))
+        }
+    checks = {"one_mix": scores.one_mix(), "answerable": scores.answerable()}
+    if QUESTION_ONLY in rivals:
+        checks[QUESTION_ONLY] = measure(rivals[QUESTION_ONLY])
+    if question_set.filter_model and has_unfiltered:
+        checks["unfiltered"] = scores.unfiltered()
     if is_corrected:
-        checks |= {"uncorrected": marking.plain(), "reviewed_only": marking.reviewed_only()}
+        checks |= {"uncorrected": scores.plain(), "reviewed_only": scores.reviewed_only()}
     splits = {}
-    for cell, items in (exam.unfiltered if is_corrected else exam.kept).items():
+    for cell, items in (question_set.unfiltered if is_corrected else question_set.kept).items():
         splits[split_name(*cell)] = split = {
             "image_source": cell[0],
             "style": cell[1],
-            **_counts(marking, items),
-            "reviewed": sum(item.id in marking.truth for item in exam.unfiltered[cell]),
-            "retained": exam.retained.get(cell, 100.0),
+            **_counts(scores, items),
+            "reviewed": sum(item.id in scores.truth for item in question_set.unfiltered[cell]),
+            "retained": question_set.retained.get(cell, 100.0),
             "accuracy": grid.get(cell),
         }
-        split["twinned"], split["consistency"] = marking.consistency(exam.kept[cell])
+        split["twinned"], split["consistency"] = scores.consistency(question_set.kept[cell])
         if is_corrected and half_width:
-            split["reviews_needed"] = marking.reviews_needed(cell, half_width)
+            split["reviews_needed"] = scores.reviews_needed(cell, half_width)
     for source, found in real.items():
         generated = shift["by_source"].get(source, {}).get("total")
         found["excess"] = _minus(found["drop"], generated)
-        if not exam.kept and source != home:
+        if not question_set.kept and source != home:
             parts = dict.fromkeys(("image", "language", "interaction"))
             shift["by_source"][source] = {"total": found["drop"], **parts}
-    estimator = "prediction_powered" if is_corrected else "generated" if exam.kept else "real"
+    estimator = (
+        "prediction_powered" if is_corrected else "generated" if question_set.kept else "real"
+    )
     result = intervals(
         {
             "name": name,
             "model": model,
-            "rule": marking.rule,
+            "rule": scores.rule,
             "estimator": estimator,
             "home": home,
-            "filter_model": exam.filter_model,
-            "splits": splits if exam.kept else real,
+            "filter_model": question_set.filter_model,
+            "splits": splits if question_set.kept else real,
             "shift": shift,
             "consistency": mean_of(split["consistency"] for split in splits.values()),
             "real": real,
-            "mix": marking.mix,
+            "mix": scores.mix,
             "checks": {check: _view(found, home) for check, found in checks.items() if found},
             "comparisons": {
                 other: _compare(grid, measure(rival), home) for other, rival in rivals.items()
             },
         }
     )
-    lacking = [split_name(*cell) for cell in short] if marking.truth else []
+    lacking = [split_name(*cell) for cell in short] if scores.truth else []
     return result | {
         "findings": findings.findings(result),
-        "warnings": findings.warnings(result, lacking, sat_unfiltered),
+        "warnings": findings.warnings(result, lacking, has_unfiltered),
     }
 
 
-def _counts(marking: Marking, items: Sequence[Item]) -> dict[str, Any]:
+def _counts(scores: Scores, items: Sequence[Item]) -> dict[str, Any]:
     return {
         "questions": len(items),
         "images": len({item.query.image_id for item in items}),
-        "failed": len(items) - len(marking.answered(items)),
-        "overlong": marking.overlong(items),
+        "failed": len(items) - len(scores.answered(items)),
+        "overlong": scores.overlong(items),
     }
 
 
-def _real_drops(marking: Marking, home: str) -> dict[str, dict[str, Any]]:
-    real = {source: items for source, items in marking.exam.real.items() if marking.asked(items)}
-    accuracy = {source: marking.accuracy(items) for source, items in real.items()}
+def _real_drops(scores: Scores, home: str) -> dict[str, dict[str, Any]]:
+    real = {
+        source: items for source, items in scores.question_set.real.items() if scores.asked(items)
+    }
+    accuracy = {source: scores.accuracy(items) for source, items in real.items()}
     return {
         source: {
-            **_counts(marking, items),
+            **_counts(scores, items),
             "accuracy": accuracy[source],
             "drop": None if source == home else _minus(accuracy.get(home), accuracy[source]),
         }

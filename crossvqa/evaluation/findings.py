@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from crossvqa.errors import some
-from crossvqa.evaluation.marking import MIN_REVIEWED
+from crossvqa.errors import first_few
+from crossvqa.evaluation.scores import MIN_REVIEWED
 from crossvqa.metrics.intervals import excludes_zero, spelled
 
 CHECKS = {
@@ -16,7 +16,7 @@ CHECKS = {
     "question_only": "The question-only model",
 }
 
-_FEW_PICTURES = 30
+_FEW_IMAGES = 30
 _MANY_OVERLONG = 0.05
 
 Result = Mapping[str, Any]
@@ -38,13 +38,13 @@ def findings(result: Result) -> list[str]:
     return disagreements + (found or [nothing])
 
 
-def warnings(result: Result, short_of_reviews: Sequence[str], sat_unfiltered: bool) -> list[str]:
+def warnings(result: Result, short_of_reviews: Sequence[str], has_unfiltered: bool) -> list[str]:
     unasked = (
         "There are no predictions for the pairs that the filter model rejected, so neither its "
         "effect nor any review can be shown. `crossvqa export --unfiltered` includes them."
     )
     return [
-        *[unasked] * (not sat_unfiltered),
+        *[unasked] * (not has_unfiltered),
         *_of_answers(result, short_of_reviews),
         *_of_counts(result),
         *_of_checks(result),
@@ -60,11 +60,9 @@ def _finding(name: str, source: str, parts: Result) -> str:
     else:
         start = f"On {source}, {name} loses {_about(total)} points"
     if image and language:
-        return (
-            f"{start}: {_about(image)} for the pictures and {_about(language)} for the questions."
-        )
+        return f"{start}: {_about(image)} for the images and {_about(language)} for the questions."
     if image or language:
-        return f"{start}. Only the {'pictures' if image else 'questions'} differ."
+        return f"{start}. Only the {'images' if image else 'questions'} differ."
     return f"{start}."
 
 
@@ -74,16 +72,16 @@ def _about(interval: Mapping[str, float]) -> str:
 
 def _of_answers(result: Result, short_of_reviews: Sequence[str]) -> Iterator[str]:
     if result["estimator"] == "real":
-        yield "Pictures and questions both differ here. `crossvqa run` tells the two apart."
+        yield "Images and questions both differ here. `crossvqa run` tells the two apart."
     elif short_of_reviews:
         yield (
-            f"The reviews are not used yet: {some(short_of_reviews)} need {MIN_REVIEWED} relevant, "
-            "answered questions of the random sample each."
+            f"The reviews are not used yet: {first_few(short_of_reviews)} need {MIN_REVIEWED} "
+            "relevant, answered questions of the random sample each."
         )
     elif result["estimator"] == "generated":
         yield (
             "The generated answers are unreviewed. Their errors count against the model, and pose "
-            "as an image shift if foreign pictures have more; `crossvqa review` corrects for that."
+            "as an image shift if foreign images have more; `crossvqa review` corrects for that."
         )
     if result["filter_model"] == result["model"] and result["estimator"] == "generated":
         yield (
@@ -96,14 +94,14 @@ def _of_counts(result: Result) -> Iterator[str]:
     groups = dict(result["splits"])
     if result["estimator"] != "real":
         groups |= {f"the real questions of {name}": real for name, real in result["real"].items()}
-    if small := [name for name, group in groups.items() if group["images"] < _FEW_PICTURES]:
-        yield f"Too small to trust, with under {_FEW_PICTURES} pictures: {some(small)}."
+    if small := [name for name, group in groups.items() if group["images"] < _FEW_IMAGES]:
+        yield f"Too small to trust, with under {_FEW_IMAGES} images: {first_few(small)}."
     if failed := sum(group["failed"] for group in groups.values()):
         yield f"Questions that got no answer are left out, and not scored as wrong: {failed:,}."
     if wordy := [n for n, g in groups.items() if g["overlong"] > _MANY_OVERLONG * g["questions"]]:
         yield (
-            f"Over {_MANY_OVERLONG:.0%} of the answers are too long to match in {some(wordy)}. "
-            "Wordiness can pose as a shift; try another --prompt."
+            f"Over {_MANY_OVERLONG:.0%} of the answers are too long to match in "
+            f"{first_few(wordy)}. Wordiness can pose as a shift; try another --prompt."
         )
 
 
@@ -119,6 +117,6 @@ def _of_checks(result: Result) -> Iterator[str]:
         blind = result["checks"].get("question_only", {}).get("shift", {}).get(part)
         if part == "image" and excludes_zero(blind) and blind["value"] * found["value"] > 0:
             yield (
-                f"A model that sees no picture has an image drop of {spelled(blind)}, so part of "
-                "this one comes from what is asked about each source's pictures."
+                f"A model that sees no image has an image drop of {spelled(blind)}, so part of "
+                "this one comes from what is asked about each source's images."
             )

@@ -20,23 +20,23 @@ annotations_creators:
 
 # {name}
 
-A test split of {questions:,} questions about {images:,} pictures, written by crossvqa. Compare a
-model's accuracy here with that on its sister splits, which change only the pictures or the style.
+A test split of {questions:,} questions about {images:,} images, written by crossvqa. Compare a
+model's accuracy here with that on its sister splits, which change only the images or the style.
 
 ## Sources
 
-The pictures are held-out ones of `{image_source}`, and keep that source's licence. The questions
+The images are held-out ones of `{image_source}`, and keep that source's licence. The questions
 and answers are generated, in the style of `{style}`.
 
 ## Generator
 
-`{network}`, at step {step:,} of the `{recipe}` recipe, trained on {sources}.
+{writer}
 
 ## Filters
 
 {filters}
 
-{judge}
+{filter_model}
 
 ## Review
 
@@ -44,17 +44,15 @@ and answers are generated, in the style of `{style}`.
 
 ## Scoring
 
-A prediction is right if it equals an answer after VQA's normalisation. Questions about one picture
-are not independent, so resample pictures for an interval.
+A prediction is right if it equals an answer after VQA's normalisation. Questions about one image
+are not independent, so resample images for an interval.
 """
 
 
-def card(
-    contents: Contents, split: Split, generator: Mapping[str, Any], review: Mapping[str, Any]
-) -> str:
+def card(contents: Contents, split: Split, writer: str, review: Mapping[str, Any]) -> str:
     """
     Args:
-        generator: Its `network`, `step`, `recipe` and `sources`.
+        writer: A sentence on what wrote the pairs.
         review: The split's part of the review's tables.
     """
     manifest = split.manifest
@@ -66,15 +64,15 @@ def card(
         image_source=manifest["image_source"],
         style=manifest["style"],
         filters=tabulate(removed, ["Filter", "Removed % of what reached it"], "github", ".1f"),
-        judge=_judge(split, len(contents.pairs)),
+        filter_model=_filter_model(split, len(contents.pairs)),
         review=_review(split, review),
-        **generator,
+        writer=writer,
     )
 
 
-def _judge(split: Split, count: int) -> str:
+def _filter_model(split: Split, count: int) -> str:
     if not (model := split.manifest["filter_model"]):
-        return "No model checked the answers against the pictures."
+        return "No model checked the answers against the images."
     if count > split.manifest["statistics"]["questions"] or split.is_validated:
         return f"This export also has pairs that the filter model, `{model}`, disagreed with."
     return f"Only pairs that `{model}` agreed with are here, so do not test that model on them."

@@ -3,10 +3,10 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from crossvqa.data.pictures import portable_bytes
+from crossvqa.answerers.query import image_bytes
+from crossvqa.data.images import portable_bytes
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.evaluation.exam import Item, Predictions
-from crossvqa.evaluation.outside import picture_bytes
+from crossvqa.evaluation.question_set import Item, Predictions
 
 _REFERENCES = 10
 
@@ -23,8 +23,8 @@ class Contents:
     predictions: Mapping[str, Predictions]
 
 
-def picture_of(pair: GeneratedPair) -> bytes:
-    return portable_bytes(picture_bytes(Item.generated(pair).query))
+def image_of(pair: GeneratedPair) -> bytes:
+    return portable_bytes(image_bytes(Item.generated(pair).query))
 
 
 def ten_answers(pair: GeneratedPair) -> list[str]:

@@ -4,9 +4,9 @@ import inspect
 import json
 from collections.abc import Sequence
 
-from crossvqa import storage
 from crossvqa.export import lmms_hooks, parquet
-from crossvqa.paths import Path
+from crossvqa.runtime import storage
+from crossvqa.runtime.paths import Path
 from crossvqa.text import answers
 
 FILES = ("utils.py", "crossvqa_*.yaml")

@@ -1,12 +1,12 @@
-"""Parquet that Hugging Face's `datasets` loads with its pictures."""
+"""Parquet that Hugging Face's `datasets` loads with its images."""
 
 import json
 
 import pyarrow as pa
 from pyarrow import parquet
 
-from crossvqa.export.contents import Contents, picture_of
-from crossvqa.paths import Path
+from crossvqa.export.contents import Contents, image_of
+from crossvqa.runtime.paths import Path
 
 FILE = "test.parquet"
 
@@ -26,5 +26,5 @@ def write_parquet(contents: Contents, folder: Path) -> None:
     with parquet.ParquetWriter(str(folder / FILE), _SCHEMA) as writer:
         for start in range(0, len(contents.pairs), _ROWS_PER_GROUP):
             pairs = contents.pairs[start : start + _ROWS_PER_GROUP]
-            rows = [vars(pair) | {"image": {"bytes": picture_of(pair)}} for pair in pairs]
+            rows = [vars(pair) | {"image": {"bytes": image_of(pair)}} for pair in pairs]
             writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))

@@ -1,1 +1,1 @@
-"""Controls, filters, and writing a grid of splits."""
+"""Writers, filters, and writing a grid of splits."""

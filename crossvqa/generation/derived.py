@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa import storage
 from crossvqa.data.splits import MANIFEST, RECORDS, GeneratedPair, Split, split_name
 from crossvqa.generation.tfrecords import write_dataset
 from crossvqa.metrics.statistics import split_statistics
+from crossvqa.runtime import storage
 
 
 def write_split(
@@ -15,18 +15,18 @@ def write_split(
     about: str,
     manifest: Mapping[str, Any],
     more: Mapping[str, Mapping[str, Any]] | None = None,
-    include_pictures: bool = True,
+    include_images: bool = True,
 ) -> None:
     """`more` holds, by id, further fields for the JSON Lines."""
     ordered = sorted(pairs, key=lambda pair: pair.image_id)
     source, style = ordered[0].image_source, ordered[0].style
-    has_pictures = include_pictures and all(pair.image_path for pair in ordered)
+    has_images = include_images and all(pair.image_path for pair in ordered)
     records = (target.relocatable({**vars(p), **(more or {}).get(p.id, {})}) for p in ordered)
     unfiltered: dict[str, Any] = {"filter_model": None, "rejected": {}, "removed_percent": {}}
     own = {"image_source": source, "style": style, "statistics": split_statistics(ordered)}
     with storage.staged(target.folder, MANIFEST) as draft:
         draft.mkdir()
         name, version = split_name(source, style), target.folder.name
-        write_dataset(draft, name, version, about, ordered, has_pictures)
+        write_dataset(draft, name, version, about, ordered, has_images)
         storage.write_lines(draft / RECORDS, records)
         storage.write_manifest(draft / MANIFEST, **{**unfiltered, **manifest, **own})

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossvqa import cloud, storage
-from crossvqa.data.picture_files import inside, read_picture
-from crossvqa.data.pictures import portable_bytes
-from crossvqa.data.splits import PICTURES, GeneratedPair
-from crossvqa.paths import Path
+from crossvqa.data.image_files import inside, read_image
+from crossvqa.data.images import portable_bytes
+from crossvqa.data.splits import IMAGES, GeneratedPair
+from crossvqa.runtime import cloud, storage
+from crossvqa.runtime.paths import Path
 
 _RECORDS_PER_SHARD = 1024
 # Around a TFRecord: its length and a checksum; then another checksum.
@@ -25,9 +25,9 @@ def write_dataset(
     version: str,
     description: str,
     pairs: Sequence[GeneratedPair],
-    include_pictures: bool,
+    include_images: bool,
 ) -> None:
-    """Fills `folder` with the shards of the split `test`, metadata, and the pictures' places."""
+    """Fills `folder` with the shards of the split `test`, metadata, and the images' places."""
     cloud.load_tensorflow()
     import tensorflow as tf
     import tensorflow_datasets as tfds
@@ -37,16 +37,16 @@ def write_dataset(
         {text: kinds.Text() for text in _TEXTS}
         | {texts: kinds.Sequence(kinds.Text()) for texts in ("answers", "control_answers")}
         | {"score": kinds.Scalar(np.float32)}
-        | ({"image": kinds.Image(shape=(None, None, 3))} if include_pictures else {})
+        | ({"image": kinds.Image(shape=(None, None, 3))} if include_images else {})
     )
-    # A picture's pairs are consecutive.
-    picture = functools.lru_cache(maxsize=1)(lambda at: portable_bytes(read_picture(at)))
+    # An image's pairs are consecutive.
+    image = functools.lru_cache(maxsize=1)(lambda at: portable_bytes(read_image(at)))
 
     def serialize(pair: GeneratedPair) -> bytes:
         record = dataclasses.asdict(pair)
         location = record.pop("image_path")
-        if include_pictures:
-            record["image"] = io.BytesIO(picture(location))
+        if include_images:
+            record["image"] = io.BytesIO(image(location))
         # Otherwise the order of the fields would differ from one process to the next.
         example = tf.train.Example.FromString(features.serialize_example(record))
         return example.SerializeToString(deterministic=True)
@@ -60,8 +60,8 @@ def write_dataset(
             with tf.io.TFRecordWriter(str(file)) as writer:
                 for pair in shard:
                     writer.write(record := serialize(pair))
-                    if include_pictures and pair.image_id not in locations:
-                        content = picture(pair.image_path)
+                    if include_images and pair.image_id not in locations:
+                        content = image(pair.image_path)
                         start = offset + _HEADER_BYTES + record.index(content)
                         locations[pair.image_id] = inside(Path(file.name), start, len(content))
                     offset += _HEADER_BYTES + len(record) + _FOOTER_BYTES
@@ -76,4 +76,4 @@ def write_dataset(
         description=description,
         check_data=False,
     )
-    storage.write_manifest(folder / PICTURES, locations=locations)
+    storage.write_manifest(folder / IMAGES, locations=locations)

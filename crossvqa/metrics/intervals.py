@@ -1,6 +1,6 @@
-"""Estimates whose intervals respect how questions cluster by picture.
+"""Estimates whose intervals respect how questions cluster by image.
 
-An estimate is an array: its value, then its value in each resample of the pictures. So sums and
+An estimate is an array: its value, then its value in each resample of the images. So sums and
 differences of estimates are estimates, and those from one `Resampler` are paired.
 """
 
@@ -19,25 +19,25 @@ _LEVEL = 0.975
 
 
 class Resampler:
-    """Draws one source's pictures with replacement, the same way for all asked about them."""
+    """Draws one source's images with replacement, the same way for all asked about them."""
 
-    def __init__(self, source: str, pictures: Iterable[str]) -> None:
-        self._place = {picture: place for place, picture in enumerate(sorted(set(pictures)))}
+    def __init__(self, source: str, images: Iterable[str]) -> None:
+        self._place = {image: place for place, image in enumerate(sorted(set(images)))}
         self._seed, count = zlib.crc32(source.encode()), len(self._place)
         rng = np.random.default_rng(self._seed)
         self._uses = np.empty((_RESAMPLES, count), np.float32)
         for row in self._uses:
             row[:] = np.bincount(rng.integers(count, size=count), minlength=count)
 
-    def mean(self, scores: ArrayLike, pictures: Sequence[str]) -> Estimate:
-        """The mean of scores from 0 to 100, each with its picture."""
-        estimate = self._mean(np.asarray(scores, float), pictures)
-        return self._for_few(estimate, len(set(pictures)))
+    def mean(self, scores: ArrayLike, images: Sequence[str]) -> Estimate:
+        """The mean of scores from 0 to 100, each with its image."""
+        estimate = self._mean(np.asarray(scores, float), images)
+        return self._for_few(estimate, len(set(images)))
 
     def corrected_ratio(
         self,
         guesses: ArrayLike,
-        pictures: Sequence[str],
+        images: Sequence[str],
         sample: Sequence[int],
         scores: ArrayLike,
         counted: ArrayLike,
@@ -57,22 +57,22 @@ class Resampler:
         true, own = np.asarray(scores, float) * counts, guess[list(sample)]
         residual = true - counts * true.sum() / counts.sum()
         slope = np.mean(residual * (own - own.mean())) / guess.var() if guess.var() else 0.0
-        sampled = [pictures[place] for place in sample]
-        gap = self._mean(guess, pictures) - self._mean(own, sampled)
+        sampled = [images[place] for place in sample]
+        gap = self._mean(guess, images) - self._mean(own, sampled)
         total = self._mean(true, sampled) + np.clip(slope, 0, 1) * gap
         share = self._mean(counts, sampled)
         estimate = total / np.where(share > 0, share, share[0])
         return self._for_few(estimate.clip(0, 100), len(set(np.compress(counts > 0, sampled))))
 
-    def _mean(self, values: np.ndarray, pictures: Sequence[str]) -> Estimate:
-        places, count = [self._place[picture] for picture in pictures], len(self._place)
-        by_picture = [np.bincount(places, weights, count) for weights in (values, None)]
-        sums, sizes = (self._uses @ np.array(by_picture, np.float32).T).T
+    def _mean(self, values: np.ndarray, images: Sequence[str]) -> Estimate:
+        places, count = [self._place[image] for image in images], len(self._place)
+        by_image = [np.bincount(places, weights, count) for weights in (values, None)]
+        sums, sizes = (self._uses @ np.array(by_image, np.float32).T).T
         drawn = np.divide(sums, sizes, out=np.full(_RESAMPLES, values.mean()), where=sizes > 0)
         return np.concatenate([[values.mean()], drawn])
 
     def _for_few(self, estimate: Estimate, count: int) -> Estimate:
-        """Resampling few pictures understates the spread, and shows none if all score alike."""
+        """Resampling few images understates the spread, and shows none if all score alike."""
         value = estimate[0]
         if count < 2 or np.ptp(estimate) < 1e-3:
             right = count * value / 100
@@ -84,7 +84,7 @@ class Resampler:
 
 
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
-    """The mean of several trainings, with the doubt of both the pictures and the seeds."""
+    """The mean of several trainings, with the doubt of both the images and the seeds."""
     mean, count = np.mean(estimates, axis=0), len(estimates)
     if count > 1:
         error = np.std([estimate[0] for estimate in estimates], ddof=1) / np.sqrt(count)

@@ -1,4 +1,4 @@
-"""Splits a drop in accuracy between the pictures and the language."""
+"""Splits a drop in accuracy between the images and the language."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 
 from crossvqa.metrics.intervals import Estimate
 
-Cell = tuple[str, str]  # A source of pictures, and a style.
+Cell = tuple[str, str]  # A source of images, and a style.
 
 
 def attribute(accuracy: Mapping[Cell, Estimate], home: str) -> dict[str, Any]:

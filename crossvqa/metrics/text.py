@@ -15,9 +15,9 @@ _RELEVANCE = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cide
 
 
 class Text(NamedTuple):
-    """A question or a caption, its picture's id, and any answers, normalised and ranked."""
+    """A question or a caption, its image's id, and any answers, normalised and ranked."""
 
-    picture: str
+    image: str
     text: str
     answers: Sequence[str] = ()
 
@@ -26,10 +26,10 @@ class Text(NamedTuple):
         return cls(example.image_id, example.question or example.caption, ranked(example.answers))
 
     @classmethod
-    def written(cls, picture: str, output: str) -> "Text":
+    def written(cls, image: str, output: str) -> "Text":
         """Reads a generator's output, however malformed."""
         question, _, answers = output.partition(questions.SEP)
-        return cls(picture, question, ranked(answers.split(questions.DSEP)))
+        return cls(image, question, ranked(answers.split(questions.DSEP)))
 
 
 def measure(
@@ -41,15 +41,15 @@ def measure(
     """Returns each figure or None, and under `missing` why a Java program gave none.
 
     Args:
-        references: People's texts. A generated one is compared with all those on its picture.
+        references: People's texts. A generated one is compared with all those on its image.
         trained: The training text, for inventiveness and for the style.
     """
-    by_picture = defaultdict(list)
+    by_image = defaultdict(list)
     for reference in references:
-        by_picture[reference.picture].append(reference)
-    compared = [text for text in generated if text.picture in by_picture]
-    figures = _relevance(compared, [by_picture[text.picture] for text in compared])
-    true = [one for picture in {text.picture for text in compared} for one in by_picture[picture]]
+        by_image[reference.image].append(reference)
+    compared = [text for text in generated if text.image in by_image]
+    figures = _relevance(compared, [by_image[text.image] for text in compared])
+    true = [one for image in {text.image for text in compared} for one in by_image[image]]
     for name, items in (("question", _wordings), ("answer", _answers)):
         ours = items(generated)
         figures[f"{name}_strength"] = diversity.strength(ours, items(true)) if ours else None

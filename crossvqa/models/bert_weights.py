@@ -8,8 +8,8 @@ import numpy as np
 import safetensors.numpy
 from tokenizers import Tokenizer, models
 
-from crossvqa import hub
 from crossvqa.models.bert import MAX_POSITIONS
+from crossvqa.runtime import hub
 from crossvqa.text.pieces import EOS_ID, WORD_START
 from crossvqa.text.vocabulary import Vocabulary
 

@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from crossvqa.models import glove as word_vectors
-from crossvqa.models.layers import Dense, Gru, PictureEmbed, dropout, masked
+from crossvqa.models.layers import Dense, Gru, ImageEmbed, dropout, masked
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.text.vocabulary import Vocabulary
 
@@ -22,7 +22,7 @@ class ClassifierConfig:
     Attributes:
         joint_width: The width of Φ's output.
         head_width: The width of f's two hidden layers.
-        question_only: Makes the twin that never sees the picture.
+        question_only: Makes the model that never sees the image.
         glove: A text file of GloVe vectors, `word_width` wide, to start the words from.
     """
 
@@ -70,19 +70,19 @@ class HeadConfig:
 
 
 class TopDownAttention(nnx.Module):
-    """Weighs the regions, and the whole picture as one more, by their product with the question."""
+    """Weighs the regions, and the whole image as one more, by their product with the question."""
 
     def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         width = config.joint_width
         self.dropout_rate = config.dropout_rate
-        self.picture = PictureEmbed(data, 2 * width, config.feature_dropout_rate, rngs)
+        self.image = ImageEmbed(data, 2 * width, config.feature_dropout_rate, rngs)
         self.query = Dense(config.question_width, width, ("embed", "mlp"), rngs, bias=0.0)
         self.score = Dense(width, 1, ("mlp", None), rngs)
 
     def __call__(
         self, batch: Batch, question: Float[Array, "B D"], rngs: nnx.Rngs | None
     ) -> Float[Array, "B D"]:
-        whole, regions = self.picture(batch, rngs)
+        whole, regions = self.image(batch, rngs)
         # Projection is linear, so projecting before the weighted sum equals projecting after it.
         keys, values = jnp.split(jnp.concatenate([whole[:, None], regions], axis=1), 2, axis=-1)
         mask = jnp.pad(batch["region_mask"], [(0, 0), (1, 0)], constant_values=True)
@@ -92,7 +92,7 @@ class TopDownAttention(nnx.Module):
 
 
 class JointEmbedding(nnx.Module):
-    """Φ: the element-wise product of the projected question and the attended picture."""
+    """Φ: the element-wise product of the projected question and the attended image."""
 
     def __init__(self, config: ClassifierConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         self.question = Gru(data.num_pieces, config.word_width, config.question_width, rngs)
@@ -100,15 +100,15 @@ class JointEmbedding(nnx.Module):
             config.question_width, config.joint_width, ("embed", "mlp"), rngs, bias=0.0
         )
         self.attention = None if config.question_only else TopDownAttention(config, data, rngs)
-        # The picture's factor starts near 1, so the question is heard from the first step.
-        self.picture_bias = nnx.Param(jnp.ones(config.joint_width), axes=("mlp",))
+        # The image's factor starts near 1, so the question is heard from the first step.
+        self.image_bias = nnx.Param(jnp.ones(config.joint_width), axes=("mlp",))
 
     def __call__(self, batch: Batch, rngs: nnx.Rngs | None) -> Float[Array, "B D"]:
         question = self.question(batch["inputs"])
-        picture = self.picture_bias[...]
+        image = self.image_bias[...]
         if self.attention is not None:
-            picture += self.attention(batch, question, rngs)
-        return jax.nn.relu(self.project(question)) * jax.nn.relu(picture)
+            image += self.attention(batch, question, rngs)
+        return jax.nn.relu(self.project(question)) * jax.nn.relu(image)
 
 
 class AnswerHead(nnx.Module):

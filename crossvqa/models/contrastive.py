@@ -20,7 +20,7 @@ def hinges(
     """How far another example's score for each one's top answer is from `margin` below its own.
 
     The negatives are the examples that follow in the shuffled batch. One gives 0 if it shares the
-    picture or the question, or has that answer too.
+    image or the question, or has that answer too.
     """
     size, top = len(logits), batch["answer_ids"][:, 0]  # Id 0 is padding.
     others = (jnp.arange(size)[:, None] + jnp.arange(1, min(num_negatives, size - 1) + 1)) % size

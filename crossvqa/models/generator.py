@@ -10,12 +10,13 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from crossvqa.errors import InputError, some
+from crossvqa.errors import InputError, first_few
 from crossvqa.models import t5
 from crossvqa.models.beam_search import Beams, Start, beam_search
-from crossvqa.models.layers import Embed, PictureEmbed, dropout, matmul, select_controls
+from crossvqa.models.layers import Embed, ImageEmbed, dropout, matmul, select_controls
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.transformer import Cache, Decoder, Encoder, KeysValues, StackSize
+from crossvqa.runtime import released
 from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
@@ -25,6 +26,7 @@ _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
 MAX_FORCED = 3
 
 
+@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class GeneratorConfig:
     """The defaults are the paper's.
@@ -37,8 +39,8 @@ class GeneratorConfig:
         head_width: By default the width over the number of heads.
         gated: As in Flan-T5, a gated GELU in each MLP, and an output layer apart from the tokens'.
         feature_dropout_rate: Dropout on the stored features themselves.
-        picture_mask_rate: The share of pictures hidden in training. Without it, a missing
-            picture would stand for the styles that have none.
+        image_mask_rate: The share of images hidden in training. Without it, a missing
+            image would stand for the styles that have none.
         beam_alpha: The power of the length penalty.
         whole_vocabulary: Lets beams use the word pieces that no training text or label has.
         rematerialize: Computes each layer again for its gradient, to save memory.
@@ -55,7 +57,7 @@ class GeneratorConfig:
     gated: bool = False
     dropout_rate: float = 0.1
     feature_dropout_rate: float = 0.1
-    picture_mask_rate: float = 0.1
+    image_mask_rate: float = 0.1
     # Not compared, so that changing them does not train again.
     beam_width: int = dataclasses.field(default=5, compare=False)
     beam_alpha: float = dataclasses.field(default=0.6, compare=False)
@@ -66,7 +68,9 @@ class GeneratorConfig:
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.controls if name not in CONTROLS]:
-            raise InputError(f"unknown controls {some(unknown)}; list any of {some(CONTROLS)}")
+            raise InputError(
+                f"unknown controls {first_few(unknown)}; list any of {first_few(CONTROLS)}"
+            )
         if self.num_heads < 1 or (self.width % self.num_heads and not self.head_width):
             raise InputError(f"a width of {self.width} does not divide into {self.num_heads} heads")
         if min(self.beam_width, self.num_layers) < 1 or self.beam_alpha < 0:
@@ -85,7 +89,7 @@ class GeneratorConfig:
 
 
 class Generator(nnx.Module):
-    """Reads style, picture, labels and controls; writes `question <sep> a1 <dsep> a2 …`."""
+    """Reads style, image, labels and controls; writes `question <sep> a1 <dsep> a2 …`."""
 
     def __init__(self, config: GeneratorConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         self.config = config
@@ -99,12 +103,12 @@ class Generator(nnx.Module):
         self.tokens = Embed(data.num_pieces + -data.num_pieces % 128, width, rngs, axis="vocab")
         self.styles = Embed(data.num_styles, width, rngs)
         self.segments = Embed(_FIRST_CONTROL + len(CONTROLS), width, rngs)
-        self.picture = PictureEmbed(data, width, config.feature_dropout_rate, rngs)
+        self.image = ImageEmbed(data, width, config.feature_dropout_rate, rngs)
         self.encoder = Encoder(size, rngs)
         self.decoder = Decoder(size, rngs)
         pieces = self.tokens.table.shape[0]
         self.output = Embed(pieces, width, rngs, axis="vocab") if config.gated else None
-        # Published token embeddings are far above unit scale, and would drown the picture.
+        # Published token embeddings are far above unit scale, and would drown the image.
         self.gain = nnx.Variable(jnp.ones(()))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
@@ -174,11 +178,11 @@ class Generator(nnx.Module):
     def _encode(
         self, batch: Batch, rngs: nnx.Rngs | None
     ) -> tuple[list[KeysValues], Bool[Array, "B M"]]:
-        seen, style = batch["has_picture"][:, None], batch["style"][:, None]
+        seen, style = batch["has_image"][:, None], batch["style"][:, None]
         if rngs is not None:
-            seen &= ~jax.random.bernoulli(rngs.dropout(), self.config.picture_mask_rate, seen.shape)
+            seen &= ~jax.random.bernoulli(rngs.dropout(), self.config.image_mask_rate, seen.shape)
         gain = self.gain[...]
-        whole, regions = (gain * x for x in self.picture(batch, rngs))
+        whole, regions = (gain * x for x in self.image(batch, rngs))
         controls, kinds = select_controls(batch["inputs"], self.config.controls, self.sep_id)
         segment = gain * self.segments(jnp.arange(_FIRST_CONTROL + len(CONTROLS)))
         styles = gain * self.styles(style.clip(0)) * (style != NO_STYLE)[..., None]

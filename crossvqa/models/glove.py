@@ -3,9 +3,9 @@
 import numpy as np
 from jaxtyping import Float
 
-from crossvqa import paths
 from crossvqa.data.listing import blame
 from crossvqa.errors import InputError
+from crossvqa.runtime import paths
 from crossvqa.text.pieces import WORD_START
 from crossvqa.text.vocabulary import Vocabulary
 

@@ -13,6 +13,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from crossvqa.models.model import Batch, DataInfo
+from crossvqa.runtime import released
 from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import PAD_ID
 
@@ -114,7 +115,7 @@ class RmsNorm(nnx.Module):
         return x * jax.lax.rsqrt(jnp.mean(x * x, axis=-1, keepdims=True) + 1e-6) * self.scale[...]
 
 
-class PictureEmbed(nnx.Module):
+class ImageEmbed(nnx.Module):
     """Standardises stored features by the training set's moments, and projects them."""
 
     def __init__(self, data: DataInfo, width: int, dropout_rate: float, rngs: nnx.Rngs) -> None:
@@ -158,3 +159,6 @@ def select_controls(
         jnp.take_along_axis(jnp.where(keep, inputs, PAD_ID), order, axis=1),
         jnp.take_along_axis(kinds, order, axis=1),
     )
+
+
+__getattr__ = released.old_members(globals())

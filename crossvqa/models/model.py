@@ -15,8 +15,8 @@ from jaxtyping import Array, Float
 
 from crossvqa.text.vocabulary import Vocabulary
 
-# A task's features, padded; the picture's `global_vector`, `regions`, `boxes`, `region_mask`
-# and `has_picture`; and `weight`, which is 0 for a row that only fills the batch.
+# A task's features, padded; the image's `global_vector`, `regions`, `boxes`, `region_mask`
+# and `has_image`; and `weight`, which is 0 for a row that only fills the batch.
 Batch = Mapping[str, Array]
 
 
@@ -82,7 +82,7 @@ class ModelConfig(Protocol):
 
     @property
     def num_regions(self) -> int:
-        """How many of each picture's regions the batches carry."""
+        """How many of each image's regions the batches carry."""
 
     @property
     def features(self) -> tuple[str, ...]:

@@ -70,7 +70,7 @@ def _referring(model: Any, batch: Batch, rngs: nnx.Rngs | None) -> Outcome:
     logits = model.region(model.encode(batch, batch["inputs"], rngs).regions[:, 1:])[..., 0]
     boxes = batch["boxes"][..., :4].astype(jnp.float32)
     hits = (overlap(boxes, batch["box"][:, None, :4]) >= _MIN_OVERLAP).astype(jnp.float32)
-    # A picture with no region still has to have something to pick.
+    # An image with no region still has to have something to pick.
     outcome = _picking("box", logits, hits, batch["region_mask"].at[:, 0].set(True))
     return outcome._replace(
         prediction={"box": boxes[jnp.arange(len(boxes)), outcome.prediction["box"]]}
@@ -88,7 +88,7 @@ def _choosing(model: Any, batch: Batch, rngs: nnx.Rngs | None) -> Outcome:
 
 
 def _pre_training(model: Any, batch: Batch, rngs: nnx.Rngs | None) -> Outcome:
-    """Half the pictures get a neighbour's caption. The others' hidden words are predicted."""
+    """Half the images get a neighbour's caption. The others' hidden words are predicted."""
     swap_key, hide_key = jax.random.split(rngs.dropout() if rngs else jax.random.key(0))
     rows, captions = batch["row"], batch["targets"]
     swapped = jax.random.bernoulli(swap_key, 0.5, rows.shape)

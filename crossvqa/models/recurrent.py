@@ -17,7 +17,7 @@ from jaxtyping import Array, Float
 
 from crossvqa.errors import InputError
 from crossvqa.models.beam_search import Start, beam_search
-from crossvqa.models.layers import Dense, Gru, PictureEmbed, dropout, select_controls
+from crossvqa.models.layers import Dense, Gru, ImageEmbed, dropout, select_controls
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 from crossvqa.text.vocabulary import Vocabulary
@@ -29,12 +29,12 @@ _PRIOR_WEIGHT, _RECALL_WEIGHT, _MATCH_WEIGHT = 0.01, 0.01, 0.05
 
 @dataclasses.dataclass(frozen=True)
 class RecurrentConfig:
-    """A GRU writes the question from a code of the picture and one control.
+    """A GRU writes the question from a code of the image and one control.
 
     Attributes:
         control: `answer` or `category`.
         variational: The code is drawn from a Gaussian, which is pulled toward the unit one.
-        maximize_information: Trains on the answer's code, from which the picture and the answer
+        maximize_information: Trains on the answer's code, from which the image and the answer
             must be recalled, and fits the category's code to it. It implies `variational`.
     """
 
@@ -76,7 +76,7 @@ class _Gaussian(NamedTuple):
 
 
 class _Coder(nnx.Module):
-    """From a picture and a control to a code, and back."""
+    """From an image and a control to a code, and back."""
 
     def __init__(self, config: RecurrentConfig, rngs: nnx.Rngs) -> None:
         width, code = config.width, config.code_width
@@ -92,7 +92,7 @@ class Recurrent(nnx.Module):
     def __init__(self, config: RecurrentConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         self.config, self.sep_id = config, data.sep_id
         width = config.width
-        self.picture = PictureEmbed(data, width, config.feature_dropout_rate, rngs)
+        self.image = ImageEmbed(data, width, config.feature_dropout_rate, rngs)
         self.reader, self.writer = (Gru(data.num_pieces, width, width, rngs) for _ in range(2))
         used = _CONTROLS if config.maximize_information else (config.control,)
         self.coders = nnx.Dict({control: _Coder(config, rngs) for control in used})
@@ -141,11 +141,11 @@ class Recurrent(nnx.Module):
         return beam_search(step, states, start, width=width, alpha=0.6)._asdict()
 
     def _read(self, batch: Batch, control: str, rngs: nnx.Rngs | None) -> Float[Array, "B D"]:
-        whole, regions = self.picture(batch, rngs)
+        whole, regions = self.image(batch, rngs)
         pooled = (regions * batch["region_mask"][..., None]).mean(axis=1)
-        picture = jnp.tanh(whole + pooled) * batch["has_picture"][:, None]
+        image = jnp.tanh(whole + pooled) * batch["has_image"][:, None]
         tokens, _ = select_controls(batch["inputs"], [control], self.sep_id)
-        return jnp.concatenate([picture, self.reader(tokens)], axis=-1)
+        return jnp.concatenate([image, self.reader(tokens)], axis=-1)
 
     def _write(self, code: Array, batch: Batch, rngs: nnx.Rngs | None) -> tuple[Array, Array]:
         """Each token's loss and weight, for the question alone."""

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from crossvqa import hub
 from crossvqa.errors import InputError
 from crossvqa.models.transformer import POSITION_GAIN
+from crossvqa.runtime import hub
 from crossvqa.text.pieces import WITHOUT_T5, published_pieces
 from crossvqa.text.vocabulary import Vocabulary
 

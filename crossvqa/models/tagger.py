@@ -1,4 +1,4 @@
-"""The tagger: which prefixes, categories and answers suit a picture in a style (section 3.3.2)."""
+"""The tagger: which prefixes, categories and answers suit an image in a style (section 3.3.2)."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ import optax
 from flax import nnx
 from jaxtyping import Array, Float, Int
 
-from crossvqa.models.layers import Dense, Embed, PictureEmbed, dropout
+from crossvqa.models.layers import Dense, Embed, ImageEmbed, dropout
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.text.vocabulary import Vocabulary
 
@@ -47,7 +47,7 @@ class Tagger(nnx.Module):
     def __init__(self, config: TaggerConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         self.config = config
         width = config.width
-        self.picture = PictureEmbed(data, width, config.feature_dropout_rate, rngs)
+        self.image = ImageEmbed(data, width, config.feature_dropout_rate, rngs)
         self.styles = Embed(data.num_styles, width, rngs)
         self.hidden = Dense(4 * width, width, ("embed", "mlp"), rngs, bias=0.0)
         counts = (data.num_prefixes, data.num_categories, data.num_answers)
@@ -60,7 +60,7 @@ class Tagger(nnx.Module):
         )
 
     def logits(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Float[Array, "B N"]]:
-        whole, regions = self.picture(batch, rngs)
+        whole, regions = self.image(batch, rngs)
         regions = jax.nn.relu(regions) * batch["region_mask"][..., None]
         pooled = [whole, regions.max(axis=1), regions.mean(axis=1), self.styles(batch["style"])]
         x = dropout(jnp.concatenate(pooled, axis=-1), self.config.dropout_rate, rngs)

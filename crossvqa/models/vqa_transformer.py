@@ -10,12 +10,13 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Int
 
-from crossvqa.errors import InputError, some
+from crossvqa.errors import InputError, first_few
 from crossvqa.models import bert_weights, contrastive, streams
 from crossvqa.models.bert import MAX_POSITIONS, Head, Sizes, Stream, Words
 from crossvqa.models.layers import Dense, dropout
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.objectives import OBJECTIVES
+from crossvqa.runtime import released
 from crossvqa.text.pieces import PAD_ID
 from crossvqa.text.vocabulary import Vocabulary
 
@@ -24,33 +25,34 @@ _ENCODERS: dict[str, Any] = {
     "lxmert": streams.Lxmert,
     "vilbert": streams.Vilbert,
 }
-_WHOLE_PICTURE = (0.0, 0.0, 1.0, 1.0, 1.0)
+_WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0, 1.0)
 
 
+@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig:
     """The defaults are those of the paper's ViLBERT.
 
     Attributes:
         architecture: `visualbert`, `lxmert` or `vilbert`.
-        picture_width, picture_heads: Of ViLBERT's picture stream, its MLPs and its co-attention.
-        picture_layers, cross_layers: VisualBERT has neither.
+        image_width, image_heads: Of ViLBERT's image stream, its MLPs and its co-attention.
+        image_layers, cross_layers: VisualBERT has neither.
         bert: A BERT, on the hub or in a folder, to start the text layers from.
-        objective: The kind of task: `vqa`; `caption`, for masked words and picture-text matching;
+        objective: The kind of task: `vqa`; `caption`, for masked words and image-text matching;
             or the auxiliary `exact`, `referring` or `choice`.
         contrastive: Adds the `sum` or the `max` of hinges to the loss of `vqa`.
         margin, num_negatives: Those hinges'.
-        question_only: Makes the twin that never sees the picture.
+        question_only: Makes the model that never sees the image.
     """
 
     architecture: str = "vilbert"
     width: int = 768
     mlp_width: int = 3072
     num_heads: int = 12
-    picture_width: int = 1024
-    picture_heads: int = 8
+    image_width: int = 1024
+    image_heads: int = 8
     text_layers: int = 12
-    picture_layers: int = 8
+    image_layers: int = 8
     cross_layers: int = 8
     num_regions: int = 36
     dropout_rate: float = 0.1
@@ -79,10 +81,10 @@ class TransformerConfig:
         }
         for name, known in choices.items():
             if getattr(self, name) not in known:
-                raise InputError(f"TransformerConfig.{name} must be one of {some(known)}")
-        if self.width % self.num_heads or self.picture_width % self.picture_heads:
+                raise InputError(f"TransformerConfig.{name} must be one of {first_few(known)}")
+        if self.width % self.num_heads or self.image_width % self.image_heads:
             raise InputError("a TransformerConfig's widths must divide by their numbers of heads")
-        has_room = 0 < self.cross_layers <= min(self.text_layers, self.picture_layers)
+        has_room = 0 < self.cross_layers <= min(self.text_layers, self.image_layers)
         if self.architecture == "vilbert" and not has_room:
             raise InputError(
                 "ViLBERT needs from 1 to as many cross_layers as each stream has layers"
@@ -108,8 +110,8 @@ class VqaTransformer(nnx.Module):
         self.config, c = config, config
         shape = streams.Shape(
             Sizes(c.width, c.mlp_width, c.num_heads, c.dropout_rate),
-            Sizes(c.picture_width, c.picture_width, c.picture_heads, c.dropout_rate),
-            *(c.text_layers, c.picture_layers, c.cross_layers, data.feature_moments.shape[-1]),
+            Sizes(c.image_width, c.image_width, c.image_heads, c.dropout_rate),
+            *(c.text_layers, c.image_layers, c.cross_layers, data.feature_moments.shape[-1]),
         )
         self.moments = nnx.Variable(jnp.asarray(data.feature_moments))
         self.words = Words(data.num_pieces, c.width, rngs)
@@ -135,13 +137,13 @@ class VqaTransformer(nnx.Module):
         (whole_mean, whole_spread), (region_mean, region_spread) = self.moments[...]
         whole = (batch["global_vector"] - whole_mean) / whole_spread
         x = jnp.concatenate([whole[:, None], (batch["regions"] - region_mean) / region_spread], 1)
-        frame = jnp.broadcast_to(jnp.array(_WHOLE_PICTURE), (len(x), 1, len(_WHOLE_PICTURE)))
+        frame = jnp.broadcast_to(jnp.array(_WHOLE_IMAGE), (len(x), 1, len(_WHOLE_IMAGE)))
         boxes, mask = jnp.concatenate([frame, batch["boxes"]], axis=1), batch["region_mask"]
         if self.config.question_only:
             x, mask = jnp.zeros_like(x), jnp.zeros_like(mask)
-        picture = Stream(dropout(x, self.config.feature_dropout_rate, rngs), _with_first(mask))
+        image = Stream(dropout(x, self.config.feature_dropout_rate, rngs), _with_first(mask))
         text = Stream(self.words(tokens, hidden), _with_first(tokens != PAD_ID))
-        return self.encoder(text, picture, boxes, rngs)
+        return self.encoder(text, image, boxes, rngs)
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
         """By the objective whose features the batch has, which may be an auxiliary task's."""

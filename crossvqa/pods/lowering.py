@@ -56,22 +56,22 @@ class AbstractJob:
 
     @property
     def text_bytes(self) -> int:
-        """Of one example, without its picture."""
+        """Of one example, without its image."""
         return _bytes(self._shapes)
 
-    def train_step(self, stored_pictures: int | None) -> Any:
-        """The traced step, with so many pictures held on the devices, or with them streamed."""
+    def train_step(self, stored_images: int | None) -> Any:
+        """The traced step, with so many images held on the devices, or with them streamed."""
         batch, table = self._batch(self.training.batch_size), None
-        if stored_pictures:
-            table = device_store.table_shape(stored_pictures, self.learner.layout, self._mesh)
-            del batch["picture"]
+        if stored_images:
+            table = device_store.table_shape(stored_images, self.learner.layout, self._mesh)
+            del batch["image"]
         votes = jax.ShapeDtypeStruct((self._mesh.size,), bool, sharding=by_device(self._mesh))
         return self.learner.step.trace(self._state, batch, table, 0, votes)
 
     def decode_step(self, batch_size: int) -> Any:
         check_batch_size(batch_size, self._mesh)
         batch = self._batch(batch_size)
-        features = jax.eval_shape(self.learner.layout.unpack, batch.pop("picture"))
+        features = jax.eval_shape(self.learner.layout.unpack, batch.pop("image"))
         batch |= _placed(features, dict.fromkeys(features, by_example(self._mesh)))
         batch["weight"] = batch["row"].update(dtype=jnp.float32)
         params = _placed(self._state.params, self.learner.working_shardings)
@@ -87,12 +87,12 @@ class AbstractJob:
         training, state = self.training, self._state
         examples = training.batch_size // self._mesh.shape["data"]
         working = _bytes(_placed(state.params, self.learner.working_shardings))
-        pictures = self.learner.layout.num_bytes
+        images = self.learner.layout.num_bytes
         return Memory(
             state=_bytes(state),
             weights=2 * working,
             # While rows are looked up, each device has room for the whole batch's.
-            batch=examples * (self.text_bytes + pictures) + training.batch_size * pictures,
+            batch=examples * (self.text_bytes + images) + training.batch_size * images,
             activations=self._kept_for_an_example() * examples // training.num_microbatches,
         )
 
@@ -116,10 +116,10 @@ class AbstractJob:
         return (two - one) // unit
 
     def _batch(self, size: int) -> dict[str, Any]:
-        picture = jax.ShapeDtypeStruct((self.learner.layout.width,), np.float16)
+        image = jax.ShapeDtypeStruct((self.learner.layout.width,), np.float16)
         return {
             name: jax.ShapeDtypeStruct((size, *x.shape), x.dtype, sharding=by_example(self._mesh))
-            for name, x in {**self._shapes, "picture": picture}.items()
+            for name, x in {**self._shapes, "image": image}.items()
         }
 
 

@@ -1,4 +1,4 @@
-"""`plan`: checks a gin configuration against a TPU type, with no TPU and no data."""
+"""The models that a gin configuration would train, and what each would take of a TPU type."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -7,14 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from crossvqa.config import settings
+from crossvqa.config.jobs import TrainJob, import_tasks
+from crossvqa.config.recipe import Recipe
 from crossvqa.data.store import RowLayout
-from crossvqa.errors import InputError, some
+from crossvqa.errors import InputError, first_few
 from crossvqa.models.model import DataInfo
-from crossvqa.paths import PathLike
-from crossvqa.pipeline import settings
-from crossvqa.pipeline.jobs import TrainJob, import_tasks
-from crossvqa.pipeline.recipe import Recipe, recipe_file
 from crossvqa.pods.lowering import AbstractJob, Memory, Shapes, lower_for_tpu
+from crossvqa.runtime import released
+from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import registry
 from crossvqa.text.categories import CATEGORIES
 from crossvqa.text.pieces import UNK_ID
@@ -52,47 +53,6 @@ class Stage:
     stored_regions: int = _STORED_REGIONS
 
 
-def plan(
-    tpu_type: str,
-    gin_files: Sequence[PathLike] = (),
-    gin_bindings: Sequence[str] = (),
-    *,
-    gin_search_paths: Sequence[PathLike] = (),
-    recipe: str | None = None,
-    feature_size: int = 768,
-) -> dict[str, Any]:
-    """Lowers each model's train and decode steps for a TPU type, and says what they would take.
-
-    The vocabulary is taken to be as large as its limits allow.
-
-    Args:
-        tpu_type: As gcloud spells it, such as `v4-32`.
-        gin_files, gin_bindings, gin_search_paths: A model file, with or without a run file; or
-            changes to a recipe.
-        recipe: Plans a whole run. With no files it is `base`.
-        feature_size: The width of the stored features: 768 from OWL-ViT, 2048 from TSV files.
-
-    Returns:
-        `tpu_type`, `chips`, `hosts`, `chip_memory`, and `models`, each with the keys that
-        docs/pods.md lists. The first model's are at the top level too.
-
-    Raises:
-        InputError: If a batch does not divide over the devices, or a model cannot fit.
-    """
-    pod = Slice.named(tpu_type)
-    if feature_size < 1:
-        raise InputError("the feature size must be at least 1")
-    files = [recipe_file(recipe or "base"), *gin_files] if recipe or not gin_files else gin_files
-    models = {}
-    for stage in stages(files, gin_bindings, gin_search_paths):
-        try:
-            models[stage.name] = _estimate(stage, pod, feature_size)
-        except InputError as error:
-            raise InputError(f"the {stage.name} on {pod.name}: {error}") from error
-    sizes = {"chips": pod.num_chips, "hosts": pod.num_hosts, "chip_memory": pod.chip.memory}
-    return {"tpu_type": pod.name, **sizes, **next(iter(models.values())), "models": models}
-
-
 def stages(
     files: Sequence[PathLike], bindings: Sequence[str], search_paths: Sequence[PathLike]
 ) -> Iterator[Stage]:
@@ -103,8 +63,7 @@ def stages(
             "sizes": whole.preparation.sizes,
             "stored_regions": whole.preparation.featurizer.num_regions,
         }
-        for name in ("generator", "tagger", "classifier"):
-            training = getattr(whole, name)
+        for name, training in whole.trainings.items():
             decoding = training if name == "classifier" else whole.generation
             yield Stage(name, training, whole.partitioning, decoding.batch_size, **data)
         return
@@ -137,7 +96,9 @@ def abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:
 def _shapes(stage: Stage) -> Shapes:
     needed = stage.training.model.features
     if (features := registry.features_for(needed, stage.task)) is None:
-        raise InputError(f"it reads {some(needed)}; set MIXTURE_OR_TASK_NAME to a task with them")
+        raise InputError(
+            f"it reads {first_few(needed)}; set MIXTURE_OR_TASK_NAME to a task with them"
+        )
     lengths = feature_lengths(features, stage.training.feature_lengths or {})
     return {
         name: jax.ShapeDtypeStruct((lengths[name],) if f.rank else (), f.dtype.as_numpy_dtype)
@@ -146,7 +107,7 @@ def _shapes(stage: Stage) -> Shapes:
     }
 
 
-def _estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
+def estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
     training, mesh = stage.training, stage.partitioning.abstract_mesh(pod.num_devices)
     job, device_memory = (
         abstract_job(stage, mesh, feature_size),
@@ -158,25 +119,26 @@ def _estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
             f"needs about {memory.total * pod.chip.devices / 1e9:,.1f} GB a chip, which has "
             f"{pod.chip.memory / 1e9:.1f}. {_advice(stage, memory, device_memory, mesh)}"
         )
-    pictures = int(room // job.learner.layout.num_bytes) * mesh.size
-    steps = job.train_step(None), job.train_step(pictures), job.decode_step(stage.decode_batch_size)
+    images = int(room // job.learner.layout.num_bytes) * mesh.size
+    steps = job.train_step(None), job.train_step(images), job.decode_step(stage.decode_batch_size)
     for step in steps:
         lower_for_tpu(step)
     flops = job.flops(steps[0])
     rate = training.batch_size * UTILIZATION * pod.num_chips * pod.chip.peak_flops / max(flops, 1)
     stored = RowLayout(feature_size, stage.stored_regions).num_bytes
-    return {
+    figures = {
         "parameters": job.parameters,
         "bytes_per_chip": memory.total * pod.chip.devices,
         "flops_per_step": flops,
         "flops_per_decode": job.flops(steps[2]),
         "batch_size": training.batch_size,
         "mesh": dict(mesh.shape),
-        "pictures_on_devices": pictures,
+        "images_on_devices": images,
         "store_bytes_per_chip": int(room) * pod.chip.devices,
         "examples_per_second": round(rate),
         "input_bytes_per_second_per_host": round(rate * (job.text_bytes + stored) / pod.num_hosts),
     }
+    return released.with_old_keys(figures)
 
 
 def _advice(stage: Stage, memory: Memory, limit: int, mesh: Any) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.data.splits import split_name
-from crossvqa.evaluation.diagnosis import TWIN
+from crossvqa.evaluation.diagnosis import QUESTION_ONLY
 from crossvqa.report import charts
 from crossvqa.report.section import Section
 from crossvqa.report.table import Table
@@ -19,7 +19,7 @@ def section(result: Result) -> Section:
     rows, splits = result["rows"], list(result["splits"])
     title = (
         f"Tables 7 and 11: accuracy of {result['size']} models after {result['steps']:,} steps on "
-        f"{result['home']}, with 95% intervals over pictures"
+        f"{result['home']}, with 95% intervals over images"
     )
     accuracy = [[row["name"], *map(row["figures"].get, splits)] for row in rows]
     printed = [row for row in rows if row["paper"]]
@@ -55,7 +55,7 @@ def _drops(result: Result) -> Table:
                 *map(row["figures"].get, _DROPS),
                 lead.get("mean"),
                 *map(lead.get("shift", {}).get, _DROPS),
-                row["comparisons"][TWIN]["accuracy"].get(home),
+                row["comparisons"][QUESTION_ONLY]["accuracy"].get(home),
             ]
         )
     headers = ["", "image drop", "language drop", "accuracy vs VB", "image drop vs VB"]

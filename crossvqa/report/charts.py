@@ -11,7 +11,6 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-import wordcloud
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -93,19 +92,6 @@ def sunburst(name: str, title: str, openings: Mapping[str, int]) -> Chart:
         axes.set_ylim(0, 1)
         axes.set_axis_off()
     return chart
-
-
-def cloud(name: str, title: str, counts: Mapping[str, int]) -> Chart:
-    drawn = wordcloud.WordCloud(
-        width=480,
-        height=280,
-        max_words=80,
-        background_color="white",
-        colormap="Dark2",
-        random_state=0,
-    )
-    svg = drawn.generate_from_frequencies(counts).to_svg(embed_font=True)
-    return Chart(name, title, svg.replace("<svg ", '<svg viewBox="0 0 480 280" ', 1))
 
 
 @contextlib.contextmanager

@@ -40,7 +40,7 @@ def accuracy_of_models(results: Mapping[str, Result]) -> Table:
 def _accuracy_title(result: Result) -> str:
     return (
         f"Accuracy {_ANSWERS[result['estimator']]}, by the `{result['rule']}` rule, with 95% "
-        "intervals over pictures"
+        "intervals over images"
     )
 
 
@@ -49,7 +49,7 @@ def _grid(result: Result) -> Table:
     sources, styles = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     rows = [[source, *(cells.get((source, style)) for style in styles)] for source in sources]
     return Table(
-        "accuracy", _accuracy_title(result), ["pictures", *map("{} style".format, styles)], rows
+        "accuracy", _accuracy_title(result), ["images", *map("{} style".format, styles)], rows
     )
 
 
@@ -86,7 +86,7 @@ def _comparisons(result: Result) -> Table:
         [name, lead["mean"], lead["shift"]["image"], lead["shift"]["language"]]
         for name, lead in result["comparisons"].items()
     ]
-    title = f"{result['name']} minus each other model, paired by picture"
+    title = f"{result['name']} minus each other model, paired by image"
     return Table("comparisons", title, ["", "mean accuracy", "image drop", "language drop"], rows)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import jinja2
 
-from crossvqa import storage
-from crossvqa.paths import Path
 from crossvqa.report.section import Section
+from crossvqa.runtime import storage
+from crossvqa.runtime.paths import Path
 
 _INDEX = "index.json"
 

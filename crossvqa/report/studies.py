@@ -45,7 +45,7 @@ def _generator(result: Result) -> Section:
             if (guessed, source) != (row["controls"], home)  # Or it would repeat the line above.
         ]
         rows += [[*name, "", "the paper", *cells(row["paper"])]] * bool(row["paper"])
-    headers = ["model", "pre-trained", "controls", "pictures"]
+    headers = ["model", "pre-trained", "controls", "images"]
     headers += [header for header, _ in GENERATOR_COLUMNS.values()]
     invented = [[k, text] for k in ("question", "answer") for text in examples[f"invented_{k}s"]]
     tables = [
@@ -73,7 +73,7 @@ def _polarity(result: Result) -> Section:
     ]
     title = (
         f"Tables I and III: accuracy on {result['home']}'s val questions, with 95% intervals over "
-        f"pictures and {result['seeds']} seeds"
+        f"images and {result['seeds']} seeds"
     )
     headers = ["row", "Φ trained on", "f trained on", "asked", "questions", "accuracy", "the paper"]
     differences = [list(pair) for pair in result["differences"].items()]

@@ -3,26 +3,26 @@
 import dataclasses
 from collections.abc import Container, Sequence
 
-from crossvqa import paths, storage
+from crossvqa.answerers.query import image_bytes
+from crossvqa.data.images import portable_bytes, suffix_of
 from crossvqa.data.listing import blame
-from crossvqa.data.pictures import portable_bytes, suffix_of
 from crossvqa.data.readers.rows import Layout, read_rows
 from crossvqa.data.spreadsheets import csv_text
 from crossvqa.errors import InputError
-from crossvqa.evaluation.exam import Item
-from crossvqa.evaluation.outside import picture_bytes
-from crossvqa.paths import Path
+from crossvqa.evaluation.question_set import Item
 from crossvqa.review.verdicts import MODEL, Verdict, reviewer_name
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path
 
 _COLUMNS = [field.name for field in dataclasses.fields(Verdict)]
 _LAYOUT = Layout(dict.fromkeys(_COLUMNS, ()), required=_COLUMNS)
 
 
 def export_sample(items: Sequence[Item], file: Path) -> None:
-    """Writes a row a question, with blanks for a verdict, and the pictures in a folder beside."""
-    folder = file.with_name(f"{file.stem}_pictures")
+    """Writes a row a question, with blanks for a verdict, and the images in a folder beside."""
+    folder = file.with_name(f"{file.stem}_images")
     queries = {item.query[:2]: item.query for item in items}
-    suffixes = {key: suffix_of(portable_bytes(picture_bytes(q))) for key, q in queries.items()}
+    suffixes = {key: suffix_of(portable_bytes(image_bytes(q))) for key, q in queries.items()}
     names = {key: f"{storage.fingerprint(key)}{suffix}" for key, suffix in suffixes.items()}
     rows = [
         [i.id, f"{folder.name}/{names[i.query[:2]]}", i.query.question, " | ".join(i.answers)]
@@ -34,7 +34,7 @@ def export_sample(items: Sequence[Item], file: Path) -> None:
         raise InputError(f"{file}: exists, and may hold verdicts; choose another name")
     storage.claim(folder, "*")
     for key, query in queries.items():
-        storage.write_bytes(folder / names[key], portable_bytes(picture_bytes(query)))
+        storage.write_bytes(folder / names[key], portable_bytes(image_bytes(query)))
     storage.write_text(file, text)
 
 

@@ -72,8 +72,8 @@ def _rates(
 
     def percent(field: str) -> Any:
         known = [(p, found) for p, o in outcomes if (found := getattr(o, field)) is not None]
-        pictures, scores = [p for p, _ in known], [100 * found for _, found in known]
-        return intervals(Resampler("review", pictures).mean(scores, pictures)) if known else None
+        images, scores = [p for p, _ in known], [100 * found for _, found in known]
+        return intervals(Resampler("review", images).mean(scores, images)) if known else None
 
     return {
         "reviewed": len(pairs),

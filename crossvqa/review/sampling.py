@@ -4,12 +4,12 @@ import itertools
 import logging
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from crossvqa import storage
+from crossvqa.answerers.query import Query
 from crossvqa.data.prepared import PreparedSource
-from crossvqa.evaluation.answerers import Query
-from crossvqa.evaluation.exam import Exam, Item
-from crossvqa.evaluation.marking import Truth
+from crossvqa.evaluation.question_set import Item, QuestionSet
+from crossvqa.evaluation.scores import Truth
 from crossvqa.review.verdicts import Outcome, Verdict, by_question
+from crossvqa.runtime import storage
 
 # A sample with more gaps may have been picked over, as by reviewing only a model's mistakes.
 _MIN_COMPLETE = 0.8
@@ -29,28 +29,28 @@ def queue(groups: Iterable[Sequence[Item]], size: int) -> list[Item]:
 
 
 def unanswered(sources: Mapping[str, PreparedSource]) -> dict[str, list[Item]]:
-    """For each source, its own questions that have a picture and no answer."""
+    """For each source, its own questions that have an image and no answer."""
     found: dict[str, dict[str, Item]] = {}
     for name, source in sources.items():
         for e in itertools.chain(*map(source.examples, ("train", "val", "test"))):
             if e.question and e.image_path and not e.answers:
-                key = f"{name}-{storage.fingerprint(source.pictures[e.image_id].key, e.question)}"
+                key = f"{name}-{storage.fingerprint(source.images[e.image_id].key, e.question)}"
                 query = Query(name, e.image_id, e.image_path, e.question)
                 found.setdefault(name, {})[key] = Item(key, query, ())
     return {name: list(items.values()) for name, items in found.items()}
 
 
-def truth(exam: Exam, verdicts: Iterable[Verdict], size: int) -> Truth:
+def truth(question_set: QuestionSet, verdicts: Iterable[Verdict], size: int) -> Truth:
     """What people found in each split's random sample."""
     people = by_question(verdict for verdict in verdicts if not verdict.is_models)
     found: dict[str, Sequence[str]] = {}
-    for (source, style), items in exam.unfiltered.items():
+    for (source, style), items in question_set.unfiltered.items():
         drawn = sample(items, size)
         usable = _complete_start(drawn, people)
         found |= {item.id: Outcome.of(item.answers, people[item.id]).answers for item in usable}
         if (left := sum(item.id in people for item in drawn) - len(usable)) > len(usable):
             _log.warning(
-                "%s pictures in %s style: %d reviewed questions do not count yet, since most of "
+                "%s images in %s style: %d reviewed questions do not count yet, since most of "
                 "the sample before them is unreviewed",
                 *(source, style, left),
             )

@@ -11,20 +11,21 @@ import uvicorn
 from fastapi import Body, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-from crossvqa.data.picture_files import UnreadablePictureError
-from crossvqa.data.pictures import jpeg_bytes, load_picture
+from crossvqa.answerers.query import image_bytes
+from crossvqa.data.image_files import UnreadableImageError
+from crossvqa.data.images import jpeg_bytes, load_image
 from crossvqa.errors import InputError
-from crossvqa.evaluation.outside import picture_bytes
 from crossvqa.review import access
-from crossvqa.review.desk import Desk
+from crossvqa.review.queue import ReviewQueue
 from crossvqa.review.verdicts import Verdict, reviewer_name
+from crossvqa.runtime import released
 
 _MAX_SIDE = 1600
 
 _Text = Annotated[str, Body()]
 
 
-def application(desk: Desk, token: str | None, blind: bool) -> FastAPI:
+def application(queue: ReviewQueue, token: str | None, blind: bool) -> FastAPI:
     app = FastAPI(openapi_url=None)  # Its documentation pages load scripts from another host.
 
     @app.middleware("http")
@@ -33,11 +34,11 @@ def application(desk: Desk, token: str | None, blind: bool) -> FastAPI:
         response.headers.update(access.HEADERS)
         return response
 
-    for kind, status in ((InputError, 400), (UnreadablePictureError, 404), (OSError, 503)):
+    for kind, status in ((InputError, 400), (UnreadableImageError, 404), (OSError, 503)):
         app.exception_handler(kind)(lambda _, error, s=status: access.refusal(s, str(error)))
 
     def state(reviewer: str) -> dict[str, Any]:
-        return desk.next(reviewer_name(reviewer)) | {"blind": blind}
+        return queue.next(reviewer_name(reviewer)) | {"blind": blind}
 
     @app.post("/api/next")
     def hand_out(reviewer: Annotated[str, Body(embed=True)]) -> dict[str, Any]:
@@ -48,26 +49,27 @@ def application(desk: Desk, token: str | None, blind: bool) -> FastAPI:
         id: _Text, reviewer: _Text, relevant: _Text = "", correct: _Text = "", answer: _Text = ""
     ) -> dict[str, Any]:
         own = " ".join(answer.split())
-        desk.submit(Verdict(id, reviewer_name(reviewer), relevant, correct, own))
+        queue.submit(Verdict(id, reviewer_name(reviewer), relevant, correct, own))
         return state(reviewer)
 
     @app.post("/api/undo")
     def undo(id: _Text, reviewer: _Text) -> dict[str, Any]:
-        desk.undo(id, reviewer_name(reviewer))
+        queue.undo(id, reviewer_name(reviewer))
         return state(reviewer)
 
-    @app.get("/pictures/{question_id}")
-    def picture(question_id: str) -> Response:
-        if question_id not in desk.items:
+    @app.get("/images/{question_id}")
+    @app.get(f"/{released.OLD_NAMES['images']}/{{question_id}}")
+    def image(question_id: str) -> Response:
+        if question_id not in queue.items:
             return access.refusal(404, "that question is not in the sample")
-        shown = jpeg_bytes(load_picture(picture_bytes(desk.items[question_id].query)), _MAX_SIDE)
+        shown = jpeg_bytes(load_image(image_bytes(queue.items[question_id].query)), _MAX_SIDE)
         return Response(shown, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
 
     app.mount("/", StaticFiles(directory=f"{os.path.dirname(__file__)}/page", html=True))
     return app
 
 
-def serve(desk: Desk, host: str, port: int, blind: bool) -> None:
+def serve(queue: ReviewQueue, host: str, port: int, blind: bool) -> None:
     """Prints the link, and serves until interrupted."""
     token, is_v6 = access.token_for(host), ":" in host
     try:
@@ -79,7 +81,7 @@ def serve(desk: Desk, host: str, port: int, blind: bool) -> None:
     link = f"http://{name}:{listener.getsockname()[1]}/" + (
         f"?token={quote(token)}" if token else ""
     )
-    config = uvicorn.Config(application(desk, token, blind), log_level="warning")
-    print(f"{len(desk.items):,} questions await review at {link}\nCtrl-C stops.", flush=True)
+    config = uvicorn.Config(application(queue, token, blind), log_level="warning")
+    print(f"{len(queue.items):,} questions await review at {link}\nCtrl-C stops.", flush=True)
     with listener, contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

@@ -5,10 +5,10 @@ import dataclasses
 import sqlite3
 from collections.abc import Iterable, Iterator
 
-from crossvqa import paths, storage
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
 from crossvqa.review.verdicts import Verdict
+from crossvqa.runtime import formats, paths
+from crossvqa.runtime.paths import Path
 
 DEFAULT_SETTINGS = {"sample": 200, "reviewers": 3}
 
@@ -20,7 +20,7 @@ CREATE TABLE IF NOT EXISTS verdicts (
     relevant TEXT NOT NULL, correct TEXT NOT NULL, answer TEXT NOT NULL,
     PRIMARY KEY (id, reviewer)
 );
-PRAGMA user_version = {storage.FORMAT_VERSION};
+PRAGMA user_version = {formats.VERSION};
 COMMIT;
 """
 _PATIENCE_SECONDS = 30
@@ -70,7 +70,7 @@ class Store:
                     database.deserialize(paths.read_bytes(self.file))
                 database.execute("PRAGMA synchronous = EXTRA")
                 [(version,)] = database.execute("PRAGMA user_version")
-                if version > storage.FORMAT_VERSION:
+                if version > formats.VERSION:
                     raise InputError(f"{self.file}: format {version} needs a newer crossvqa")
                 if not version:
                     database.executescript(_SCHEMA)

@@ -3,14 +3,14 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from crossvqa import storage
 from crossvqa.data import splits
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.data.spreadsheets import csv_text
-from crossvqa.evaluation.exam import Item
+from crossvqa.evaluation.question_set import Item
 from crossvqa.generation.derived import write_split
-from crossvqa.paths import Path
 from crossvqa.review.verdicts import Outcome, Verdict
+from crossvqa.runtime import storage
+from crossvqa.runtime.paths import Path
 
 _ABOUT = "Generated questions that people found relevant, with answers that they confirmed or gave."
 
@@ -29,11 +29,11 @@ def write_validated(raw: Split, pairs: Sequence[GeneratedPair], judged: Judged) 
         storage.remove(target.folder)
     elif target.manifest.get("fingerprint") != inputs:
         shown, manifest = (
-            list(map(raw.with_own_picture, kept)),
+            list(map(raw.with_own_image, kept)),
             raw.manifest | {"fingerprint": inputs},
         )
-        has_pictures = raw.manifest["settings"]["include_pictures"]
-        write_split(target, shown, _ABOUT, manifest, include_pictures=has_pictures)
+        has_images = raw.manifest["settings"]["include_images"]
+        write_split(target, shown, _ABOUT, manifest, include_images=has_images)
 
 
 def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:

@@ -21,7 +21,7 @@ _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 class Verdict:
     """
     Attributes:
-        id: The question's. It is a hash of the picture, the question and the generated answers.
+        id: The question's. It is a hash of the image, the question and the generated answers.
         answer: The reviewer's own.
     """
 

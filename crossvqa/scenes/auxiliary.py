@@ -7,9 +7,9 @@ import random
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from crossvqa import hosts, storage
 from crossvqa.data.example import NUM_CHOICES
-from crossvqa.paths import Path
+from crossvqa.runtime import hosts, storage
+from crossvqa.runtime.paths import Path
 from crossvqa.scenes import world
 from crossvqa.scenes.sources import Scenes
 from crossvqa.scenes.world import COLORS, SHAPES, SIDE, Thing
@@ -18,10 +18,10 @@ _MANIFEST = "scenes.json"
 
 
 class _Drawn(NamedTuple):
-    """A thing in a picture. `number` is unique in its source."""
+    """A thing in an image. `number` is unique in its source."""
 
     number: int
-    picture: int
+    image: int
     part: str
     thing: Thing
 
@@ -44,17 +44,17 @@ def _draw(scenes: Scenes, folder: Path) -> None:
 
 
 def _things(scenes: Scenes, folder: Path, rng: random.Random) -> Iterator[_Drawn]:
-    parts = ["train"] * scenes.train_pictures + ["val"] * scenes.held_out_pictures
+    parts = ["train"] * scenes.train_images + ["val"] * scenes.held_out_images
     numbers = itertools.count()
     for index, part in enumerate(parts):
-        picture, scene = world.clean_camera(world.random_scene(rng), rng)
-        picture.save(folder / f"{index}.png", compress_level=1)
+        image, scene = world.clean_camera(world.random_scene(rng), rng)
+        image.save(folder / f"{index}.png", compress_level=1)
         yield from (_Drawn(next(numbers), index, part, thing) for thing in scene)
 
 
 def _gqa(folder: Path, drawn: list[_Drawn], rng: random.Random) -> None:
     parts: dict[str, dict[str, Any]] = {"train": {}, "val": {}}
-    for number, picture, part, thing in drawn:
+    for number, image, part, thing in drawn:
         question, answer = rng.choice(
             [
                 (f"Which color is this {thing.shape}?", thing.color),
@@ -62,7 +62,7 @@ def _gqa(folder: Path, drawn: list[_Drawn], rng: random.Random) -> None:
                 (f"On which side is the {thing.color} {thing.shape}?", thing.side),
             ]
         )
-        record = {"imageId": str(picture), "question": question, "answer": answer}
+        record = {"imageId": str(image), "question": question, "answer": answer}
         parts[part][f"{number:08d}"] = record
     for part, questions in parts.items():
         (folder / f"{part}_balanced_questions.json").write_text(json.dumps(questions))
@@ -70,13 +70,13 @@ def _gqa(folder: Path, drawn: list[_Drawn], rng: random.Random) -> None:
 
 def _refcocog(folder: Path, drawn: list[_Drawn], rng: random.Random) -> None:
     refs, annotations = [], []
-    for number, picture, part, t in drawn:
+    for number, image, part, t in drawn:
         text = rng.choice([f"the {t.color} thing", f"the {t.shape}", f"the {t.color} {t.shape}"])
         sentences = [{"sent_id": number, "sent": text}]
-        refs.append({"ann_id": number, "image_id": picture, "split": part, "sentences": sentences})
+        refs.append({"ann_id": number, "image_id": image, "split": part, "sentences": sentences})
         box = [SIDE * x for x in (t.x - t.radius, t.y - t.radius, 2 * t.radius, 2 * t.radius)]
-        annotations.append({"id": number, "image_id": picture, "bbox": box})
-    images = [{"id": n, "width": SIDE, "height": SIDE} for n in range(drawn[-1].picture + 1)]
+        annotations.append({"id": number, "image_id": image, "bbox": box})
+    images = [{"id": n, "width": SIDE, "height": SIDE} for n in range(drawn[-1].image + 1)]
     instances = {"images": images, "annotations": annotations}
     (folder / "instances.json").write_text(json.dumps(instances))
     (folder / "refs(umd).p").write_bytes(pickle.dumps(refs, protocol=2))
@@ -89,10 +89,10 @@ def _vcr(folder: Path, drawn: list[_Drawn], rng: random.Random) -> None:
         return {f"{kind}_choices": [[*wording, name] for name in names], f"{kind}_label": label}
 
     parts: dict[str, list[dict[str, Any]]] = {"train": [], "val": []}
-    for _, picture, part, thing in drawn:
+    for _, image, part, thing in drawn:
         parts[part].append(
             {
-                "img_fn": f"images/{picture}.png",
+                "img_fn": f"images/{image}.png",
                 "objects": ["thing"],
                 "question": ["What", "is", "the", thing.color, [0], "?"],
                 **choices("answer", thing.shape, set(SHAPES), "it", "is", "a"),

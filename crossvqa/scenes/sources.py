@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 
 from PIL import Image
 
-from crossvqa import hosts, storage
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.paths import Path
+from crossvqa.runtime import hosts, released, storage
+from crossvqa.runtime.paths import Path
 from crossvqa.scenes import language, world
 
 _CAMERAS: dict[str, world.Camera] = {
@@ -19,16 +19,17 @@ _CAMERAS: dict[str, world.Camera] = {
     "night": world.night_camera,
 }
 _STYLES = {"clean": "terse", "blurred": "conversational"}
-_QUESTIONS_A_PICTURE = 4
+_QUESTIONS_PER_IMAGE = 4
 _MANIFEST = "scenes.json"
 
 
+@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class Scenes:
-    """How many pictures each drawn source has. `night` has only held-out ones."""
+    """How many images each drawn source has. `night` has only held-out ones."""
 
-    train_pictures: int = 1500
-    held_out_pictures: int = 100
+    train_images: int = 1500
+    held_out_images: int = 100
     seed: int = 0
 
     def write(self, folder: Path) -> dict[str, Path]:
@@ -65,18 +66,18 @@ class Scenes:
 
     def _image_ids(self, source: str) -> Iterator[str]:
         if source in _STYLES:
-            yield from (f"train/{index:05d}.png" for index in range(self.train_pictures))
-        yield from (f"val/{index:05d}.png" for index in range(self.held_out_pictures))
+            yield from (f"train/{index:05d}.png" for index in range(self.train_images))
+        yield from (f"val/{index:05d}.png" for index in range(self.held_out_images))
 
     def _write_source(self, source: str, folder: Path) -> None:
         rng = random.Random(f"{self.seed} {source}")
         rows, captions = [("image", "question", "answer")], {}
         for image_id in self._image_ids(source):
-            picture, scene = self._photograph(source, image_id)
+            image, scene = self._photograph(source, image_id)
             (folder / image_id).parent.mkdir(parents=True, exist_ok=True)
-            picture.save(folder / image_id, compress_level=1)
+            image.save(folder / image_id, compress_level=1)
             if source in _STYLES:
-                pairs = language.ask(scene, _STYLES[source], _QUESTIONS_A_PICTURE, rng)
+                pairs = language.ask(scene, _STYLES[source], _QUESTIONS_PER_IMAGE, rng)
                 rows += [(image_id, *pair) for pair in pairs]
             if source == "clean" and image_id.startswith("train"):
                 captions[image_id] = ", ".join(f"a {t.color} {t.shape}" for t in scene)

@@ -19,7 +19,7 @@ COLORS = {
 
 @dataclasses.dataclass(frozen=True)
 class Thing:
-    """A shape. Its centre and radius are fractions of the picture's side."""
+    """A shape. Its centre and radius are fractions of the image's side."""
 
     shape: str
     color: str
@@ -66,8 +66,8 @@ def blurred_camera(scene: Scene, rng: random.Random) -> tuple[Image.Image, Scene
         dataclasses.replace(t, x=(t.x - left) / size, y=(t.y - top) / size, radius=t.radius / size)
         for t in scene
     )
-    picture = _draw(seen, rng.randint(200, 240), rng)
-    return picture.filter(ImageFilter.GaussianBlur(rng.uniform(2, 4))), seen
+    image = _draw(seen, rng.randint(200, 240), rng)
+    return image.filter(ImageFilter.GaussianBlur(rng.uniform(2, 4))), seen
 
 
 def night_camera(scene: Scene, rng: random.Random) -> tuple[Image.Image, Scene]:
@@ -78,8 +78,8 @@ def night_camera(scene: Scene, rng: random.Random) -> tuple[Image.Image, Scene]:
 
 
 def _draw(scene: Scene, gray: int, rng: random.Random) -> Image.Image:
-    picture = Image.new("RGB", (SIDE, SIDE), (gray, gray, gray))
-    pen = ImageDraw.Draw(picture)
+    image = Image.new("RGB", (SIDE, SIDE), (gray, gray, gray))
+    pen = ImageDraw.Draw(image)
     for thing in scene:
         x, y, r = thing.x * SIDE, thing.y * SIDE, thing.radius * SIDE
         fill = tuple(value + rng.randint(-15, 15) for value in COLORS[thing.color])
@@ -92,4 +92,4 @@ def _draw(scene: Scene, gray: int, rng: random.Random) -> Image.Image:
         else:
             pen.rectangle((x - r, y - r / 3, x + r, y + r / 3), fill)
             pen.rectangle((x - r / 3, y - r, x + r / 3, y + r), fill)
-    return picture
+    return image

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from crossvqa import storage
-from crossvqa.evaluation.diagnosis import TWIN, diagnosis
-from crossvqa.evaluation.exam import Exam, Predictions
-from crossvqa.evaluation.marking import Marking
-from crossvqa.pipeline import own_models
-from crossvqa.pipeline.finished import FinishedRun
-from crossvqa.pipeline.recipe import Recipe
+from crossvqa.config.recipe import Recipe
+from crossvqa.evaluation.diagnosis import QUESTION_ONLY, diagnosis
+from crossvqa.evaluation.question_set import Predictions, QuestionSet
+from crossvqa.evaluation.scores import Scores
+from crossvqa.runs import own_models
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runtime import storage
 from crossvqa.studies.adaptation_models import AdaptationModels, with_model
 from crossvqa.studies.adaptation_rows import PLAIN, ROWS, Adaptation, Row
 from crossvqa.studies.choosing import rows_named
@@ -27,8 +27,8 @@ def study_adaptation(
     recipe, settings = configure("models/vilbert_small.gin")
     chosen = rows_named([*ROWS, *map(Row, settings.own_rows)], rows)
     home, validated = run.summary["home"], run.validated
-    exam = Exam.of([validated.get(split.name, split) for split in run.grid], {})
-    exam = Exam(exam.kept, exam.kept, run.exam.real)
+    question_set = QuestionSet.of([validated.get(split.name, split) for split in run.grid], {})
+    question_set = QuestionSet(question_set.kept, question_set.kept, run.question_set.real)
 
     def training_of(architecture: str) -> Training:
         training = configure(f"models/{architecture}_{settings.size}.gin")[1].training
@@ -36,12 +36,12 @@ def study_adaptation(
         return with_model(training, num_regions=min(training.model.num_regions, stored))
 
     def answers(saved: SavedModel) -> Predictions:
-        return own_models.predict(saved, exam, run.data, recipe)
+        return own_models.predict(saved, question_set, run.data, recipe)
 
     with storage.locked(folder := run.folder / "studies" / "adaptation"):
         models = AdaptationModels(folder, run, recipe, settings, training_of)
         left_out = {row.name: reason for row in chosen if (reason := models.obstacle(row))}
-        rivals = {TWIN: answers(SavedModel(run.folder / "models" / TWIN))}
+        rivals = {QUESTION_ONLY: answers(SavedModel(run.folder / "models" / QUESTION_ONLY))}
         rivals[PLAIN.name] = answers(models.train(PLAIN)[0])
         measured = []
         for row in (row for row in chosen if row.name not in left_out):
@@ -49,7 +49,9 @@ def study_adaptation(
             saved, details = models.train(row)
             predictions = rivals[row.name] if row == PLAIN else answers(saved)
             others = {name: theirs for name, theirs in rivals.items() if name != row.name}
-            found = diagnosis(Marking(exam, predictions, "normalized"), row.name, "", home, others)
+            found = diagnosis(
+                Scores(question_set, predictions, "normalized"), row.name, "", home, others
+            )
             measured.append({"name": row.name, **_kept(found), "paper": row.paper, **details})
         result = {
             "home": home,

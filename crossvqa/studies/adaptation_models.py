@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from crossvqa import paths, storage
+from crossvqa.config.recipe import Recipe
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
-from crossvqa.pipeline.finished import FinishedRun
-from crossvqa.pipeline.inputs import read_sources
-from crossvqa.pipeline.model_folders import read_task, train_in
-from crossvqa.pipeline.preparation import prepare_sources
-from crossvqa.pipeline.recipe import Recipe
+from crossvqa.preparation.data_folder import prepare_sources
+from crossvqa.preparation.inputs import read_sources
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.model_folders import read_task, train_in
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path
 from crossvqa.scenes.auxiliary import write_auxiliary
 from crossvqa.scenes.sources import Scenes
 from crossvqa.studies import choosing
@@ -52,7 +52,7 @@ class AdaptationModels:
         if row.auxiliary and row.auxiliary not in self._auxiliary_data.sources:
             return f"no source is named {row.auxiliary}; see Adaptation.auxiliary_data"
         if row.is_fine_tuned and not self._second_source:
-            return "no second source has training questions with pictures and answers"
+            return "no second source has training questions with images and answers"
         return None
 
     def _train(self, row: Row) -> Trained:
@@ -118,10 +118,10 @@ class AdaptationModels:
         return choosing.picking_apart(data)
 
     def _auxiliary(self, name: str) -> TrainingData:
-        """Without the pictures that the grid asks about: GQA and RefCOCOg share COCO's."""
+        """Without the images that the grid asks about: GQA and RefCOCOg share COCO's."""
         data = read_auxiliary(self._auxiliary_data, name)
         sources = self.run.sources.values()
-        held_out = [p.key.encode() for s in sources for p in s.pictures.values() if not p.trained]
+        held_out = [p.key.encode() for s in sources for p in s.images.values() if not p.trained]
         is_free = ~np.isin(data.bank.keys, held_out)
         train = [
             dataclasses.replace(task, columns=select(task.columns, is_free[task.columns["row"]]))
@@ -150,7 +150,7 @@ class AdaptationModels:
         def can_be(name: str) -> bool:
             source = self.run.data.source(name)
             examples = source.examples("train")
-            return any(e.question and e.answers and e.image_id in source.pictures for e in examples)
+            return any(e.question and e.answers and e.image_id in source.images for e in examples)
 
         named = self.settings.second_source
         others = [named] if named else [s for s in self.run.summary["styles"] if s != self._home]

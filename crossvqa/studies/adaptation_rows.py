@@ -19,7 +19,7 @@ class Adaptation:
     Attributes:
         training: Of every stage of every row.
         size: Of the networks: `small` or `paper`.
-        margins: The contrastive rows try each, and keep the best on held-back training pictures.
+        margins: The contrastive rows try each, and keep the best on held-back training images.
         auxiliary_data: A data folder with the sources `gqa`, `refcocog` and `vcr`, if the run's
             own lacks them. The demo draws its own.
         second_source: The one to fine-tune on. By default, the first that can be.

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from crossvqa import storage, tasks
+from crossvqa import tasks
 from crossvqa.data.prepared import DataDir
-from crossvqa.errors import InputError, some
-from crossvqa.pipeline.model_folders import read_task
+from crossvqa.errors import InputError, first_few
+from crossvqa.runs.model_folders import read_task
+from crossvqa.runtime import storage
 from crossvqa.tasks.registry import task_name
 from crossvqa.training.batches import Columns, select
 from crossvqa.training.loop import TrainingData
@@ -26,13 +27,14 @@ def rows_named(rows: Sequence[_Row], names: Sequence[str]) -> list[_Row]:
     wanted = set(map(_key, names))
     if unknown := wanted - {_key(row.name) for row in rows}:
         raise InputError(
-            f"no row is named {some(sorted(unknown))}; there are {some((r.name for r in rows), 20)}"
+            f"no row is named {first_few(sorted(unknown))}; "
+            f"there are {first_few((r.name for r in rows), 20)}"
         )
     return [row for row in rows if not wanted or _key(row.name) in wanted]
 
 
 def held_back(columns: Columns) -> tuple[Columns, Columns]:
-    """Training examples cut in two by picture, so that the figures' own questions pick nothing."""
+    """Training examples cut in two by image, so that the figures' own questions pick nothing."""
     shares = [storage.stable_fraction(f"back {name.decode()}") for name in columns["image_id"]]
     is_back = np.array(shares) < _HELD_BACK_SHARE
     return select(columns, ~is_back), select(columns, is_back)
@@ -42,7 +44,7 @@ def picking_apart(data: TrainingData) -> TrainingData:
     """The same, with held-back training examples in place of `val`."""
     parts = [(task, held_back(task.columns)) for task in data.train if len(task)]
     if not parts:
-        raise InputError("no training question has a picture and an answer")
+        raise InputError("no training question has an image and an answer")
     train, val = ([dataclasses.replace(t, columns=both[n]) for t, both in parts] for n in range(2))
     return dataclasses.replace(data, train=train, val=val)
 

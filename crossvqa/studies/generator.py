@@ -11,22 +11,27 @@ from typing import Any
 
 import numpy as np
 
-from crossvqa import paths, storage
+from crossvqa.config.recipe import Recipe
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split, find_splits
 from crossvqa.errors import InputError
-from crossvqa.generation.grid import held_out_pictures, trained_keys
+from crossvqa.generation.features import ImageChunk, StoredFeatures
+from crossvqa.generation.sampling import held_out_images, trained_keys
+from crossvqa.generation.writers.networks import Networks
+from crossvqa.generation.writers.trained import TrainedWriter
 from crossvqa.metrics.diversity import style_distance
 from crossvqa.metrics.text import Text, measure
 from crossvqa.models.generator import GeneratorConfig
-from crossvqa.paths import Path
-from crossvqa.pipeline.model_folders import read_task, train_in
-from crossvqa.pipeline.trained import TrainedModels
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.model_folders import read_task, train_in
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path
 from crossvqa.studies.choosing import captioned, read_captions, rows_named
 from crossvqa.studies.generator_rows import ROWS, Row
 from crossvqa.tasks.location import open_data
 from crossvqa.tasks.registry import task_name
 from crossvqa.text import questions
+from crossvqa.text.controls import Controls
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 from crossvqa.training.batches import TaskData, select
 from crossvqa.training.saved_model import SavedModel
@@ -37,12 +42,12 @@ _log = logging.getLogger(__name__)
 
 
 def study_generator(
-    run: Path, models: TrainedModels, summary: Mapping[str, Any], rows: Sequence[str]
+    finished: FinishedRun, recipe: Recipe, networks: Networks, rows: Sequence[str]
 ) -> dict[str, Any]:
-    chosen = rows_named(ROWS, rows)
+    run, summary, chosen = finished.folder, finished.summary, rows_named(ROWS, rows)
     data = open_data(run / Path(summary["data_dir"]))
-    models.generator.check_vocabulary(data.vocabulary)
-    study = _Study(run / "studies" / "generator", models, data, summary["home"])
+    networks.generator.check_vocabulary(data.vocabulary)
+    study = _Study(run / "studies" / "generator", recipe, networks, data, summary["home"])
     if not study.pre_training and any(row.wants_pre_training for row in chosen):
         _log.warning("The data has no captions, so nothing is pre-trained")
         chosen = [row for row in chosen if not row.name.endswith("-pre")]
@@ -59,62 +64,66 @@ def study_generator(
 
 
 class _Study:
-    """Trains each row on the home source alone, and measures it on the same held-out pictures."""
+    """Trains each row on the home source alone, and measures it on the same held-out images."""
 
-    def __init__(self, folder: Path, models: TrainedModels, data: DataDir, home: str) -> None:
-        self.folder, self._models, self._data, self._home = folder, models, data, home
+    def __init__(
+        self, folder: Path, recipe: Recipe, networks: Networks, data: DataDir, home: str
+    ) -> None:
+        self.folder, self._data, self._home = folder, data, home
+        self._recipe, self._networks = recipe, networks
         # The baselines have no token accuracy to pick a checkpoint by.
-        self.training = dataclasses.replace(models.recipe.generator, monitor="loss")
+        self.training = dataclasses.replace(recipe.generator, monitor="loss")
         if not isinstance(network := self.training.model, GeneratorConfig):
             raise InputError("the study varies a GeneratorConfig, and this run has another model")
         self._network, sources = network, data.sources
         self._captioned = captioned(data)
         from_captions = self._captioned and f"captions of {', '.join(self._captioned)}"
-        self.pre_training = models.recipe.initial_checkpoint or network.pretrained or from_captions
+        self.pre_training = recipe.initial_checkpoint or network.pretrained or from_captions
         self._task = read_task(data, task_name("vqag", home), self.training)
         self._trained = _questions(data, home, "train")
         in_grid = {split.manifest["image_source"] for split in find_splits(folder.parents[1])}
-        self._pictures = held_out_pictures(
-            {name: sources[name].pictures.values() for name in sorted(in_grid)},
+        self._images = held_out_images(
+            {name: sources[name].images.values() for name in sorted(in_grid)},
             trained_keys(sources.values()),
-            models.recipe.generation.max_pictures,
+            recipe.generation.max_images,
         )
         self._written: dict[str, dict[str, list[Text]]] = {}
 
     def measure(self, row: Row) -> dict[str, Any]:
         _log.info("Row %s", row.name)
-        saved, recipe = self._train(row), self._models.recipe
+        saved, recipe = self._train(row), self._recipe
         mesh, batch_size = recipe.partitioning.mesh(), recipe.generation.batch_size
         runner = saved.runner(self._task.bank, mesh, batch_size, row.model(self._network))
-        ids = {picture.image_id.encode() for picture in self._pictures.get(self._home, ())}
+        ids = {image.id.encode() for image in self._images.get(self._home, ())}
         [val] = self._task.val
         asked = select(
             val.columns, np.array([i in ids for i in val.columns.get("image_id", ())], bool)
         )
         outputs = (saved.config.read(beams, saved.vocabulary) for beams in runner.predict(asked))
-        pictures = (name.decode() for name in asked.get("image_id", ()))
+        images = (name.decode() for name in asked.get("image_id", ()))
         written = self._written[row.name] = {}
-        for source, (subjects, requests) in self._requests.items():
-            writer = dataclasses.replace(self._models.writer(subjects.bank), generator=runner)
-            decoded = zip(requests, writer.decode(subjects, self._home, requests), strict=True)
+        networks = dataclasses.replace(
+            self._networks, generator=saved, decoding=row.model(self._network)
+        )
+        for source, (chunk, requests) in self._requests.items():
+            decoded = zip(requests, networks.decode(chunk, self._home, requests), strict=True)
             written[source] = [
-                Text.written(subjects.pictures[index].image_id, beams[0][0])
-                for (index, _), beams in decoded
+                Text.written(chunk.images[place].id, beams[0][0]) for (place, _), beams in decoded
             ]
         return {
             "name": row.name,
             "pre_training": (row.wants_pre_training and self.pre_training) or None,
             "controls": "true" if row.controls else "none",
-            "figures": self._figures(self._home, list(map(Text.written, pictures, outputs))),
+            "figures": self._figures(self._home, list(map(Text.written, images, outputs))),
             "predicted": {
                 source: self._figures(source, texts) for source, texts in written.items()
             },
             "paper": row.paper,
-            **self._make_up(written),
+            **self._composition(written),
         }
 
-    def _make_up(self, written: Mapping[str, Sequence[Text]]) -> dict[str, Counter[str]]:
-        """What the report draws as Figures 5 and 6, from other sources' pictures if it has any."""
+    def _composition(self, written: Mapping[str, Sequence[Text]]) -> dict[str, Counter[str]]:
+        """What the report draws as Figures 5 and 6, from other sources' images if it has any."""
         sources = written.keys() - {self._home} or written.keys()
         texts = [text for source in sorted(sources) for text in written[source]]
         category = self._data.vocabulary.category
@@ -124,7 +133,7 @@ class _Study:
         }
 
     def examples(self) -> dict[str, Any]:
-        """What the last row invented, and IA2QA with and without pre-training on other pictures."""
+        """What the last row invented, and IA2QA with and without pre-training on other images."""
         texts = [
             t
             for by_source in [*self._written.values()][-1:]
@@ -139,7 +148,7 @@ class _Study:
         compared = [
             {
                 "image_source": source,
-                "image_id": before.picture,
+                "image_id": before.image,
                 "without": questions.join_pair(before.text, list(before.answers)),
                 "with": questions.join_pair(after.text, list(after.answers)),
             }
@@ -154,25 +163,20 @@ class _Study:
         }
 
     @functools.cached_property
-    def _requests(self) -> dict[str, Any]:
-        """For each source, its pictures and the controls that the run would try first on them."""
-        requests = {}
-        for name, pictures in self._pictures.items():
-            source = self._data.source(name)
-            subjects = self._models.subjects(
-                name, pictures, source.store, source.manifest["featurizer"]
-            )
-            slots = self._models.writer(subjects.bank).plan(subjects, self._home)
-            firsts = [(s.index, controls) for s in slots if (controls := next(s.untried, None))]
-            requests[name] = subjects, firsts
-        return requests
+    def _requests(self) -> dict[str, tuple[ImageChunk, list[tuple[int, Controls]]]]:
+        """For each source, its images and the controls that the run would try first on them."""
+        settings = self._recipe.generation
+        features = StoredFeatures(self._data, self._recipe.preparation, not settings.filter_model)
+        writer = TrainedWriter(self._networks, features, settings)
+        chunks = {name: features.chunk(images) for name, images in self._images.items()}
+        return {name: (c, writer.first_controls(c, self._home)) for name, c in chunks.items()}
 
     def _figures(self, source: str, texts: Sequence[Text]) -> dict[str, Any]:
         true = [text for part in ("val", "test") for text in _questions(self._data, source, part)]
         return measure(texts, true, self._trained, self._data.vocabulary.category)
 
     def _train(self, row: Row) -> SavedModel:
-        task, recipe = self._task, self._models.recipe
+        task, recipe = self._task, self._recipe
         if not row.writes_all_answers:
             dsep = self._data.vocabulary.tokenizer.piece_to_id(questions.DSEP)
             train, val = (
@@ -185,7 +189,7 @@ class _Study:
 
     @functools.cached_property
     def _initial(self) -> SavedModel | None:
-        recipe = self._models.recipe
+        recipe = self._recipe
         if recipe.initial_checkpoint:
             return SavedModel(paths.as_path(recipe.initial_checkpoint))
         if self._network.pretrained or not self._captioned:

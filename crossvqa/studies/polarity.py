@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossvqa import paths, storage
+from crossvqa.config.recipe import Recipe
 from crossvqa.data.listing import read_json
 from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.metrics.coverage import matched_percent, mentions
 from crossvqa.metrics.intervals import Estimate, Resampler, intervals, over_seeds
-from crossvqa.pipeline.finished import FinishedRun
-from crossvqa.pipeline.recipe import Recipe
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runtime import paths, storage
 from crossvqa.studies.choosing import rows_named
 from crossvqa.studies.polarity_models import PolarityModels
 from crossvqa.text.answers import POLAR, ranked
@@ -109,8 +109,8 @@ class _Scorer:
         self._models, self._num_answers, self._seeds = models, num_answers, range(seeds)
         val = models.val
         self._references = [[answer.decode() for answer in own] for own in val["answers"]]
-        self._pictures = np.array([name.decode() for name in val["image_id"]])
-        self._resampler = Resampler("val", self._pictures)
+        self._images = np.array([name.decode() for name in val["image_id"]])
+        self._resampler = Resampler("val", self._images)
         tops = [top.decode() for top in val["targets_pretokenized"]]
         polar, is_covered = (np.array([t in known for t in tops]) for known in (POLAR, covered))
         self._sets = {
@@ -130,7 +130,7 @@ class _Scorer:
         for seed in self._seeds:
             pairs = zip(self._models.answers(row.phi, row.f, seed), self._references, strict=True)
             scores = np.array([vqa_accuracy(*pair) for pair in pairs])
-            estimates.append(self._resampler.mean(scores[asked], list(self._pictures[asked])))
+            estimates.append(self._resampler.mean(scores[asked], list(self._images[asked])))
         return estimates
 
     def described(self, row: Row, estimates: Sequence[Estimate]) -> dict[str, Any]:
@@ -153,7 +153,7 @@ class _Scorer:
 
 
 def _differences(estimates: Mapping[str, Sequence[Estimate]]) -> dict[str, Any]:
-    """The paper's claims, each paired by picture and seed."""
+    """The paper's claims, each paired by image and seed."""
     return {
         f"{first} minus {second}": intervals(
             over_seeds(list(np.subtract(estimates[first], estimates[second])))
@@ -164,7 +164,7 @@ def _differences(estimates: Mapping[str, Sequence[Estimate]]) -> dict[str, Any]:
 
 
 def _of_text(run: FinishedRun, answers: Sequence[str], best_covered: int) -> dict[str, Any]:
-    """Figures 1 and 7, on all the home's training questions, with or without their pictures."""
+    """Figures 1 and 7, on all the home's training questions, with or without their images."""
     examples = run.training_questions(run.summary["home"])
     tops = [(e.question, top) for e in examples for top in ranked(e.answers)[:1]]
     polar = [question for question, top in tops if top in POLAR]

@@ -8,14 +8,14 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array
 
+from crossvqa.config.recipe import Recipe
 from crossvqa.data.prepared import NO_ROW, DataDir
 from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError
 from crossvqa.models.classifier import Classifier, ClassifierConfig, HeadConfig
 from crossvqa.models.model import Batch, ModelConfig
-from crossvqa.paths import Path
-from crossvqa.pipeline.model_folders import train_in
-from crossvqa.pipeline.recipe import Recipe
+from crossvqa.runs.model_folders import train_in
+from crossvqa.runtime.paths import Path
 from crossvqa.studies.choosing import held_back
 from crossvqa.tasks.records import answering_records
 from crossvqa.tasks.registry import task_name
@@ -90,7 +90,7 @@ class PolarityModels:
     @functools.cached_property
     def _twins(self) -> Columns:
         source = self._source
-        examples = [e for e in source.examples("train") if e.image_id in source.pictures]
+        examples = [e for e in source.examples("train") if e.image_id in source.images]
         twins, _ = twin_examples(examples, lambda e: source.labels[source.row(e.image_id)])
         if not twins:
             raise InputError(f"{source.name}: no open question has twins; leave out that row")
@@ -111,7 +111,7 @@ class _Embedding(nnx.Module):
 
 
 def _embedded(columns: Columns, frozen: Runner) -> Columns:
-    """Φ runs once here, so training f reads neither pictures nor words."""
+    """Φ runs once here, so training f reads neither images nor words."""
     phi = np.stack([output["phi"] for output in frozen.predict(columns)])
     return {**columns, "phi": phi, "row": np.full_like(columns["row"], NO_ROW)}
 

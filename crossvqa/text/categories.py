@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
+from crossvqa.runtime.paths import Path
 from crossvqa.text.answers import normalize
 
 CATEGORIES = tuple(

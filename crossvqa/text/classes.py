@@ -89,7 +89,7 @@ def members(name: str) -> list[str]:
 
 
 def classes_of(label: str, category: Callable[[str], str]) -> set[str]:
-    """`thing` is all that could be named as a picture's subject.
+    """`thing` is all that could be named as an image's subject.
 
     >>> from crossvqa.text.categories import categorize
     >>> sorted(classes_of("bananas", categorize)), classes_of("player", categorize)

@@ -53,12 +53,12 @@ def is_thing(answer: str) -> bool:
 
 
 def is_label(answer: str) -> bool:
-    """Whether a picture could show a normalised answer: a thing, a place or an activity."""
+    """Whether an image could show a normalised answer: a thing, a place or an activity."""
     return is_thing(answer) or categorize(answer) == "activity"
 
 
 def rival_group(label: str) -> str:
-    """Labels of one group look alike, and a picture seldom holds several. Most have none."""
+    """Labels of one group look alike, and an image seldom holds several. Most have none."""
     is_apart = questions.singular(label) in PEOPLE or label in _GENERAL
     return found if (found := categorize(label)) in _RIVAL_CATEGORIES and not is_apart else ""
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import sentencepiece
 
-from crossvqa import hub
+from crossvqa.runtime import hub
 from crossvqa.text import questions
 
 PAD_ID, EOS_ID, UNK_ID = 0, 1, 2

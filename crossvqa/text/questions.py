@@ -1,28 +1,18 @@
 """Questions as the models read and write them."""
 
+import functools
 import re
 import unicodedata
+
+from pluralizer import Pluralizer
 
 SEP = "<sep>"
 DSEP = "<dsep>"
 
 _WORD = re.compile(r"\w+(?:'\w+)*")
-_IRREGULAR = {
-    "men": "man",
-    "women": "woman",
-    "people": "person",
-    "children": "child",
-    "feet": "foot",
-    "knives": "knife",
-    "leaves": "leaf",
-    "shelves": "shelf",
-    "geese": "goose",
-    "ties": "tie",
-    "houses": "house",
-    "cookies": "cookie",
-    "glasses": "glasses",
-    "shorts": "shorts",
-}
+_PLURALIZER = Pluralizer()
+# The library would turn "they" into "she", and spectacles into a material.
+_UNCHANGED = frozenset("are as have s their these they those us we were glasses shorts".split())
 
 
 def model_text(text: str) -> str:
@@ -37,15 +27,15 @@ def words(text: str) -> list[str]:
     return _WORD.findall(model_text(text))
 
 
+@functools.lru_cache(maxsize=2**16)
 def singular(word: str) -> str:
-    """A key that a noun's singular and plural share. It need not be a word.
+    """A noun's singular, without a possessive. Most other words stay as they are.
 
-    >>> [singular(word) for word in ("buses", "bus", "puppies", "men", "cat's", "glass")]
-    ['bus', 'bus', 'puppy', 'man', 'cat', 'glass']
+    >>> [singular(word) for word in ("buses", "toes", "teeth", "men", "cat's", "glass", "they")]
+    ['bus', 'toe', 'tooth', 'man', 'cat', 'glass', 'they']
     """
     word = word.removesuffix("'s")
-    stem = re.sub(r"(?<=ch|sh|ss|us|to)es$|(?<=x)es$|(?<=..[^su])s$", "", re.sub("ies$", "y", word))
-    return _IRREGULAR.get(word, stem)
+    return word if word in _UNCHANGED else _PLURALIZER.singular(word)
 
 
 def stems(text: str) -> tuple[str, ...]:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import sentencepiece
 
-from crossvqa import hosts, storage
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
+from crossvqa.runtime import hosts, storage
+from crossvqa.runtime.paths import Path
 from crossvqa.text import labels, questions
 from crossvqa.text.categories import CATEGORIES, categorize
 from crossvqa.text.pieces import EOS_ID, PAD_ID, UNK_ID, published_pieces, train_pieces
@@ -87,6 +87,14 @@ class Vocabulary:
     @property
     def sep_id(self) -> int:
         return int(self.tokenizer.piece_to_id(questions.SEP))
+
+    @property
+    def answer_counts(self) -> dict[str, Counter[str]]:
+        """By style, how often each is the top answer, as `pair_counts` has it."""
+        return {
+            style: sum(map(Counter, by_prefix.values()), Counter[str]())
+            for style, by_prefix in self.pair_counts.items()
+        }
 
     def category(self, answer: str) -> str:
         return categorize(answer, self.category_map)

@@ -11,7 +11,7 @@ import numpy as np
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import NO_ROW
 
-# Examples as padded columns. `row` numbers the picture in a `FeatureBank`.
+# Examples as padded columns. `row` numbers the image in a `FeatureBank`.
 Columns = Mapping[str, np.ndarray]
 
 # These decide the order of a streamed store's examples, so changing them changes the batches.
@@ -46,7 +46,7 @@ def numeric(columns: Columns) -> dict[str, np.ndarray]:
 
 
 def examples_digest(columns: Columns, bank: FeatureBank) -> str:
-    """A fingerprint of what a model would read. Pictures count by their bytes, not their rows."""
+    """A fingerprint of what a model would read. Images count by their bytes, not their rows."""
     rows = columns["row"]
     content = numeric(columns) | {"row": np.where(rows == NO_ROW, b"", bank.keys[rows])}
     digest = hashlib.sha256()
@@ -58,8 +58,8 @@ def examples_digest(columns: Columns, bank: FeatureBank) -> str:
 class Mixer:
     """Draws from tasks at their rates, each in a fresh order every epoch.
 
-    Where few of a task's examples have a picture, those are drawn more often, so that they
-    make up `min_picture_share` of it.
+    Where few of a task's examples have an image, those are drawn more often, so that they
+    make up `min_image_share` of it.
 
     If `windowed`, an epoch shuffles the store's blocks of rows, and then the examples within each
     window of a few blocks. The batch is cut into lanes, each of which walks its own stretch of
@@ -71,7 +71,7 @@ class Mixer:
         tasks: Sequence[TaskData],
         batch_size: int,
         seed: int,
-        min_picture_share: float,
+        min_image_share: float,
         windowed: bool = False,
     ) -> None:
         self._seed, self._windowed = seed, windowed
@@ -80,9 +80,9 @@ class Mixer:
         self._streams: list[tuple[Columns, np.ndarray]] = []
         self._rates: list[float] = []
         for task in filter(len, tasks):
-            pictured = task.columns["row"] != NO_ROW
-            share = max(pictured.mean(), min_picture_share) if pictured.any() else 0.0
-            for members, rate in ((pictured, share), (~pictured, 1 - share)):
+            with_images = task.columns["row"] != NO_ROW
+            share = max(with_images.mean(), min_image_share) if with_images.any() else 0.0
+            for members, rate in ((with_images, share), (~with_images, 1 - share)):
                 if rate * task.rate > 0:
                     self._streams.append((numeric(task.columns), np.flatnonzero(members)))
                     self._rates.append(rate * task.rate)
@@ -100,9 +100,11 @@ class Mixer:
     def blocks_in_use(self, places: np.ndarray) -> int | None:
         """How many blocks to keep for these places in the batch, or None for all."""
         lanes = len(np.unique(places // self._lane_size))
-        pictured = sum(columns["row"][members[0]] != NO_ROW for columns, members in self._streams)
+        with_images = sum(
+            columns["row"][members[0]] != NO_ROW for columns, members in self._streams
+        )
         # A lane can be leaving one window and entering the next.
-        return int(2 * _WINDOW_BLOCKS * lanes * pictured) if self._windowed else None
+        return int(2 * _WINDOW_BLOCKS * lanes * with_images) if self._windowed else None
 
     def _draw(self, stream: int, start: int, end: int) -> np.ndarray:
         """For each lane, the examples that it draws from a stream between two counts."""

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import orbax.checkpoint as ocp
 from orbax.checkpoint import checkpoint_managers as policies
 
-from crossvqa import hosts, paths
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
+from crossvqa.runtime import formats, hosts, paths
+from crossvqa.runtime.paths import Path
 
 PREFIX = "checkpoint"
 
@@ -58,8 +58,9 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
         tables = {name: _flatten(tree) for name, tree in items.items()}
         sums = {name: int(_checksum(table)) for name, table in tables.items()}
         arguments = ocp.args.Composite(**{n: ocp.args.StandardSave(t) for n, t in tables.items()})
+        metrics = {"merit": merit, "format_version": formats.VERSION} | sums
         with self._writing():
-            self._manager.save(step, args=arguments, metrics={"merit": merit} | sums, force=True)
+            self._manager.save(step, args=arguments, metrics=metrics, force=True)
 
     def restore(self, step: int, name: str, abstract: Any, shardings: Any) -> Any:
         """Reads one item in the structure of `abstract`, onto any mesh."""
@@ -70,11 +71,19 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
         )
         table = _flatten(target)
         with self._reading(step):
+            metrics = self._manager.metrics(step) or {}
+            if "format_version" not in metrics:
+                table = self._as_format_1(table, step, name)
             arguments = ocp.args.Composite(**{name: ocp.args.StandardRestore(table)})
             arrays = self._manager.restore(step, args=arguments)[name]
-            if int(_checksum(dict(arrays))) != (self._manager.metrics(step) or {}).get(name):
+            if int(_checksum(dict(arrays))) != metrics.get(name):
                 raise ValueError(f"the checksum of its {name} is wrong or missing")
         return jax.tree.unflatten(jax.tree.structure(target), [arrays[key] for key in table])
+
+    def _as_format_1(self, table: dict[str, Any], step: int, name: str) -> dict[str, Any]:
+        """A user's own network has kept the names of its arrays, so the checkpoint is asked."""
+        stored = ocp.StandardCheckpointHandler().metadata(self.folder / f"{PREFIX}_{step}" / name)
+        return {k if k in stored else formats.format_1_variable(k): x for k, x in table.items()}
 
     @contextlib.contextmanager
     def _reading(self, step: int | None) -> Iterator[None]:

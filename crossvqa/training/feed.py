@@ -27,7 +27,7 @@ class Feed:
 
     Attributes:
         table: The features, if the devices can hold them. A batch's `row` is then a place in it.
-            Otherwise this is None, and a batch carries its features as `picture`.
+            Otherwise this is None, and a batch carries its features as `image`.
         waited: The seconds that training has spent waiting for a batch.
     """
 
@@ -45,7 +45,7 @@ class Feed:
         layout = RowLayout(bank.size, training.model.num_regions)
         blocks_bytes = len(np.unique(self._rows // BLOCK_ROWS)) * BLOCK_ROWS * layout.num_bytes
         windowed = blocks_bytes > training.shuffle_memory_gb * 1e9
-        order = (training.batch_size, training.seed, training.min_picture_share, windowed)
+        order = (training.batch_size, training.seed, training.min_image_share, windowed)
         mixer = Mixer([task for task in tasks if not task.is_auxiliary], *order)
         self._mixer: Mixer | Alternation = mixer
         if auxiliary := [task for task in tasks if task.is_auxiliary]:
@@ -76,7 +76,7 @@ class Feed:
         local = select(self._mixer.batch(step), self._places)
         rows = local["row"]
         if self.table is None:
-            local["picture"] = self._cache.read(rows)
+            local["image"] = self._cache.read(rows)
         else:
             local["row"] = np.where(rows == NO_ROW, NO_ROW, np.searchsorted(self._rows, rows))
         return shard_batch(local, self._batch_size, self._mesh)

@@ -28,7 +28,7 @@ class Runner:
         check_batch_size(self.batch_size, self.mesh)
 
     def reading(self, bank: FeatureBank) -> "Runner":
-        """The same network on other pictures, which must have the same kind of features."""
+        """The same network on other images, which must have the same kind of features."""
         return dataclasses.replace(self, bank=bank)
 
     def metrics(self, columns: Columns) -> dict[str, float]:

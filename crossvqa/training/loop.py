@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from crossvqa import hub, storage
 from crossvqa.data.features import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo
-from crossvqa.paths import Path
-from crossvqa.progress import progress_bar
+from crossvqa.runtime import hub, storage
+from crossvqa.runtime.paths import Path
+from crossvqa.runtime.progress import progress_bar
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training import preemption, saved_model
 from crossvqa.training.batches import TaskData, examples_digest, select

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from flax import nnx
 
-from crossvqa import hosts
 from crossvqa.errors import InputError
+from crossvqa.runtime import hosts
 
 AXES = ("data", "model")
 # A real mesh, or one with no devices behind it, for planning.

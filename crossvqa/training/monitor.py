@@ -11,8 +11,8 @@ from tensorboardX import summary
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event
 
-from crossvqa import hosts, paths
-from crossvqa.paths import Path
+from crossvqa.runtime import hosts, paths
+from crossvqa.runtime.paths import Path
 from crossvqa.training.hardware import peak_flops
 
 _UPLOAD_PERIOD = 120.0

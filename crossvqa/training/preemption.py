@@ -8,7 +8,7 @@ import threading
 import jax
 import numpy as np
 
-from crossvqa import hosts
+from crossvqa.runtime import hosts
 from crossvqa.training.mesh import by_device
 
 EXIT_STATUS = 128 + signal.SIGTERM

@@ -9,11 +9,11 @@ import jax
 import numpy as np
 from flax import nnx
 
-from crossvqa import storage
 from crossvqa.data.features import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo, ModelConfig
-from crossvqa.paths import Path
+from crossvqa.runtime import storage
+from crossvqa.runtime.paths import Path
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training import checkpoints
 from crossvqa.training.inference import Runner

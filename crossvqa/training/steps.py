@@ -14,12 +14,14 @@ from flax import nnx
 from crossvqa.data.store import RowLayout
 from crossvqa.errors import InputError
 from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig
+from crossvqa.runtime import released
 from crossvqa.training import device_store
 from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, state_shardings
 
 _OPTIMIZERS = {"adam": optax.adamw, "adamax": optax.adamaxw}
 
 
+@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class Training:
     """How one model is trained.
@@ -32,7 +34,7 @@ class Training:
         eval_examples: The most examples of each task in one validation.
         monitor: The validation metric that picks the best checkpoint: `loss` or `accuracy`.
         patience: Stops after this many validations without a new best. None never does.
-        min_picture_share: Questions with a picture make up at least this share of their task.
+        min_image_share: Questions with an image make up at least this share of their task.
         feature_lengths: Overrides the token lengths of the task's features.
         auxiliary_task: A task or mixture whose batches alternate with the main one's.
         mixing_ratio: Its share of the steps.
@@ -56,7 +58,7 @@ class Training:
     eval_examples: int = 4096
     monitor: str = "loss"
     patience: int | None = 5
-    min_picture_share: float = 0.25
+    min_image_share: float = 0.25
     seed: int = 0
     feature_lengths: Mapping[str, int] | None = None
     auxiliary_task: str | None = None
@@ -77,8 +79,8 @@ class Training:
             raise InputError("Training.monitor must be loss or accuracy")
         if self.dtype not in ("float32", "bfloat16"):
             raise InputError("Training.dtype must be float32 or bfloat16")
-        if not 0 <= self.min_picture_share <= 1:
-            raise InputError("Training.min_picture_share must be from 0 to 1")
+        if not 0 <= self.min_image_share <= 1:
+            raise InputError("Training.min_image_share must be from 0 to 1")
         if not 0 < self.mixing_ratio < 1:
             raise InputError("Training.mixing_ratio must be above 0 and below 1")
 
@@ -147,7 +149,7 @@ class Learner:
         return nnx.merge(self._graph, state.params, state.constants)
 
     def loss(self, state: TrainState, batch: Batch, key: jax.Array) -> dict[str, Mean]:
-        """The metrics of a batch that carries its `picture`, as training computes them."""
+        """The metrics of a batch that carries its `image`, as training computes them."""
 
         def cast(path: Any, x: jax.Array) -> jax.Array:
             return x.astype(self.training.dtype) if "kernel" in jax.tree_util.keystr(path) else x
@@ -156,8 +158,8 @@ class Learner:
         params = jax.lax.with_sharding_constraint(
             jax.tree.map_with_path(cast, state.params), self.working_shardings
         )
-        ones = jnp.ones(len(batch["picture"]))
-        features = {**batch, **self.layout.unpack(batch["picture"]), "weight": ones}
+        ones = jnp.ones(len(batch["image"]))
+        features = {**batch, **self.layout.unpack(batch["image"]), "weight": ones}
         return self.model(state._replace(params=params)).loss(features, nnx.Rngs(dropout=key))
 
     def _initialize(self) -> tuple[Any, TrainState]:
@@ -174,7 +176,7 @@ class Learner:
         votes: jax.Array,
     ) -> tuple[TrainState, dict[str, Mean], jax.Array]:
         if table is not None:
-            batch = {**batch, "picture": device_store.look_up(table, batch["row"], self.mesh)}
+            batch = {**batch, "image": device_store.look_up(table, batch["row"], self.mesh)}
         # The key depends on the step alone, so restarts and meshes drop out the same units.
         key = jax.random.fold_in(jax.random.key(self.training.seed), step)
         gradients, metrics = self._gradients(state, batch, key)

@@ -10,7 +10,7 @@ import numpy as np
 
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir
-from crossvqa.errors import InputError, some
+from crossvqa.errors import InputError, first_few
 from crossvqa.tasks import location, registry
 from crossvqa.training.batches import Columns, TaskData
 
@@ -38,7 +38,9 @@ class TaskReader:
             registry.register_source(source)
         known = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
         if name not in known:
-            raise InputError(f"no task or mixture is named {name!r}; there are {some(known, 30)}")
+            raise InputError(
+                f"no task or mixture is named {name!r}; there are {first_few(known, 30)}"
+            )
         provider = seqio.get_mixture_or_task(name)
         is_mixture = isinstance(provider, seqio.Mixture)
         tasks = provider.tasks if is_mixture else [provider]
@@ -49,7 +51,7 @@ class TaskReader:
         """Refuses a task that lacks what a model reads."""
         if lacking := [name for name in features if name not in self.tasks[0].output_features]:
             raise InputError(
-                f"the model reads {some(lacking)}, which the task {self.tasks[0].name} lacks"
+                f"the model reads {first_few(lacking)}, which the task {self.tasks[0].name} lacks"
             )
 
     def read(self, *splits: str) -> tuple[FeatureBank, list[list[TaskData]]]:
@@ -59,7 +61,7 @@ class TaskReader:
             rates = list(map(self.rate, self.tasks))
         names = {name for split in tables for columns in split for name in columns["image_source"]}
         if not names:
-            raise InputError(f"{some(t.name for t in self.tasks)}: no examples in {splits[0]}")
+            raise InputError(f"{first_few(t.name for t in self.tasks)}: no examples in {splits[0]}")
         bank = FeatureBank.of([self.data.source(name.decode()) for name in sorted(names)])
         return bank, [
             [
@@ -75,7 +77,7 @@ class TaskReader:
 
     def _columns(self, task: seqio.Task, split: str) -> dict[str, np.ndarray]:
         if split not in task.splits:
-            raise InputError(f"{task.name} has no split {split!r}; it has {some(task.splits)}")
+            raise InputError(f"{task.name} has no split {split!r}; it has {first_few(task.splits)}")
         records = registry.plain_records(task, split)
         return _joined(
             list(self._tokenized(task, records) if records else self._piped(task, split))
@@ -135,8 +137,13 @@ def feature_lengths(
     """The padded length of each feature that is a list of numbers."""
     lists = [name for name, f in features.items() if f.rank == 1 and f.dtype != tf.string]
     if unknown := set(given) - {*lists, *registry.DEFAULT_LENGTHS}:
-        raise InputError(f"the task has no feature {some(unknown)}; it has {some(lists)}")
+        raise InputError(f"the task has no feature {first_few(unknown)}; it has {first_few(lists)}")
     if not all(isinstance(length, int) and length > 0 for length in given.values()):
         raise InputError(f"feature lengths must be whole numbers above 0, not {given}")
     lengths = registry.DEFAULT_LENGTHS | dict(given)
     return {name: lengths.get(name, registry.LIST_LENGTH) for name in lists}
+
+
+def trained_lengths(manifest: Mapping[str, Any]) -> dict[str, int]:
+    """The token lengths that a saved model was trained with."""
+    return registry.DEFAULT_LENGTHS | (manifest["training"]["feature_lengths"] or {})

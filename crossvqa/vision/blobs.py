@@ -1,4 +1,4 @@
-"""A featurizer for flat, colourful pictures such as the demo's. It needs no download."""
+"""A featurizer for flat, colourful images such as the demo's. It needs no download."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from PIL import Image
 from scipy import ndimage
 
-from crossvqa.data.store import PictureFeatures
+from crossvqa.data.store import ImageFeatures
 
 _MIN_CHROMA = 0.25
 _MIN_AREA = 12
@@ -23,8 +23,8 @@ class Blobs:
     num_regions: int = 4
     batch_size: int = dataclasses.field(default=64, compare=False)
 
-    def featurize(self, pixels: np.ndarray) -> list[PictureFeatures]:
-        return [self._features(picture.astype(np.float32) / 255) for picture in pixels]
+    def featurize(self, pixels: np.ndarray) -> list[ImageFeatures]:
+        return [self._features(image.astype(np.float32) / 255) for image in pixels]
 
     def score_regions(self, regions: np.ndarray, labels: Sequence[str]) -> None:
         """Blobs know no words."""
@@ -32,16 +32,16 @@ class Blobs:
     def score_whole(self, vectors: np.ndarray, labels: Sequence[str]) -> None:
         """Blobs know no words."""
 
-    def _features(self, picture: Float[np.ndarray, "S S 3"]) -> PictureFeatures:
-        red, green, blue = picture.transpose(2, 0, 1)
+    def _features(self, image: Float[np.ndarray, "S S 3"]) -> ImageFeatures:
+        red, green, blue = image.transpose(2, 0, 1)
         vivid = np.maximum.reduce([abs(red - green), abs(green - blue), abs(blue - red)])
         blobs, _ = ndimage.label(vivid > _MIN_CHROMA)
         boxes, areas = ndimage.find_objects(blobs), np.bincount(blobs.ravel())[1:]
         largest = [i for i in np.argsort(-areas)[: self.num_regions] if areas[i] >= _MIN_AREA]
-        whole = _describe(picture, blobs > 0)
-        regions = [_describe(picture[boxes[i]], blobs[boxes[i]] == i + 1) for i in largest]
+        whole = _describe(image, blobs > 0)
+        regions = [_describe(image[boxes[i]], blobs[boxes[i]] == i + 1) for i in largest]
         corners = [(x.start, y.start, x.stop, y.stop) for y, x in (boxes[i] for i in largest)]
-        return PictureFeatures(
+        return ImageFeatures(
             whole,
             np.reshape(regions, (-1, len(whole))),
             np.reshape(corners, (-1, 4)) / self.image_size,

@@ -8,11 +8,11 @@ import numpy as np
 from jaxtyping import Float
 from PIL import Image
 
-from crossvqa import hosts, hub, storage
-from crossvqa.data.picture_files import map_pictures
-from crossvqa.data.pictures import load_picture
-from crossvqa.data.store import FeatureStore, PictureFeatures
-from crossvqa.progress import progress_bar
+from crossvqa.data.image_files import map_images
+from crossvqa.data.images import load_image
+from crossvqa.data.store import FeatureStore, ImageFeatures
+from crossvqa.runtime import hosts, hub, storage
+from crossvqa.runtime.progress import progress_bar
 
 
 class Featurizer(Protocol):
@@ -20,18 +20,18 @@ class Featurizer(Protocol):
 
     @property
     def image_size(self) -> int:
-        """Pictures arrive upright, in RGB, and squeezed to a square of this side."""
+        """Images arrive upright, in RGB, and squeezed to a square of this side."""
 
     @property
     def num_regions(self) -> int:
-        """The most regions to store for a picture."""
+        """The most regions to store for an image."""
 
     @property
     def batch_size(self) -> int:
-        """The most pictures to pass to one `featurize` call."""
+        """The most images to pass to one `featurize` call."""
 
-    def featurize(self, pixels: np.ndarray) -> Sequence[PictureFeatures]:
-        """Maps uint8 pictures, [batch, side, side, 3], to their features."""
+    def featurize(self, pixels: np.ndarray) -> Sequence[ImageFeatures]:
+        """Maps uint8 images, [batch, side, side, 3], to their features."""
 
     def score_regions(
         self, regions: Float[np.ndarray, "B R F"], labels: Sequence[str]
@@ -47,7 +47,7 @@ class Featurizer(Protocol):
 def fill_store(
     store: FeatureStore, featurizer: Featurizer, files: Mapping[str, str], shard_size: int
 ) -> dict[str, str]:
-    """Featurizes the keyed pictures that the store lacks, and returns why any were skipped.
+    """Featurizes the keyed images that the store lacks, and returns why any were skipped.
 
     Each host writes a shard at a time, which is the most that an interruption costs it.
     """
@@ -59,16 +59,16 @@ def fill_store(
     skipped: dict[str, str] = {}
 
     def decode(content: bytes) -> np.ndarray:
-        picture = load_picture(content, at_least=2 * side)
-        return np.asarray(picture.resize((side, side), Image.Resampling.BICUBIC))
+        image = load_image(content, at_least=2 * side)
+        return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC))
 
     def write(number: int) -> dict[str, str]:
         chunk = chunks[number]
         reasons: dict[str, str] = {}
-        done: list[tuple[str, PictureFeatures]] = []
+        done: list[tuple[str, ImageFeatures]] = []
         size = featurizer.batch_size
         batches = [{k: files[k] for k in chunk[i : i + size]} for i in range(0, len(chunk), size)]
-        decoded = _one_ahead(lambda batch: map_pictures(decode, list(batch.values())), batches)
+        decoded = _one_ahead(lambda batch: map_images(decode, list(batch.values())), batches)
         for batch, (pixels, problems) in zip(batches, decoded, strict=True):
             reasons |= {key: problems[file] for key, file in batch.items() if file in problems}
             if keys := [key for key in batch if key not in reasons]:
@@ -80,12 +80,12 @@ def fill_store(
         return reasons
 
     if pending:
-        with progress_bar("featurize", total=len(pending), unit="picture") as progress:
+        with progress_bar("featurize", total=len(pending), unit="image") as progress:
             for reasons in hosts.spread(write, range(len(chunks))):
                 skipped |= reasons
         store.settle()
     if lost := len(stored) + len(pending) - len(skipped) - len(store):
-        raise OSError(f"{store.folder}: lacks {lost} pictures just written; run the command again")
+        raise OSError(f"{store.folder}: lacks {lost} images just written; run the command again")
     return skipped
 
 

@@ -12,9 +12,9 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Array, Float
 
-from crossvqa import hub
-from crossvqa.data.store import PictureFeatures
+from crossvqa.data.store import ImageFeatures
 from crossvqa.errors import InputError
+from crossvqa.runtime import hub
 from crossvqa.vision import clip_tokenizer, siglip
 from crossvqa.vision.owlvit_network import ClassHead, ImageTower, TextTower
 from crossvqa.vision.running import TextCache, apply, on_all_devices, over_devices
@@ -47,8 +47,8 @@ class OwlVit:
         num_regions: How many regions to store.
         max_overlap: A box that overlaps a better one by more than this IoU goes to the back.
         global_model: A SigLIP model, named likewise, which then gives the global vector and
-            labels the whole picture. It must be as wide as the detector.
-        batch_size: Pictures a step, over all local devices.
+            labels the whole image. It must be as wide as the detector.
+        batch_size: Images a step, over all local devices.
     """
 
     model: str = "google/owlvit-base-patch32"
@@ -64,7 +64,7 @@ class OwlVit:
             if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
                 raise InputError(f"OwlVit.{name} must be a whole number above 0")
 
-    def featurize(self, pixels: np.ndarray) -> list[PictureFeatures]:
+    def featurize(self, pixels: np.ndarray) -> list[ImageFeatures]:
         detector = _load(self)
         outputs = _detect(
             detector.image_tower,
@@ -80,7 +80,7 @@ class OwlVit:
         features = []
         for global_vector, regions, corners, scores in zip(vectors, *by_patch, strict=True):
             best = rank_boxes(corners, scores, self.max_overlap)[: self.num_regions]
-            features.append(PictureFeatures(global_vector, regions[best], corners[best]))
+            features.append(ImageFeatures(global_vector, regions[best], corners[best]))
         return features
 
     def score_regions(

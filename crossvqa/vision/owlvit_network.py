@@ -1,6 +1,6 @@
 """OWL-ViT (Minderer et al., 2022) for inference, built from its published weights.
 
-Shapes: B pictures or texts, S side in pixels, T tokens, P patches, F the image tower's
+Shapes: B images or texts, S side in pixels, T tokens, P patches, F the image tower's
 width, E the width shared with text, L labels.
 """
 
@@ -40,7 +40,7 @@ class TextTower(nnx.Module):
 
 
 class ImageTower(nnx.Module):
-    """The vision transformer and the box head, for pictures of `image_size` pixels a side."""
+    """The vision transformer and the box head, for images of `image_size` pixels a side."""
 
     def __init__(self, weights: Weights, config: Mapping[str, Any], image_size: int) -> None:
         name = "owlvit.vision_model"

@@ -1,4 +1,4 @@
-"""SigLIP (Zhai et al., 2023) for inference: one vector a picture, and its match with any text."""
+"""SigLIP (Zhai et al., 2023) for inference: one vector an image, and its match with any text."""
 
 import functools
 import json
@@ -14,7 +14,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 from PIL import Image
 
-from crossvqa import hub
+from crossvqa.runtime import hub
 from crossvqa.vision.layers import (
     LayerNorm,
     Linear,
@@ -65,7 +65,7 @@ class Siglip:
         return np.asarray(vectors)[: len(pixels)]
 
     def logits(self, vectors: Float[np.ndarray, "B F"], texts: Sequence[str]) -> np.ndarray:
-        """For each picture and text, the log odds that they belong together."""
+        """For each image and text, the log odds that they belong together."""
         directions = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
         return directions @ self._texts(texts).T * self._scale + self._bias
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from crossvqa import cloud
+from crossvqa.runtime import cloud
 
 
 def test_help_and_score_load_neither_jax_nor_tensorflow(python, tmp_path):
@@ -33,10 +33,10 @@ def test_bad_input_exits_2_with_its_cause(cli, arguments, message):
     assert message in errors
 
 
-def test_inspect_lists_unreadable_pictures(cli, picture, tmp_path):
-    picture(tmp_path / "a.png")
+def test_inspect_lists_unreadable_images(cli, image, tmp_path):
+    image(tmp_path / "a.png")
     (tmp_path / "b.png").write_text("")
-    assert "b.png: not a picture" in cli("inspect", tmp_path)[1]
+    assert "b.png: not an image" in cli("inspect", tmp_path)[1]
     counts = json.loads(cli("inspect", tmp_path, "--json")[1])["splits"]["test"]
     assert (counts["images"], counts["unreadable_images"]) == (1, 1)
 

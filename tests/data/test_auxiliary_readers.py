@@ -32,11 +32,11 @@ def test_the_real_gqa_sample_reads_as_plain_json_does(real_data):
     assert found == {k: (q["imageId"], q["question"], q["answer"]) for k, q in expected.items()}
 
 
-def test_gqa_keeps_leading_zeros_and_prefers_the_balanced_files(tmp_path, picture):
+def test_gqa_keeps_leading_zeros_and_prefers_the_balanced_files(tmp_path, image):
     asked = {"imageId": "007", "question": "Who?", "answer": "man"}
     (tmp_path / "val_balanced_questions.json").write_text(json.dumps({"0012": asked}))
     (tmp_path / "val_all_questions.json").write_text(json.dumps({"0012": asked, "13": asked}))
-    file = picture(tmp_path / "images" / "007.jpg")
+    file = image(tmp_path / "images" / "007.jpg")
     [found] = crossvqa.records(tmp_path)
     assert (found["id"], found["image_path"], found["split"]) == ("0012", str(file), "val")
     (tmp_path / "val_balanced_questions.json").write_text(json.dumps({"0012": {"imageId": "007"}}))
@@ -45,8 +45,8 @@ def test_gqa_keeps_leading_zeros_and_prefers_the_balanced_files(tmp_path, pictur
 
 
 @pytest.fixture
-def refs(tmp_path, picture):
-    picture(tmp_path / "train2014" / "COCO_train2014_000000000042.jpg")
+def refs(tmp_path, image):
+    image(tmp_path / "train2014" / "COCO_train2014_000000000042.jpg")
     instances = {
         "images": [{"id": 42, "width": 200, "height": 100}],
         "annotations": [{"id": 7, "image_id": 42, "bbox": [20, 50, 100.0, 25]}],
@@ -77,8 +77,8 @@ def test_a_pickle_of_anything_but_plain_data_is_refused(refs, cli):
     assert not refs.with_name("made").exists()
 
 
-def test_vcr_gives_a_choice_of_answer_and_one_of_rationale(tmp_path, picture):
-    picture(tmp_path / "vcr1images" / "film" / "a@0.jpg")
+def test_vcr_gives_a_choice_of_answer_and_one_of_rationale(tmp_path, image):
+    image(tmp_path / "vcr1images" / "film" / "a@0.jpg")
     unlabelled = {k: v for k, v in QUESTION.items() if not k.endswith("label")}
     (tmp_path / "train.jsonl").write_text(json.dumps(QUESTION) + "\n\n")
     (tmp_path / "test.jsonl").write_text(json.dumps(unlabelled))

@@ -48,6 +48,6 @@ def test_import_survives_cut_and_repeated_rows(prepare, tmp_path):
     assert "f.tsv.0, line 4" in skipped["reason"]
 
 
-def test_files_for_other_pictures_are_refused(prepare):
-    with pytest.raises(crossvqa.InputError, match="none of its pictures has a row"):
+def test_files_for_other_images_are_refused(prepare):
+    with pytest.raises(crossvqa.InputError, match="none of its images has a row"):
         prepare(part0=[row(77, 1)])

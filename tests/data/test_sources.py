@@ -26,13 +26,13 @@ def counts(path):
     return {n: [s[key] for key in keys] for n, s in crossvqa.inspect(path)["splits"].items()}
 
 
-def test_a_vqa_download(picture, tmp_path):
+def test_a_vqa_download(image, tmp_path):
     write_vqa(tmp_path, "train2014", [10, 11, 20, 30], [10, 11, 20, 30])
     write_vqa(tmp_path, "test2015", [40, 41])
     write_vqa(tmp_path, "test-dev2015", [40])
-    picture(tmp_path / "train2014" / "COCO_train2014_000000000001.jpg")
+    image(tmp_path / "train2014" / "COCO_train2014_000000000001.jpg")
     (tmp_path / "train2014" / "COCO_train2014_000000000002.jpg").write_text("")
-    picture(tmp_path / "test2017" / "000000000004.jpg")
+    image(tmp_path / "test2017" / "000000000004.jpg")
     assert counts(tmp_path) == {"train": [4, 1, 1, 1], "test": [2, 1, 0, 0]}
     assert counts(tmp_path / "v2_mscoco_train2014_annotations.json") == {"train": [4, 1, 1, 1]}
 
@@ -58,7 +58,7 @@ def test_a_cut_download_is_named(tmp_path):
         read_source([tmp_path])
 
 
-def test_vizwiz_joins_on_the_whole_name_and_skips_archive_litter(picture, tmp_path):
+def test_vizwiz_joins_on_the_whole_name_and_skips_archive_litter(image, tmp_path):
     records = [
         {"image": f"VizWiz_val_0000000{n}.jpg", "question": "What?", "answers": [{"answer": ""}]}
         for n in (1, 2)
@@ -66,24 +66,24 @@ def test_vizwiz_joins_on_the_whole_name_and_skips_archive_litter(picture, tmp_pa
     (tmp_path / "Annotations").mkdir()
     (tmp_path / "Annotations" / "val.json").write_text(json.dumps(records))
     (tmp_path / "Annotations" / "._val.json").write_bytes(b"\0\5\x16")
-    picture(tmp_path / "val" / "VizWiz_val_00000001.jpg")
-    picture(tmp_path / "val" / "._VizWiz_val_00000001.jpg")
-    picture(tmp_path / "val" / "VizWiz_val_000000000002.jpg")
+    image(tmp_path / "val" / "VizWiz_val_00000001.jpg")
+    image(tmp_path / "val" / "._VizWiz_val_00000001.jpg")
+    image(tmp_path / "val" / "VizWiz_val_000000000002.jpg")
     assert [bool(r["image_path"]) for r in crossvqa.records(tmp_path)] == [True, False]
     assert counts(tmp_path / "Annotations" / "val.json") == {"val": [2, 1, 1, 0]}
 
 
-def test_paths_of_one_source_share_pictures_and_count_a_question_once(picture, tmp_path):
+def test_paths_of_one_source_share_images_and_count_a_question_once(image, tmp_path):
     write_vqa(tmp_path / "a", "train2014", [10, 11], [10, 11])
     write_vqa(tmp_path / "b", "train2014", [11, 12], [11, 12])
-    file = picture(tmp_path / "c" / "COCO_train2014_000000000001.jpg")
+    file = image(tmp_path / "c" / "COCO_train2014_000000000001.jpg")
     examples = read_source([tmp_path / name for name in "abc"])
     assert [(e.id, e.image_path) for e in examples] == [(i, str(file)) for i in ("10", "11", "12")]
 
 
-def test_namesakes_in_two_folders_stay_apart(picture, tmp_path):
+def test_namesakes_in_two_folders_stay_apart(image, tmp_path):
     for name, color in (("a", "red"), ("b", "blue")):
-        picture(tmp_path / name / "1.png", color)
+        image(tmp_path / name / "1.png", color)
         (tmp_path / name / "q.csv").write_text(f"id,image,question,answer\n1,1.png,Color?,{color}")
     examples = read_source([tmp_path / "a", tmp_path / "b"])
     assert len({e.id for e in examples}) == len({e.image_id for e in examples}) == 2
@@ -93,7 +93,7 @@ def test_namesakes_in_two_folders_stay_apart(picture, tmp_path):
     ]
 
 
-def test_without_parts_whole_pictures_are_held_out(tmp_path):
+def test_without_parts_whole_images_are_held_out(tmp_path):
     rows = [f"{n}.jpg,Q{k}?" for n in range(500) for k in range(2)]
     (tmp_path / "q.csv").write_text("\n".join(["image,question", *rows]))
     examples = read_source([tmp_path])
@@ -104,7 +104,7 @@ def test_without_parts_whole_pictures_are_held_out(tmp_path):
 
 
 def test_an_empty_source_is_refused(tmp_path):
-    with pytest.raises(InputError, match="no pictures and no questions"):
+    with pytest.raises(InputError, match="no images and no questions"):
         read_source([tmp_path])
 
 
@@ -127,8 +127,8 @@ def test_real_captions_are_one_line_each(real_data):
     assert not any("\n" in caption for caption in captions)
 
 
-def test_other_files_of_a_download_are_passed_over(picture, tmp_path):
-    picture(tmp_path / "a.jpg")
+def test_other_files_of_a_download_are_passed_over(image, tmp_path):
+    image(tmp_path / "a.jpg")
     (tmp_path / "metadata.json").write_text('{"licence": "none"}')
     (tmp_path / "features").mkdir()
     (tmp_path / "features" / "trainval.tsv").write_text("1\t2\t" + "A" * 200_000)

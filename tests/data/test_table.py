@@ -10,9 +10,9 @@ CLEAN = 'image,question,answer\na.jpg,"Red, or not?",007\nb.jpg,What is it?,N/A\
 
 
 @pytest.fixture
-def read(picture, tmp_path):
-    picture(tmp_path / "photos" / "a.jpg")
-    picture(tmp_path / "photos" / "b.jpg", "blue")
+def read(image, tmp_path):
+    image(tmp_path / "photos" / "a.jpg")
+    image(tmp_path / "photos" / "b.jpg", "blue")
 
     def read(text, name="questions.csv", **options):
         (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
@@ -102,11 +102,11 @@ def test_a_fault_names_file_and_line(read, text, message):
         read(text)
 
 
-def test_an_ambiguous_picture_name_is_refused(read, picture, tmp_path):
-    picture(tmp_path / "more" / "a.jpg")
+def test_an_ambiguous_image_name_is_refused(read, image, tmp_path):
+    image(tmp_path / "more" / "a.jpg")
     with pytest.raises(InputError, match=r"line 2: 'a\.jpg' could be any of"):
         read(CLEAN)
 
 
-def test_a_missing_picture_is_not_swapped_for_a_namesake(read):
+def test_a_missing_image_is_not_swapped_for_a_namesake(read):
     assert read("image,question\nother/a.jpg,Q?\n")[0]["image_path"] is None

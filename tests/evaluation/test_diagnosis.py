@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from crossvqa.evaluation.answerers import Query
+from crossvqa.answerers.query import Query
 from crossvqa.evaluation.diagnosis import diagnosis
-from crossvqa.evaluation.exam import Exam, Item
-from crossvqa.evaluation.marking import Marking
+from crossvqa.evaluation.question_set import Item, QuestionSet
+from crossvqa.evaluation.scores import Scores
 
 HOME, FAR = ("home", "home"), ("far", "home")
 
@@ -20,10 +20,10 @@ def items(source, answers, kind="made"):
 
 
 def diagnosed(kept, answer, real=(), truth=(), half_width=None, **fields):
-    exam = Exam(kept, fields.pop("unfiltered", kept), dict(real), **fields)
-    predictions = {item.id: answer(item) for item in exam.items}
-    marking = Marking(exam, predictions, "normalized", dict(truth))
-    return diagnosis(marking, "m", "py:a:m", "home", {}, half_width)
+    question_set = QuestionSet(kept, fields.pop("unfiltered", kept), dict(real), **fields)
+    predictions = {item.id: answer(item) for item in question_set.items}
+    scores = Scores(question_set, predictions, "normalized", dict(truth))
+    return diagnosis(scores, "m", "py:a:m", "home", {}, half_width)
 
 
 @pytest.mark.parametrize(("hard", "check"), [("3", "one_mix"), ("unanswerable", "answerable")])

@@ -3,18 +3,17 @@ from collections import Counter
 
 import pytest
 
-from crossvqa import storage
-from crossvqa.data.prepared import Picture
-from crossvqa.generation.balance import balanced, zero_share
-from crossvqa.generation.grid import GridWriter, Habits
-from crossvqa.generation.settings import Generation
-from crossvqa.paths import Path
+from crossvqa import Candidate, SourceImage
+from crossvqa.generation.filters.balance import balanced
+from crossvqa.generation.style import zero_share
+from crossvqa.runtime import storage
+from crossvqa.text.answers import normalize
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
 
-def pair(question, answer, picture="a"):
+def pair(question, answer, image="a"):
     controls = dict(prefix="", category="", control_answers=[], score=-1)
-    place = dict(id=f"{picture} {question}", image_id=picture, image_source="far", style="s")
+    place = dict(id=f"{image} {question}", image_id=image, image_source="far", style="s")
     return dict(question=question, answers=[answer], **place, **controls)
 
 
@@ -43,8 +42,8 @@ def test_a_pair_that_the_filter_model_rejected_is_no_counterweight():
     assert [record["reason"] for record in balanced(records, 0)] == ["disagreed", "unbalanced"]
 
 
-def test_wordings_that_give_the_answer_away_go_first_and_then_pairs_of_full_pictures():
-    records = [pair("A volcano?", "no", picture) for picture in "abc"]
+def test_wordings_that_give_the_answer_away_go_first_and_then_pairs_of_full_images():
+    records = [pair("A volcano?", "no", image) for image in "abc"]
     records += [pair("A cat?", "no", "a"), pair("A cat?", "yes", "b"), pair("A dog?", "yes", "b")]
     noes = [record["id"] for record in kept(balanced(records, 0)) if record["answers"] == ["no"]]
     assert noes == ["c A volcano?", "a A cat?"]
@@ -54,42 +53,51 @@ def test_a_style_without_numbers_takes_the_share_of_zero_from_all():
     answers = {"few": ["0", "1", "2", "2", "dog"], "many": ["0"], "log": ["dog"]}
     texts = [TrainingText(style, "How many?", [a]) for style in answers for a in answers[style]]
     vocabulary = train_vocabulary(texts, VocabularySizes(), {})
-    shares = {style: zero_share(vocabulary, style) for style in answers}
+    shares = {style: zero_share(vocabulary.answer_counts, style) for style in answers}
     assert shares == {"few": 0.25, "many": 1.0, "log": 0.4}
 
 
-def write(folder, seed, **settings):
-    """A split in which one wording has most of the yeses, and noes and zeros abound."""
+class Lopsided:
+    """One wording has most of the yeses, and noes and zeros abound."""
 
-    def generate(source, pictures, style):
-        for picture in pictures:
-            draw, name = random.Random(f"{seed} {picture.key}").choice, picture.image_id
-            yield pair("Is it there?", draw(["yes", "yes", "no"]), name)
-            yield pair(f"Is it {name}?", draw(["yes", "no", "no", "no"]), name)
-            yield pair(f"How many {name}?", draw("0012"), name)
+    def __init__(self, seed):
+        self.seed = seed
 
-    pictures = [Picture(str(n), None, str(n), 0, False) for n in range(60)]
-    chosen = Generation(include_pictures=False, filter_model="py:a:b", **settings)
-    writer = GridWriter(Path(folder), chosen, "models", lambda *asked: list(generate(*asked)))
-    [split] = writer.write({"far": pictures}, {"s": Habits(0, 0.2)})
-    return split
+    def write(self, images, style):
+        for image in images:
+            draw = random.Random(f"{self.seed} {image.key}").choice
+            yield Candidate(image, "Is it there?", draw(["Yes", "yes", "no"]))
+            yield Candidate(image, f"Is it {image.id}?", draw(["yes", "no", "No.", "no"]))
+            yield Candidate(image, f"How many {image.id}?", draw("0012"))
+
+
+@pytest.fixture
+def write(write_grid):
+    images = [SourceImage("far", f"n{n}", None, str(n)) for n in range(60)]
+
+    def write(folder, seed, **settings):
+        [split] = write_grid(folder, Lopsided(seed), images, (0, 0.2), **settings)
+        return split
+
+    return write
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_written_split_is_both_balanced_and_varied_whatever_its_chunks(tmp_path, seed):
+def test_a_written_split_is_both_balanced_and_varied_whatever_its_chunks(write, tmp_path, seed):
     split = write(tmp_path / "whole", seed)
-    answers = Counter(pair.answers[0] for pair in split.pairs())
+    answers = Counter(normalize(pair.answers[0]) for pair in split.pairs())
     assert answers["yes"] == answers["no"] > 5
     assert answers["0"] == round((answers["1"] + answers["2"]) / 4)
     assert split.manifest["statistics"]["top_question_percent"] <= 8
     reasons = Counter(r["reason"] for r in storage.read_lines(split.folder / "rejected.jsonl"))
     assert reasons["unbalanced"] == split.manifest["rejected"]["unbalanced"] > 0
+    split.manifest["filter_model"] = "py:a:b"  # Only then is there an unfiltered version.
     assert answers.total() + reasons.total() == len(split.unfiltered()) == 180
     assert list(write(tmp_path / "chunked", seed, chunk_size=7).pairs()) == list(split.pairs())
 
 
-def test_balancing_can_be_turned_off(tmp_path):
+def test_balancing_can_be_turned_off(write, tmp_path):
     split = write(tmp_path, 0, balance_answers=False)
-    answers = Counter(pair.answers[0] for pair in split.pairs())
+    answers = Counter(normalize(pair.answers[0]) for pair in split.pairs())
     assert answers["no"] > 2 * answers["yes"]
     assert "unbalanced" not in split.manifest["rejected"]

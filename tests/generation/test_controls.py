@@ -4,8 +4,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from crossvqa.generation.controls import ControlChooser, View
 from crossvqa.generation.settings import Generation
+from crossvqa.generation.writers.controls import ControlChooser, View
 from crossvqa.text.controls import Controls
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
@@ -35,11 +35,11 @@ def view(labels=(), obscurity=0.0, **answers):
     return View(tags, dict(labels), obscurity)
 
 
-def first_tries(style, seen, pictures=400):
+def first_tries(style, seen, images=400):
     chooser = ControlChooser(
-        VOCABULARY, style, Generation(questions_per_picture=3, top_categories=16)
+        VOCABULARY, style, Generation(questions_per_image=3, top_categories=16)
     )
-    plans = (chooser.plan(seen, np.random.default_rng(seed)) for seed in range(pictures))
+    plans = (chooser.plan(seen, np.random.default_rng(seed)) for seed in range(images))
     return Counter((slot[0].prefix, slot[0].answer) for plan in plans for slot in plan if slot)
 
 
@@ -97,8 +97,8 @@ def test_controls_set_by_hand_are_kept_and_the_others_fit_them(given, expected):
     assert chosen == Controls(*expected)
 
 
-def test_a_picture_is_asked_for_yes_and_no_in_turn():
-    chooser = ControlChooser(VOCABULARY, "terse", Generation(questions_per_picture=10))
+def test_an_image_is_asked_for_yes_and_no_in_turn():
+    chooser = ControlChooser(VOCABULARY, "terse", Generation(questions_per_image=10))
     for seed in range(20):
         firsts = Counter(
             s[0].answer for s in chooser.plan(view(), np.random.default_rng(seed)) if s
@@ -106,7 +106,7 @@ def test_a_picture_is_asked_for_yes_and_no_in_turn():
         assert firsts["yes"] == firsts["no"] > 0
 
 
-def test_zero_is_tried_on_only_its_share_of_the_pictures():
+def test_zero_is_tried_on_only_its_share_of_the_images():
     texts = [TrainingText("terse", "How many?", [answer]) for answer in "0112"]
     chooser = ControlChooser(
         train_vocabulary(texts, VocabularySizes(), {}), "terse", Generation(1, 1)

@@ -4,8 +4,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from crossvqa.generation.evidence import Evidence
-from crossvqa.generation.filters import form_fault, text_faults
+from crossvqa import Candidate, SourceImage
+from crossvqa.generation.filters.chosen import Filters
+from crossvqa.generation.filters.evidence import Evidence
+from crossvqa.generation.filters.rules import text_faults
+from crossvqa.generation.screening import Screening
+from crossvqa.generation.writers.trained import _candidate
 from crossvqa.text.categories import categorize
 
 
@@ -22,7 +26,11 @@ from crossvqa.text.categories import categorize
     ],
 )
 def test_faults_of_form(text, score, reason):
-    assert form_fault(text, score, ["What is it?"]) == reason
+    image = SourceImage("far", "a", None, "a")
+    screening = Screening([image], None, Filters())
+    screening.propose([Candidate(image, "What is it?", "dog")])
+    [last] = screening.propose([_candidate(image, None, text, score)])
+    assert last.rejected_by == reason
 
 
 @pytest.mark.parametrize(
@@ -97,14 +105,16 @@ def test_faults_of_text(question, answer, faults):
         ("Does the dog look like a pizza?", "no", "unsupported"),
     ],
 )
-def test_faults_against_the_picture(evidence, question, answer, faults):
+def test_faults_against_the_image(evidence, question, answer, faults):
     assert evidence.faults(0, question, answer) == faults.split()
 
 
 @pytest.mark.parametrize("only_best", [True, False])
-def test_a_product_can_be_the_answer_only_if_it_is_the_pictures_subject(only_best):
-    sight = SimpleNamespace(labels=["shampoo", "dog"], presence=np.array([[0.9, 0.5], [0.5, 0.9]]))
-    evidence = Evidence(sight, categorize, only_best)
+def test_a_product_can_be_the_answer_only_if_it_is_the_images_subject(only_best):
+    detections = SimpleNamespace(
+        labels=["shampoo", "dog"], presence=np.array([[0.9, 0.5], [0.5, 0.9]])
+    )
+    evidence = Evidence(detections, categorize, only_best)
     assert evidence.faults(0, "What product is this?", "shampoo") == []
     assert evidence.faults(1, "What product is this?", "shampoo") == ["unsupported"]
 
@@ -118,11 +128,11 @@ def evidence():
     seen = {"dogs": 0.9, "dog": 0.4, "man": 0.35, "hat": 0.6, "tree": 0.2, "pizza": 0, "hot dog": 0}
     seen |= {"player": 0.95, "cat": 0.5, "kite": 0.7, "beach": 0.6}
     labels = list(seen)
-    sight = SimpleNamespace(
+    detections = SimpleNamespace(
         labels=labels,
         presence=np.array([list(seen.values())]),
         count=lambda _, label: {"dog": 2}.get(labels[label]),
         color=lambda _, label: {"hat": "red", "dog": "brown", "dogs": "brown"}.get(labels[label]),
         touch=lambda _, first, second: labels[second] != "kite",
     )
-    return Evidence(sight, categorize)
+    return Evidence(detections, categorize)

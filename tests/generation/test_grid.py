@@ -1,131 +1,33 @@
+import dataclasses
+import json
+import math
 import shutil
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import crossvqa
-from crossvqa import storage
-from crossvqa.chunks import Shard
-from crossvqa.data.features import FeatureBank
-from crossvqa.data.prepared import DataDir, Picture
-from crossvqa.generation.grid import GridWriter, Habits, held_out_pictures, trained_keys
-from crossvqa.generation.pairs import PairGenerator, Slot
+from crossvqa import Candidate, InputError, SourceImage
+from crossvqa.data.prepared import DataDir
+from crossvqa.generation.filters import rules
+from crossvqa.generation.filters.variety import thinned
+from crossvqa.generation.sampling import held_out_images, trained_keys
 from crossvqa.generation.settings import Generation
-from crossvqa.generation.subjects import Subjects
-from crossvqa.generation.variety import thinned
-from crossvqa.paths import Path
-from crossvqa.text.controls import Controls
+from crossvqa.runtime import storage
+
+LETTERS = [SourceImage("far", letter, None, letter) for letter in "abcde"]
 
 
-def test_a_copy_of_a_training_picture_is_not_held_out(scenes, tmp_path):
+def test_a_copy_of_a_training_image_is_not_held_out(scenes, tmp_path):
     (tmp_path / "web").mkdir()
     shutil.copy(scenes["clean"] / "train" / "00000.png", tmp_path / "web" / "copy.png")
     shutil.copy(scenes["night"] / "val" / "00000.png", tmp_path / "web" / "new.png")
     sources = {"home": scenes["clean"], "web": tmp_path / "web"}
     crossvqa.prepare(sources, tmp_path / "data", recipe="demo")
     prepared = DataDir(tmp_path / "data").sources
-    pictures = {name: source.pictures.values() for name, source in prepared.items()}
-    held_out = held_out_pictures(pictures, trained_keys(prepared.values()), 4)
-    assert [picture.image_id for picture in held_out["web"]] == ["new.png"]
-    assert [picture.image_id[:4] for picture in held_out["home"]] == ["val/"] * 4
-
-
-def test_rejected_outputs_are_counted_kept_and_replaced(data_dir, tmp_path):
-    data = DataDir(data_dir)
-    vocabulary, source = data.vocabulary, data.source("oid")
-    outputs = iter(
-        [
-            [("what is this?<sep> circle", -1.0), ("unread?<sep> circle", -2.0)],
-            [("what is this?<sep> square", -1.0)],
-            [("", -np.inf)],
-            [("what is", -1.0)],
-            [("what is the square?<sep> square", -1.0), ("which?<sep> square", -2.0)],
-            [("what?<sep> 2", -1.0)],
-            [("how many?<sep> 2", -2.0)],
-        ]
-    )
-
-    def decode(columns):
-        for _, beams in zip(columns["row"], outputs, strict=False):
-            texts, scores = zip(*beams, strict=True)
-            yield {"tokens": vocabulary.encode(texts, 32), "scores": scores}
-
-    def judge(queries):
-        known = {"What is this?": "A circle.", "Which?": "cross", "How many?": "two"}
-        return [known[query.question] for query in queries]
-
-    settings = Generation(1, 2, include_pictures=False, filter_model="py:a:b")
-    generator = PairGenerator(
-        SimpleNamespace(reading=lambda _: SimpleNamespace(predict=decode)),
-        None,
-        vocabulary,
-        {"inputs": 16, "labels": 4, "targets": 32},
-        0,
-        ["vqa2"],
-        settings,
-        judge,
-    )
-
-    def generate(name, pictures, style):
-        slots = [Slot(0, iter([Controls("what is", "shape", ("circle",))] * 6)) for _ in range(2)]
-        return generator.fill(Subjects(name, pictures, FeatureBank.of([source])), style, slots)
-
-    samples = held_out_pictures({"oid": source.pictures.values()}, (), 1)
-    [split] = GridWriter(Path(tmp_path), settings, "models", generate).write(
-        samples, {"vizwiz": Habits(0, 0)}
-    )
-    assert [(p.question, p.answers) for p in split.pairs()] == [
-        ("What is this?", ["circle"]),
-        ("How many?", ["2"]),
-    ]
-    rejected = list(storage.read_lines(split.folder / "rejected.jsonl"))
-    reasons = "repeated unfinished malformed leaked disagreed misfit".split()
-    assert [record["reason"] for record in rejected] == reasons
-    assert rejected[4]["model_answer"] == "cross"
-    assert split.manifest["rejected"] == dict.fromkeys(reasons, 1) | dict(
-        ungrounded=0, unsupported=0, unbalanced=0, overused=0
-    )
-    assert split.manifest["removed_percent"]["disagreed"] == pytest.approx(100 / 3)
-    assert split.manifest["filter_model"] == "py:a:b"
-
-    import tensorflow_datasets as tfds
-
-    assert "image" not in tfds.builder_from_directory(split.folder).info.features
-
-
-@pytest.mark.parametrize(("opens", "polar"), [("", 4), ("++", 4), ("+-", 2), ("--", 0)])
-def test_yes_no_questions_keep_their_share_of_a_picture(data_dir, opens, polar):
-    class Echo(PairGenerator):
-        def decode(self, subjects, style, requests):
-            return ([(f"{c.prefix}<sep> {c.answer}", -1.0)] for _, c in requests)
-
-    answers = [{"+": "circle", "-": ""}[sign] for sign in opens] + ["yes"] * 4
-    slots = [
-        Slot(0, iter([Controls(f"q{n}?", "", (answer,))]), "yes" if answer == "yes" else "open")
-        for n, answer in enumerate(answers)
-    ]
-    generator = Echo(None, None, DataDir(data_dir).vocabulary, {}, 0, [], Generation())
-    records = generator.fill(Subjects("far", [Picture("a", None, "a", 0, False)], None), "s", slots)
-    assert sum(record["answers"] == ["yes"] for record in records) == polar
-
-
-@pytest.mark.parametrize(("seen", "kept"), [("square", [["square"]]), ("cross", [])])
-def test_the_judges_answer_is_tried_only_if_the_featurizer_confirms_it(data_dir, seen, kept):
-    class Echo(PairGenerator):
-        def decode(self, subjects, style, requests):
-            return ([(f"{c.prefix}?<sep> {c.answer}", -1.0)] for _, c in requests)
-
-    def faults(index, question, answer):
-        return ["unsupported"] * (answer not in ("circle", seen))
-
-    vocabulary, settings = DataDir(data_dir).vocabulary, Generation()
-    generator = Echo(None, None, vocabulary, {}, 0, [], settings, lambda qs: ["Square."] * len(qs))
-    picture, evidence = Picture("a", None, "a", 0, False), SimpleNamespace(faults=faults)
-    slot = Slot(0, iter([Controls("what is it", "", ("circle",))] * 2), "open")
-    records = generator.fill(Subjects("far", [picture], None, None, evidence), "s", [slot])
-    assert len(records) == 2
-    assert [record["answers"] for record in records if "reason" not in record] == kept
+    images = {name: source.images.values() for name, source in prepared.items()}
+    held_out = held_out_images(images, trained_keys(prepared.values()), 4)
+    assert [image.id for image in held_out["web"]] == ["new.png"]
+    assert [image.id[:4] for image in held_out["home"]] == ["val/"] * 4
 
 
 @pytest.mark.parametrize(("own", "kept"), [(0.0, 10), (0.2, 38), (0.6, 110)])
@@ -136,40 +38,132 @@ def test_one_wording_is_held_to_its_share_of_what_is_left(own, kept):
     assert reasons == [None] * kept + ["overused"] * (110 - kept) + [None] * 90
 
 
-class Asker:
-    """Stands in for the models, and notes what it was asked."""
+class Noting:
+    """A writer that notes what it was asked."""
+
+    fingerprint = 1
 
     def __init__(self, limit=None):
         self.asked, self.limit = [], limit
 
-    def __call__(self, source, pictures, style):
+    def write(self, images, style):
         if len(self.asked) == self.limit:
             raise KeyboardInterrupt
-        self.asked.append("".join(picture.image_id for picture in pictures))
-        fields = dict(question="Why?", answers=["so"], image_source=source, style=style, score=-1)
-        controls = dict(prefix="why", category="other", control_answers=["so"])
-        return [dict(id=p.key, image_id=p.image_id, **fields, **controls) for p in pictures]
+        self.asked.append("".join(image.id for image in images))
+        return [Candidate(image, "Why?", ["so"]) for image in images]
 
 
-def write_letters(folder, asker, *shard):
-    settings = Generation(include_pictures=False, chunk_size=2)
-    samples = {"far": [Picture(letter, None, letter, 0, False) for letter in "abcde"]}
-    grid = GridWriter(Path(folder), settings, "models", asker, Shard(*shard)).write(
-        samples, {"s": Habits(1, 0)}
-    )
-    return ["".join(pair.id for pair in split.pairs()) for split in grid]
+@pytest.fixture
+def letters(write_grid, tmp_path):
+    def write(writer, *shard, **settings):
+        grid = write_grid(tmp_path, writer, LETTERS, shard=shard, chunk_size=2, **settings)
+        return ["".join(pair.image_id for pair in split.pairs()) for split in grid]
+
+    return write
 
 
-def test_generation_resumes_by_chunk(tmp_path):
+def test_generation_resumes_by_chunk(letters, tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        write_letters(tmp_path, Asker(limit=2))
-    assert write_letters(tmp_path, asker := Asker()) == ["abcde"]
-    assert asker.asked == ["e"]
+        letters(Noting(limit=2))
+    assert letters(writer := Noting()) == ["abcde"]
+    assert writer.asked == ["e"]
     assert not (tmp_path / "_chunks").exists()
 
 
-def test_the_last_shard_joins_the_split_and_an_idle_one_does_no_harm(tmp_path):
-    askers = [Asker() for _ in range(4)]
-    grids = [write_letters(tmp_path, askers[index], index, 4) for index in (3, 2, 0, 1)]
+def test_the_last_shard_joins_the_split_and_an_idle_one_does_no_harm(letters):
+    writers = [Noting() for _ in range(4)]
+    grids = [letters(writers[index], index, 4) for index in (3, 2, 0, 1)]
     assert grids == [[], [], [], ["abcde"]]
-    assert [asker.asked for asker in askers] == [["ab"], ["cd"], ["e"], []]
+    assert [writer.asked for writer in writers] == [["ab"], ["cd"], ["e"], []]
+
+
+@dataclasses.dataclass
+class Banned:
+    ids: str
+    name: str = "banned"
+
+    def reject(self, candidates, style):
+        return [f"{c.image.id} is banned" if c.image.id in self.ids else None for c in candidates]
+
+
+def test_a_filters_settings_and_the_packages_rules_are_in_the_fingerprint(letters, monkeypatch):
+    def again(*filters):
+        return letters(writer := Noting(), filters=filters), bool(writer.asked)
+
+    assert again(Banned("a")) == (["bcde"], True)
+    assert again(Banned("a")) == (["bcde"], False)
+    assert again(Banned("bc")) == (["ade"], True)
+    monkeypatch.setattr(rules, "fingerprint", lambda: "other rules")
+    assert again(Banned("bc")) == (["ade"], True)
+
+
+class Fixed:
+    def __init__(self, make):
+        self.make = make
+
+    def write(self, images, style):
+        return self.make(images[0])
+
+
+def test_each_rejected_pair_is_kept_with_its_filter_and_reason(write_grid, tmp_path):
+    def pairs(first):
+        yield Candidate(LETTERS[1], "Why?", "so")
+        yield Candidate(first, "How many?", "red")
+        yield Candidate(first, "How many?", "Two")
+        yield Candidate(first, "how many", "3")
+        yield Candidate(first, "Which cat?", "The cat")
+        yield Candidate(first, "What?", " ")
+        yield Candidate(first, "What?", "x" * 2001)
+        yield Candidate(first, "Who?", "me", math.nan)
+
+    filters = [Banned("b"), "leaked", "misfit"]
+    [split] = write_grid(tmp_path, Fixed(pairs), LETTERS, filters=filters)
+    [kept] = split.pairs()
+    assert (kept.answers, kept.prefix, kept.category) == (["Two"], "how many", "count")
+    rejected = list(storage.read_lines(split.folder / "rejected.jsonl"))
+    reasons = "misfit repeated leaked malformed malformed unfinished banned".split()
+    assert [record["reason"] for record in rejected] == reasons
+    assert rejected[-1]["why"] == "b is banned"
+    assert split.manifest["removed_percent"]["banned"] == 50
+    settings = json.loads((split.folder / "split.json").read_text())["settings"]
+    assert settings["filters"] == ["misfit", "leaked", "banned"]
+
+
+class Boolean(Banned):
+    def reject(self, candidates, style):
+        return [True] * len(candidates)
+
+
+@pytest.mark.parametrize(
+    ("make", "filters", "message"),
+    [
+        (lambda image: None, [], "Fixed must give Candidates, not None"),
+        (lambda image: [("Why?", "so")], [], "must give Candidates"),
+        (lambda image: [Candidate(image, "How many?", [3])], [], "image a has 3, not text"),
+        (lambda image: [Candidate(image.id, "Why?", "so")], [], "one of those that the writer"),
+        (lambda image: [Candidate(LETTERS[4], "Why?", "so")], [], "about e, an image that it was"),
+        (lambda image: [Candidate(image, "Why?", "so")], [Boolean("")], "banned must return one"),
+        (lambda image: [], ["ungrounded"], "no features"),
+    ],
+)
+def test_a_faulty_writer_or_filter_is_named(letters, make, filters, message):
+    with pytest.raises(InputError, match=message):
+        letters(Fixed(make), filters=filters)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"writer": Noting}, "is no writer"),
+        ({"writer": "hf:a/b"}, "is no writer"),
+        ({"filters": "misfit"}, "must be a list"),
+        ({"filters": ["misfits"]}, "unknown filters misfits"),
+        ({"filters": [Banned]}, "unknown filters"),
+        ({"filters": [Banned("", "leaked")]}, "already named leaked"),
+        ({"filters": [Banned(""), Banned("")]}, "already named banned"),
+        ({"filters": [Banned("", "a|b")]}, "cannot name a filter"),
+    ],
+)
+def test_what_is_no_writer_or_filter_is_refused(settings, message):
+    with pytest.raises(InputError, match=message):
+        Generation(**settings)

@@ -16,11 +16,11 @@ def covers(interval, truth):
     return interval["low"] <= truth <= interval["high"]
 
 
-def test_repeating_a_pictures_question_does_not_narrow_the_interval():
-    scores, pictures = [0.0, 100.0] * 100, names(200)
-    resampler = Resampler("a", pictures)
-    once = intervals(resampler.mean(scores, pictures))
-    assert intervals(resampler.mean(scores * 5, pictures * 5)) == pytest.approx(once)
+def test_repeating_an_images_question_does_not_narrow_the_interval():
+    scores, images = [0.0, 100.0] * 100, names(200)
+    resampler = Resampler("a", images)
+    once = intervals(resampler.mean(scores, images))
+    assert intervals(resampler.mean(scores * 5, images * 5)) == pytest.approx(once)
     assert once["high"] - once["low"] == pytest.approx(2 * 1.96 * 50 / 200**0.5, rel=0.1)
 
 
@@ -57,8 +57,8 @@ def test_intervals_cover_a_planted_shift_when_errors_cluster():
 
 
 def test_a_small_review_removes_the_shift_that_generator_errors_make():
-    rng, pictures = np.random.default_rng(0), names(300) * 3
-    resamplers = {source: Resampler(source, pictures) for source in STYLES}
+    rng, images = np.random.default_rng(0), names(300) * 3
+    resamplers = {source: Resampler(source, images) for source in STYLES}
     errors, outcomes = {"home": (0.02, 0.1), "far": (0.3, 0.4)}, []
     for _ in range(TRIALS):
         raw, corrected, alone = {}, {}, {}
@@ -72,10 +72,10 @@ def test_a_small_review_removes_the_shift_that_generator_errors_make():
                 resamplers[source],
             )
             known = sample[relevant[sample]]
-            raw[cell] = resampler.mean(guesses, pictures)
-            alone[cell] = resampler.mean(100 * right[known], [pictures[n] for n in known])
+            raw[cell] = resampler.mean(guesses, images)
+            alone[cell] = resampler.mean(100 * right[known], [images[n] for n in known])
             corrected[cell] = resampler.corrected_ratio(
-                guesses, pictures, sample, 100 * right[sample], relevant[sample]
+                guesses, images, sample, 100 * right[sample], relevant[sample]
             )
         found = [intervals(attribute(grid, "home")["image"]) for grid in (raw, corrected, alone)]
         widths = [interval["high"] - interval["low"] for interval in found]
@@ -93,11 +93,11 @@ def test_a_small_review_removes_the_shift_that_generator_errors_make():
 def test_without_clusters_it_is_ppi_pythons_estimate(agreement):
     import ppi_py
 
-    rng, pictures = np.random.default_rng(1), names(3000)
+    rng, images = np.random.default_rng(1), names(3000)
     true = 100.0 * (rng.random(3000) < 0.6)
     guesses = np.where(rng.random(3000) < agreement, true, 100 - true)
-    estimate = Resampler("a", pictures).corrected_ratio(
-        guesses, pictures, range(300), true[:300], np.ones(300)
+    estimate = Resampler("a", images).corrected_ratio(
+        guesses, images, range(300), true[:300], np.ones(300)
     )
     ours, given = intervals(estimate), (true[:300], guesses[:300], guesses[300:])
     assert ours["value"] == pytest.approx(ppi_py.ppi_mean_pointestimate(*given)[0], abs=0.01)

@@ -68,7 +68,7 @@ def test_what_needs_java_is_missing_and_never_zero(cli, no_java, tmp_path):
 @pytest.mark.parametrize(
     ("results", "message"),
     [
-        ('[{"image_id": 7, "caption": "x"}]', "has no text on picture 7"),
+        ('[{"image_id": 7, "caption": "x"}]', "has no text on image 7"),
         ('[{"image_id": "a.jpg", "caption": null}]', "record 1: needs `image_id`, and a"),
         ('[{"caption": "x"}]', "record 1: has no 'image_id'"),
         ("[]", "holds no results"),

@@ -19,7 +19,7 @@ def batch():
         "regions": rng.normal(size=(2, 3, 6)).astype("f2"),
         "boxes": rng.uniform(size=(2, 3, 5)).astype("f2"),
         "region_mask": np.array([[1, 1, 1], [1, 1, 0]], bool),
-        "has_picture": np.ones(2, bool),
+        "has_image": np.ones(2, bool),
         "weight": np.ones(2, "f"),
         "style": np.array([0, 1]),
         "labels": np.array([[5, 6], [7, 0]]),

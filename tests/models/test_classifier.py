@@ -8,7 +8,7 @@ from crossvqa.models.classifier import ClassifierConfig
 SIZE = dict(word_width=4, question_width=8, joint_width=8, head_width=8, num_regions=3)
 
 
-def test_only_the_twin_ignores_the_picture(info, batch):
+def test_only_the_twin_ignores_the_image(info, batch):
     other = batch | {"regions": batch["regions"][::-1]}
     for question_only in (False, True):
         model = ClassifierConfig(question_only=question_only, **SIZE).build(info, nnx.Rngs(0))

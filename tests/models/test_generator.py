@@ -8,7 +8,7 @@ from flax import nnx
 from crossvqa import InputError
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.transformer import RelativePositions
-from crossvqa.storage import fingerprint
+from crossvqa.runtime.storage import fingerprint
 from crossvqa.text.controls import CONTROLS
 
 SIZE = dict(width=16, mlp_width=32, num_heads=2, num_layers=2, num_regions=3, beam_width=3)
@@ -65,8 +65,8 @@ def test_regions_are_unordered(model, batch):
 
 
 @pytest.mark.parametrize("name", ["global_vector", "regions", "boxes", "labels"])
-def test_the_picture_counts_unless_it_is_absent(model, batch, name):
-    other, absent = {name: batch[name][::-1]}, batch | {"has_picture": np.zeros(2, bool)}
+def test_the_image_counts_unless_it_is_absent(model, batch, name):
+    other, absent = {name: batch[name][::-1]}, batch | {"has_image": np.zeros(2, bool)}
     assert loss(model, batch | other) != loss(model, batch)
     assert loss(model, absent | other) == loss(model, absent)
 

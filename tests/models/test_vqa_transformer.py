@@ -12,7 +12,7 @@ from crossvqa.models import contrastive
 from crossvqa.models.bert import Stream
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vqa_transformer import TransformerConfig
-from crossvqa.paths import Path
+from crossvqa.runtime.paths import Path
 from crossvqa.training.mesh import Partitioning, shard_batch
 from crossvqa.training.steps import overwrite
 
@@ -85,9 +85,9 @@ def test_lxmert_is_transformers(oracle, info, batch):
         arrays |= names.norm(w, f"encoder.visn_fc.{theirs}_layer_norm", f"encoder/{part}_norm")
     for n in range(2):
         x, cross = f"encoder.x_layers.{n}", f"encoder/cross_layers/{n}"
-        arrays |= names.layer(w, f"encoder.r_layers.{n}", f"encoder/picture_layers/{n}")
+        arrays |= names.layer(w, f"encoder.r_layers.{n}", f"encoder/image_layers/{n}")
         arrays |= names.attention(w, f"{x}.visual_attention", f"{cross}/cross", "att")
-        for theirs, part in (("lang", "text"), ("visn", "picture")):
+        for theirs, part in (("lang", "text"), ("visn", "image")):
             arrays |= names.attention(w, f"{x}.{theirs}_self_att", f"{cross}/{part}/attention")
             halves = f"{x}.{theirs}_inter", f"{x}.{theirs}_output"
             arrays |= names.mlp(w, *halves, f"{cross}/{part}/mlp")
@@ -149,7 +149,7 @@ def test_only_what_is_there_is_seen(architecture, info, batch):
 @pytest.mark.parametrize("devices", [1, 8])
 def test_hinges_worked_by_hand(devices):
     # Example 0's answer is the first. Of the others, 1 and 2 are within the margin and 3 is not;
-    # 4 shares its picture, 5 its question and 6 its answer; and 7 only fills the batch.
+    # 4 shares its image, 5 its question and 6 its answer; and 7 only fills the batch.
     logits = np.zeros((8, 2), "f")
     logits[:, 0], logits[1, 1] = [2, 1.5, 3, 0, 9, 9, 9, 9], 0.25
     batch = {

@@ -9,13 +9,13 @@ import tempfile
 import numpy as np
 import pytest
 
-from crossvqa import paths
 from crossvqa.data.splits import find_splits
+from crossvqa.runtime import paths
 from crossvqa.training.checkpoints import steps_in
 
 SHORT = {
-    "Scenes.train_pictures": 150,
-    "Scenes.held_out_pictures": 13,
+    "Scenes.train_images": 150,
+    "Scenes.held_out_images": 13,
     "Preparation.shard_size": 24,
     "TRAIN_STEPS": 200,
     "EVAL_PERIOD": 50,

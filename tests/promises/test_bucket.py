@@ -7,7 +7,7 @@ import pytest
 from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 
-from crossvqa import paths
+from crossvqa.runtime import paths
 
 
 def download_with_generation(request, response, storage, download=objects.download):

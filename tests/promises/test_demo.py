@@ -8,8 +8,8 @@ import pytest
 
 import crossvqa
 import crossvqa.tasks
-from crossvqa.data.picture_files import read_picture
-from crossvqa.data.pictures import load_picture
+from crossvqa.data.image_files import read_image
+from crossvqa.data.images import load_image
 
 NAMES = [f"i_{p}_qa_{s}" for p in ("clean", "blurred", "night") for s in ("clean", "blurred")]
 
@@ -33,7 +33,7 @@ def test_the_grid_is_unique_unseen_and_distinct(demo_run):
     assert all(record["image_id"].startswith("val/") for record in records)
 
 
-def test_the_models_look_at_the_picture(demo_run):
+def test_the_models_look_at_the_image(demo_run):
     summary = json.loads((demo_run[0] / "run.json").read_text())
     seeing, blind = (
         json.loads((demo_run[0] / "results" / name).read_text())["real"]["clean"]["accuracy"]
@@ -41,7 +41,7 @@ def test_the_models_look_at_the_picture(demo_run):
     )
     assert seeing["low"] > blind["high"]
     use = summary["generator"]["clean"]
-    assert use["right_picture"] < 0.9 * use["other_picture"]
+    assert use["right_image"] < 0.9 * use["other_image"]
 
 
 def test_tfds_and_seqio_read_a_split(demo_run):
@@ -60,7 +60,7 @@ def test_tfds_and_seqio_read_a_split(demo_run):
         assert [e["id"].decode() for e in examples] == [r["id"] for r in records]
     assert examples[0]["answers"].tolist() == [a.encode() for a in records[0]["answers"]]
     np.testing.assert_array_equal(
-        examples[0]["image"], load_picture(read_picture(records[0]["image_path"]))
+        examples[0]["image"], load_image(read_image(records[0]["image_path"]))
     )
 
 

@@ -53,16 +53,16 @@ def test_a_model_of_the_run_gets_the_runs_result(cli, run):
 def test_an_interrupted_function_resumes(cli, run, monkeypatch):
     asked = []
 
-    def answer(pictures, questions):
+    def answer(images, questions):
         if len(asked) == 64 and not stop.pop():
             raise KeyboardInterrupt
         asked.extend(questions)
-        return ["yes"] * len(pictures)
+        return ["yes"] * len(images)
 
     stop = [True, False]
     monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(answer=answer))
-    shutil.rmtree(run / "scenes" / "night")  # The splits hold their own pictures.
-    command = ["diagnose", run, "--model=py:mine:answer", "--home=clean", "--max_pictures=10"]
+    shutil.rmtree(run / "scenes" / "night")  # The splits hold their own images.
+    command = ["diagnose", run, "--model=py:mine:answer", "--home=clean", "--max_images=10"]
     assert cli(*command)[0] == 130
     status, out, err = cli(*command)
     assert status == 0 and "Reusing" in err and out.count("On blurred, answer") == 1
@@ -90,14 +90,14 @@ def test_bad_input_is_named(cli, demo_run, tmp_path, arguments, message):
     assert status == 2 and message in err
 
 
-def test_the_real_drop_needs_no_run(python, picture, tmp_path):
+def test_the_real_drop_needs_no_run(python, image, tmp_path):
     for name, truth in (("home", ["red", "red"]), ("new", ["red", "blue"])):
         rows = [
-            f"{picture(tmp_path / name / f'{n}.png', (n, 0, 0)).name},Color?,{truth[n % 2]}"
+            f"{image(tmp_path / name / f'{n}.png', (n, 0, 0)).name},Color?,{truth[n % 2]}"
             for n in range(40)
         ]
         (tmp_path / name / "qa.csv").write_text("\n".join(["image,question,answer", *rows]))
-    (tmp_path / "mine.py").write_text("def answer(pictures, asked): return ['Red.'] * len(asked)")
+    (tmp_path / "mine.py").write_text("def answer(images, asked): return ['Red.'] * len(asked)")
     done = python(
         *(
             "-X",

@@ -1,4 +1,4 @@
-"""A finished run writes splits for new pictures."""
+"""A finished run writes splits for new images."""
 
 import pytest
 
@@ -13,7 +13,7 @@ def pairs(folder, source):
     return [(r["style"], r["image_id"], r["question"], r["answers"]) for r in records]
 
 
-def test_two_shards_write_what_the_run_did_for_the_same_pictures(undisturbed, cli, tmp_path):
+def test_two_shards_write_what_the_run_did_for_the_same_images(undisturbed, cli, tmp_path):
     arguments = ["generate", undisturbed, f"--source=new={undisturbed}/scenes/night"]
     arguments += ["--out", tmp_path, "--num_shards=2", f"--gin_bindings={ONE[0]}"]
     assert "await the other shards" in cli(*arguments, "--shard_id=1")[1]
@@ -21,6 +21,6 @@ def test_two_shards_write_what_the_run_did_for_the_same_pictures(undisturbed, cl
     assert pairs(tmp_path, "new") == pairs(undisturbed, "night") != []
 
 
-def test_pictures_that_the_run_trained_on_are_left_out(undisturbed, tmp_path):
-    with pytest.raises(InputError, match="no picture that the run did not train on"):
+def test_images_that_the_run_trained_on_are_left_out(undisturbed, tmp_path):
+    with pytest.raises(InputError, match="no image that the run did not train on"):
         crossvqa.generate(undisturbed, {"new": undisturbed / "scenes/clean/train"}, tmp_path)

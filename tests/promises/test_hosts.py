@@ -8,7 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import crossvqa
-from crossvqa.paths import Path
+from crossvqa.runtime.paths import Path
 from crossvqa.training.checkpoints import steps_in
 
 
@@ -27,7 +27,7 @@ def on_two_hosts(start, free_port):
 
 @pytest.fixture(scope="module")
 def pod_run(on_two_hosts, demo, tmp_path_factory):
-    """Shards of pictures do not divide between the hosts, and `night` fills only one."""
+    """Shards of images do not divide between the hosts, and `night` fills only one."""
     run = tmp_path_factory.mktemp("pod")
     lead, other = (job.finish() for job in on_two_hosts(*demo, "--out", run))
     assert "i_night_qa_blurred" in lead and "i_night_qa_blurred" not in other
@@ -46,7 +46,7 @@ def test_the_demos_early_losses_match_one_process(pod_run, undisturbed):
         assert two == pytest.approx(one, rel=1e-3)
 
 
-def test_every_picture_and_question_appears_once(pod_run, undisturbed):
+def test_every_image_and_question_appears_once(pod_run, undisturbed):
     ids = [record["id"] for record in crossvqa.records(pod_run)]
     assert len(set(ids)) == len(ids) > 0.9 * len(list(crossvqa.records(undisturbed)))
     shards = [file.relative_to(undisturbed) for file in undisturbed.glob("data/*/features/*/*")]
@@ -87,4 +87,4 @@ def test_bad_input_stops_both_hosts(on_two_hosts, tmp_path):
     (tmp_path / "a.jpg").write_text("")
     arguments = ["prepare", "--recipe=demo", f"--source=a={tmp_path}", f"--data_dir={tmp_path}/d"]
     for job in on_two_hosts(*arguments):
-        assert "none of its pictures can be read" in job.finish(2)
+        assert "none of its images can be read" in job.finish(2)

@@ -8,14 +8,14 @@ from crossvqa.scenes.sources import Scenes
 
 
 def test_two_halves_of_one_source_show_no_shift(start, tmp_path):
-    whole = Scenes(train_pictures=600, held_out_pictures=160).write(tmp_path / "scenes")["clean"]
+    whole = Scenes(train_images=600, held_out_images=160).write(tmp_path / "scenes")["clean"]
     header, *rows = (whole / "questions.csv").read_text().splitlines()
-    pictures = sorted({row.partition(",")[0] for row in rows})
-    random.Random(0).shuffle(pictures)
-    for name, own in (("one", pictures[::2]), ("other", pictures[1::2])):
-        for picture in own:
-            (tmp_path / name / picture).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(whole / picture, tmp_path / name / picture)
+    images = sorted({row.partition(",")[0] for row in rows})
+    random.Random(0).shuffle(images)
+    for name, own in (("one", images[::2]), ("other", images[1::2])):
+        for image in own:
+            (tmp_path / name / image).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(whole / image, tmp_path / name / image)
         lines = [row for row in rows if row.partition(",")[0] in own]
         (tmp_path / name / "questions.csv").write_text("\n".join([header, *lines]))
     short = ["TRAIN_STEPS=500", "tagger/Training.steps=300", "classifier/Training.steps=150"]

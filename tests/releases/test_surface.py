@@ -6,12 +6,15 @@ import pkgutil
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from releases import record_surface
 
 import crossvqa
 import crossvqa.tasks
-from crossvqa.pipeline import settings
+from crossvqa.cli.main import _parser
+from crossvqa.config import settings
+from crossvqa.runtime import paths
 
 FILES = sorted(Path(__file__).parent.glob("*/surface.json"))
 POSITIONAL = "POSITIONAL_OR_KEYWORD"
@@ -83,3 +86,18 @@ def test_a_users_copies_of_the_gin_files_still_load(surface, tmp_path):
     files = ["models/vilbert_small.gin", "runs/pretrain.gin"]
     plans = [crossvqa.plan("v4-8", files, gin_search_paths=paths) for paths in ([tmp_path], [])]
     assert plans[0] == plans[1] and plans[0]["pictures_on_devices"] > 0
+
+
+def test_old_names_reach_the_new_ones(image, tmp_path):
+    import crossvqa.builders
+    from crossvqa.data.listing import Listing
+    from crossvqa.data.store import RowLayout
+    from crossvqa.scenes.sources import Scenes
+
+    assert Scenes(train_pictures=3) == dataclasses.replace(Scenes(), train_pictures=3) == Scenes(3)
+    file, listing = image(tmp_path / "a.png"), Listing(paths.as_path(tmp_path), {})
+    assert str(listing.find_picture("a.png", listing.pictures()[0])) == str(file)
+    assert RowLayout(1, 1).unpack(np.ones((1, 8)))["has_picture"].tolist() == [True]
+    assert crossvqa.builders.CrossvqaVqa2.name == "crossvqa_vqa2"
+    given = _parser().parse_args(["diagnose", "--max_pictures=3"])
+    assert given.max_images == 3

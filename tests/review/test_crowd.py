@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import crossvqa
-from crossvqa.paths import Path
 from crossvqa.review.results import agreement
 from crossvqa.review.store import Store
+from crossvqa.runtime.paths import Path
 
 HEADER = "id,reviewer,relevant,correct,answer\n"
 

@@ -6,8 +6,8 @@ import signal
 from playwright.sync_api import expect
 
 import crossvqa
-from crossvqa.paths import Path
 from crossvqa.review.store import Store
+from crossvqa.runtime.paths import Path
 
 # For each of the six questions, what the three reviewers do.
 SCRIPTS = [
@@ -57,7 +57,7 @@ def test_three_reviewers_end_with_the_expected_splits_and_tables(browser, serve,
         for page, act, line in zip(
             pages, (by_keyboard, by_mouse, by_keyboard), script, strict=True
         ):
-            expect(page.locator("#picture")).not_to_have_js_property("naturalWidth", 0)
+            expect(page.locator("#image")).not_to_have_js_property("naturalWidth", 0)
             act(page, *line.partition(":")[::2])
             wait(page, done)
     for page in pages:

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from crossvqa.paths import Path
 from crossvqa.review import access
 from crossvqa.review.store import Store
+from crossvqa.runtime.paths import Path
 
 
 def request(port, route, body=None, **headers):
@@ -74,12 +74,12 @@ def test_the_server_refuses_what_its_page_would_not_send(serve, run, cli):
         (413, request(port, "/api/verdict", verdict | {"answer": "a" * 20_000})),
         (400, request(port, "/api/verdict", verdict | {"relevant": "maybe"})),
         (400, request(port, "/api/verdict", verdict | {"id": "other"})),
-        (404, request(port, "/pictures/..%2F..%2Frun.json")),
+        (404, request(port, "/images/..%2F..%2Frun.json")),
         (404, request(port, "/../server.py")),
     ]
     assert [status for _, (status, _) in refused] == [expected for expected, _ in refused]
     assert Store(Path(run)).verdicts() == []
-    assert request(port, f"/pictures/{item['id']}")[1].startswith(b"\xff\xd8")
+    assert request(port, f"/images/{item['id']}")[1].startswith(b"\xff\xd8")
     assert "another crossvqa job" in cli("review", run, "--port=0")[2]
 
 

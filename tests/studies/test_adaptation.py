@@ -6,8 +6,8 @@ import pytest
 import crossvqa
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
 from crossvqa.report import studies
+from crossvqa.runtime.paths import Path
 from crossvqa.studies.adaptation_rows import ROWS
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.saved_model import SavedModel
@@ -27,7 +27,7 @@ TINY = [
     "Partitioning.num_devices = 1",
     "TransformerConfig.text_layers = 1",
     "TransformerConfig.width = 16",
-    "TransformerConfig.picture_width = 16",
+    "TransformerConfig.image_width = 16",
     "TransformerConfig.num_regions = 4",
 ]
 
@@ -80,7 +80,7 @@ def test_every_row_beats_the_question_only_model_and_every_head_chance(request):
             assert head["accuracy"] > head["chance"] + 10
 
 
-def test_fine_tuning_on_a_second_source_extends_the_vocabulary(scenes, tmp_path, picture):
+def test_fine_tuning_on_a_second_source_extends_the_vocabulary(scenes, tmp_path, image):
     def train(name, run_file, *more):
         files = ["models/vilbert_small.gin", f"runs/{run_file}.gin"]
         bindings = [f"MIXTURE_OR_TASK_NAME = 'crossvqa_vqa_{name}'", "TRAIN_STEPS = 1", *TINY]
@@ -91,7 +91,7 @@ def test_fine_tuning_on_a_second_source_extends_the_vocabulary(scenes, tmp_path,
 
     crossvqa.prepare({"home": scenes["clean"]}, tmp_path / "data", recipe="demo")
     first, before = train("home", "pretrain")
-    picture(tmp_path / "zoo" / "a.png")
+    image(tmp_path / "zoo" / "a.png")
     rows = "".join(f"a.png,Which beast {n}?,zebra,train\n" for n in range(50))
     (tmp_path / "zoo" / "q.csv").write_text(f"image,question,answer,split\n{rows}b.png,A?,b,val")
     crossvqa.prepare({"new": tmp_path / "zoo"}, tmp_path / "data", recipe="demo")

@@ -6,12 +6,12 @@ import pytest
 from flax import nnx
 
 import crossvqa
+from crossvqa.config.recipe import load_recipe
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
 from crossvqa.models.classifier import ClassifierConfig
 from crossvqa.models.model import DataInfo
-from crossvqa.paths import Path
-from crossvqa.pipeline.recipe import load_recipe
+from crossvqa.runtime.paths import Path
 from crossvqa.studies import polarity_models
 from crossvqa.studies.polarity import ROWS
 from crossvqa.training.steps import overwrite

@@ -56,7 +56,7 @@ def test_plain_seqio_reads_every_task_with_its_features(kind, suffix, data):
         )
 
 
-def test_a_question_without_a_picture_or_an_answer_still_teaches_the_style():
+def test_a_question_without_an_image_or_an_answer_still_teaches_the_style():
     task = seqio.get_mixture_or_task("crossvqa_vqag_vizwiz")
     decode = task.output_features["targets"].vocabulary.decode
     alone = [e for e in read(task.name).as_numpy_iterator() if e["row"] == -1]
@@ -80,8 +80,8 @@ def test_shuffled_shards_hold_each_example_once():
     assert len(ids) == len(set(ids)) == task.num_input_examples("train") == 96
 
 
-def test_the_converter_keeps_the_pictures():
-    converter = crossvqa.tasks.PictureFeatureConverter(num_regions=4)
+def test_the_converter_keeps_the_images():
+    converter = crossvqa.tasks.ImageFeatureConverter(num_regions=4)
     dataset = seqio.get_dataset("crossvqa_vqag", LENGTHS, converter, shuffle=True, seed=0)
     batch = next(dataset.batch(5).as_numpy_iterator())
     assert batch["regions"].shape[:2] == (5, 4)

@@ -97,7 +97,7 @@ def test_real_twins_are_many_and_cannot_be_guessed(real_questions):
 
     opens = [Open(r["id"], r["image_id"], r["question"], r["answers"]) for r in real_questions]
     parts = [
-        polarize(q for q in opens if (int(q.picture) % 5 == 0) == flag) for flag in (False, True)
+        polarize(q for q in opens if (int(q.image) % 5 == 0) == flag) for flag in (False, True)
     ]
     (train, skipped), (test, _) = parts
     assert len(train) >= 0.8 * (len(train) + skipped.total())

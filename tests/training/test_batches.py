@@ -3,8 +3,8 @@ import numpy as np
 from crossvqa.training.batches import BLOCK_ROWS, Alternation, Mixer, TaskData
 
 
-def task(start, count, rate=1.0, pictured=None):
-    rows = np.where(np.arange(count) < (count if pictured is None else pictured), 0, -1)
+def task(start, count, rate=1.0, with_images=None):
+    rows = np.where(np.arange(count) < (count if with_images is None else with_images), 0, -1)
     return TaskData("task", {"row": rows, "n": np.arange(start, start + count)}, rate)
 
 
@@ -32,8 +32,8 @@ def test_tasks_keep_their_rates_in_full_batches():
     np.testing.assert_allclose(np.bincount(drawn(mixer, range(100)) // 10), [490, 140, 70], atol=1)
 
 
-def test_scarce_pictures_get_their_share():
-    assert np.mean(drawn(Mixer([task(0, 100, pictured=5)], 8, 0, 0.25), range(50)) < 5) == 0.25
+def test_scarce_images_get_their_share():
+    assert np.mean(drawn(Mixer([task(0, 100, with_images=5)], 8, 0, 0.25), range(50)) < 5) == 0.25
 
 
 def stored(count, questions=1):

@@ -9,7 +9,7 @@ import pytest
 
 from crossvqa import InputError
 from crossvqa.models.tagger import TaggerConfig
-from crossvqa.paths import Path
+from crossvqa.runtime.paths import Path
 from crossvqa.training import loop
 from crossvqa.training.checkpoints import steps_in
 from crossvqa.training.mesh import Partitioning

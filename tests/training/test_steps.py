@@ -78,7 +78,7 @@ def test_eight_devices_holding_the_features_give_one_streaming_devices_loss(kind
 
 def test_microbatches_and_rematerialising_change_no_loss_and_bfloat16_little(read):
     data = read("vqag")
-    rates = dict.fromkeys(("dropout_rate", "feature_dropout_rate", "picture_mask_rate"), 0.0)
+    rates = dict.fromkeys(("dropout_rate", "feature_dropout_rate", "image_mask_rate"), 0.0)
     model = dataclasses.replace(MODELS["vqag"], **rates)
     plain = Job(data, model)
     frugal = Job(data, dataclasses.replace(model, rematerialize=True), num_microbatches=4)

@@ -34,7 +34,7 @@ def test_a_host_reads_only_its_share_of_the_store_once_an_epoch(num_blocks):
     assert len(bank.asked) == len(set(bank.asked)) == num_blocks // 4
 
 
-def test_a_question_without_a_picture_reads_nothing():
+def test_a_question_without_an_image_reads_nothing():
     cache = BlockCache(bank := Bank(2), LAYOUT, None)
     assert cache.read(np.array([-1, BLOCK_ROWS + 3])).tolist() == [[0, 0], [1, 3]]
     assert bank.asked == [1]

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from crossvqa import InputError
-from crossvqa.data.store import FeatureStore, PictureFeatures
+from crossvqa.data.store import FeatureStore, ImageFeatures
 from crossvqa.vision.blobs import Blobs
+from crossvqa.vision.detections import Detections
 from crossvqa.vision.featurizer import fill_store
-from crossvqa.vision.sight import Sight
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,9 +27,9 @@ class Counting(Blobs):
 
 
 @pytest.fixture
-def files(picture, tmp_path):
+def files(image, tmp_path):
     colors = ["red", "lime", "blue", "yellow", "purple"]
-    return {color: str(picture(tmp_path / f"{color}.png", color)) for color in colors}
+    return {color: str(image(tmp_path / f"{color}.png", color)) for color in colors}
 
 
 def test_featurizing_resumes_and_ends_with_the_same_store(files, tmp_path):
@@ -42,13 +42,15 @@ def test_featurizing_resumes_and_ends_with_the_same_store(files, tmp_path):
     assert resumed.read(rows, 4).tobytes() == whole.read(rows, 4).tobytes()
 
 
-def test_an_unreadable_picture_is_skipped_and_shifts_no_other(files, tmp_path):
-    (tmp_path / "red.png").write_text("not a picture")
+def test_an_unreadable_image_is_skipped_and_shifts_no_other(files, tmp_path):
+    (tmp_path / "red.png").write_text("not an image")
     store = FeatureStore(tmp_path / "store")
-    assert fill_store(store, Blobs(), files, 8) == {"red": "not a picture"}
-    sight = Sight(store, [store.rows()[key] for key in ("lime", "blue")], Counting(), "rgb")
-    assert [list(sight.top_labels(index, 1)) for index in (0, 1)] == [["g"], ["b"]]
-    assert sight.count(0, 1) == 1
+    assert fill_store(store, Blobs(), files, 8) == {"red": "not an image"}
+    detections = Detections(
+        store, [store.rows()[key] for key in ("lime", "blue")], Counting(), "rgb"
+    )
+    assert [list(detections.top_labels(index, 1)) for index in (0, 1)] == [["g"], ["b"]]
+    assert detections.count(0, 1) == 1
     box = store.layout.unpack(store.read(np.array([0]), 4))["boxes"][0, 0]
     np.testing.assert_allclose(box, [4 / 32, 4 / 24, 20 / 32, 20 / 24, 1 / 3], atol=0.03)
 
@@ -57,9 +59,9 @@ def test_an_unreadable_picture_is_skipped_and_shifts_no_other(files, tmp_path):
 def test_two_labels_touch_if_their_best_boxes_overlap(tmp_path, x, touches):
     corners = np.array([[0, 0, 0.5, 0.5], [x, 0.4, 1, 1], [0, 0, 1, 1]])
     store = FeatureStore(tmp_path)
-    store.write_shard(0, [("key", PictureFeatures(np.ones(3), np.eye(3), corners))], 3)
+    store.write_shard(0, [("key", ImageFeatures(np.ones(3), np.eye(3), corners))], 3)
     store.settle()
-    assert Sight(store, [0], Counting(), "rgb").touch(0, 0, 1) == touches
+    assert Detections(store, [0], Counting(), "rgb").touch(0, 0, 1) == touches
 
 
 def test_a_damaged_shard_is_named(files, tmp_path):
@@ -79,7 +81,7 @@ def test_a_gap_that_one_of_several_hosts_left_is_filled_in_order(files, tmp_path
     np.testing.assert_array_equal(resumed.read(np.arange(5), 4), features)
 
 
-def test_a_shard_of_only_unreadable_pictures_is_passed_over(files, tmp_path):
+def test_a_shard_of_only_unreadable_images_is_passed_over(files, tmp_path):
     for color in ("red", "blue", "purple"):
         (tmp_path / f"{color}.png").write_text("")
     for _ in range(2):

@@ -11,17 +11,17 @@ LABELS = ("cat", "fire hydrant", "man's t-shirt", "42")
 def assert_matches_transformers(oracle, name, size, tolerance):
     torch, transformers = oracle
     noise = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
-    picture = Image.fromarray(noise).resize((size, size), Image.Resampling.BICUBIC)
+    image = Image.fromarray(noise).resize((size, size), Image.Resampling.BICUBIC)
     processor = transformers.OwlViTImageProcessorPil(size={"height": size, "width": size})
     tokenizer = transformers.CLIPTokenizer.from_pretrained(name, pad_token="!")
     text = tokenizer([f"a photo of a {x}" for x in LABELS], padding=True, return_tensors="pt")
     model = transformers.OwlViTForObjectDetection.from_pretrained(name).eval()
     with torch.no_grad():
-        pixels = processor(picture, return_tensors="pt").pixel_values
+        pixels = processor(image, return_tensors="pt").pixel_values
         theirs = model(pixel_values=pixels, **text, interpolate_pos_encoding=True)
 
     featurizer = OwlVit(name, image_size=size, num_regions=16, batch_size=1)
-    [ours] = featurizer.featurize(np.asarray(picture)[None])
+    [ours] = featurizer.featurize(np.asarray(image)[None])
     patches = theirs.image_embeds.flatten(0, 2).numpy()
     chosen = np.linalg.norm(ours.regions[:, None] - patches, axis=-1).argmin(axis=1)
     centres, sizes = np.split(theirs.pred_boxes[0].numpy()[chosen], 2, axis=-1)

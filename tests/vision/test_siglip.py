@@ -11,16 +11,16 @@ TEXTS = ["a photo of a cat", "A man's T-shirt, size 42.", "noise"]
 def assert_matches_transformers(oracle, name, tolerance):
     torch, transformers = oracle
     noise = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
-    picture = Image.fromarray(noise).resize((300, 300))
+    image = Image.fromarray(noise).resize((300, 300))
     text = transformers.SiglipTokenizer.from_pretrained(name)(
         TEXTS, padding="max_length", return_tensors="pt"
     )
-    pixels = transformers.SiglipImageProcessorPil()(picture, return_tensors="pt")
+    pixels = transformers.SiglipImageProcessorPil()(image, return_tensors="pt")
     with torch.no_grad():
         theirs = transformers.SiglipModel.from_pretrained(name)(text.input_ids, **pixels)
 
     model = Siglip(name)
-    vectors = model.embed(np.asarray(picture)[None], 1)
+    vectors = model.embed(np.asarray(image)[None], 1)
     np.testing.assert_allclose(vectors, theirs.vision_model_output.pooler_output, atol=tolerance)
     logits = theirs.logits_per_image.numpy()
     assert model.logits(vectors, TEXTS) == pytest.approx(logits, abs=5 * tolerance)

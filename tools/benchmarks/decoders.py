@@ -1,6 +1,6 @@
 """One T5's beam search in crossvqa, transformers and CTranslate2.
 
-The peers cannot read a picture's features, so all three read tokens. Each function loads the
+The peers cannot read an image's features, so all three read tokens. Each function loads the
 weights, and returns a function from a `Job` to each row's best tokens, without EOS.
 """
 

@@ -12,17 +12,17 @@ import torch
 import transformers
 from PIL import Image
 
-from crossvqa.data.store import FeatureStore, PictureFeatures
-from crossvqa.paths import Path
+from crossvqa.data.store import FeatureStore, ImageFeatures
+from crossvqa.runtime.paths import Path
 from crossvqa.vision.featurizer import fill_store
 from crossvqa.vision.owlvit import EVERYDAY_THINGS, OwlVit, rank_boxes
 
-_SIGLIP, _PICTURES = "google/siglip-base-patch16-224", 16
+_SIGLIP, _IMAGES = "google/siglip-base-patch16-224", 16
 
 
-def write_pictures(folder: Path) -> dict[str, str]:
-    """Patches of colour, at the size of COCO's pictures."""
-    rng, files = np.random.default_rng(0), {str(n): f"{folder}/{n}.jpg" for n in range(_PICTURES)}
+def write_images(folder: Path) -> dict[str, str]:
+    """Patches of colour, at the size of COCO's images."""
+    rng, files = np.random.default_rng(0), {str(n): f"{folder}/{n}.jpg" for n in range(_IMAGES)}
     for file in files.values():
         Image.fromarray(rng.integers(0, 256, (6, 8, 3), np.uint8)).resize((640, 480)).save(file)
     return files
@@ -45,11 +45,9 @@ def with_transformers(settings: OwlVit, files: dict[str, str]) -> Callable[[Feat
     tokens = tokenizer(prompts, padding=True, return_tensors="pt").to(device)
     queries = detector.owlvit.get_text_features(**tokens).pooler_output
 
-    def featurize(batch: list[str]) -> list[PictureFeatures]:
-        pictures = [Image.open(file).convert("RGB") for file in batch]
-        large, small = (
-            p(pictures, return_tensors="pt").pixel_values.to(device) for p in processors
-        )
+    def featurize(batch: list[str]) -> list[ImageFeatures]:
+        images = [Image.open(file).convert("RGB") for file in batch]
+        large, small = (p(images, return_tensors="pt").pixel_values.to(device) for p in processors)
         grid, _ = detector.image_embedder(large, interpolate_pos_encoding=True)
         regions = grid.flatten(1, 2)
         logits, _ = detector.class_predictor(regions, queries.expand(len(batch), -1, -1))
@@ -59,7 +57,7 @@ def with_transformers(settings: OwlVit, files: dict[str, str]) -> Callable[[Feat
         features = []
         for whole, by_patch, boxes, scores in zip(*(x.cpu().numpy() for x in outputs), strict=True):
             best = rank_boxes(boxes, scores, settings.max_overlap)[: settings.num_regions]
-            features.append(PictureFeatures(whole, by_patch[best], boxes[best]))
+            features.append(ImageFeatures(whole, by_patch[best], boxes[best]))
         return features
 
     def fill(store: FeatureStore) -> None:
@@ -72,11 +70,11 @@ def with_transformers(settings: OwlVit, files: dict[str, str]) -> Callable[[Feat
 
 def likeness(ours: FeatureStore, theirs: FeatureStore) -> dict[str, float]:
     """The lowest cosines. Near ties can swap regions, so each meets its closest."""
-    rows, layout = np.arange(_PICTURES), ours.layout
+    rows, layout = np.arange(_IMAGES), ours.layout
     one, other = (layout.unpack(s.read(rows, layout.num_regions)) for s in (ours, theirs))
     cosines = {}
     for name, compared in (("global_vector", 1), ("regions", 16)):
-        a, b = (x[name].reshape(_PICTURES, -1, layout.size).astype("f") for x in (one, other))
+        a, b = (x[name].reshape(_IMAGES, -1, layout.size).astype("f") for x in (one, other))
         a, b = (x / np.linalg.norm(x, axis=-1, keepdims=True) for x in (a[:, :compared], b))
         cosines[name] = float((a @ b.mT).max(axis=-1).min())
     return cosines
@@ -88,7 +86,7 @@ def main() -> None:
     arguments = parser.parse_args()
     settings = OwlVit(image_size=arguments.image_size, global_model=_SIGLIP)
     with tempfile.TemporaryDirectory() as folder:
-        files = write_pictures(Path(folder))
+        files = write_images(Path(folder))
         folders = (Path(folder) / f"store-{number}" for number in itertools.count())
 
         def into_a_new_store(fill: Callable[[FeatureStore], object]) -> Callable[[], Path]:
@@ -99,15 +97,15 @@ def main() -> None:
             return work
 
         contenders = {
-            measuring.OURS: into_a_new_store(lambda s: fill_store(s, settings, files, _PICTURES)),
+            measuring.OURS: into_a_new_store(lambda s: fill_store(s, settings, files, _IMAGES)),
             "transformers": into_a_new_store(with_transformers(settings, files)),
         }
         figures, stores = measuring.race(contenders, arguments.repeats)
         cosines = likeness(*map(FeatureStore, stores.values()))
-    rate = _PICTURES / figures["seconds"][measuring.OURS]["median"]
+    rate = _IMAGES / figures["seconds"][measuring.OURS]["median"]
     measuring.report(
         {"device": jax.devices()[0].device_kind, **figures}
-        | {"pictures_per_second": rate, "lowest_cosine": cosines},
+        | {"images_per_second": rate, "lowest_cosine": cosines},
         arguments.json,
         ", ".join(name for name, cosine in cosines.items() if cosine < 0.99),
     )

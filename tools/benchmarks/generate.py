@@ -2,7 +2,7 @@
 
 t5-small is first tuned for a few minutes to write a source's pairs from their controls, so that
 the outputs have real lengths. The result is cached. Words of other questions stand for the
-picture's 18 positions and for its labels, which the peer could not read.
+image's 18 positions and for its labels, which the peer could not read.
 """
 
 import functools
@@ -22,9 +22,9 @@ import torch
 import transformers
 
 import crossvqa
-from crossvqa import paths, storage
 from crossvqa.generation.settings import Generation
 from crossvqa.models.generator import MAX_FORCED
+from crossvqa.runtime import paths, storage
 from crossvqa.scenes.sources import Scenes
 from crossvqa.text import questions
 from crossvqa.text.answers import ranked

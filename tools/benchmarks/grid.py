@@ -1,4 +1,4 @@
-"""`generate` on drawn pictures, then on ten times as many: time, memory and compilations."""
+"""`generate` on drawn images, then on ten times as many: time, memory and compilations."""
 
 import tempfile
 import time
@@ -6,16 +6,16 @@ import time
 import measuring
 
 import crossvqa
-from crossvqa.paths import Path
+from crossvqa.runtime.paths import Path
 from crossvqa.scenes.sources import Scenes
 
-_PICTURES = 512
+_IMAGES = 512
 
 
-def generate(run: str, pictures: Path, out: Path, count: int) -> dict[str, float]:
+def generate(run: str, images: Path, out: Path, count: int) -> dict[str, float]:
     import jax
 
-    import crossvqa.pipeline.generating  # Loading the libraries would flatter the ratio.
+    import crossvqa.commands.generate  # Loading the libraries would flatter the ratio.
 
     compilations = []
 
@@ -24,8 +24,8 @@ def generate(run: str, pictures: Path, out: Path, count: int) -> dict[str, float
             compilations.append(seconds)
 
     jax.monitoring.register_event_duration_secs_listener(listen)
-    start, bindings = time.perf_counter(), [f"Generation.max_pictures = {count}"]
-    splits = crossvqa.generate(run, {"new": pictures}, out, gin_bindings=bindings)["splits"]
+    start, bindings = time.perf_counter(), [f"Generation.max_images = {count}"]
+    splits = crossvqa.generate(run, {"new": images}, out, gin_bindings=bindings)["splits"]
     return {
         "questions": sum(split["statistics"]["questions"] for split in splits.values()),
         "seconds": time.perf_counter() - start - sum(compilations),
@@ -40,11 +40,11 @@ def main() -> None:
     arguments, results = parser.parse_args(), {}
     if not Path(arguments.run, "run.json").exists():
         crossvqa.demo(arguments.run)
-    for count in (_PICTURES, 10 * _PICTURES):
+    for count in (_IMAGES, 10 * _IMAGES):
         with tempfile.TemporaryDirectory() as name:
-            scenes = Scenes(train_pictures=1, held_out_pictures=count).write(Path(name, "scenes"))
+            scenes = Scenes(train_images=1, held_out_images=count).write(Path(name, "scenes"))
             work = (arguments.run, scenes["night"], Path(name, "out"), count)
-            results[f"{count}_pictures"] = measuring.in_new_process(generate, *work)
+            results[f"{count}_images"] = measuring.in_new_process(generate, *work)
     few, many = results.values()
     ratios = {key: many[key] / few[key] for key in ("seconds", "peak_gb", "compilations")}
     measuring.report(results | {"ratio": ratios}, arguments.json)

@@ -1,7 +1,7 @@
 """Prepares 44,000 questions and then 440,000, in VQA v2's layout, and reads them for training.
 
-There are ten answers a question and 5.4 questions a picture, as in VQA v2. The text is random,
-and the pictures are tiny and take the demo's featurizer: this measures all but the detector.
+There are ten answers a question and 5.4 questions an image, as in VQA v2. The text is random,
+and the images are tiny and take the demo's featurizer: this measures all but the detector.
 """
 
 import json
@@ -15,7 +15,7 @@ from PIL import Image
 
 import crossvqa
 
-_QUESTIONS_A_PICTURE = 5.4
+_QUESTIONS_PER_IMAGE = 5.4
 _OPENINGS = ("What is", "What color", "How many", "Is the", "Are there", "Where is", "Does the")
 
 
@@ -25,7 +25,7 @@ def write_source(folder: Path, count: int) -> None:
     drawn = (rng.zipf(1.3, (count, 15)) % len(words)).tolist()
     questions, annotations = [], []
     for number, ids in enumerate(drawn):
-        key = {"question_id": number, "image_id": int(number / _QUESTIONS_A_PICTURE)}
+        key = {"question_id": number, "image_id": int(number / _QUESTIONS_PER_IMAGE)}
         text = " ".join([_OPENINGS[number % len(_OPENINGS)], *(words[i] for i in ids[:5])])
         questions.append(key | {"question": f"{text}?"})
         votes = [
@@ -35,10 +35,10 @@ def write_source(folder: Path, count: int) -> None:
         annotations.append(key | {"answer_type": "other", "answers": votes})
     for name, records in (("questions", questions), ("annotations", annotations)):
         (folder / f"v2_mscoco_train2014_{name}.json").write_text(json.dumps({name: records}))
-    (pictures := folder / "train2014").mkdir()
+    (images := folder / "train2014").mkdir()
     for number in range(questions[-1]["image_id"] + 1):
         pixels = rng.integers(0, 256, (8, 8, 3), np.uint8)
-        Image.fromarray(pixels).save(pictures / f"COCO_train2014_{number:012}.jpg")
+        Image.fromarray(pixels).save(images / f"COCO_train2014_{number:012}.jpg")
 
 
 def prepare(source: Path, data: Path) -> dict[str, float]:
@@ -52,7 +52,7 @@ def prepare(source: Path, data: Path) -> dict[str, float]:
     TaskReader.open(open_data(data), "crossvqa_vqag_vqa2", None).read("train", "val")
     return {
         "questions": counts["vqa2"]["questions"],
-        "pictures": counts["vqa2"]["images"],
+        "images": counts["vqa2"]["images"],
         "prepare_seconds": prepared - start,
         "read_seconds": time.perf_counter() - prepared,
     }

@@ -1,6 +1,6 @@
 """Streams one host's share of the paper's batch to its device, from a store and one ten times it.
 
-Each picture has one example, as in caption pre-training, so no row is used twice. The shards are
+Each image has one example, as in caption pre-training, so no row is used twice. The shards are
 links to a few files of random numbers, which keeps them all in the file cache.
 """
 
@@ -17,9 +17,9 @@ import numpy as np
 from measuring import in_new_process
 
 from crossvqa.data.features import FeatureBank
-from crossvqa.data.store import FeatureStore, PictureFeatures
+from crossvqa.data.store import FeatureStore, ImageFeatures
 from crossvqa.models.generator import GeneratorConfig
-from crossvqa.paths import Path
+from crossvqa.runtime.paths import Path
 from crossvqa.training.batches import TaskData
 from crossvqa.training.feed import Feed
 from crossvqa.training.mesh import Partitioning
@@ -35,7 +35,7 @@ def write_store(folder: Path, num_shards: int, size: int) -> None:
     store, rng = FeatureStore(folder), np.random.default_rng(0)
     for index in range(_DISTINCT_SHARDS):
         vectors = rng.random((_SHARD, 1 + _REGIONS, size), np.float32)
-        rows = [("", PictureFeatures(v[0], v[1:], v[1:, :4])) for v in vectors]
+        rows = [("", ImageFeatures(v[0], v[1:], v[1:, :4])) for v in vectors]
         store.write_shard(index, rows, _REGIONS)
     for index, kind in itertools.product(range(_DISTINCT_SHARDS, num_shards), ("npy", "json")):
         names = (f"shard-{i:06d}.{kind}" for i in (index % _DISTINCT_SHARDS, index))
@@ -43,7 +43,7 @@ def write_store(folder: Path, num_shards: int, size: int) -> None:
 
 
 def stream(folder: str) -> dict[str, float]:
-    bank = FeatureBank({"pictures": FeatureStore(Path(folder))}, {})
+    bank = FeatureBank({"images": FeatureStore(Path(folder))}, {})
     columns = {name: np.ones((len(bank), length), np.int32) for name, length in _LENGTHS.items()}
     task = TaskData("task", columns | {"row": np.arange(len(bank), dtype=np.int32)})
     training = Training(GeneratorConfig(), _STEPS, _BATCH, shuffle_memory_gb=0)
@@ -52,7 +52,7 @@ def stream(folder: str) -> dict[str, float]:
         for batch in itertools.islice(batches, _STEPS):
             jax.block_until_ready(batch)
     return {
-        "pictures": len(bank),
+        "images": len(bank),
         "store_gb": sum(f.stat().length for f in Path(folder).glob("*.npy")) / 1e9,
         "text_gb": sum(column.nbytes for column in columns.values()) / 1e9,
         "examples_per_second": _STEPS * _BATCH / (time.perf_counter() - start),

@@ -40,8 +40,8 @@ class Network(torch.nn.Module):
             return x
         return x * functional.dropout(x.new_ones(len(x), *[1] * (x.ndim - 2), x.shape[-1]), rate)
 
-    def picture(self, name: str, batch: Batch) -> Tensor:
-        """The whole picture, then its regions."""
+    def image(self, name: str, batch: Batch) -> Tensor:
+        """The whole image, then its regions."""
         rate = self.config.feature_dropout_rate
         whole = self.dense(f"{name}/whole", self.drop(batch["global_vector"].float(), rate))
         regions = self.dense(f"{name}/region", self.drop(batch["regions"].float(), rate))
@@ -66,25 +66,25 @@ class Generator(Network):
         return functional.cross_entropy(logits.flatten(0, 1), taught.flatten(), ignore_index=PAD_ID)
 
     def _encode(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        inputs, labels, seen = batch["inputs"], batch["labels"], batch["has_picture"][:, None]
+        inputs, labels, seen = batch["inputs"], batch["labels"], batch["has_image"][:, None]
         if self.training:
-            seen = seen & (torch.rand_like(seen.float()) >= self.config.picture_mask_rate)
+            seen = seen & (torch.rand_like(seen.float()) >= self.config.image_mask_rate)
         is_sep = (inputs == self.sep_id).int()
         kinds = (is_sep.cumsum(1) - is_sep).clamp(max=len(CONTROLS) - 1)
         keep = seen.new_tensor([name in self.config.controls for name in CONTROLS])[kinds]
         order = (~keep | (inputs == PAD_ID)).int().argsort(dim=1, stable=True)
         controls, kinds = (inputs * keep).gather(1, order), kinds.gather(1, order)
-        picture = self.picture("picture", batch)
-        in_picture = kinds.new_tensor([0] + [1] * (picture.shape[1] - 1))
+        image = self.image("image", batch)
+        in_image = kinds.new_tensor([0] + [1] * (image.shape[1] - 1))
         parts = (
             self.embed("styles", batch["style"][:, None]),
-            picture + self.embed("segments", in_picture),
+            image + self.embed("segments", in_image),
             self.embed("tokens", labels) + self.embed("segments", kinds.new_tensor(2)),
             self.embed("tokens", controls) + self.embed("segments", 3 + kinds),
         )
         masks = (seen | True, seen, seen & batch["region_mask"], seen & (labels != PAD_ID))
         padding = -1e9 * ~torch.cat([*masks, controls != PAD_ID], 1)[:, None, None]
-        x, unordered = self.drop(torch.cat(parts, 1)), 1 + picture.shape[1]
+        x, unordered = self.drop(torch.cat(parts, 1)), 1 + image.shape[1]
         positions = self._positions("encoder", x.shape[1] - unordered)
         bias = functional.pad(positions, (unordered, 0, unordered, 0)) + padding
         for index in range(self.config.num_layers):
@@ -133,13 +133,13 @@ class Classifier(Network):
         states, _ = self.gru(self.embed("phi/question/words", batch["inputs"]))
         last = (batch["inputs"] != PAD_ID).sum(1) - 1
         question = states[torch.arange(len(states)), last]
-        keys, values = self.picture("phi/attention/picture", batch).chunk(2, -1)
+        keys, values = self.image("phi/attention/image", batch).chunk(2, -1)
         product = keys.relu() * self.dense("phi/attention/query", question).relu()[:, None]
         logits = self.dense("phi/attention/score", self.drop(product))[..., 0]
         is_absent = ~functional.pad(batch["region_mask"], (1, 0), value=True)
         attended = (logits.masked_fill(is_absent, -1e4).softmax(-1)[:, None] @ values)[:, 0]
-        picture = (self.weights["phi/picture_bias"] + attended).relu()
-        x = self.dense("phi/project", question).relu() * picture
+        image = (self.weights["phi/image_bias"] + attended).relu()
+        x = self.dense("phi/project", question).relu() * image
         for name in ("f/first", "f/second"):
             x = self.drop(self.dense(name, x).relu())
         answers = (batch["answer_ids"].long() - 1).clamp(min=0)

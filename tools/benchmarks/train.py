@@ -18,11 +18,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from crossvqa.data.features import FeatureBank
-from crossvqa.data.store import FeatureStore, PictureFeatures
+from crossvqa.data.store import FeatureStore, ImageFeatures
 from crossvqa.models.classifier import ClassifierConfig
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.model import DataInfo
-from crossvqa.paths import Path
+from crossvqa.runtime.paths import Path
 from crossvqa.training import hardware, inference
 from crossvqa.training.batches import TaskData, select
 from crossvqa.training.feed import Feed
@@ -32,7 +32,7 @@ from crossvqa.training.steps import Learner, Training
 
 _ON_CPU = jax.default_backend() == "cpu"
 _DTYPE, _STEPS, _SIDE = ("float32", 1, 3072) if _ON_CPU else ("bfloat16", 20, 8192)
-_PICTURES, _EXAMPLES, _PIECES, _SEP, _ANSWERS = 512, 8192, 8000, 3, 3129
+_IMAGES, _EXAMPLES, _PIECES, _SEP, _ANSWERS = 512, 8192, 8000, 3, 3129
 _VQA2_QUESTIONS = 443_757
 # Each model's training, the width of its features, and its tokens.
 _WORKLOADS = {
@@ -51,15 +51,15 @@ _WORKLOADS = {
 
 def random_data(folder: Path, size: int, lengths: dict[str, int]) -> tuple[FeatureBank, TaskData]:
     rng, store = np.random.default_rng(0), FeatureStore(folder)
-    vectors = rng.standard_normal((_PICTURES, 37, size), np.float32)
-    store.write_shard(0, [("", PictureFeatures(v[0], v[1:], v[1:, :4])) for v in vectors], 36)
+    vectors = rng.standard_normal((_IMAGES, 37, size), np.float32)
+    store.write_shard(0, [("", ImageFeatures(v[0], v[1:], v[1:, :4])) for v in vectors], 36)
     columns = {n: rng.integers(_SEP + 1, _PIECES, (_EXAMPLES, t)) for n, t in lengths.items()}
     columns["inputs"][:, [2, 4, 7]] = _SEP
-    columns |= {"row": np.arange(_EXAMPLES) % _PICTURES, "style": np.arange(_EXAMPLES) % 2}
+    columns |= {"row": np.arange(_EXAMPLES) % _IMAGES, "style": np.arange(_EXAMPLES) % 2}
     columns["answer_ids"] = rng.integers(1, _ANSWERS, (_EXAMPLES, 10))
     columns = {name: column.astype(np.int32) for name, column in columns.items()}
     columns["answer_scores"] = rng.random((_EXAMPLES, 10), np.float32) / 5
-    return FeatureBank({"pictures": FeatureStore(folder)}, {}), TaskData("task", columns)
+    return FeatureBank({"images": FeatureStore(folder)}, {}), TaskData("task", columns)
 
 
 def in_torch(

@@ -18,12 +18,12 @@ def read_coco_captions(listing: Listing) -> Iterator[Example]:
         for number, record in enumerate(content["annotations"], 1):
             with blame(f"{file}, annotation {number}"):
                 if record["image_id"] not in names:
-                    raise InputError(f"picture {record['image_id']} is not among `images`")
-                picture = listing.find_picture(names[record["image_id"]], file)
+                    raise InputError(f"image {record['image_id']} is not among `images`")
+                image = listing.find_image(names[record["image_id"]], file)
                 yield Example(
                     id=f"caption-{record['id']}",
-                    image_id=listing.id_of(picture) if picture else record["image_id"],
-                    image_path=str(picture) if picture else None,
+                    image_id=listing.id_of(image) if image else record["image_id"],
+                    image_path=str(image) if image else None,
                     caption=" ".join(record["caption"].split()),
                     part=part_named(file.name),
                 )

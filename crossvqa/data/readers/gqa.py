@@ -20,12 +20,12 @@ def read_gqa(listing: Listing) -> Iterator[Example]:
         listing.take(file)
         for question_id, record in content.items():
             with blame(f"{file}, question {question_id}"):
-                picture = listing.find_picture(record["imageId"], file)
+                image = listing.find_image(record["imageId"], file)
                 answers = (record["answer"],) if "answer" in record else ()
                 yield Example(
                     id=question_id,
-                    image_id=listing.id_of(picture) if picture else record["imageId"],
-                    image_path=str(picture) if picture else None,
+                    image_id=listing.id_of(image) if image else record["imageId"],
+                    image_path=str(image) if image else None,
                     question=record["question"].strip(),
                     answers=answers,
                     part=part_named(file.name) or (None if answers else "test"),

@@ -1,22 +1,22 @@
-"""Captioned pictures as img2dataset writes them: `<key>.jpg` and `<key>.txt`, in tars or not."""
+"""Captioned images as img2dataset writes them: `<key>.jpg` and `<key>.txt`, in tars or not."""
 
 import logging
 import tarfile
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
-from crossvqa import hosts, paths, storage
-from crossvqa.data import picture_files
+from crossvqa.data import image_files
 from crossvqa.data.example import MAX_TEXT_LENGTH, Example, part_named
-from crossvqa.data.listing import PICTURE_SUFFIXES, Listing
-from crossvqa.paths import Path
+from crossvqa.data.listing import IMAGE_SUFFIXES, Listing
+from crossvqa.runtime import hosts, paths, storage
+from crossvqa.runtime.paths import Path
 
-# Of millions of pictures, the usual fifth would be a waste.
+# Of millions of images, the usual fifth would be a waste.
 _VAL_SHARE = 0.001
 # A tar with no caption among its first members is some other archive.
 _MEMBERS_TO_FIRST_CAPTION = 16
 
-# A picture's key, its location and its caption.
+# An image's key, its location and its caption.
 _Sample = tuple[str, str, str]
 
 _log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ def read_img2dataset(listing: Listing) -> Iterator[Example]:
     archives = listing.files(r".*\.tar")
     for archive, (samples, fault) in zip(archives, hosts.spread(_index, archives), strict=True):
         if fault:
-            _log.warning("%s: %s; kept the %d pictures before that", archive, fault, len(samples))
+            _log.warning("%s: %s; kept the %d images before that", archive, fault, len(samples))
         shard = listing.id_of(archive).removesuffix(".tar")
         yield from _examples(archive, [(f"{shard}/{key}", at, text) for key, at, text in samples])
     shards = [f.with_name(f.name.partition("_")[0]) for f in listing.files(r"\d+_stats\.json")]
@@ -49,7 +49,7 @@ def _examples(shard: Path, samples: list[_Sample]) -> Iterator[Example]:
 
 def _index(archive: Path) -> tuple[list[_Sample], str | None]:
     """Returns the samples, and what cut the reading short."""
-    pictures: dict[str, str] = {}
+    images: dict[str, str] = {}
     captions: dict[str, str] = {}
     fault, size = None, archive.stat().length
     try:
@@ -62,20 +62,20 @@ def _index(archive: Path) -> tuple[list[_Sample], str | None]:
                 )
                 if not captions and number > _MEMBERS_TO_FIRST_CAPTION:
                     break
-                if is_whole and name.suffix.lower() in PICTURE_SUFFIXES:
-                    pictures[key] = picture_files.inside(archive, member.offset_data, member.size)
+                if is_whole and name.suffix.lower() in IMAGE_SUFFIXES:
+                    images[key] = image_files.inside(archive, member.offset_data, member.size)
                 elif name.suffix == ".txt" and (text := members.extractfile(member)):
                     captions[key] = text.read().decode(errors="replace")
     except tarfile.TarError as error:
         fault = f"cut off or damaged ({error})"
-    return [(key, at, captions[key]) for key, at in pictures.items() if key in captions], fault
+    return [(key, at, captions[key]) for key, at in images.items() if key in captions], fault
 
 
 def _list(folder: Path) -> list[_Sample]:
-    def read(picture: Path) -> _Sample:
-        caption = paths.read_bytes(picture.with_suffix(".txt")).decode(errors="replace")
-        return picture.stem, str(picture), caption
+    def read(image: Path) -> _Sample:
+        caption = paths.read_bytes(image.with_suffix(".txt")).decode(errors="replace")
+        return image.stem, str(image), caption
 
     files = set(paths.matching(folder))
-    pictures = (f for f in files if f.suffix in PICTURE_SUFFIXES and f.with_suffix(".txt") in files)
-    return paths.for_each_file(folder, read, sorted(pictures))
+    images = (f for f in files if f.suffix in IMAGE_SUFFIXES and f.with_suffix(".txt") in files)
+    return paths.for_each_file(folder, read, sorted(images))

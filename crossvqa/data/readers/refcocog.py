@@ -5,15 +5,15 @@ import pickle
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from crossvqa import paths
 from crossvqa.data.example import Example, part_named
 from crossvqa.data.listing import Listing, blame, read_json
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import Path
 
 
 def read_refcocog(listing: Listing) -> Iterator[Example]:
-    # The download also has `refs(google).p`: the same expressions, in parts that share pictures.
+    # The download also has `refs(google).p`: the same expressions, in parts that share images.
     files = listing.files(r"refs\(.*\)\.p")
     for file in listing.files(r"refs\(umd\)\.p") or files:
         refs, boxes = _read_refs(file), _read_boxes(file.with_name("instances.json"))
@@ -21,12 +21,12 @@ def read_refcocog(listing: Listing) -> Iterator[Example]:
             with blame(f"{file}, record {number}"):
                 if (box := boxes.get(str(ref["ann_id"]))) is None:
                     raise InputError(f"instances.json has no annotation {ref['ann_id']}")
-                picture = listing.find_picture(image_id := str(ref["image_id"]), file)
+                image = listing.find_image(image_id := str(ref["image_id"]), file)
                 for sentence in ref["sentences"]:
                     yield Example(
                         id=f"expression-{sentence['sent_id']}",
-                        image_id=listing.id_of(picture) if picture else image_id,
-                        image_path=str(picture) if picture else None,
+                        image_id=listing.id_of(image) if image else image_id,
+                        image_path=str(image) if image else None,
                         query=sentence["sent"].strip(),
                         box=box,
                         part=part_named(ref["split"].rstrip("AB")),
@@ -62,6 +62,6 @@ def _read_boxes(file: Path) -> dict[str, tuple[float, ...]]:
             x, y, w, h = map(float, record["bbox"])
             width, height = sizes[record["image_id"]]
             if min(width, height) <= 0:
-                raise InputError("its picture has no size")
+                raise InputError("its image has no size")
             boxes[record["id"]] = (x / width, y / height, (x + w) / width, (y + h) / height)
     return boxes

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from crossvqa import paths
 from crossvqa.data.listing import blame, parse_json, read_json
-from crossvqa.errors import InputError, some
-from crossvqa.paths import Path
+from crossvqa.errors import InputError, first_few
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import Path
 
 # Each column, with the other headers that it is known by.
 COLUMNS = {
@@ -98,15 +98,17 @@ def _check_headers(
     if lacking := next((column for column in layout.required if column not in matched), None):
         raise NotATableError(
             f"{file}: no `{layout.chosen.get(lacking, lacking)}` column among "
-            f"{some((repr(header[:40]) for header in headers), 10) or 'its headers'}"
+            f"{first_few((repr(header[:40]) for header in headers), 10) or 'its headers'}"
             + "; name it with --column question=HEADER"
             * (lacking == "question")
         )
     if absent := [header for column, header in layout.chosen.items() if column not in matched]:
-        raise InputError(f"{file}: no column {some(map(repr, absent))} among {some(headers, 10)}")
+        raise InputError(
+            f"{file}: no column {first_few(map(repr, absent))} among {first_few(headers, 10)}"
+        )
     simple = [_simplify(header) for header in headers]
     if repeated := [header for header in matched.values() if simple.count(header) > 1]:
-        raise InputError(f"{file}: more than one column is called {some(repeated)}")
+        raise InputError(f"{file}: more than one column is called {first_few(repeated)}")
 
 
 def _json_rows(file: Path, layout: Layout) -> Iterator[Row]:

@@ -1,4 +1,4 @@
-"""A user's own table of pictures, questions and answers."""
+"""A user's own table of images, questions and answers."""
 
 import ast
 import dataclasses
@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from crossvqa import storage
 from crossvqa.data.example import Example, part_named
-from crossvqa.data.listing import Listing, blame, parse_json, picture_id
+from crossvqa.data.listing import Listing, blame, id_of_image, parse_json
 from crossvqa.data.readers.rows import Layout, NotATableError, read_rows
 from crossvqa.data.readers.vqa import answer_texts
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
+from crossvqa.runtime import storage
+from crossvqa.runtime.paths import Path
 
 _TABLES = r".*\.(csv|tsv|jsonl|ndjson)"
 _JSON_TABLES = r".*(question|train|val|test|qa|data).*\.json"
@@ -43,7 +43,7 @@ def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
                 raise InputError(f"repeats the id {example.id}")
             if not example.id:
                 # The id follows the content, so that sorting the table changes nothing. In a log
-                # without pictures, the same words twice are two questions.
+                # without images, the same words twice are two questions.
                 content = (example.image_id, example.question)
                 asked[content] += not example.image_id
                 content_id = storage.fingerprint(content, asked[content])
@@ -63,11 +63,11 @@ def _read_row(listing: Listing, file: Path, cells: dict[str, Any]) -> Example:
         raise InputError("the question is blank")
     if split and not part_named(split):
         raise InputError(f"the split is {split!r}; use train, val or test")
-    picture = listing.find_picture(name, file, for_id=True)
+    image = listing.find_image(name, file, for_id=True)
     return Example(
         id=_text(cells, "id"),
-        image_id=listing.id_of(picture) if picture else picture_id(name.replace("\\", "/")),
-        image_path=str(picture) if picture else None,
+        image_id=listing.id_of(image) if image else id_of_image(name.replace("\\", "/")),
+        image_path=str(image) if image else None,
         question=question,
         answers=answers,
         part=part_named(split or file.stem),

@@ -7,12 +7,12 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from crossvqa import cloud, hosts, paths
-from crossvqa.data import picture_files
+from crossvqa.data import image_files
 from crossvqa.data.example import Example, part_named
-from crossvqa.data.listing import Listing, blame, picture_id
-from crossvqa.errors import InputError, some
-from crossvqa.paths import Path
+from crossvqa.data.listing import Listing, blame, id_of_image
+from crossvqa.errors import InputError, first_few
+from crossvqa.runtime import cloud, hosts, paths
+from crossvqa.runtime.paths import Path
 
 _SHARD = r".*-([^-]+)\.(tfrecord|array_record|riegeli|parquet)-\d+-of-\d+"
 _NAME_FEATURES = ("image_id", "image/filename", "file_name", "image/id")
@@ -40,7 +40,7 @@ def tfds_paths(name: str) -> list[Path]:
 def read_tfds(listing: Listing) -> Iterator[Example]:
     shards = [f for f in listing.files(_SHARD) if _is_dataset(f.parent)]
     if others := [shard.name for shard in shards if ".tfrecord-" not in shard.name]:
-        raise InputError(f"{some(others, 1)}: prepare the dataset with --file_format=tfrecord")
+        raise InputError(f"{first_few(others, 1)}: prepare the dataset with --file_format=tfrecord")
     for file in listing.files(r"dataset_info\.json|features\.json"):
         listing.take(file)
     for shard, records in zip(shards, hosts.spread(_index, shards), strict=True):
@@ -54,7 +54,7 @@ def _is_dataset(folder: Path) -> bool:
 
 
 def _index(shard: Path) -> list[tuple[int, dict[str, Any]]]:
-    """The fields of a shard's examples. Their pictures stay where they are."""
+    """The fields of a shard's examples. Their images stay where they are."""
     image = _image_feature(shard.parent)
     import tensorflow as tf  # That has set its environment.
 
@@ -69,12 +69,12 @@ def _index(shard: Path) -> list[tuple[int, dict[str, Any]]]:
         except Exception as error:  # protobuf's error has no common base with the others.
             raise InputError(f"{shard}, record {number}: damaged, or has no {image}") from error
         names = [_texts(values, name)[0] for name in _NAME_FEATURES if values.get(name)]
-        image_id = picture_id(names[0]) if names else f"{shard.name}/{number}"
-        location = picture_files.inside(shard, offset + record.index(content), len(content))
-        picture = {"id": image_id, "image_id": image_id, "image_path": location, "part": part}
+        image_id = id_of_image(names[0]) if names else f"{shard.name}/{number}"
+        location = image_files.inside(shard, offset + record.index(content), len(content))
+        fields = {"id": image_id, "image_id": image_id, "image_path": location, "part": part}
         with blame(f"{shard}, record {number}"):
             texts = list(_texts_about(image_id, values)) or [{}]
-        examples += [(number, picture | text) for text in texts]
+        examples += [(number, fields | text) for text in texts]
     return examples
 
 
@@ -120,7 +120,9 @@ def _image_feature(folder: Path) -> str:
         features = kinds.FeatureConnector.from_config(str(folder))
         images = sorted(name for name, kind in features.items() if isinstance(kind, kinds.Image))
     if "image" not in images and len(images) != 1:
-        raise InputError(f"{folder}: needs one image feature, and has {some(images) or 'none'}")
+        raise InputError(
+            f"{folder}: needs one image feature, and has {first_few(images) or 'none'}"
+        )
     return "image" if "image" in images else images[0]
 
 

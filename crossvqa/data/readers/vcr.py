@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from crossvqa import paths
 from crossvqa.data.example import NUM_CHOICES, Example, part_named
 from crossvqa.data.listing import Listing, blame, parse_json
 from crossvqa.errors import InputError
-from crossvqa.paths import Path
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import Path
 
 
 def read_vcr(listing: Listing) -> Iterator[Example]:
@@ -28,7 +28,7 @@ def _examples(
     listing: Listing, file: Path, number: int, record: Mapping[str, Any]
 ) -> Iterator[Example]:
     """The choice of an answer, and then of a rationale. The test file has labels for neither."""
-    picture = listing.find_picture(record["img_fn"], file)
+    image = listing.find_image(record["img_fn"], file)
     query = _text(record["question"], record["objects"])
     for kind in ("answer", "rationale"):
         choices = tuple(_text(tokens, record["objects"]) for tokens in record[f"{kind}_choices"])
@@ -37,8 +37,8 @@ def _examples(
             raise InputError(f"needs {NUM_CHOICES} {kind}_choices, and a label that is one of them")
         yield Example(
             id=f"{record.get('annot_id', f'{file.stem}-{number}')}-{kind}",
-            image_id=listing.id_of(picture) if picture else record["img_fn"],
-            image_path=str(picture) if picture else None,
+            image_id=listing.id_of(image) if image else record["img_fn"],
+            image_path=str(image) if image else None,
             query=query,
             choices=choices,
             right_choice=right,

@@ -19,18 +19,18 @@ def read_vizwiz(listing: Listing) -> Iterator[Example]:
         seen, part = set(), part_named(file.name)
         for number, record in enumerate(records, 1):
             with blame(f"{file}, record {number}"):
-                # There are no ids, and releases number pictures differently, so the name is both.
+                # There are no ids, and releases number images differently, so the name is both.
                 name = record["image"]
                 if name in seen:
-                    raise InputError(f"repeats the picture {name}")
+                    raise InputError(f"repeats the image {name}")
                 if not isinstance(record["question"], str) or not record["question"].strip():
                     raise InputError(f"the question on {name} has no text")
                 seen.add(name)
-                picture = listing.find_picture(name, file)
+                image = listing.find_image(name, file)
                 yield Example(
                     id=name,
                     image_id=name,
-                    image_path=str(picture) if picture else None,
+                    image_path=str(image) if image else None,
                     question=record["question"].strip(),
                     answers=answer_texts(record.get("answers", [])),
                     part=part or part_named(name),

@@ -6,8 +6,8 @@ from typing import Any
 
 from crossvqa.data.example import Example, part_named
 from crossvqa.data.listing import Listing, blame, read_json
-from crossvqa.errors import InputError, some
-from crossvqa.paths import Path
+from crossvqa.errors import InputError, first_few
+from crossvqa.runtime.paths import Path
 
 
 def read_vqa(listing: Listing) -> Iterator[Example]:
@@ -61,18 +61,18 @@ def _read_pair(listing: Listing, file: Path, partner: Path | None) -> Iterator[E
                 raise InputError(f"question {question_id} has no annotation in {partner.name}")
             seen.add(question_id)
             answers, answer_type = annotations.pop(question_id, ((), None))
-            picture = listing.find_picture(image_id, file)
+            image = listing.find_image(image_id, file)
             yield Example(
                 id=question_id,
-                image_id=listing.id_of(picture) if picture else image_id,
-                image_path=str(picture) if picture else None,
+                image_id=listing.id_of(image) if image else image_id,
+                image_path=str(image) if image else None,
                 question=record["question"].strip(),
                 answers=answers,
                 part=part,
                 answer_type=answer_type,
             )
     if annotations:
-        raise InputError(f"{partner}: annotates {some(annotations)}, not asked in {file.name}")
+        raise InputError(f"{partner}: annotates {first_few(annotations)}, not asked in {file.name}")
 
 
 def _read_annotations(file: Path) -> dict[str, tuple[tuple[str, ...], str | None]]:

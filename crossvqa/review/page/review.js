@@ -49,9 +49,9 @@ function show() {
     return;
   }
   verdict = { id: item.id };
-  // A new element, so that the last picture never stands beside this question.
-  $("picture").replaceWith(Object.assign($("picture").cloneNode(), { src: `pictures/${item.id}` }));
-  if (next) preloaded.src = `pictures/${next.id}`;
+  // A new element, so that the last image never stands beside this question.
+  $("image").replaceWith(Object.assign($("image").cloneNode(), { src: `images/${item.id}` }));
+  if (next) preloaded.src = `images/${next.id}`;
   $("question").textContent = item.question;
   $("own").value = "";
   $("correct").hidden = !item.answers.length;

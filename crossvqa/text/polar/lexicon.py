@@ -79,7 +79,7 @@ UNCOUNTED = _words(
     cardboard foil netting fencing scaffolding stuffing padding trim gear toiletries"""
 )
 DEFINITE = _words("sky sun moon ocean ground floor ceiling")
-PLURALS = _words("glasses shorts skis cattle police teeth mice people")
+PLURALS = _words("glasses shorts jeans scissors skis cattle police")
 SINGULARS = _words("tennis gas canvas lens christmas adidas mattress cactus")
 ON = _words(
     """street road sidewalk highway beach mountain farm field court ground floor wall table bed
@@ -162,7 +162,7 @@ NEAR = [
     big large
     small little""".splitlines()
 ]
-# An answer that is true of almost any picture, or of a whole class.
+# An answer that is true of almost any image, or of a whole class.
 TOO_GENERAL = _words(
     "animal food fruit vegetable meat vehicle furniture clothes bird toy plant object thing"
 )

@@ -27,10 +27,10 @@ _CLASS_OF = {"holding": "held", "wearing": "worn", "riding": "ridden"}
 
 
 class Open(NamedTuple):
-    """A question, and things known to be in its picture."""
+    """A question, and things known to be in its image."""
 
     id: str
-    picture: str
+    image: str
     question: str
     answers: Sequence[str]
     labels: Collection[str] = ()
@@ -78,7 +78,7 @@ def polarize(questions: Iterable[Open]) -> tuple[dict[str, Twins], Counter[str]]
     opens = [(q, answers) for q, answers in asked if answers and answers[0] not in POLAR]
     seen: dict[str, set[str]] = defaultdict(set)
     for source, answers in opens:
-        seen[source.picture or source.id].update(source.labels, answers[:1])
+        seen[source.image or source.id].update(source.labels, answers[:1])
     twins, skipped, candidates = {}, Counter[str](), []
     for source, answers in opens:
         top, found = answers[0], frame(source.question)
@@ -92,7 +92,7 @@ def polarize(questions: Iterable[Open]) -> tuple[dict[str, Twins], Counter[str]]
         elif (top in lexicon.NO_ANSWERS and found.wants != "count") or not found.phrase(top):
             skipped["the answer does not fit"] += 1
         else:
-            near = _maybe_true(found, source.question, answers, seen[source.picture or source.id])
+            near = _maybe_true(found, source.question, answers, seen[source.image or source.id])
             candidates.append(_Candidate(source, found, top, near))
     random.Random(0).shuffle(candidates)
     kept = _borrow(candidates)
@@ -164,7 +164,7 @@ def _swap(group: Sequence[_Candidate]) -> None:
 
 
 def _maybe_true(found: Frame, question: str, answers: Sequence[str], seen: set[str]) -> set[str]:
-    """The words of the references, of what is in the picture, and of their near synonyms."""
+    """The words of the references, of what is in the image, and of their near synonyms."""
     known = [*answers]
     if found.wants != "count":
         known += [a for a in seen if categorize(a) not in ("color", "count")]

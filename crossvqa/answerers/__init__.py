@@ -1,0 +1,1 @@
+"""Models under test, the chat back ends, and the cache of their answers."""

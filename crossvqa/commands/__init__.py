@@ -1,0 +1,1 @@
+"""The Python function behind each command, in a file of its name."""

@@ -1,0 +1,118 @@
+"""`Asker`: questions about one image, from Python."""
+
+import dataclasses
+import tempfile
+from collections.abc import Sequence
+from typing import cast
+
+from PIL import Image
+
+from crossvqa.commands import result_types
+from crossvqa.config.overrides import Overrides
+from crossvqa.data.example import Example
+from crossvqa.errors import InputError, first_few
+from crossvqa.generation.candidates import SourceImage
+from crossvqa.generation.features import NewFeatures
+from crossvqa.generation.filters.chosen import choose_filters
+from crossvqa.generation.filters.filter import Filter
+from crossvqa.generation.filters.model import ModelFilter
+from crossvqa.generation.grid import screened
+from crossvqa.generation.style import styles_of
+from crossvqa.generation.writers.trained import TrainedWriter
+from crossvqa.preparation.featurizing import decoded_key, image_keys
+from crossvqa.preparation.inputs import Source
+from crossvqa.runs import trained
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runtime import paths, released
+from crossvqa.runtime.paths import PathLike
+from crossvqa.text import questions
+from crossvqa.text.answers import ranked
+from crossvqa.text.controls import Controls
+
+_SHOWN = ("question", "answers", "style", "prefix", "category", "control_answers", "score")
+
+
+class Asker:
+    """A finished run's generator.
+
+    Args:
+        run: The run's folder.
+        gin_bindings: Change its settings, as in `Generation.seed = 1`.
+
+    Attributes:
+        styles: The styles that it learned.
+    """
+
+    def __init__(self, run: PathLike, *, gin_bindings: Sequence[str] = ()) -> None:
+        # A control set by hand can hold words that no training text had.
+        bindings = ["GeneratorConfig.whole_vocabulary = True", *gin_bindings]
+        finished = FinishedRun(run)
+        self._recipe = trained.recipe_of(finished, gin_bindings=bindings)
+        self._networks = trained.networks_of(finished, self._recipe)
+        trained.warn_of_lost_filters(finished, Overrides())
+        spec = self._recipe.generation.filter_model
+        self._model_filter = ModelFilter(spec) if spec else None
+        self.styles: list[str] = finished.summary["styles"]
+
+    @released.keeps_old_names
+    def ask(
+        self,
+        image: PathLike | Image.Image,
+        *,
+        style: str | None = None,
+        prefix: str | None = None,
+        category: str | None = None,
+        answer: str | Sequence[str] | None = None,
+        count: int = 3,
+    ) -> list[result_types.Pair]:
+        """Returns up to `count` pairs that pass the run's filters. Controls not given are drawn.
+
+        Args:
+            image: A file, or a Pillow image.
+            style: By default the first of `styles`.
+            prefix: The question's first two words.
+            category: The answer's.
+            answer: One, or several with the best first. It is not checked against the image.
+
+        Returns:
+            For each pair: `question`, `answers`, `style`, the controls, and the beam `score`.
+        """
+        vocabulary, style = self._networks.vocabulary, style or self.styles[0]
+        known = {"style": self.styles, "category": vocabulary.categories}
+        for name, value in (("style", style), ("category", category)):
+            if value and value not in known[name]:
+                raise InputError(
+                    f"unknown {name} {value!r}; there are {first_few(known[name], 20)}"
+                )
+        answers = ranked([answer] if isinstance(answer, str) else answer or ())
+        given = Controls(questions.prefix(prefix or ""), category or "", tuple(answers))
+        usual, preparation = self._recipe.generation, self._recipe.preparation
+        rules = [name for name in usual.rule_names if not (answers and name == "unsupported")]
+        filters: list[str | Filter] = [*rules, *usual.own_filters]
+        settings = dataclasses.replace(usual, questions_per_image=count, filters=filters)
+        [asked_in] = styles_of({style: []}, vocabulary.answer_counts)
+        with tempfile.TemporaryDirectory() as name:
+            source, shown = _as_source(image, name)
+            folder, only_best = paths.as_path(name) / "data", not settings.filter_model
+            features = NewFeatures([source], folder, preparation, vocabulary, only_best)
+            is_steered = prefix or category or answers
+            writer = TrainedWriter(
+                self._networks, features, settings, given if is_steered else None
+            )
+            chosen = choose_filters(settings, features, self._model_filter)
+            records = screened(writer, chosen, [shown], asked_in)
+        kept = [{key: r[key] for key in _SHOWN} for r in records if "reason" not in r]
+        return cast(list[result_types.Pair], kept[:count])
+
+
+def _as_source(image: PathLike | Image.Image, folder: str) -> tuple[Source, SourceImage]:
+    if isinstance(image, Image.Image):
+        image.save(file := f"{folder}/image.tiff")
+    else:
+        file = str(paths.as_path(image))
+    source = Source("image", [Example("image", "image", file, part="test")])
+    keys, skipped = image_keys(source, source.image_files(), decoded_key)
+    if skipped:
+        raise InputError(f"{file}: {skipped[file]}")
+    # Its id is its key, since the filter model remembers its answers by id.
+    return source, SourceImage(source.name, keys["image"], file, keys["image"])

@@ -1,0 +1,110 @@
+"""`generate`: splits for new images, in a finished run's styles."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from crossvqa.answerers.chat import Spec
+from crossvqa.commands import result_types
+from crossvqa.config.overrides import Overrides
+from crossvqa.data.image_files import digest
+from crossvqa.data.prepared import NO_ROW, ImageRecord
+from crossvqa.errors import InputError, first_few
+from crossvqa.generation.features import NewFeatures
+from crossvqa.generation.filters.chosen import choose_filters
+from crossvqa.generation.filters.filter import Filter
+from crossvqa.generation.grid import GridWriter
+from crossvqa.generation.sampling import held_out_images, trained_keys
+from crossvqa.generation.writers.trained import TrainedWriter
+from crossvqa.generation.writers.writer import Writer
+from crossvqa.preparation.featurizing import decoded_key, image_keys
+from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
+from crossvqa.runs import trained
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.chunks import Shard
+from crossvqa.runtime.paths import PathLike
+
+_log = logging.getLogger(__name__)
+
+
+def generate(
+    run: PathLike,
+    sources: NamedPaths,
+    out: PathLike,
+    *,
+    data_dir: PathLike | None = None,
+    writer: Writer | None = None,
+    filters: Sequence[str | Filter] | None = None,
+    filter_model: Spec | None = None,
+    features: NamedPaths | None = None,
+    columns: Mapping[str, str] | None = None,
+    shard_id: int = 0,
+    num_shards: int = 1,
+    gin_files: Sequence[PathLike] = (),
+    gin_bindings: Sequence[str] = (),
+    gin_search_paths: Sequence[PathLike] = (),
+) -> result_types.Generated:
+    """Writes `out/splits` for new images, in every style that a run learned.
+
+    Args:
+        run: A finished run. Nothing in it changes.
+        sources: From a name to a folder or file, or to a list of them. Only images are used.
+        out: The folder to fill.
+        data_dir: Keeps the features here, and uses those that it has.
+        writer, filters, filter_model: As for `run`. By default, those of the run's gin settings.
+        features, columns: As for `run`.
+        shard_id, num_shards: Separate jobs can share the work. The last to end joins the splits.
+        gin_files, gin_bindings, gin_search_paths: Change the run's settings, as in `Generation`.
+
+    Returns:
+        `splits`: each complete split's `image_source`, `style`, `statistics` and filters.
+    """
+    folder, shard = paths.as_path(out), Shard(shard_id, num_shards)
+    if (folder / "run.json").exists():
+        raise InputError(f"{folder}: is a run, with splits of its own; choose another folder")
+    if data_dir and num_shards > 1:
+        raise InputError("shards cannot write to one --data_dir; each keeps its own features")
+    finished, overrides = FinishedRun(run), Overrides(writer, filters, filter_model)
+    changes = gin_files, overrides.after(gin_bindings), gin_search_paths
+    recipe = overrides.applied(trained.recipe_of(finished, *changes))
+    trained.warn_of_lost_filters(finished, overrides)
+    settings, preparation = recipe.generation, recipe.preparation
+    networks = None if settings.writer else trained.networks_of(finished, recipe)
+    store = paths.as_path(data_dir or folder / "data" / f"shard-{shard_id}")
+    read = read_sources(sources, features, columns, preparation.readers, [folder, store])
+    found = {source.name: _images(source, settings.needs_features) for source in read}
+    samples = held_out_images(found, _trained_keys(finished), settings.max_images)
+    if not samples:
+        raise InputError(f"{first_few(sources)}: no image that the run did not train on")
+    chosen, loader = settings.writer, None
+    if settings.needs_features:
+        vocabulary = networks.vocabulary if networks else finished.data.vocabulary
+        loader = NewFeatures(read, store, preparation, vocabulary, not settings.filter_model)
+        chosen = TrainedWriter(networks, loader, settings) if networks else chosen
+    assert chosen is not None
+    styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
+    grid = GridWriter(folder / "splits", settings, chosen, choose_filters(settings, loader), shard)
+    storage.claim(folder, "data", "splits")
+    with storage.locked(store):
+        written = grid.write(samples, styles)
+    return {"splits": {split.name: split.summary() for split in written}}
+
+
+def _images(source: Source, is_featurized: bool) -> list[ImageRecord]:
+    """Every image of a source, before any has features."""
+    files = source.image_files()
+    keys, skipped = image_keys(source, files, digest if is_featurized else decoded_key)
+    for file, reason in skipped.items():
+        _log.warning("%s: skipped %s: %s", source.name, file, reason)
+    return [ImageRecord(name, files[name], key, NO_ROW, False) for name, key in keys.items()]
+
+
+def _trained_keys(run: FinishedRun) -> set[str]:
+    model, sources = run.summary["generator_model"], run.data.sources
+    names = model["sources"] if model else run.summary["styles"]
+    if absent := [name for name in names if name not in sources]:
+        _log.warning(
+            "%s lacks %s, so images that the run trained on cannot be left out",
+            *(run.data.folder, first_few(absent)),
+        )
+    return trained_keys(sources[name] for name in names if name in sources)

@@ -1,0 +1,55 @@
+"""`plan`: checks a gin configuration against a TPU type, with no TPU and no data."""
+
+from collections.abc import Sequence
+from typing import cast
+
+from crossvqa.commands import result_types
+from crossvqa.config.recipe import recipe_file
+from crossvqa.errors import InputError
+from crossvqa.pods.planning import estimate, stages
+from crossvqa.runtime.paths import PathLike
+from crossvqa.training.hardware import Slice
+
+
+def plan(
+    tpu_type: str,
+    gin_files: Sequence[PathLike] = (),
+    gin_bindings: Sequence[str] = (),
+    *,
+    gin_search_paths: Sequence[PathLike] = (),
+    recipe: str | None = None,
+    feature_size: int = 768,
+) -> result_types.Plan:
+    """Lowers each model's train and decode steps for a TPU type, and says what they would take.
+
+    The vocabulary is taken to be as large as its limits allow.
+
+    Args:
+        tpu_type: As gcloud spells it, such as `v4-32`.
+        gin_files, gin_bindings, gin_search_paths: A model file, with or without a run file; or
+            changes to a recipe.
+        recipe: Plans a whole run. With no files it is `base`.
+        feature_size: The width of the stored features: 768 from OWL-ViT, 2048 from TSV files.
+
+    Returns:
+        `tpu_type`, `chips`, `hosts`, `chip_memory`, and `models`, each with the keys that
+        docs/pods.md lists. The first model's are at the top level too.
+
+    Raises:
+        InputError: If a batch does not divide over the devices, or a model cannot fit.
+    """
+    pod = Slice.named(tpu_type)
+    if feature_size < 1:
+        raise InputError("the feature size must be at least 1")
+    files = [recipe_file(recipe or "base"), *gin_files] if recipe or not gin_files else gin_files
+    models = {}
+    for stage in stages(files, gin_bindings, gin_search_paths):
+        try:
+            models[stage.name] = estimate(stage, pod, feature_size)
+        except InputError as error:
+            raise InputError(f"the {stage.name} on {pod.name}: {error}") from error
+    if not models:
+        raise InputError("this run trains nothing, so there is nothing to plan")
+    sizes = {"chips": pod.num_chips, "hosts": pod.num_hosts, "chip_memory": pod.chip.memory}
+    first = next(iter(models.values()))
+    return cast(result_types.Plan, {"tpu_type": pod.name, **sizes, **first, "models": models})

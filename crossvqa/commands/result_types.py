@@ -1,0 +1,266 @@
+"""What the commands return. Each is a plain dict, whose keys a type checker knows.
+
+The docs say what each key means. Accuracies and drops are in points.
+"""
+
+from typing import Any, NotRequired, TypedDict
+
+
+class Interval(TypedDict):
+    """An estimate with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Parts(TypedDict):
+    total: Interval | None
+    image: Interval | None
+    language: Interval | None
+    interaction: Interval | None
+
+
+class Shift(TypedDict):
+    image: Interval | None
+    language: Interval | None
+    by_source: dict[str, Parts]
+
+
+class Accuracy(TypedDict):
+    """Of a split, which has the first optional keys; or of a source's own questions."""
+
+    questions: int
+    images: int
+    failed: int
+    overlong: int
+    accuracy: Interval | None
+    image_source: NotRequired[str]
+    style: NotRequired[str]
+    reviewed: NotRequired[int]
+    retained: NotRequired[float]
+    twinned: NotRequired[int]
+    consistency: NotRequired[Interval | None]
+    reviews_needed: NotRequired[int | None]
+    drop: NotRequired[Interval | None]
+    excess: NotRequired[Interval | None]
+
+
+class Check(TypedDict):
+    accuracy: dict[str, Interval]
+    shift: Shift
+
+
+class Comparison(Check):
+    mean: Interval | None
+
+
+class Diagnosis(TypedDict):
+    """Which shift costs a model how much."""
+
+    name: str
+    model: str
+    downloads: list[str]
+    rule: str
+    estimator: str
+    home: str
+    filter_model: str | None
+    splits: dict[str, Accuracy]
+    shift: Shift
+    consistency: Interval | None
+    real: dict[str, Accuracy]
+    mix: dict[str, float]
+    checks: dict[str, Check]
+    comparisons: dict[str, Comparison]
+    findings: list[str]
+    warnings: list[str]
+
+
+class SplitSummary(TypedDict):
+    image_source: str
+    style: str
+    statistics: dict[str, float]
+    rejected: dict[str, int]
+    removed_percent: dict[str, float]
+    filter_model: str | None
+
+
+class Generated(TypedDict):
+    splits: dict[str, SplitSummary]
+
+
+class GeneratorModel(TypedDict):
+    network: str
+    step: int
+    sources: list[str]
+
+
+class RunSummary(Generated):
+    """What a run made."""
+
+    recipe: str
+    home: str
+    data_dir: str
+    styles: list[str]
+    styles_with_images: list[str]
+    top_question_shares: dict[str, float]
+    writer: str | None
+    python_objects: list[str]
+    generator_model: GeneratorModel | None
+    generator: dict[str, dict[str, float]]
+    results: dict[str, Diagnosis]
+    report: str
+
+
+class DemoSummary(RunSummary):
+    truth: dict[str, dict[str, float]]
+
+
+class Pair(TypedDict):
+    question: str
+    answers: list[str]
+    style: str
+    prefix: str
+    category: str
+    control_answers: list[str]
+    score: float
+
+
+class Record(TypedDict):
+    id: str
+    image_id: str
+    image_path: str | None
+    question: str
+    answers: list[str]
+    split: str
+    caption: NotRequired[str]
+    query: NotRequired[str]
+    box: NotRequired[tuple[float, ...]]
+    choices: NotRequired[tuple[str, ...]]
+    right_choice: NotRequired[int]
+    image_source: NotRequired[str]
+    style: NotRequired[str]
+    prefix: NotRequired[str]
+    category: NotRequired[str]
+    control_answers: NotRequired[list[str]]
+    score: NotRequired[float]
+    source_id: NotRequired[str]
+
+
+class SourceCounts(TypedDict):
+    questions: int
+    images: int
+    missing_images: int
+    unreadable_images: int
+
+
+class PartCounts(SourceCounts):
+    answered: int
+    captions: int
+    queries: int
+    unreadable: dict[str, str]
+
+
+class Inspection(TypedDict):
+    splits: dict[str, PartCounts]
+
+
+class Score(TypedDict):
+    rule: str
+    questions: int
+    accuracy: float
+    per_answer_type: dict[str, float]
+    per_question: dict[str, float]
+
+
+class TextScores(TypedDict):
+    texts: int
+    with_references: int
+    bleu_1: float | None
+    bleu_2: float | None
+    bleu_3: float | None
+    bleu_4: float | None
+    meteor: float | None
+    rouge_l: float | None
+    cider: float | None
+    spice: float | None
+    oracle_cider: float | None
+    missing: dict[str, str]
+    question_strength: float | None
+    question_inventiveness: float | None
+    distinct_questions: int
+    answer_strength: float | None
+    answer_inventiveness: float | None
+    distinct_answers: int
+    category_entropy: float | None
+    unigram_divergence: float | None
+    unigram_floor: float | None
+    bigram_divergence: float | None
+    bigram_floor: float | None
+
+
+class Twins(TypedDict):
+    records: list[Record]
+    open_questions: int
+    skipped: dict[str, int]
+    splits: dict[str, str]
+
+
+class Rates(TypedDict):
+    reviewed: int
+    validated: int
+    question_relevance: Interval | None
+    answer_correctness: Interval | None
+
+
+class SplitRates(Rates):
+    categories: dict[str, Rates]
+    seen: NotRequired[Rates]
+    unseen: NotRequired[Rates]
+
+
+class ReviewTables(TypedDict):
+    splits: dict[str, SplitRates]
+    categories: dict[str, Rates]
+    agreement: dict[str, dict[str, float | None]]
+
+
+class Review(ReviewTables):
+    reviewers: int
+    model_labelled: ReviewTables | None
+
+
+class Trained(TypedDict):
+    model_dir: str
+    best_step: int
+
+
+class ModelPlan(TypedDict):
+    parameters: int
+    bytes_per_chip: float
+    flops_per_step: float
+    flops_per_decode: float
+    batch_size: int
+    mesh: dict[str, int]
+    images_on_devices: int
+    store_bytes_per_chip: int
+    examples_per_second: int
+    input_bytes_per_second_per_host: int
+
+
+class Plan(ModelPlan):
+    tpu_type: str
+    chips: int
+    hosts: int
+    chip_memory: int
+    models: dict[str, ModelPlan]
+
+
+class Launch(TypedDict):
+    plan: Plan | None
+    commands: list[list[str]]
+    next: dict[str, list[str]]
+
+
+# Each study has keys of its own beside `home` and `rows`, which its page in docs/ lists.
+Study = dict[str, Any]

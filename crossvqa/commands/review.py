@@ -1,0 +1,84 @@
+"""`review`: people check the splits, on a page of ours or on a crowd platform."""
+
+import logging
+from typing import cast
+
+from crossvqa.commands import result_types
+from crossvqa.errors import InputError
+from crossvqa.review import crowd, sampling, validated
+from crossvqa.review.queue import ReviewQueue
+from crossvqa.review.verdicts import by_question
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import PathLike
+
+_log = logging.getLogger(__name__)
+
+
+def review_splits(
+    run: PathLike,
+    *,
+    sample: int | None = None,
+    reviewers: int | None = None,
+    blind: bool = False,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    export: PathLike | None = None,
+    verdicts: PathLike | None = None,
+    by_model: bool = False,
+    serve: bool = True,
+) -> result_types.Review:
+    """Serves the review page until interrupted, then writes the validated splits.
+
+    Args:
+        run: A finished run.
+        sample: Questions from each split: 200 at first, and then as last given.
+        reviewers: Different people for each question: 3 at first, and then as last given.
+        blind: Asks for the reviewer's answer before showing ours, and also collects answers to
+            the sources' unanswered questions.
+        host, port: Any but a loopback address is guarded by an access token.
+        export: Writes the sample to this CSV file, and does not serve.
+        verdicts: Reads this table of verdicts, and does not serve.
+        by_model: Marks those verdicts as a model's.
+        serve: False only reports.
+
+    Returns:
+        The tables that docs/review.md lists.
+    """
+    finished = FinishedRun(run)
+    store, given = finished.store, {"sample": sample, "reviewers": reviewers}
+    changes = {name: value for name, value in given.items() if value is not None}
+    if any(not 0 < value < 2**31 for value in changes.values()):
+        raise InputError("the sample and the number of reviewers must be from 1 to two billion")
+    if by_model and not verdicts:
+        raise InputError("--by_model says who gave the --verdicts, so it needs them")
+    unanswered = sampling.unanswered(finished.sources)
+    if verdicts:
+        known = {pair.id for pairs in finished.pairs.values() for pair in pairs}
+        known |= {item.id for items in unanswered.values() for item in items}
+        read = crowd.read_verdicts(paths.as_path(verdicts), known, by_model)
+        stored = set(store.verdicts())
+        store.add(new := [verdict for verdict in read if verdict not in stored])
+        _log.info("Read %d verdicts, of which %d are new or changed", len(read), len(new))
+    settings = store.settings() | changes
+    groups = [*finished.question_set.unfiltered.values(), *(unanswered.values() if blind else ())]
+    queue = sampling.queue(groups, settings["sample"])
+    if export:
+        crowd.export_sample(queue, paths.as_path(export))
+        _log.info("Wrote %d questions to %s", len(queue), export)
+    if changes:
+        store.configure(**changes)
+    if serve and not (export or verdicts):
+        from crossvqa.review import server
+
+        if not all(item.query.image_path for item in queue):
+            raise InputError(f"{finished.folder}: some images have features and no file to show")
+        store.configure()  # A run that cannot be written is refused before anyone starts.
+        with storage.locked(store.file.parent):
+            server.serve(ReviewQueue(store, queue, settings["reviewers"]), host, port, blind)
+    judged = by_question(verdict for verdict in store.verdicts() if not verdict.is_models)
+    for split in finished.grid:
+        validated.write_validated(split, finished.pairs[split.name], judged)
+    for name, items in unanswered.items():
+        validated.write_answers(store.file.with_name(f"answers_{name}.csv"), items, judged)
+    return cast(result_types.Review, finished.review_tables())

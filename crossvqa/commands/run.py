@@ -1,0 +1,74 @@
+"""`run`: the whole job on the user's data."""
+
+from collections.abc import Mapping, Sequence
+from typing import cast
+
+from crossvqa.answerers.chat import Spec
+from crossvqa.commands import result_types
+from crossvqa.commands.report import write_report
+from crossvqa.config.overrides import Overrides
+from crossvqa.config.recipe import default_recipe, load_recipe
+from crossvqa.generation.filters.filter import Filter
+from crossvqa.generation.writers.writer import Writer
+from crossvqa.preparation.inputs import NamedPaths, read_sources
+from crossvqa.runs.plan import RunPlan
+from crossvqa.runtime import hosts, paths
+from crossvqa.runtime.paths import PathLike
+
+
+def run(
+    sources: NamedPaths,
+    out: PathLike,
+    *,
+    recipe: str | None = None,
+    data_dir: PathLike | None = None,
+    writer: Writer | None = None,
+    filters: Sequence[str | Filter] | None = None,
+    filter_model: Spec | None = None,
+    features: NamedPaths | None = None,
+    columns: Mapping[str, str] | None = None,
+    gin_files: Sequence[PathLike] = (),
+    gin_bindings: Sequence[str] = (),
+    gin_search_paths: Sequence[PathLike] = (),
+    dry_run: bool = False,
+) -> result_types.RunSummary:
+    """Prints the plan, trains the models, writes the grid, and diagnoses the classifier.
+
+    Repeating a call redoes only what changed.
+
+    Args:
+        sources: From a name to a folder or file, or to a list of them. The first is the home.
+        out: The run's folder.
+        recipe: `small` on a CPU and `base` on an accelerator by default; or `paper`.
+        data_dir: Keeps the examples and features here, for other runs too, not in `out`.
+        writer: Proposes the pairs in place of the generator. Nothing is then featurized or trained.
+        filters: By name, or as objects of your own. They replace the usual ones.
+        filter_model: A SPEC, or the model itself. Only the pairs that it agrees with stay.
+        features: From a source's name to bottom-up TSV files, which replace the featurizer.
+        columns: Maps a table's standard column names to its own headers.
+        gin_files, gin_bindings, gin_search_paths: Change the recipe.
+        dry_run: Stops after the plan, having written nothing.
+
+    Returns:
+        What `run.json` holds; `results`, each classifier's diagnosis; and `report`, the page's
+        path. Nothing after a dry run.
+    """
+    name, folder = recipe or default_recipe(), paths.as_path(out)
+    overrides = Overrides(writer, filters, filter_model)
+    [loaded], text = load_recipe(name, gin_files, overrides.after(gin_bindings), gin_search_paths)
+    chosen, data = overrides.applied(loaded), paths.as_path(data_dir or folder / "data")
+    read = read_sources(sources, features, columns, chosen.preparation.readers, [folder, data])
+    return carry_out(RunPlan(name, chosen, text, read, folder, data, [*overrides.objects]), dry_run)
+
+
+def carry_out(plan: RunPlan, dry_run: bool = False) -> result_types.RunSummary:
+    if hosts.index() == 0:
+        print(plan, flush=True)
+    if dry_run:
+        return cast(result_types.RunSummary, {})
+    from crossvqa.runs import stages  # It loads TensorFlow, which a dry run does without.
+
+    summary = stages.execute(plan)
+    return cast(
+        result_types.RunSummary, summary | {"report": hosts.on_lead(write_report)(plan.out)}
+    )

@@ -1,0 +1,82 @@
+"""`score`: a file of predictions against its questions. It loads neither JAX nor TensorFlow."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+from crossvqa.commands import result_types
+from crossvqa.data.example import Example
+from crossvqa.data.parts import read_parts
+from crossvqa.errors import InputError, first_few
+from crossvqa.evaluation.predictions import IMAGE, read_predictions
+from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import Path, PathLike
+from crossvqa.text.answers import ranked
+from crossvqa.text.categories import categorize
+
+_ANSWER_TYPES = {"binary": "yes/no", "count": "number"}
+
+_log = logging.getLogger(__name__)
+
+
+def score(
+    path: PathLike,
+    predictions: PathLike,
+    *,
+    split: str | None = None,
+    rule: str = "normalized",
+    columns: Mapping[str, str] | None = None,
+) -> result_types.Score:
+    """Returns the VQA accuracy of a file of predictions, from 0 to 100.
+
+    Args:
+        path: A source, an annotation file or a generated split.
+        predictions: `[{question_id, answer}]` or `[{image, answer}]`, as JSON or JSON Lines.
+        split: The part to score. By default, every part that the predictions touch.
+        rule: `normalized`, `vqa`, `vqa2016` or `vizwiz`.
+        columns: Maps a table's standard column names to its own headers.
+
+    Returns:
+        `rule`, `questions`, `accuracy`, `per_answer_type` and `per_question`.
+    """
+    parts = read_parts(path, split, columns, find_images=False)
+    asked = {name: [e for e in examples if e.question] for name, examples in parts.items()}
+    if not any(e.answers for examples in asked.values() for e in examples):
+        raise InputError(f"{path}: has no answers to score against")
+    file = paths.as_path(predictions)
+    answers = _read_for(file, [e for examples in asked.values() for e in examples])
+    touched = [part for part in asked.values() if any(e.id in answers for e in part)]
+    scored = [example for part in touched for example in part if example.answers]
+    if unknown := answers.keys() - {example.id for part in touched for example in part}:
+        if not (split and scored):
+            raise InputError(f"{file}: {path} has no question {first_few(sorted(unknown))}")
+        _log.warning("Left out %d predictions that are not in %s", len(unknown), split)
+    if not scored:
+        raise InputError(f"{file}: none of its questions has answers in {path}")
+    if missing := [example.id for example in scored if example.id not in answers]:
+        raise InputError(f"{file}: no prediction for {first_few(missing)}")
+    scores = {e.id: vqa_accuracy(answers[e.id], e.answers, rule) for e in scored}
+    by_type = defaultdict(list)
+    for example in scored:
+        by_type[_answer_type(example)].append(scores[example.id])
+    return {
+        "rule": rule,
+        "questions": len(scores),
+        "accuracy": fmean(scores.values()),
+        "per_answer_type": {name: fmean(by_type[name]) for name in sorted(by_type)},
+        "per_question": scores,
+    }
+
+
+def _read_for(file: Path, examples: Sequence[Example]) -> dict[str, str]:
+    crowded = {name for name, n in Counter(e.image_id for e in examples).items() if n > 1}
+    ids = {IMAGE + e.image_id: e.id for e in examples} | {e.id: e.id for e in examples}
+    return read_predictions(file, ids, crowded=crowded)
+
+
+def _answer_type(example: Example) -> str:
+    if example.answer_type:
+        return example.answer_type
+    return _ANSWER_TYPES.get(categorize(next(iter(ranked(example.answers)), "")), "other")

@@ -1,0 +1,79 @@
+"""`score-text`: generated text against people's. It loads neither JAX nor TensorFlow."""
+
+from collections.abc import Iterator, Mapping
+from typing import cast
+
+from crossvqa.commands import result_types
+from crossvqa.data.listing import blame
+from crossvqa.data.parts import read_parts
+from crossvqa.data.readers.rows import json_records
+from crossvqa.data.splits import find_splits
+from crossvqa.errors import InputError, first_few
+from crossvqa.metrics.text import Text, measure
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import Path, PathLike
+from crossvqa.text.answers import ranked
+
+
+def score_text(
+    references: PathLike,
+    results: PathLike,
+    *,
+    train: PathLike | None = None,
+    columns: Mapping[str, str] | None = None,
+) -> result_types.TextScores:
+    """Measures generated captions or questions against people's on the same images.
+
+    Args:
+        references: A source or an annotation file, with captions or questions.
+        results: COCO's `[{image_id, caption}]`, what `infer` wrote, or one generated split.
+        train: The training text, if it is not the `train` part of `references`.
+        columns: Maps a table's standard column names to its own headers.
+
+    Returns:
+        The figures that docs/metrics.md lists, each None if it cannot be had. `missing` says why
+        METEOR or SPICE is.
+    """
+    known = _texts(references, columns)
+    true = [text for part in known.values() for text in part]
+    file = paths.as_path(results)
+    if splits := find_splits(file):
+        if len(splits) > 1:
+            raise InputError(f"{file}: name one of its splits: {first_few(s.name for s in splits)}")
+        generated = [Text.of(pair.as_example()) for pair in splits[0].pairs()]
+    else:
+        generated = list(_read_results(file))
+        if unknown := {text.image for text in generated} - {text.image for text in true}:
+            raise InputError(
+                f"{file}: {references} has no text on image {first_few(sorted(unknown))}"
+            )
+    if not generated:
+        raise InputError(f"{file}: holds no results")
+    images = {text.image for text in generated}
+    trained = [text for text in known.get("train", ()) if text.image not in images]
+    if train:
+        parts = _texts(train, columns)
+        trained = parts.get("train") or [text for part in parts.values() for text in part]
+    return cast(result_types.TextScores, measure(generated, true, trained))
+
+
+def _texts(path: PathLike, columns: Mapping[str, str] | None) -> dict[str, list[Text]]:
+    parts = read_parts(path, None, columns, find_images=False)
+    texts = {
+        name: [Text.of(e) for e in part if e.question or e.caption] for name, part in parts.items()
+    }
+    if not any(texts.values()):
+        raise InputError(f"{path}: has no captions or questions")
+    return texts
+
+
+def _read_results(file: Path) -> Iterator[Text]:
+    for where, record in json_records(file):
+        with blame(where):
+            keys = record.keys() if isinstance(record, dict) else ()
+            key = next((k for k in ("caption", "question", "prediction") if k in keys), None)
+            if not key or not isinstance(record[key], str):
+                raise InputError("needs `image_id`, and a `caption` or `question` as text")
+            image = str(record.get("inputs", record)["image_id"]).removesuffix(".0")
+            text = Text.written(image, record[key])
+            yield text._replace(answers=text.answers or ranked(record.get("answers", ())))

@@ -1,0 +1,64 @@
+"""`study`: one of the papers' experiments, on a finished run."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from crossvqa.commands import result_types
+from crossvqa.config import settings
+from crossvqa.config.recipe import Recipe
+from crossvqa.errors import InputError
+from crossvqa.evaluation.diagnosis import QUESTION_ONLY
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.trained import networks_of, recipe_of
+from crossvqa.runtime.paths import PathLike
+from crossvqa.studies.adaptation import study_adaptation
+from crossvqa.studies.adaptation_rows import Adaptation
+from crossvqa.studies.generator import study_generator
+from crossvqa.studies.polarity import Polarity, study_polarity
+
+
+def study(
+    name: str,
+    run: PathLike,
+    *,
+    rows: Sequence[str] = (),
+    gin_files: Sequence[PathLike] = (),
+    gin_bindings: Sequence[str] = (),
+    gin_search_paths: Sequence[PathLike] = (),
+) -> result_types.Study:
+    """Trains and measures the rows of a paper's table, under `run/studies/name`.
+
+    Args:
+        name: `generator`, `polarity` or `adaptation`.
+        run: A finished run, whose data and settings the study takes.
+        rows: Only these, by name.
+        gin_files, gin_bindings, gin_search_paths: Change the settings, as in `TRAIN_STEPS = 500`.
+
+    Returns:
+        `rows`, each with its `name`, our `figures` and the `paper`'s; and the other keys that
+        the study's page in docs/ lists.
+    """
+    finished = FinishedRun(run)
+    changes = (gin_bindings, gin_search_paths)
+
+    def configure(kind: type, *more: str) -> Any:
+        files = [finished.folder / "config.gin", f"runs/_{name}.gin", *more, *gin_files]
+        return settings.configure([Recipe, kind], files, *changes)[0]
+
+    if name == "generator":
+        recipe = recipe_of(finished, gin_files, *changes)
+        result = study_generator(finished, recipe, networks_of(finished, recipe), rows)
+    elif name not in ("polarity", "adaptation"):
+        raise InputError(f"unknown study {name!r}; there are generator, polarity and adaptation")
+    elif not (finished.folder / "models" / QUESTION_ONLY).exists():
+        raise InputError(
+            f"{finished.folder}: trained no classifiers; repeat the run with "
+            "--gin.Recipe.train_classifiers=True"
+        )
+    elif name == "adaptation":
+        result = study_adaptation(finished, rows, functools.partial(configure, Adaptation))
+    else:
+        recipe, own = configure(Polarity)
+        result = study_polarity(finished, recipe, rows, own)
+    return result

@@ -1,0 +1,1 @@
+"""Recipes, gin flags, and turning gin files into settings."""

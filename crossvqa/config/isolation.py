@@ -1,0 +1,64 @@
+"""A gin of our own for the time of one call, so that the caller's is left as it was.
+
+gin keeps its state in globals, and has no public way to set any of it aside.
+"""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gin
+
+from crossvqa.runtime import paths, released, user_code
+from crossvqa.runtime.paths import PathLike
+
+
+@contextlib.contextmanager
+def own_gin(search_paths: Sequence[PathLike]) -> Iterator[None]:
+    """Starts with no bindings. It looks for files here, in the paths, then in installed packages.
+
+    gin's own way of looking in packages fails on any plain folder called `runs` or `models`.
+    """
+    state = vars(gin.config)
+    ours = {
+        "_CONFIG": {},
+        "_OPERATIVE_CONFIG": {},
+        "_SINGLETONS": {},
+        "_IMPORTS": set(),
+        "_CONFIG_IS_LOCKED": False,
+        "_LOCATION_PREFIXES": [*state["_LOCATION_PREFIXES"], *map(str, search_paths), *sys.path],
+        "_FILE_READERS": [(_open, is_file)],
+        "bind_parameter": _bind,
+    }
+    theirs = {name: state[name] for name in ours}
+    state.update(ours)
+    try:
+        with user_code.working_directory_importable(), gin.config_scope(None):
+            yield
+    finally:
+        state.update(theirs)
+
+
+def is_file(file: str) -> bool:
+    return paths.as_path(file).is_file() if paths.is_remote(file) else os.path.isfile(file)
+
+
+def _open(file: str) -> io.StringIO:
+    text = io.StringIO(paths.read_text(file))
+    text.name = file  # For gin's messages.
+    return text
+
+
+def _bind(key: tuple[str, str, str], value: Any) -> None:
+    """Binds a released name under today's, so that whichever of the two comes later wins."""
+    scope, selector, name = key
+    look_up = gin.config._parse_context().get_configurable
+    module, _, kind = selector.rpartition(".")
+    if not look_up(selector) and any(f".{old}".endswith(f".{module}") for old in released.MODULES):
+        selector = f"{module.rpartition('.')[2]}.{kind}"
+    if found := look_up(selector):
+        name = released.current_name(found.wrapped, name)
+    gin.bind_parameter((scope, selector, name), value)

@@ -1,0 +1,76 @@
+"""A whole run's settings."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+
+from crossvqa.config import settings
+from crossvqa.errors import InputError, first_few
+from crossvqa.generation.settings import Generation
+from crossvqa.preparation.settings import Preparation
+from crossvqa.runtime.paths import PathLike
+from crossvqa.training.mesh import Partitioning
+from crossvqa.training.steps import Training
+
+__all__ = ["Preparation", "Recipe", "default_recipe", "load_recipe", "recipe_file"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The stages' settings. A stage runs only if a later one needs it.
+
+    Attributes:
+        generator, tagger: They are trained unless `Generation.writer` takes their place.
+        initial_checkpoint: Gives the generator its first weights.
+        train_classifiers: Whether the run trains and diagnoses a classifier and its question-only
+            model. By default it does if it trains the generator.
+    """
+
+    preparation: Preparation
+    generator: Training
+    tagger: Training
+    classifier: Training
+    generation: Generation
+    partitioning: Partitioning
+    initial_checkpoint: str | None = None
+    train_classifiers: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.classifier.model, "question_only"):
+            raise InputError(
+                "a run's classifier needs a `question_only` field, for its question-only model"
+            )
+
+    @property
+    def trainings(self) -> dict[str, Training]:
+        """Those that the run carries out, by name."""
+        has_generator = not self.generation.writer
+        names = ["generator", "tagger"] * has_generator
+        if has_generator if self.train_classifiers is None else self.train_classifiers:
+            names.append("classifier")
+        return {name: getattr(self, name) for name in names}
+
+
+def default_recipe() -> str:
+    return "small" if jax.default_backend() == "cpu" else "base"
+
+
+def load_recipe(
+    name: str,
+    gin_files: Sequence[PathLike],
+    gin_bindings: Sequence[str],
+    gin_search_paths: Sequence[PathLike],
+    *others: type,
+) -> tuple[list[Any], str]:
+    """Returns the named `Recipe` with the user's changes, any other kinds, and the gin text."""
+    files = [recipe_file(name), *gin_files]
+    return settings.configure([Recipe, *others], files, gin_bindings, gin_search_paths)
+
+
+def recipe_file(name: str) -> str:
+    names = sorted(file.stem for file in (settings.PACKAGED / "recipes").glob("[!_]*.gin"))
+    if name not in names:
+        raise InputError(f"unknown recipe {name!r}; the recipes are {first_few(names)}")
+    return f"recipes/{name}.gin"

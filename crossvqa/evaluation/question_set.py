@@ -1,0 +1,125 @@
+"""All that a model under test is asked: a grid's questions, and the sources' own."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+
+from crossvqa.answerers.query import Query, QueryAnswerer
+from crossvqa.data.example import Example
+from crossvqa.data.splits import GeneratedPair, Split
+from crossvqa.metrics.intervals import Resampler
+from crossvqa.metrics.shift import Cell
+from crossvqa.runtime import storage
+
+# From a question's id to a model's answer; None if asking failed.
+Predictions = Mapping[str, str | None]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Item:
+    """A question to answer. Its id is unique in its set."""
+
+    id: str
+    query: Query
+    answers: Sequence[str]
+
+    @classmethod
+    def generated(cls, pair: GeneratedPair) -> "Item":
+        return cls.of(pair.image_source, pair.as_example())
+
+    @classmethod
+    def of(cls, source: str, example: Example, id_prefix: str = "") -> "Item":
+        query = Query(source, example.image_id, example.image_path, example.question)
+        return cls(id_prefix + example.id, query, list(example.answers))
+
+
+@dataclasses.dataclass(frozen=True)
+class QuestionSet:
+    """
+    Attributes:
+        kept: Each split's questions.
+        unfiltered: Those that it would have had with no filter model.
+        real: For each source, its own held-out questions that have answers.
+        retained: The percentage that the filter model kept of what reached it.
+        twins: By an open question's id, its yes/no twins. They are not among the `items`.
+    """
+
+    kept: Mapping[Cell, Sequence[Item]]
+    unfiltered: Mapping[Cell, Sequence[Item]]
+    real: Mapping[str, Sequence[Item]]
+    retained: Mapping[Cell, float] = dataclasses.field(default_factory=dict)
+    filter_model: str | None = None
+    twins: Mapping[str, Sequence[Item]] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        grid: Sequence[Split],
+        real: Mapping[str, Iterable[Example]],
+        twins: Sequence[Mapping[str, Sequence[Example]]] = (),
+    ) -> "QuestionSet":
+        splits = {(s.manifest["image_source"], s.manifest["style"]): s for s in grid}
+        asked = {
+            source: [Item.of(source, e, f"{source}/") for e in examples if e.question and e.answers]
+            for source, examples in real.items()
+        }
+        return cls(
+            {cell: _items(split, split.pairs()) for cell, split in splits.items()},
+            {cell: _items(split, split.unfiltered()) for cell, split in splits.items()},
+            {source: items for source, items in asked.items() if items},
+            {cell: split.retained for cell, split in splits.items()},
+            next((split.manifest["filter_model"] for split in grid), None),
+            {
+                key: [Item.of(source, twin) for twin in both]
+                for (source, _), of_split in zip(splits, twins, strict=False)
+                for key, both in of_split.items()
+            },
+        )
+
+    @functools.cached_property
+    def items(self) -> list[Item]:
+        """Each once, with an image's questions side by side."""
+        groups = (*self.kept.values(), *self.unfiltered.values(), *self.real.values())
+        distinct = {item.id: item for group in groups for item in group}
+        return sorted(distinct.values(), key=lambda item: item.query[:2])
+
+    @property
+    def sources(self) -> list[str]:
+        """Those whose images are asked about."""
+        return list(self._images)
+
+    @functools.cached_property
+    def resamplers(self) -> dict[str, Resampler]:
+        return {source: Resampler(source, found) for source, found in self._images.items()}
+
+    def limited(self, max_images: int | None) -> "QuestionSet":
+        """The same on a fixed sample of each source's images."""
+        chosen = {
+            (source, image)
+            for source, found in self._images.items()
+            for image in sorted(found, key=storage.stable_fraction)[:max_images]
+        }
+        parts = {
+            name: {
+                key: [item for item in items if item.query[:2] in chosen]
+                for key, items in getattr(self, name).items()
+            }
+            for name in ("kept", "unfiltered", "real")
+        }
+        return dataclasses.replace(self, **parts) if max_images else self  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _images(self) -> dict[str, set[str]]:
+        images: dict[str, set[str]] = {}
+        for item in self.items:
+            images.setdefault(item.query.image_source, set()).add(item.query.image_id)
+        return images
+
+
+def answers_by_id(items: Sequence[Item], answerer: QueryAnswerer) -> dict[str, str | None]:
+    answers = answerer([item.query for item in items]) if items else []
+    return {item.id: answer for item, answer in zip(items, answers, strict=True)}
+
+
+def _items(split: Split, pairs: Iterable[GeneratedPair]) -> list[Item]:
+    return [Item.generated(split.with_own_image(pair)) for pair in pairs]

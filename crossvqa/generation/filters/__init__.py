@@ -1,0 +1,1 @@
+"""The tests that a proposed pair must pass."""

@@ -1,0 +1,73 @@
+"""The filters that a run's settings choose."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from crossvqa.errors import InputError, first_few
+from crossvqa.generation.candidates import Candidate
+from crossvqa.generation.features import Features
+from crossvqa.generation.filters import rules
+from crossvqa.generation.filters.filter import BY_TEXT, Filter
+from crossvqa.generation.filters.model import ModelFilter
+from crossvqa.generation.settings import Generation
+from crossvqa.generation.style import Style
+from crossvqa.runtime import hosts, storage, user_code
+from crossvqa.text.categories import categorize
+
+
+@dataclasses.dataclass(frozen=True)
+class Filters:
+    """
+    Attributes:
+        rules: So quick that a writer may try its pairs on them one by one.
+        batched: The user's own, and then the filter model. They get many pairs at once.
+    """
+
+    rules: Sequence[Filter] = ()
+    batched: Sequence[Filter] = ()
+    fingerprint: str = ""
+
+
+def choose_filters(
+    settings: Generation, features: Features | None, model: ModelFilter | None = None
+) -> Filters:
+    """`model` is the settings' filter model, if that has been loaded already."""
+    if settings.needs_features and not features:
+        raise InputError(f"{first_few(settings.rule_names)}: this run has no features to check by")
+    category = features.vocabulary.category if features else categorize
+    by_rule: list[Filter] = [
+        rules.FeatureFilter(name, features)
+        if features and name not in BY_TEXT
+        else rules.TextFilter(name, category)
+        for name in settings.rule_names
+    ]
+    if settings.filter_model and not model:
+        model = ModelFilter(settings.filter_model)
+    last = [model] if model else []
+    theirs = map(user_code.rules, [*settings.own_filters, *last])
+    seen_by = features.fingerprint if features and settings.needs_features else None
+    batched: list[Filter] = [*map(_OwnFilter, settings.own_filters), *last]
+    return Filters(by_rule, batched, storage.fingerprint(rules.fingerprint(), seen_by, *theirs))
+
+
+@dataclasses.dataclass(frozen=True)
+class _OwnFilter:
+    """Checks what a user's filter returns. It runs on one host, so that all get the same."""
+
+    inner: Filter
+
+    @property
+    def name(self) -> str:
+        return self.inner.name
+
+    @hosts.on_lead
+    def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
+        found = self.inner.reject(candidates, style)
+        reasons = [] if found is None or isinstance(found, str | bool) else list(found)
+        is_plain = all(reason is None or (isinstance(reason, str) and reason) for reason in reasons)
+        if len(reasons) != len(candidates) or not is_plain:
+            raise InputError(
+                f"the filter {self.name} must return one item for each candidate: None to pass "
+                "it, or the reason to reject it as text"
+            )
+        return reasons

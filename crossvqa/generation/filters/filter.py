@@ -1,0 +1,32 @@
+"""The filter seam, and the names of the filters that come with the package."""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+from crossvqa.generation.candidates import Candidate
+from crossvqa.generation.style import Style
+
+# In the order in which they are tried. Users' own filters come before `DISAGREED`.
+FORM = ("unfinished", "malformed", "repeated")
+BY_TEXT = ("misfit", "leaked")
+BY_FEATURES = ("ungrounded", "unsupported")
+DISAGREED = "disagreed"
+UNBALANCED = "unbalanced"
+OVERUSED = "overused"
+BUILT_IN = (*FORM, *BY_TEXT, *BY_FEATURES, DISAGREED, UNBALANCED, OVERUSED)
+
+
+@runtime_checkable
+class Filter(Protocol):
+    """A test that a proposed pair must pass.
+
+    Splits are written again when its code or public attributes change, or when its `fingerprint`
+    does, if it has one.
+    """
+
+    @property
+    def name(self) -> str:
+        """Under which a split counts what it removed."""
+
+    def reject(self, candidates: Sequence[Candidate], style: Style, /) -> Sequence[str | None]:
+        """Returns, for each candidate, the reason to reject it; or None if it passes."""

@@ -1,0 +1,61 @@
+"""The filter that keeps only the pairs that another model agrees with."""
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from crossvqa.answerers import chat
+from crossvqa.answerers.chat import Spec
+from crossvqa.answerers.outside import OutsideAnswerer
+from crossvqa.answerers.query import Query
+from crossvqa.errors import InputError
+from crossvqa.generation.candidates import Candidate
+from crossvqa.generation.filters.filter import DISAGREED
+from crossvqa.generation.style import Style
+from crossvqa.runtime import hosts, user_code
+from crossvqa.text.answers import normalize
+from crossvqa.text.questions import singular
+
+_TURN = 32
+_MAX_KNOWN = 100_000
+
+
+class ModelFilter:
+    """Its reason to reject a pair is the model's own answer."""
+
+    name = DISAGREED
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._answerer: OutsideAnswerer | None = None
+        self._known: dict[Query, str | None] = {}
+        model = chat.own_object(spec)
+        self.fingerprint = model if isinstance(model, str) else user_code.rules(model)
+
+    def load(self) -> OutsideAnswerer:
+        self._answerer = self._answerer or OutsideAnswerer.named(self._spec)
+        return self._answerer
+
+    def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
+        if len(self._known) > _MAX_KNOWN:
+            self._known.clear()
+        queries = [Query(c.image.source, c.image.id, c.image.path, c.question) for c in candidates]
+        new = [query for query in dict.fromkeys(queries) if query not in self._known]
+        turns = [new[start : start + _TURN] for start in range(0, len(new), _TURN)]
+        self._known |= zip(new, itertools.chain(*hosts.spread(self.load(), turns)), strict=True)
+        reasons: list[str | None] = []
+        for candidate, query in zip(candidates, queries, strict=True):
+            if (answer := self._known[query]) is None:
+                raise InputError(f"the filter model gave no answer to {query.question!r}")
+            reasons.append(None if agree(answer, candidate.answers[0]) else answer)
+        return reasons
+
+
+def agree(first: str, second: str) -> bool:
+    """Whether two answers are the same but for a plural, or a place's preposition.
+
+    >>> agree("On the streets", "street"), agree("on", "in"), agree("hot dog", "dog")
+    (True, False, False)
+    """
+    one, other = (re.sub("^(in|on|at) ", "", normalize(answer)) for answer in (first, second))
+    return list(map(singular, one.split())) == list(map(singular, other.split()))

@@ -1,0 +1,87 @@
+"""The filters that go by rule: on a pair's text, and on what the featurizer sees."""
+
+import dataclasses
+import functools
+import importlib
+import math
+from collections.abc import Callable, Sequence
+from importlib import metadata
+
+from crossvqa.data.example import MAX_TEXT_LENGTH
+from crossvqa.generation.candidates import Candidate
+from crossvqa.generation.features import Features
+from crossvqa.generation.style import Style
+from crossvqa.runtime import storage, user_code
+from crossvqa.text import kinds
+from crossvqa.text.questions import stems, words
+
+Categorize = Callable[[str], str]
+
+# The modules that hold the rules of the package's own filters.
+_RULE_MODULES = """generation.filters.balance generation.filters.evidence generation.filters.model
+generation.filters.rules generation.filters.variety text.answers text.categories text.classes
+text.kinds text.labels text.open_questions text.questions vision.detections""".split()
+_REASONS = {
+    "misfit": "the question cannot have this kind of answer",
+    "leaked": "the question holds its answer",
+    "ungrounded": "the featurizer does not see what is asked about",
+    "unsupported": "the featurizer does not confirm the answer",
+}
+
+
+@functools.cache
+def fingerprint() -> str:
+    """Changes with any rule of the package's own filters, so that none outlives its splits."""
+    modules = (importlib.import_module(f"crossvqa.{name}") for name in _RULE_MODULES)
+    return storage.fingerprint(*map(user_code.module_code, modules), metadata.version("pluralizer"))
+
+
+def form_fault(candidate: Candidate) -> str | None:
+    if not math.isfinite(candidate.score):
+        return "unfinished"
+    texts = (candidate.question, *candidate.answers)
+    is_whole = words(candidate.question) and candidate.answers and all(map(str.strip, texts))
+    return None if is_whole and max(map(len, texts)) <= MAX_TEXT_LENGTH else "malformed"
+
+
+def text_faults(question: str, answer: str, category: Categorize) -> list[str]:
+    """What is wrong with a pair, whatever the image."""
+    kind = kinds.answer_kind(answer, category)
+    asked, given = (f" {' '.join(stems(text))} " for text in (question, answer))
+    is_leaked = given in asked and kind not in ("yes", "no") and not kinds.is_either_or(question)
+    return ["misfit"] * (not kinds.fits(question, answer, kind)) + ["leaked"] * is_leaked
+
+
+@dataclasses.dataclass(frozen=True)
+class TextFilter:
+    """`misfit` or `leaked`."""
+
+    name: str
+    category: Categorize
+
+    def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
+        faults = (text_faults(c.question, c.answer, self.category) for c in candidates)
+        return [_REASONS[self.name] if self.name in found else None for found in faults]
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureFilter:
+    """`ungrounded` or `unsupported`."""
+
+    name: str
+    features: Features
+
+    def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
+        chunk = self.features.holding([candidate.image for candidate in candidates])
+
+        def faults(candidate: Candidate) -> list[str]:
+            answer, controls = candidate.answer, candidate.controls
+            if candidate.image not in chunk.places:
+                return [self.name]  # It could not be read.
+            if kinds.answer_kind(answer, self.features.vocabulary.category) == "unanswerable":
+                # The controls say so only on evidence from the image.
+                return ["unsupported"] if controls and answer != controls.answer else []
+            place, evidence = chunk.places[candidate.image], chunk.evidence
+            return evidence.faults(place, candidate.question, answer) if evidence else []
+
+        return [_REASONS[self.name] if self.name in faults(c) else None for c in candidates]

@@ -1,0 +1,64 @@
+"""Takes one chunk's candidates through the filters, and remembers what became of each."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from crossvqa.errors import InputError
+from crossvqa.generation.candidates import Candidate, SourceImage
+from crossvqa.generation.filters.chosen import Filters
+from crossvqa.generation.filters.filter import Filter
+from crossvqa.generation.filters.rules import form_fault
+from crossvqa.generation.style import Style
+from crossvqa.text.questions import words
+
+
+@dataclasses.dataclass
+class Screened:
+    """A candidate, with the filter that rejected it, if one has, and that filter's reason."""
+
+    candidate: Candidate
+    rejected_by: str | None = None
+    reason: str | None = None
+
+
+class Screening:
+    def __init__(self, images: Sequence[SourceImage], style: Style, filters: Filters) -> None:
+        self._style, self._filters = style, filters
+        self._by_image: dict[SourceImage, list[Screened]] = {image: [] for image in images}
+        self._waiting: list[Screened] = []
+
+    def propose(self, candidates: Sequence[Candidate]) -> list[Screened]:
+        """Applies the checks of form and the rules. What passes them waits for `settle`."""
+        if foreign := [c.image.id for c in candidates if c.image not in self._by_image]:
+            raise InputError(f"the writer wrote about {foreign[0]}, an image that it was not given")
+        screened = [Screened(candidate, form_fault(candidate)) for candidate in candidates]
+        well_formed = [not one.rejected_by for one in screened]
+        self._apply(self._filters.rules, screened)
+        for one, is_well_formed in zip(screened, well_formed, strict=True):
+            asked = (words(kept.question) for kept in self.kept(one.candidate.image))
+            if is_well_formed and words(one.candidate.question) in asked:
+                one.rejected_by, one.reason = "repeated", None
+            self._by_image[one.candidate.image].append(one)
+        self._waiting += screened
+        return screened
+
+    def settle(self) -> None:
+        """Applies the batched filters to all that was proposed since the last call."""
+        self._apply(self._filters.batched, self._waiting)
+        self._waiting = []
+
+    def kept(self, image: SourceImage) -> list[Candidate]:
+        return [one.candidate for one in self._by_image[image] if not one.rejected_by]
+
+    def outcomes(self) -> list[Screened]:
+        """Every candidate, by image."""
+        self.settle()
+        return [one for of_image in self._by_image.values() for one in of_image]
+
+    def _apply(self, filters: Sequence[Filter], screened: Sequence[Screened]) -> None:
+        for test in filters:
+            if left := [one for one in screened if not one.rejected_by]:
+                reasons = test.reject([one.candidate for one in left], self._style)
+                for one, reason in zip(left, reasons, strict=True):
+                    if reason is not None:
+                        one.rejected_by, one.reason = test.name, reason

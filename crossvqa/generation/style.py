@@ -1,0 +1,86 @@
+"""A source's way of asking and answering, from its questions alone."""
+
+import dataclasses
+import functools
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from crossvqa.data.example import Example
+from crossvqa.text.answers import ranked
+from crossvqa.text.questions import prefix, words
+
+
+class StyleStatistics(NamedTuple):
+    """
+    Attributes:
+        top_share: That of the commonest wording among the questions.
+        zero_share: That of 0 among the answers that are numbers.
+    """
+
+    top_share: float
+    zero_share: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Style:
+    """
+    Attributes:
+        name: That of its source.
+        examples: The source's training questions, with any answers. No model is scored on them.
+    """
+
+    name: str
+    examples: Sequence[Example] = dataclasses.field(repr=False)
+    statistics: StyleStatistics
+
+    @functools.cached_property
+    def prefixes(self) -> dict[str, float]:
+        """The share of the questions that start with each two words, the commonest first."""
+        counts = Counter(filter(None, (prefix(example.question) for example in self.examples)))
+        return {text: count / counts.total() for text, count in counts.most_common()}
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(repr((self.name, *self.statistics)).encode())
+        for example in self.examples:
+            digest.update("\0".join([example.question, *example.answers, "\n"]).encode())
+        return digest.hexdigest()[:16]
+
+
+def styles_of(
+    examples: Mapping[str, Sequence[Example]], answers: Mapping[str, Counter[str]] | None = None
+) -> list[Style]:
+    """A style for each source's questions.
+
+    Args:
+        answers: By style, how often each is a top answer, if not as in the examples.
+    """
+    answers = answers or {
+        name: Counter(top for example in own for top in ranked(example.answers)[:1])
+        for name, own in examples.items()
+    }
+    tops = {name: top_share(e.question for e in own) for name, own in examples.items()}
+    return [
+        Style(name, own, StyleStatistics(tops[name], zero_share(answers, name)))
+        for name, own in examples.items()
+    ]
+
+
+def top_share(questions: Iterable[str]) -> float:
+    """The share of the commonest wording.
+
+    >>> top_share(["What is it?", "what is it", "Why?", "Where?"])
+    0.5
+    """
+    counts = Counter(tuple(words(question)) for question in questions)
+    return max(counts.values(), default=0) / max(counts.total(), 1)
+
+
+def zero_share(answers: Mapping[str, Counter[str]], style: str) -> float:
+    """The share of 0 among a style's numbers; among all styles', if it has no number."""
+    for counts in (answers[style], sum(answers.values(), Counter[str]())):
+        if numbers := sum(count for answer, count in counts.items() if answer.isdigit()):
+            return counts["0"] / numbers
+    return 0.0

@@ -1,0 +1,1 @@
+"""What proposes question-answer pairs."""

@@ -1,0 +1,156 @@
+"""The trained generator as a writer: it draws controls, and tries others until a pair passes."""
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from crossvqa.generation.candidates import Candidate, SourceImage
+from crossvqa.generation.features import Features, ImageChunk
+from crossvqa.generation.filters.filter import DISAGREED
+from crossvqa.generation.screening import Screened, Screening
+from crossvqa.generation.settings import Generation
+from crossvqa.generation.style import Style
+from crossvqa.generation.writers.controls import ControlChooser, View
+from crossvqa.generation.writers.networks import Networks
+from crossvqa.runtime import storage
+from crossvqa.text import questions
+from crossvqa.text.answers import normalize
+from crossvqa.text.controls import Controls
+from crossvqa.text.kinds import answer_kind
+
+# Another beam may be about another thing. After other faults, other controls are tried.
+_TRY_NEXT_BEAM = ("leaked", "ungrounded", "unsupported")
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """A question wanted for the image at `place` in a chunk, and the controls left to try for it.
+
+    Attributes:
+        kind: That of its answers; None if the controls were set by hand.
+    """
+
+    place: int
+    untried: Iterator[Controls]
+    kind: str | None = None
+
+    @property
+    def is_polar(self) -> bool:
+        return self.kind in ("yes", "no")
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedWriter:
+    """Writes in any style that the networks learned.
+
+    Attributes:
+        given: Controls set by hand. Those left blank are drawn to fit.
+    """
+
+    networks: Networks
+    features: Features
+    settings: Generation
+    given: Controls | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        return self.networks.fingerprint
+
+    def write(self, images: Sequence[SourceImage], style: Style) -> list[Candidate]:
+        """The best beam for the first controls of each question wanted."""
+        chunk = self.features.chunk(images)
+        requests = self.first_controls(chunk, style.name)
+        outputs = self.networks.decode(chunk, style.name, requests) if requests else ()
+        return [
+            _candidate(chunk.images[place], controls, *beams[0])
+            for (place, controls), beams in zip(requests, outputs, strict=True)
+        ]
+
+    def write_with_retries(
+        self, images: Sequence[SourceImage], style: Style, screening: Screening
+    ) -> None:
+        chunk = self.features.chunk(images)
+        self.fill(chunk, style.name, self.plan(chunk, style.name), screening)
+
+    def first_controls(self, chunk: ImageChunk, style: str) -> list[tuple[int, Controls]]:
+        slots = self.plan(chunk, style)
+        return [(s.place, controls) for s in slots if (controls := next(s.untried, None))]
+
+    def plan(self, chunk: ImageChunk, style: str) -> list[Slot]:
+        """Draws each image's controls."""
+        settings, vocabulary, slots = self.settings, self.networks.vocabulary, []
+        chooser = ControlChooser(vocabulary, style, settings)
+        for place, view in enumerate(self._views(chunk, style, chooser) if chunk.images else ()):
+            seed = storage.fingerprint(settings.seed, chunk.images[place].key, style)
+            rng, count = np.random.default_rng(int(seed, 16)), settings.questions_per_image
+            if self.given:
+                tries = chooser.complete(view, self.given, count * settings.max_attempts, rng)
+                slots += [Slot(place, iter(tries))] * count  # They share the one iterator.
+            else:
+                slots += [
+                    Slot(place, iter(tries), answer_kind(tries[0].answer, vocabulary.category))
+                    for tries in filter(None, chooser.plan(view, rng))
+                ]
+        return slots
+
+    def fill(
+        self, chunk: ImageChunk, style: str, slots: Sequence[Slot], screening: Screening
+    ) -> None:
+        """Yes/no questions pass most easily, so an image gets them in step with its others."""
+        others = [slot for slot in slots if not slot.is_polar]
+        self._try(chunk, style, others, screening)
+        wanted, polar = Counter(slot.place for slot in others), []
+        for place, group in itertools.groupby((s for s in slots if s.is_polar), lambda s: s.place):
+            own, filled = list(group), len(screening.kept(chunk.images[place]))
+            polar += own[: round(len(own) * filled / wanted[place])] if wanted[place] else own
+        self._try(chunk, style, polar, screening)
+
+    def _try(
+        self, chunk: ImageChunk, style: str, slots: Sequence[Slot], screening: Screening
+    ) -> None:
+        """A round tries the next controls of every empty slot."""
+        while requests := [(s, controls) for s in slots if (controls := next(s.untried, None))]:
+            outputs = self.networks.decode(chunk, style, [(s.place, c) for s, c in requests])
+            latest = []
+            for (slot, controls), beams in zip(requests, outputs, strict=True):
+                for beam in beams:
+                    [last] = screening.propose(
+                        [_candidate(chunk.images[slot.place], controls, *beam)]
+                    )
+                    if last.rejected_by not in _TRY_NEXT_BEAM:
+                        break
+                latest.append((slot, last))
+            screening.settle()
+            slots = [self._steered(chunk, slot, last) for slot, last in latest if last.rejected_by]
+
+    def _steered(self, chunk: ImageChunk, slot: Slot, last: Screened) -> Slot:
+        """Spends the next attempt on the filter model's answer, if the featurizer confirms it."""
+        category, rejected = self.networks.vocabulary.category, last.candidate
+        answer = normalize(last.reason or "") if last.rejected_by == DISAGREED else ""
+        if not (answer and chunk.evidence and answer_kind(answer, category) == slot.kind):
+            return slot
+        if not rejected.controls or chunk.evidence.faults(slot.place, rejected.question, answer):
+            return slot
+        controls = Controls(rejected.controls.prefix, category(answer), (answer,))
+        instead = (controls for _ in itertools.islice(slot.untried, 1))
+        return dataclasses.replace(slot, untried=itertools.chain(instead, slot.untried))
+
+    def _views(self, chunk: ImageChunk, style: str, chooser: ControlChooser) -> Iterator[View]:
+        for place, tags in enumerate(self.networks.tags(chunk, style)):
+            if style not in self.networks.styles_with_images:
+                tags["prefixes"] = chooser.text_prefixes
+            if chunk.evidence and "unsupported" in self.settings.rule_names:
+                # No other open answer could pass.
+                labels, only_labels = chunk.evidence.open_answers(place), True
+            else:
+                labels, only_labels = chunk.labels(place, self.settings.top_answers), False
+            yield View(tags, labels, chunk.obscurity(place), only_labels)
+
+
+def _candidate(image: SourceImage, controls: Controls, text: str, score: float) -> Candidate:
+    question, answers = questions.split_pair(text) or ("", [])
+    question = questions.sentence_case(question)
+    return Candidate(image, question, answers, score, controls=controls, output=text)

@@ -1,0 +1,1 @@
+"""From sources to examples, features and a vocabulary in a data folder."""

@@ -1,0 +1,156 @@
+"""Fills a data folder: examples, features, a vocabulary and labels."""
+
+import dataclasses
+import hashlib
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from crossvqa.data.example import PARTS, Example
+from crossvqa.data.prepared import DataDir, ImageRecord, PreparedSource
+from crossvqa.errors import InputError, first_few
+from crossvqa.preparation.featurizing import featurize, label_store, readable_images
+from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.settings import Preparation
+from crossvqa.runtime import hosts, hub, paths, storage
+from crossvqa.runtime.paths import Path
+from crossvqa.text.answers import normalize, ranked
+from crossvqa.text.categories import read_category_map
+from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
+
+_log = logging.getLogger(__name__)
+
+
+def prepare_sources(
+    sources: Sequence[Source], folder: Path, preparation: Preparation, max_spare: int | None = None
+) -> DataDir:
+    """Returns the prepared folder. `max_spare` limits the images that no training needs."""
+    map_file = preparation.category_map
+    categories = read_category_map(paths.as_path(map_file)) if map_file else {}
+    with storage.locked(folder, "data.json", "_vocabulary"):
+        for source in sources:
+            storage.claim(folder / source.name, "*")
+        for source in sources:
+            _write_source(source, PreparedSource(folder / source.name), preparation, max_spare)
+        data = DataDir(folder)
+        texts = {name: source.manifest["training_text"] for name, source in data.sources.items()}
+        more_labels = [normalize(label) for label in preparation.more_labels]
+        settings = (preparation.sizes, categories, preparation.pieces_from, more_labels)
+        inputs = storage.fingerprint({name: text for name, text in texts.items() if text}, settings)
+        if storage.read_manifest(data.manifest_path).get("vocabulary") != inputs:
+            _log.info("Training the vocabulary")
+            storage.remove(data.manifest_path)
+            _write_vocabulary(data, *settings)
+        for prepared in (source for source in data.sources.values() if source.has_features):
+            _write_labels(prepared, data.vocabulary.labels, preparation.num_labels)
+        storage.write_manifest(data.manifest_path, vocabulary=inputs, prepared_at=time.time_ns())
+    return data
+
+
+def list_sources(sources: Sequence[Source], folder: Path, max_spare: int) -> DataDir:
+    """As `prepare_sources`, with examples and images alone: no features and no vocabulary."""
+    if DataDir(folder).manifest_path.exists():  # Other runs' models depend on what is there.
+        folder = folder / "_without_features"
+    with storage.locked(folder, "data.json", "_vocabulary"):
+        for source in sources:
+            storage.claim(folder / source.name, "*")
+        for source in sources:
+            images, skipped = readable_images(source, max_spare)
+            target, present = PreparedSource(folder / source.name), set(source.image_files())
+            _write_examples(source, target, images, skipped, present, {"featurizer": None})
+    return DataDir(folder)
+
+
+def _write_source(
+    source: Source, target: PreparedSource, preparation: Preparation, max_spare: int | None
+) -> None:
+    _log.info("Featurizing %s", source.name)
+    found = featurize(source, target, preparation, max_spare)
+    features = {
+        "featurizer": found.featurizer,
+        "store": found.store.folder.name,
+        "rows": len(found.store),
+        "downloads": found.store.downloads,
+    }
+    _write_examples(source, target, found.images, found.skipped, found.present, features)
+
+
+def _write_examples(
+    source: Source,
+    target: PreparedSource,
+    images: Sequence[ImageRecord],
+    skipped: Mapping[str, str],
+    present: set[str],
+    features: Mapping[str, Any],
+) -> None:
+    texts = [example for example in source.examples if example.has_text]
+    skipped_path = target.folder / "unreadable.jsonl"
+    storage.write_lines(skipped_path, ({"image": k, "reason": v} for k, v in skipped.items()))
+    if skipped:
+        _log.warning(
+            "%s: skipped %d unreadable images, listed in %s: %s",
+            *(source.name, len(skipped), skipped_path, first_few(skipped, 3)),
+        )
+    if not images and (source.feature_files or not texts):
+        what = "has a row in its TSV files" if source.feature_files else "can be read"
+        raise InputError(f"{source.name}: none of its images {what}")
+    storage.remove(target.manifest_path)
+    storage.write_lines(target.images_path, map(dataclasses.asdict, images))
+    digests = {
+        part: storage.write_lines(
+            target.examples_path(part), (_stored(e) for e in texts if e.part == part)
+        )
+        for part in PARTS
+    }
+    missing = {example.image_id for example in texts if example.image_id} - present
+    storage.write_manifest(
+        target.manifest_path,
+        **features,
+        training_text=digests["train"] if any(e.part == "train" for e in texts) else None,
+        counts={
+            "questions": sum(bool(example.question) for example in texts),
+            "images": len(images),
+            "missing_images": len(missing),
+            "unreadable_images": len(skipped),
+        },
+    )
+
+
+def _stored(example: Example) -> dict[str, Any]:
+    """Paths stay in `pictures.jsonl`, so that moving the images changes no fingerprint."""
+    fields = (field for field in dataclasses.fields(example) if field.name != "image_path")
+    return {f.name: value for f in fields if (value := getattr(example, f.name)) != f.default}
+
+
+@hosts.on_lead
+def _write_vocabulary(
+    data: DataDir,
+    sizes: VocabularySizes,
+    categories: Mapping[str, str],
+    pieces_from: str | None,
+    labels: Sequence[str],
+) -> None:
+    folder = data.vocabulary_folder
+    train_vocabulary(_training_text(data), sizes, categories, pieces_from, labels).save(folder)
+    if downloads := hub.downloads(pieces_from):
+        storage.write_manifest(folder / hub.RECORD, downloads=downloads)
+
+
+def _training_text(data: DataDir) -> Iterator[TrainingText]:
+    for name, source in data.sources.items():
+        for e in source.examples("train"):
+            style = name if e.question else None
+            text = e.question or e.caption or " ".join([e.query, *e.choices])
+            yield TrainingText(style, text, ranked(e.answers), e.category)
+
+
+def _write_labels(source: PreparedSource, labels: list[str], count: int) -> None:
+    store = source.store
+    keys = hashlib.sha256(store.keys().tobytes()).hexdigest()
+    inputs = storage.fingerprint(store.folder.name, keys, labels, count)
+    if storage.read_manifest(source.labels_path).get("fingerprint") == inputs:
+        return
+    _log.info("Labelling %s", source.name)
+    rows = label_store(store, source.manifest["featurizer"], labels, count)
+    storage.write_manifest(source.labels_path, fingerprint=inputs, rows=rows)

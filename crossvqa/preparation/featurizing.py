@@ -1,0 +1,185 @@
+"""Fills one source's feature store, from pixels or from TSV files."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from crossvqa.data import bottom_up
+from crossvqa.data.image_files import digest, map_images
+from crossvqa.data.images import load_image
+from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
+from crossvqa.data.store import FeatureStore
+from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.settings import Preparation
+from crossvqa.runtime import hosts, storage
+from crossvqa.runtime.progress import progress_bar
+from crossvqa.vision.detections import Detections
+from crossvqa.vision.featurizer import fill_store
+
+IMPORTED = "bottom-up TSV"
+
+_DIGESTS_A_TURN, _LABELLED_AT_ONCE = 4096, 256
+
+
+@dataclasses.dataclass(frozen=True)
+class Featurized:
+    """The outcome for one source.
+
+    Attributes:
+        featurizer: Describes the kind of features. Sources that agree on it can be mixed.
+        skipped: From an image's file or id to the reason that it has no features.
+        present: The ids of the images that have a file, or a row in the TSV files.
+    """
+
+    featurizer: dict[str, Any]
+    store: FeatureStore
+    images: list[ImageRecord]
+    skipped: dict[str, str]
+    present: set[str]
+
+
+def featurize(
+    source: Source, target: PreparedSource, preparation: Preparation, max_spare: int | None
+) -> Featurized:
+    """Adds the images that the store lacks.
+
+    Args:
+        max_spare: Of the images that no train or val text needs, takes only as many as a grid
+            could use, besides those prepared before. None takes them all.
+    """
+    files = source.image_files()
+    chosen = _chosen(source, files, target, max_spare)
+    fill = _import_features if source.feature_files else _featurize_pixels
+    featurizer, store, keys, skipped = fill(source, chosen, target, preparation)
+    rows, trained = store.rows(), source.trained_images()
+    images = [
+        ImageRecord(image_id, files[image_id], key, rows[key], image_id in trained)
+        for image_id, key in keys.items()
+        if key in rows
+    ]
+    present = set(files)
+    if source.feature_files:
+        present = {image.image_id for image in images} | skipped.keys()
+    return Featurized(featurizer, store, images, skipped, present)
+
+
+def readable_images(
+    source: Source, max_spare: int | None
+) -> tuple[list[ImageRecord], dict[str, str]]:
+    """As `featurize` gives them, but with no features; and why other files cannot be read."""
+    files, trained = _chosen(source, source.image_files(), None, max_spare), source.trained_images()
+    # Nothing will decode the training images, whose keys only tell their copies.
+    keys, skipped = image_keys(source, {i: files[i] for i in files if i in trained})
+    more, faults = image_keys(source, {i: files[i] for i in files if i not in trained}, decoded_key)
+    images = [
+        ImageRecord(i, files[i], key, NO_ROW, i in trained) for i, key in (keys | more).items()
+    ]
+    return images, skipped | faults
+
+
+def decoded_key(content: bytes) -> str:
+    """For an image that no featurizer will try to read."""
+    load_image(content, at_least=1)
+    return digest(content)
+
+
+def _chosen(
+    source: Source, files: Mapping[str, Any], target: PreparedSource | None, max_spare: int | None
+) -> dict[str, Any]:
+    needed = {e.image_id for e in source.examples if e.has_text and e.part != "test"}
+    spare = sorted(files.keys() - needed, key=storage.stable_fraction)
+    wanted = (
+        needed | set(spare[:max_spare]) | set(target.images if target and target.manifest else ())
+    )
+    return {image_id: file for image_id, file in files.items() if image_id in wanted}
+
+
+def detect(
+    store: FeatureStore, rows: Sequence[int], featurizer: dict[str, Any], labels: Sequence[str]
+) -> Detections | None:
+    """Labels come from the stored features, so a new vocabulary needs no new ones."""
+    if featurizer["type"] == IMPORTED:
+        return None
+    detections = Detections(store, rows, storage.rebuild(featurizer), labels)
+    return None if detections.presence is None else detections
+
+
+def label_store(
+    store: FeatureStore, featurizer: dict[str, Any], labels: Sequence[str], count: int
+) -> list[dict[str, float]]:
+    def label(start: int) -> list[dict[str, float]]:
+        rows = range(start, min(start + _LABELLED_AT_ONCE, len(store)))
+        detections = detect(store, rows, featurizer, labels)
+        return [
+            detections.top_labels(index, count) if detections else {} for index in range(len(rows))
+        ]
+
+    turns = hosts.spread(label, range(0, len(store), _LABELLED_AT_ONCE))
+    return list(itertools.chain.from_iterable(turns))
+
+
+def image_keys(
+    source: Source, files: Mapping[str, Any], key_of: Callable[[bytes], str] = digest
+) -> tuple[dict[str, str], dict[str, str]]:
+    """From ids and their files, each image's key in a store, and why files cannot be read."""
+    if source.feature_files:
+        return {i: storage.fingerprint(source.name, bottom_up.tsv_id(i)) for i in files}, {}
+    digests: dict[str, str] = {}
+    skipped: dict[str, str] = {}
+    locations = list(files.values())
+    turns = [locations[i : i + _DIGESTS_A_TURN] for i in range(0, len(files), _DIGESTS_A_TURN)]
+    for found, problems in hosts.spread(lambda turn: map_images(key_of, turn), turns):
+        digests |= found
+        skipped |= problems
+    return {i: digests[file] for i, file in files.items() if file in digests}, skipped
+
+
+_Filled = tuple[dict[str, Any], FeatureStore, dict[str, str], dict[str, str]]
+
+
+def _featurize_pixels(
+    source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
+) -> _Filled:
+    keys, skipped = image_keys(source, files)
+    featurizer = preparation.featurizer
+    store = FeatureStore(target.store_folder(featurizer))
+    by_key = {key: files[image_id] for image_id, key in keys.items()}
+    problems = fill_store(store, featurizer, by_key, preparation.shard_size)
+    skipped |= {files[image_id]: problems[key] for image_id, key in keys.items() if key in problems}
+    return storage.describe(featurizer), store, keys, skipped
+
+
+def _import_features(
+    source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
+) -> _Filled:
+    num_regions = preparation.featurizer.num_regions
+    description = {"type": IMPORTED, "num_regions": num_regions}
+    # Rows are known only by their ids, so other files get another store.
+    origin = [(file.name, file.stat().length) for file in source.feature_files]
+    store = FeatureStore(target.store_folder([description, origin]))
+    keys, _ = image_keys(source, files)
+    store.settle()
+    stored = store.rows()
+    lacking = {bottom_up.tsv_id(name): key for name, key in keys.items() if key not in stored}
+
+    @hosts.on_lead
+    def stream() -> dict[str, str]:
+        faults: dict[str, str] = {}
+        rows = bottom_up.read_bottom_up(source.feature_files, lacking, faults.__setitem__)
+        counted = progress_bar("import", rows, total=len(lacking), unit="image")
+        keyed = ((lacking[name], features) for name, features in counted)
+        chunks = iter(lambda: list(itertools.islice(keyed, preparation.shard_size)), [])
+        for index, chunk in enumerate(chunks, store.num_shards):
+            store.write_shard(index, chunk, num_regions)
+        return faults
+
+    faults = stream() if lacking else {}
+    store.settle()
+    stored = store.rows()
+    skipped = {
+        image_id: faults[bottom_up.tsv_id(image_id)]
+        for image_id, key in keys.items()
+        if key not in stored and bottom_up.tsv_id(image_id) in faults
+    }
+    return description, store, keys, skipped

@@ -1,0 +1,83 @@
+"""The sources as the user named them, read and checked before any slow work."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Mapping, Sequence
+
+from crossvqa.data import bottom_up
+from crossvqa.data.example import Example
+from crossvqa.data.sources import Reader, check_name, hold_out, read_source, source_paths
+from crossvqa.errors import InputError, first_few
+from crossvqa.runtime.paths import Path, PathLike
+
+# From a source's name to its one path, or to several.
+NamedPaths = Mapping[str, PathLike | Sequence[PathLike]]
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """A source's examples, and the TSV files that stand in for its images, if any."""
+
+    name: str
+    examples: Sequence[Example]
+    feature_files: Sequence[Path] = ()
+
+    def may_have_image(self, example: Example) -> bool:
+        return bool(example.image_id if self.feature_files else example.image_path)
+
+    def image_files(self) -> dict[str, str | None]:
+        """By id. An image that has only a row in the TSV files has no file."""
+        return {e.image_id: e.image_path for e in self.examples if self.may_have_image(e)}
+
+    def trained_images(self) -> set[str]:
+        return {e.image_id for e in self.examples if e.part == "train" and e.has_text}
+
+    def held_out_images(self) -> set[str]:
+        return self.image_files().keys() - self.trained_images()
+
+    def training_questions(self) -> list[Example]:
+        return [e for e in self.examples if e.part == "train" and e.question]
+
+
+def read_sources(
+    sources: NamedPaths,
+    features: NamedPaths | None,
+    columns: Mapping[str, str] | None,
+    readers: Sequence[Reader],
+    outputs: Sequence[Path],
+) -> list[Source]:
+    """Reads every source. None may be one of the `outputs`, or it would read what we write."""
+    if not sources:
+        raise InputError("name at least one source")
+    features = features or {}
+    if unknown := features.keys() - sources.keys():
+        raise InputError(f"--features names {first_few(unknown)}, which is not a source")
+    read = []
+    for name in sources:
+        check_name(name)
+        named, written = each_path(sources[name]), set(map(os.path.realpath, outputs))
+        if shared := [path for path in named if os.path.realpath(path) in written]:
+            raise InputError(
+                f"{first_few(shared)}: is a source, so write the output to another folder"
+            )
+        _log.info("Reading %s", name)
+        files = bottom_up.tsv_files(each_path(features.get(name, ())))
+        source = Source(name, read_source(named, columns, readers), files)
+        if not any(e.part == "val" and e.has_text for e in source.examples):
+            # Without a val part, nothing could be validated, and perhaps nothing asked about.
+            source = dataclasses.replace(source, examples=hold_out(source.examples))
+        if features and not files and any(e.image_path for e in source.examples):
+            raise InputError(
+                f"{name} has images and no --features. One model cannot read two kinds of "
+                "features, so give TSV files for every source with images, or for none"
+            )
+        read.append(source)
+    return read
+
+
+def each_path(given: PathLike | Sequence[PathLike]) -> list[Path]:
+    named = [given] if isinstance(given, str | os.PathLike) else given
+    return [path for one in named for path in source_paths(one)]

@@ -1,0 +1,128 @@
+"""What the splits are made of: CrossVQA's Tables 4 and 6, and Figures 5, 6, 8 and 11 to 13."""
+
+import random
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
+
+from crossvqa.data.splits import GeneratedPair, Split
+from crossvqa.metrics.diversity import entropy, inventiveness, style_distance
+from crossvqa.report import charts
+from crossvqa.report.charts import Chart
+from crossvqa.report.table import Table
+from crossvqa.text.polar import lexicon
+from crossvqa.text.questions import opening, words
+
+_T = TypeVar("_T")
+
+_RELATIONS = re.compile(
+    r"\b(on top of|in front of|next to|left|right|above|below|under|behind|near|beside|between|"
+    r"inside|outside|around|in|on|at|top|bottom|middle)\b(?! (?:the|this) (?:picture|photo|image))"
+)
+_MAX_STYLE_QUESTIONS = 10_000
+_LONGEST = 20
+_NUM_WORDS = 25
+_GRAMMAR = lexicon.AUXILIARIES | lexicon.DETERMINERS | lexicon.PREPOSITIONS | lexicon.PRONOUNS
+
+
+def describe(
+    grid: Sequence[Split], styles: Mapping[str, Sequence[str]], uncontrolled: Mapping[str, Any]
+) -> tuple[list[Table], list[Chart]]:
+    """
+    Args:
+        styles: Each one's training questions.
+        uncontrolled: The generator study's I2QA row, if it has one.
+    """
+    splits = {split.name: pairs for split in grid if (pairs := list(split.pairs()))}
+    tables = [
+        _of_manifests(grid, "statistics", "The splits (the paper's Table 4)"),
+        _of_manifests(grid, "removed_percent", "The percentage that each filter removed"),
+    ]
+    if not splits:
+        return tables, []
+    asked = {name: [pair.question for pair in pairs] for name, pairs in splits.items()}
+    samples = {
+        name: random.Random(0).sample(texts, min(len(texts), _MAX_STYLE_QUESTIONS))
+        for name, texts in styles.items()
+        if texts
+    }
+    distances = {(n, s): style_distance(asked[n], samples[s]) for n in asked for s in samples}
+    rows = [[*key, *found.values()] for key, found in distances.items()]
+    headers = ["split", "style", "unigrams", "floor", "bigrams", "floor"]
+    title = "Jensen-Shannon divergence from each style, in bits (the paper's Table 6)"
+    tables += [Table("divergence", title, headers, rows, digits=3)] * bool(rows)
+    figures = [*_controls(splits, uncontrolled), *_wording(splits), _diversity(asked, styles)]
+    if distances:
+        series = {
+            f"from {style}": {n: distances[n, style]["unigram_divergence"] for n in asked}
+            for style in samples
+        }
+        series["floor of its own style"] = {
+            name: distances.get((name, pairs[0].style), {}).get("unigram_floor")
+            for name, pairs in splits.items()
+        }
+        figures.append(charts.bars("divergence", "Style divergence", series, "bits, over words"))
+    return tables, figures
+
+
+def _of_manifests(grid: Sequence[Split], key: str, title: str) -> Table:
+    names = list(grid[0].manifest[key])
+    rows = [[split.name, *map(split.manifest[key].get, names)] for split in grid]
+    headers = [name.replace("_", " ").replace("percent", "%") for name in names]
+    return Table(key, title, ["split", *headers], rows)
+
+
+def _controls(
+    splits: Mapping[str, Sequence[GeneratedPair]], uncontrolled: Mapping[str, Any]
+) -> Iterator[Chart]:
+    categories = {}
+    for style in dict.fromkeys(pairs[0].style for pairs in splits.values()):
+        own = [pair for pairs in splits.values() for pair in pairs if pair.style == style]
+        categories[f"{style} style"] = Counter(pair.category for pair in own)
+        title = f"The first three words, in the {style} style"
+        yield charts.sunburst(f"openings_{style}", title, Counter(opening(p.question) for p in own))
+    title = "Answer categories, with controls"
+    if uncontrolled.get("categories"):
+        title = "Answer categories, with and without controls"
+        categories["no controls"] = Counter(uncontrolled["categories"])
+        about = "The first three words, from a generator with no controls"
+        yield charts.sunburst("openings", about, uncontrolled["openings"])
+    series = {f"{n} ({entropy(c.elements()):.1f} bits)": _percent(c) for n, c in categories.items()}
+    yield charts.bars("categories", title, series, "% of answers")
+
+
+def _wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
+    said = {name: [words(pair.question) for pair in pairs] for name, pairs in splits.items()}
+    lengths = {}
+    for name, questions in said.items():
+        found = _percent(Counter(min(len(question), _LONGEST) for question in questions))
+        lengths[name] = {length: found.get(length, 0) for length in range(1, max(found) + 2)}
+    yield charts.lines("lengths", "Question lengths", lengths, "words", "% of questions")
+    questions = [question for own in said.values() for question in own]
+    counted = {
+        "questions": Counter(w[:30] for q in questions for w in q if w not in _GRAMMAR),
+        "answers": Counter(pair.answers[0][:30] for pairs in splits.values() for pair in pairs),
+    }
+    for name, counts in counted.items():
+        if counts:
+            commonest = {f"{len(counts):,} distinct": dict(counts.most_common(_NUM_WORDS))}
+            yield charts.bars(f"cloud_{name}", f"The words of the {name}", commonest, "uses")
+    relations = Counter(found for q in questions for found in _RELATIONS.findall(" ".join(q)))
+    series = {f"{relations.total():,} uses in {len(questions):,} questions": _percent(relations)}
+    if relations:
+        yield charts.bars("spatial", "Spatial relations", series, "% of uses")
+
+
+def _diversity(asked: Mapping[str, Sequence[str]], styles: Mapping[str, Iterable[str]]) -> Chart:
+    trained = {tuple(words(text)) for texts in styles.values() for text in texts}
+    said = {name: [tuple(words(text)) for text in texts] for name, texts in asked.items()}
+    series: dict[str, dict[str, float | None]] = {
+        "distinct": {name: 100 * len(set(own)) / len(own) for name, own in said.items()},
+        "of those, unseen in training": {n: inventiveness(own, trained) for n, own in said.items()},
+    }
+    return charts.bars("diversity", "Diversity and novelty", series, "% of questions")
+
+
+def _percent(counts: Counter[_T]) -> dict[_T, float]:
+    return {key: 100 * count / counts.total() for key, count in counts.most_common()}

@@ -1,0 +1,1 @@
+"""A run's folder: its stages, models and results, and what is already done."""

@@ -1,0 +1,113 @@
+"""A finished run, as the commands that come after it read it. Nothing here loads JAX."""
+
+import functools
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from crossvqa.data.example import Example
+from crossvqa.data.prepared import DataDir, PreparedSource
+from crossvqa.data.splits import VALIDATED_VERSION, VERSION, GeneratedPair, Split
+from crossvqa.data.twins import twin_examples
+from crossvqa.errors import InputError
+from crossvqa.evaluation.question_set import QuestionSet
+from crossvqa.evaluation.scores import Truth
+from crossvqa.review import results, sampling
+from crossvqa.review.store import Store
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path, PathLike
+from crossvqa.text.questions import words
+
+_log = logging.getLogger(__name__)
+
+
+class FinishedRun:
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = paths.as_path(folder)
+        self.summary = storage.read_manifest(self.folder / "run.json")
+        if not self.summary:
+            raise InputError(f"{self.folder}: not a finished run")
+        self.data = DataDir(self.folder / Path(self.summary["data_dir"]))
+        self.store = Store(self.folder)
+        self.results_folder = self.folder / "results"
+
+    @functools.cached_property
+    def grid(self) -> list[Split]:
+        found = [Split(self.folder / "splits" / name / VERSION) for name in self.summary["splits"]]
+        if absent := [split.folder for split in found if not split.manifest]:
+            raise InputError(f"{absent[0]}: the split is missing; repeat `crossvqa run`")
+        return found
+
+    @property
+    def validated(self) -> dict[str, Split]:
+        """By name, the splits that a review has given a validated version."""
+        found = {s.name: Split(s.folder.with_name(VALIDATED_VERSION)) for s in self.grid}
+        return {name: split for name, split in found.items() if split.manifest}
+
+    @functools.cached_property
+    def sources(self) -> dict[str, PreparedSource]:
+        """The grid's, as far as the data folder still has them."""
+        with_images = (split.manifest["image_source"] for split in self.grid)
+        names = dict.fromkeys([*self.summary["styles"], *with_images])
+        if not names.keys() <= self.data.sources.keys():
+            _log.warning(
+                "%s lacks the run's sources; their questions are left out", self.data.folder
+            )
+        return {name: self.data.sources[name] for name in names if name in self.data.sources}
+
+    @functools.cached_property
+    def question_set(self) -> QuestionSet:
+        real = {name: _held_out(source) for name, source in self.sources.items()}
+        return QuestionSet.of(self.grid, real, [self.twins(split)[0] for split in self.grid])
+
+    @functools.cached_property
+    def pairs(self) -> dict[str, list[GeneratedPair]]:
+        """By split, all that can be reviewed: what it holds, and what reached its filter model."""
+        return {
+            s.name: list({p.id: p for p in itertools.chain(s.pairs(), s.unfiltered())}.values())
+            for s in self.grid
+        }
+
+    @functools.cached_property
+    def truth(self) -> Truth:
+        return sampling.truth(
+            self.question_set, self.store.verdicts(), self.store.settings()["sample"]
+        )
+
+    def twins(self, split: Split) -> tuple[dict[str, list[Example]], Counter[str]]:
+        """As `twin_examples` gives them."""
+        source = self.sources.get(split.manifest["image_source"])
+
+        def labels(example: Example) -> Collection[str]:
+            is_known = source and source.has_features and example.image_id in source.images
+            return source.labels[source.row(example.image_id)] if source and is_known else ()
+
+        return twin_examples([split.with_own_image(p).as_example() for p in split.pairs()], labels)
+
+    def training_questions(self, style: str) -> list[Example]:
+        examples = self.sources[style].examples("train") if style in self.sources else ()
+        return [example for example in examples if example.question]
+
+    def review_tables(self) -> dict[str, Any]:
+        """People's verdicts, with any from models apart under `model_labelled`."""
+        verdicts = self.store.verdicts()
+        styles = self.summary["styles"] if verdicts else ()
+        trained = {tuple(words(e.question)) for s in styles for e in self.training_questions(s)}
+        people, models = ([v for v in verdicts if v.is_models == flag] for flag in (False, True))
+        return results.tables(self.pairs, people, trained) | {
+            "reviewers": len({verdict.reviewer for verdict in people}),
+            "model_labelled": results.tables(self.pairs, models, trained) if models else None,
+        }
+
+    def results(self) -> dict[str, dict[str, Any]]:
+        """Every stored result, by name."""
+        files = paths.matching(self.results_folder, "[!.]*.json")
+        return {file.stem: storage.read_manifest(file) for file in files}
+
+
+def _held_out(source: PreparedSource) -> Iterator[Example]:
+    for example in itertools.chain(source.examples("val"), source.examples("test")):
+        if (image := source.images.get(example.image_id)) and not image.trained:
+            yield example

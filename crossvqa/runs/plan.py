@@ -1,0 +1,135 @@
+"""What a run will do, settled and checked before anything is written."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from tabulate import tabulate
+
+from crossvqa.config.recipe import Recipe
+from crossvqa.data.splits import split_name
+from crossvqa.errors import InputError
+from crossvqa.preparation.inputs import Source
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import Path
+from crossvqa.training.mesh import check_batch_size
+from crossvqa.training.saved_model import SavedModel
+
+RUN_FILES = ("config.gin", "models", "report*", "results", "review", "run.json", "splits")
+
+_FEW_IMAGES = 30
+
+
+@dataclasses.dataclass(frozen=True)
+class RunPlan:
+    """
+    Attributes:
+        python_objects: The fields of `Generation` that came as objects, and so are not in
+            `gin_config`.
+    """
+
+    recipe_name: str
+    recipe: Recipe
+    gin_config: str
+    sources: Sequence[Source]
+    out: Path
+    data_dir: Path
+    python_objects: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        home, recipe = self.sources[0], self.recipe
+        can_teach = any(e.answers and home.may_have_image(e) for e in home.training_questions())
+        if recipe.trainings and not can_teach:
+            raise InputError(
+                f"{home.name} has no training question with both an image and an answer. The "
+                "first --source is the home, on which the classifier is trained, so name one that "
+                "has them first. `crossvqa inspect PATH` shows what was found"
+            )
+        if not self.styles:
+            raise InputError("no source has training questions, so there is no style to write in")
+        if not self.image_sources:
+            raise InputError("every image is trained on, so none is left to ask about")
+        for training in recipe.trainings.values():
+            mesh = recipe.partitioning.mesh()
+            check_batch_size(training.batch_size, mesh, training.num_microbatches)
+        if "generator" in recipe.trainings:
+            check_batch_size(recipe.generation.batch_size, recipe.partitioning.mesh())
+            if recipe.initial_checkpoint:
+                start = SavedModel(paths.as_path(recipe.initial_checkpoint))
+                start.check_network(recipe.generator.model, to_train=True)
+        if self.out.is_file() or self.data_dir.is_file():
+            raise InputError(f"{self.out if self.out.is_file() else self.data_dir}: not a folder")
+
+    @property
+    def needs_features(self) -> bool:
+        return bool(self.recipe.trainings or self.recipe.generation.needs_features or self._is_tsv)
+
+    @property
+    def _is_tsv(self) -> bool:
+        return any(source.feature_files for source in self.sources)
+
+    @property
+    def home(self) -> str:
+        return self.sources[0].name
+
+    @property
+    def styles(self) -> list[str]:
+        return [source.name for source in self.sources if source.training_questions()]
+
+    @property
+    def image_sources(self) -> list[str]:
+        return [source.name for source in self.sources if source.held_out_images()]
+
+    def warnings(self) -> list[str]:
+        found = []
+        if len(self.image_sources) < 2:
+            found.append("only one source has held-out images: the grid can show no image shift")
+        if len(self.styles) < 2:
+            found.append("only one source has questions: the grid can show no language shift")
+        for source in self.sources:
+            if 0 < (count := len(source.held_out_images())) < _FEW_IMAGES:
+                found.append(f"{source.name} has only {count} held-out images: wide intervals")
+            if source.name not in self.styles and any(e.question for e in source.examples):
+                found.append(f"{source.name} has no training questions, so it is not a style")
+        return found
+
+    def __str__(self) -> str:
+        recipe, images, styles = self.recipe, self.image_sources, self.styles
+        headers = [
+            "source",
+            "train questions",
+            "with an image",
+            "other questions",
+            "grid images",
+        ]
+        steps = ", ".join(f"{name} {one.steps:,}" for name, one in recipe.trainings.items())
+        chosen = recipe.generation.describe()
+        own = f"Writer: {chosen['writer']}. Filters: {', '.join(chosen['filters']) or 'none'}."
+        return "\n".join(
+            [
+                f"Recipe: {self.recipe_name}. Steps: {steps or 'none'}.",
+                *[own] * bool(chosen["writer"]),
+                f"Features: {self._features()}.",
+                "",
+                tabulate(map(self._counts, self.sources), headers, intfmt=","),
+                "",
+                f"Grid: {len(images)} x {len(styles)}, with {self.home} as home.",
+                *("  " + "  ".join(split_name(p, s) for s in styles) for p in images),
+                *(f"Warning: {warning}." for warning in self.warnings()),
+            ]
+        )
+
+    def _features(self) -> str:
+        if self._is_tsv or not self.needs_features:
+            return "bottom-up TSV files" if self._is_tsv else "none"
+        featurizer = self.recipe.preparation.featurizer
+        return f"{type(featurizer).__name__} at {featurizer.image_size} pixels"
+
+    def _counts(self, source: Source) -> list[str | int]:
+        train = source.training_questions()
+        return [
+            source.name,
+            len(train),
+            sum(map(source.may_have_image, train)),
+            sum(bool(e.question) for e in source.examples) - len(train),
+            min(len(source.held_out_images()), self.recipe.generation.max_images),
+        ]

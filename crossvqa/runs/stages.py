@@ -1,0 +1,189 @@
+"""The stages of a run. Each runs only if a later one needs it, and its inputs have changed."""
+
+import dataclasses
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from crossvqa import tasks
+from crossvqa.data.prepared import DataDir
+from crossvqa.data.splits import Split
+from crossvqa.evaluation.diagnosis import QUESTION_ONLY
+from crossvqa.evaluation.image_use import image_use
+from crossvqa.generation.features import StoredFeatures
+from crossvqa.generation.filters.chosen import choose_filters
+from crossvqa.generation.filters.model import ModelFilter
+from crossvqa.generation.grid import GridWriter
+from crossvqa.generation.sampling import held_out_images, trained_keys
+from crossvqa.generation.style import Style
+from crossvqa.generation.writers.networks import Networks
+from crossvqa.generation.writers.trained import TrainedWriter
+from crossvqa.preparation.data_folder import list_sources, prepare_sources
+from crossvqa.runs import results
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.model_folders import read_task, train_in
+from crossvqa.runs.own_models import predict
+from crossvqa.runs.plan import RUN_FILES, RunPlan
+from crossvqa.runs.trained import networks_in, styles_in
+from crossvqa.runtime import paths, released, storage
+from crossvqa.tasks.registry import task_name
+from crossvqa.training.loop import TrainingData
+from crossvqa.training.saved_model import SavedModel
+from crossvqa.training.steps import Training
+
+# A style with fewer training images than this, and than the best, is treated as text alone.
+_MIN_STYLE_IMAGES = 100
+# No source can have this name.
+_MIXTURE = "_run"
+
+_log = logging.getLogger(__name__)
+
+
+def execute(plan: RunPlan) -> dict[str, Any]:
+    """Prepares, trains, writes the grid and measures. Returns `run.json`, and `results`."""
+    spec = plan.recipe.generation.filter_model
+    if model_filter := ModelFilter(spec) if spec else None:
+        model_filter.load()  # A misspelt name should not cost a training.
+    with storage.locked(plan.out, *RUN_FILES):
+        storage.write_text(plan.out / "config.gin", plan.gin_config)
+        data = _prepare(plan)
+        examples = _read_tasks(plan, data)
+        networks = _train_writer(plan, examples) if "generator" in examples else None
+        classifiers = _train_classifiers(plan, examples) if "classifier" in examples else {}
+        styles = styles_in(data, plan.styles, networks.vocabulary if networks else None)
+        grid = _write_grid(plan, data, networks, styles, model_filter)
+        summary = _summary(plan, data, styles, grid) | _of_generator(plan, networks, examples)
+        storage.write_manifest(plan.out / "run.json", **summary)
+        return summary | {"results": _diagnose(plan, data, classifiers) if classifiers else {}}
+
+
+def _prepare(plan: RunPlan) -> DataDir:
+    limit = plan.recipe.generation.max_images
+    if plan.needs_features:
+        return prepare_sources(plan.sources, plan.data_dir, plan.recipe.preparation, limit)
+    return list_sources(plan.sources, plan.data_dir, limit)
+
+
+def _read_tasks(plan: RunPlan, data: DataDir) -> dict[str, TrainingData]:
+    """All are read before any is trained on, so that a fault shows early."""
+    tasks.register_mixture(_MIXTURE, plan.styles)
+    names = {
+        "generator": task_name("vqag", _MIXTURE),
+        "tagger": task_name("tagger", _MIXTURE),
+        "classifier": task_name("vqa", plan.home),
+    }
+    return {name: read_task(data, names[name], one) for name, one in plan.recipe.trainings.items()}
+
+
+def _train(
+    plan: RunPlan,
+    name: str,
+    training: Training,
+    examples: TrainingData,
+    initial: SavedModel | None = None,
+) -> SavedModel:
+    _log.info("Training the %s", name.replace(QUESTION_ONLY, "question-only model"))
+    folder, partitioning = plan.out / "models" / name, plan.recipe.partitioning
+    return train_in(folder, training, examples, partitioning, initial, plan.gin_config)
+
+
+def _train_writer(plan: RunPlan, examples: Mapping[str, TrainingData]) -> Networks:
+    recipe, start = plan.recipe, plan.recipe.initial_checkpoint
+    initial = SavedModel(paths.as_path(start)) if start else None
+    _train(plan, "generator", recipe.generator, examples["generator"], initial)
+    _train(plan, "tagger", recipe.tagger, examples["tagger"])
+    images = Counter(
+        s.decode() for t in examples["tagger"].train for s in t.columns["image_source"]
+    )
+    enough = min(_MIN_STYLE_IMAGES, max(images.values()))
+    return networks_in(plan.out, recipe, [style for style in images if images[style] >= enough])
+
+
+def _train_classifiers(
+    plan: RunPlan, examples: Mapping[str, TrainingData]
+) -> dict[str, SavedModel]:
+    seeing = plan.recipe.classifier
+    network: Any = seeing.model
+    blind = dataclasses.replace(network, question_only=True, num_regions=1)
+    trainings = {"classifier": seeing, QUESTION_ONLY: dataclasses.replace(seeing, model=blind)}
+    return {
+        name: _train(plan, name, one, examples["classifier"]) for name, one in trainings.items()
+    }
+
+
+def _write_grid(
+    plan: RunPlan,
+    data: DataDir,
+    networks: Networks | None,
+    styles: Sequence[Style],
+    model_filter: ModelFilter | None,
+) -> list[Split]:
+    settings, names = plan.recipe.generation, [source.name for source in plan.sources]
+    writer, features = settings.writer, None
+    if settings.needs_features:
+        features = StoredFeatures(data, plan.recipe.preparation, not settings.filter_model)
+    if networks and features:
+        writer = TrainedWriter(networks, features, settings)
+    assert writer is not None
+    # The generator's sources include any that it was pre-trained on.
+    trained_on = {*names, *(networks.generator.manifest["sources"] if networks else ())}
+    samples = held_out_images(
+        {name: data.source(name).images.values() for name in names},
+        trained_keys(map(data.source, trained_on)),
+        settings.max_images,
+    )
+    filters = choose_filters(settings, features, model_filter)
+    return GridWriter(plan.out / "splits", settings, writer, filters).write(samples, styles)
+
+
+def _summary(
+    plan: RunPlan, data: DataDir, styles: Sequence[Style], grid: Sequence[Split]
+) -> dict[str, Any]:
+    inside = data.folder.is_relative_to(plan.out)
+    return {
+        "recipe": plan.recipe_name,
+        "home": plan.home,
+        "data_dir": str(data.folder.relative_to(plan.out) if inside else data.folder),
+        "styles": plan.styles,
+        "top_question_shares": {style.name: style.statistics.top_share for style in styles},
+        "splits": {split.name: split.summary() for split in grid},
+        "writer": plan.recipe.generation.describe()["writer"],
+        "python_objects": list(plan.python_objects),
+    }
+
+
+def _of_generator(
+    plan: RunPlan, networks: Networks | None, examples: Mapping[str, TrainingData]
+) -> dict[str, Any]:
+    about: dict[str, Any] = {"styles_with_images": [], "generator_model": None, "generator": {}}
+    if networks:
+        saved, training, data = networks.generator, plan.recipe.generator, examples["generator"]
+        runner = saved.runner(data.bank, plan.recipe.partitioning.mesh(), training.batch_size)
+        about["styles_with_images"] = networks.styles_with_images
+        about["generator_model"] = {
+            "network": type(saved.config).__name__,
+            "step": saved.step,
+            "sources": saved.manifest["sources"],
+        }
+        about["generator"] = {
+            task.columns["image_source"][0].decode(): use
+            for task in filter(len, data.val)
+            if (use := image_use(runner, task.columns, training.eval_examples))
+        }
+    return released.with_old_keys(about)
+
+
+def _diagnose(plan: RunPlan, data: DataDir, models: Mapping[str, SavedModel]) -> dict[str, Any]:
+    _log.info("Measuring the classifiers")
+    run = FinishedRun(plan.out)
+    answers = {
+        name: results.StoredAnswers(
+            name, name, plan.home, predict(model, run.question_set, data, plan.recipe)
+        )
+        for name, model in models.items()
+    }
+    found = {name: results.diagnosed(run, own, answers) for name, own in answers.items()}
+    for name, result in found.items():
+        results.save(run, answers[name], result)
+    return found

@@ -1,0 +1,1 @@
+"""Storage, paths, hosts, downloads and progress: what every other folder runs on."""

@@ -1,0 +1,85 @@
+"""The names of stored types, and how data of an earlier format is read.
+
+Format 1 named a type by its import path, and its fields as that release did.
+"""
+
+from typing import Any
+
+from crossvqa.runtime import released
+
+VERSION = 2
+
+# A name never changes. When a class moves, only its path here does.
+TYPES = {
+    "blobs": "crossvqa.vision.blobs:Blobs",
+    "chat_settings": "crossvqa.answerers.chat:ChatSettings",
+    "classifier": "crossvqa.models.classifier:ClassifierConfig",
+    "classifier_head": "crossvqa.models.classifier:HeadConfig",
+    "generation": "crossvqa.generation.settings:Generation",
+    "generator": "crossvqa.models.generator:GeneratorConfig",
+    "owl_vit": "crossvqa.vision.owlvit:OwlVit",
+    "recurrent": "crossvqa.models.recurrent:RecurrentConfig",
+    "scenes": "crossvqa.scenes.sources:Scenes",
+    "tagger": "crossvqa.models.tagger:TaggerConfig",
+    "training": "crossvqa.training.steps:Training",
+    "transformer": "crossvqa.models.vqa_transformer:TransformerConfig",
+    "vocabulary_sizes": "crossvqa.text.vocabulary:VocabularySizes",
+}
+# What format 1 called them. These are stored text, and stay as they are when a class moves.
+_FORMAT_1_TYPES = {
+    "blobs": "crossvqa.vision.blobs:Blobs",
+    "chat_settings": "crossvqa.evaluation.outside:Asking",
+    "classifier": "crossvqa.models.classifier:ClassifierConfig",
+    "classifier_head": "crossvqa.models.classifier:HeadConfig",
+    "generation": "crossvqa.generation.settings:Generation",
+    "generator": "crossvqa.models.generator:GeneratorConfig",
+    "owl_vit": "crossvqa.vision.owlvit:OwlVit",
+    "recurrent": "crossvqa.models.recurrent:RecurrentConfig",
+    "scenes": "crossvqa.scenes.sources:Scenes",
+    "tagger": "crossvqa.models.tagger:TaggerConfig",
+    "training": "crossvqa.training.steps:Training",
+    "transformer": "crossvqa.models.vqa_transformer:TransformerConfig",
+    "vocabulary_sizes": "crossvqa.text.vocabulary:VocabularySizes",
+}
+_NAMES = {path: name for name, path in TYPES.items()}
+_FORMAT_1_NAMES = {path: name for name, path in _FORMAT_1_TYPES.items()}
+
+
+def type_name(kind: Any) -> str:
+    """A user's own class or function can only be known by its import path."""
+    path = f"{kind.__module__}:{kind.__qualname__}"
+    return _NAMES.get(path, path)
+
+
+def field_name(kind: type, name: str) -> str:
+    """A user's subclass is not in the tables, so what it inherits keeps format 1's name."""
+    ours = [base for base in kind.__mro__ if type_name(base) in TYPES]
+    is_inherited = type_name(kind) not in TYPES and any(hasattr(base, name) for base in ours)
+    return released.OLD_NAMES.get(name, name) if is_inherited else name
+
+
+def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
+    """A manifest as this release would have written it."""
+    renamed = {released.NAMES[key]: fields[key] for key in fields if key in released.NAMES}
+    return _respelled(fields | renamed, _FORMAT_1_NAMES, released.NAMES)
+
+
+def as_format_1(description: Any) -> Any:
+    """Fingerprints name folders and vouch for checkpoints, so they keep the first spelling."""
+    return _respelled(description, _FORMAT_1_TYPES, released.OLD_NAMES)
+
+
+def format_1_variable(name: str) -> str:
+    """What a checkpoint of format 1 calls one of our networks' arrays."""
+    return name.replace("image", released.OLD_NAMES["image"])
+
+
+def _respelled(value: Any, types: dict[str, str], names: dict[str, str]) -> Any:
+    if isinstance(value, list):
+        return [_respelled(item, types, names) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {key: _respelled(item, types, names) for key, item in value.items()}
+    if not isinstance(kind := fields.get("type"), str) or kind not in types:
+        return fields
+    return {names.get(key, key): item for key, item in fields.items()} | {"type": types[kind]}

@@ -1,0 +1,28 @@
+"""Progress bars on stderr."""
+
+import io
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+from crossvqa.runtime import hosts
+
+_LOG_FILE_PERIOD = 60.0
+
+
+def progress_bar(name: str, items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
+    """Live on a terminal. In a log file it is a line a minute, so short jobs leave no trace."""
+    options["disable"] = hosts.index() > 0
+    if not sys.stderr.isatty():
+        options |= dict.fromkeys(("delay", "mininterval", "maxinterval"), _LOG_FILE_PERIOD)
+        options |= {"file": _WholeLines(), "position": 0}
+    return tqdm(items, name, **options)
+
+
+class _WholeLines(io.TextIOBase):
+    def write(self, text: str) -> int:
+        if text.strip():
+            print(text.strip(), file=sys.stderr)
+        return len(text)

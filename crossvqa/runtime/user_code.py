@@ -1,0 +1,134 @@
+"""Code of the user's own: importing it, and telling when it has changed."""
+
+import ast
+import contextlib
+import dataclasses
+import functools
+import importlib
+import inspect
+import os
+import pkgutil
+import re
+import sys
+import textwrap
+from collections.abc import Iterator, Mapping
+from types import CodeType, ModuleType
+from typing import Any
+
+
+@contextlib.contextmanager
+def working_directory_importable() -> Iterator[None]:
+    """Lets imports find modules in the working directory, after all installed ones.
+
+    The directory stays on `sys.path` only if a module came from it, which may import more later.
+    """
+    here, before = os.getcwd(), set(sys.modules)
+    importlib.invalidate_caches()
+    if here in sys.path:
+        yield
+        return
+    sys.path.append(here)
+    try:
+        yield
+    finally:
+        tops = {name.partition(".")[0] for name in sys.modules.keys() - before}
+        if not any(os.path.isdir(top) or os.path.isfile(f"{top}.py") for top in tops):
+            sys.path.remove(here)
+
+
+def resolve(path: str) -> Any:
+    """What `MODULE:NAME` stands for."""
+    with working_directory_importable():
+        return pkgutil.resolve_name(path)
+
+
+def label(part: Any) -> str:
+    """`MODULE:NAME` for a function or an object. An object's `name` stands for its class's."""
+    if isinstance(part, functools.partial):
+        return label(part.func)
+    kind = part if inspect.isroutine(part) else type(part)
+    name = getattr(part, "name", None)
+    return f"{kind.__module__}:{name if isinstance(name, str) else kind.__qualname__}"
+
+
+def rules(part: Any) -> Any:
+    """Plain data that changes when a function's or an object's behaviour does, as far as is known.
+
+    That is its `fingerprint`, if it has one. Otherwise it is its code, with the definitions in the
+    same file that the code uses, and its public attributes.
+    """
+    if (own := getattr(part, "fingerprint", None)) is not None:
+        return _plain(own)
+    if isinstance(part, functools.partial):
+        return [rules(part.func), _plain(part.args), _plain(part.keywords)]
+    if inspect.ismethod(part):
+        return [part.__name__, rules(part.__self__)]
+    if inspect.isfunction(part):
+        enclosed = inspect.getclosurevars(part).nonlocals
+        return [_code(part), {k: _plain(v) for k, v in enclosed.items() if not callable(v)}]
+    fields = [f.name for f in dataclasses.fields(part)] if dataclasses.is_dataclass(part) else []
+    names = (name for name in {*getattr(part, "__dict__", ()), *fields} if name[0] != "_")
+    state = {name: _plain(getattr(part, name)) for name in names}
+    return [list(map(_code, type(part).__mro__[:-1])), state]
+
+
+def module_code(module: ModuleType) -> str:
+    """A module's code, without the comments, docstrings and imports that change no behaviour."""
+    return _unparsed(ast.parse(inspect.getsource(module)))
+
+
+def _code(definition: Any) -> list[Any]:
+    if definition.__module__.partition(".")[0] in sys.stdlib_module_names - {"__main__"}:
+        return [definition.__qualname__]
+    try:
+        pending: list[ast.AST] = [ast.parse(textwrap.dedent(inspect.getsource(definition)))]
+        file = ast.parse("".join(inspect.findsource(definition)[0]))
+    except (OSError, TypeError, SyntaxError):  # It was typed at a prompt, or is part of a line.
+        members = vars(definition).values() if isinstance(definition, type) else [definition]
+        return [_plain(member.__code__) for member in members if inspect.isfunction(member)]
+    unused, found = list(file.body), []
+    while pending:
+        used = {node.id for node in ast.walk(pending[0]) if isinstance(node, ast.Name)}
+        found.append(_unparsed(pending.pop(0)))
+        pending += [statement for statement in unused if used & _defined_by(statement)]
+        unused = [statement for statement in unused if statement not in pending]
+    return found
+
+
+def _defined_by(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    if not isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+        return set()
+    names = (node for node in ast.walk(statement) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def _unparsed(tree: ast.AST) -> str:
+    def matters(statement: ast.stmt) -> bool:
+        is_text = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
+        return not (is_text or isinstance(statement, ast.Import | ast.ImportFrom))
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef):
+            node.body = list(filter(matters, node.body))
+    return ast.unparse(tree)
+
+
+def _plain(value: Any) -> Any:
+    """Of anything but data or a function, such as a loaded network, only the type counts."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, set | frozenset):
+        return sorted(repr(_plain(item)) for item in value)
+    if isinstance(value, CodeType):
+        return [value.co_code.hex(), _plain(value.co_names), _plain(value.co_consts)]
+    if isinstance(value, re.Pattern):
+        return [str(value.pattern), value.flags]
+    if isinstance(value, os.PathLike | bytes):
+        return str(value)
+    if inspect.isfunction(value):
+        return _code(value)
+    return value if isinstance(value, str | int | float | None) else type(value).__qualname__

@@ -1,0 +1,88 @@
+import json
+import shutil
+
+import pytest
+
+import crossvqa
+from crossvqa import InputError
+from crossvqa.runtime.storage import locked
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(cli, scenes, tmp_path):
+    sources = [f"--source=home={scenes['clean']}", f"--source=far={scenes['night']}"]
+    status, output, _ = cli("run", *sources, "--out", tmp_path / "run", "--dry_run")
+    assert status == 0
+    assert "Recipe: small" in output and "i_far_qa_home" in output
+    assert "no language shift" in output and "no image shift" not in output
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "message"),
+    [("far", "night", "The first --source is the home"), ("My Shop", "clean", "cannot name")],
+)
+def test_a_hopeless_run_stops_at_once(cli, scenes, tmp_path, name, source, message):
+    status, _, errors = cli("run", f"--source={name}={scenes[source]}", "--out", tmp_path / "run")
+    assert status == 2 and message in errors
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_folder_takes_one_job_at_a_time(python, scenes, tmp_path):
+    arguments = (
+        "prepare",
+        "--recipe=demo",
+        f"--source=a={scenes['clean']}",
+        f"--data_dir={tmp_path}",
+    )
+    with locked(tmp_path), pytest.raises(AssertionError, match="another crossvqa job"):
+        python("-m", "crossvqa", *arguments)
+
+
+def test_images_alone_can_be_prepared_before_any_questions(scenes, tmp_path):
+    assert crossvqa.prepare({"far": scenes["night"]}, tmp_path, recipe="demo")["far"]["images"] == 6
+    counts = crossvqa.prepare({"home": scenes["clean"]}, tmp_path, recipe="demo")
+    assert counts["home"]["questions"] == 120
+
+
+def test_a_source_of_only_broken_images_is_refused(tmp_path):
+    (tmp_path / "a.jpg").write_text("")
+    with pytest.raises(InputError, match="none of its images can be read"):
+        crossvqa.prepare({"far": tmp_path}, tmp_path / "data", recipe="demo")
+
+
+def test_an_untidy_run_with_a_style_from_text_alone(scenes, tmp_path):
+    home = shutil.copytree(scenes["clean"], tmp_path / "home")
+    (home / "train" / "00000.png").write_text("<html>")
+    (home / "train" / "00001.png").unlink()
+    log = tmp_path / "log.txt"
+    log.write_text("question\n" + "Tell me what this is.\n" * 30)
+    bindings = ["TRAIN_STEPS = 200", "Partitioning.num_devices = 1"]
+    bindings += [f"{model}/Training.steps = 20" for model in ("tagger", "classifier")]
+    sources = {"home": home, "log": log, "far": scenes["night"]}
+    summary = crossvqa.run(sources, tmp_path / "run", recipe="demo", gin_bindings=bindings)
+
+    assert list(summary["splits"]) == [
+        f"i_{images}_qa_{style}" for images in ("home", "far") for style in ("home", "log")
+    ]
+    records = list(crossvqa.records(tmp_path / "run", split="i_far_qa_log"))
+    assert {record["question"] for record in records} == {"Tell me what this is."}
+    assert all(record["answers"] for record in records)
+    listed = json.loads((tmp_path / "run" / "data" / "home" / "unreadable.jsonl").read_text())
+    assert listed == {"image": str(home / "train" / "00000.png"), "reason": "not an image"}
+
+
+def test_a_users_files_are_never_overwritten(scenes, tmp_path):
+    theirs = shutil.copytree(scenes["clean"], tmp_path / "data" / "home")
+    with pytest.raises(InputError, match=r"holds .*questions\.csv.*did not write"):
+        crossvqa.prepare({"home": theirs}, tmp_path / "data", recipe="demo")
+    with pytest.raises(InputError, match="is a source"):
+        crossvqa.prepare({"home": theirs}, theirs, recipe="demo")
+    (tmp_path / "scenes").mkdir()
+    with pytest.raises(InputError, match="holds scenes"):
+        crossvqa.demo(tmp_path)
+
+
+def test_an_output_inside_a_source_is_not_read_back(scenes, tmp_path):
+    home = shutil.copytree(scenes["clean"], tmp_path / "home")
+    first, second = (crossvqa.prepare({"a": home}, home / "out", recipe="demo") for _ in range(2))
+    assert first == second

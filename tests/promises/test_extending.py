@@ -1,0 +1,95 @@
+"""The examples of docs/extending.md, and what users can do with a grid of their own writer's."""
+
+import doctest
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import crossvqa
+from crossvqa import InputError
+
+PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
+BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE.read_text(), re.M | re.S)
+FILES = dict(re.fullmatch(r"# (\S+)\n(.*)", t, re.S).groups() for k, t in BLOCKS if k != "pycon")
+SOURCES = [f"--source={name}=runs/demo/scenes/{name}" for name in ("clean", "blurred")]
+
+
+@pytest.fixture
+def home(scenes, tmp_path, monkeypatch):
+    """A working directory, not on the path, with the page's files and small demo scenes."""
+    shutil.copytree(scenes["clean"].parent, tmp_path / "runs" / "demo" / "scenes")
+    for name, text in FILES.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
+    return tmp_path
+
+
+def test_every_example_runs_with_public_names_only(home):
+    code = "\n".join(text for kind, text in BLOCKS if kind != "gin")
+    assert set(re.findall(r"crossvqa\.(\w+)", code)) <= set(crossvqa.__all__)
+    assert "from crossvqa" not in code and FILES["colors.py"].count("\n") < 30
+    sys.path.insert(0, "")  # As at Python's prompt.
+    sessions = "\n".join(text for kind, text in BLOCKS if kind == "pycon")
+    examples = doctest.DocTestParser().get_doctest(sessions, {"__name__": "you"}, "page", None, 0)
+    outcome = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
+    assert outcome.failed == 0 and outcome.attempted > 12
+
+
+def test_a_writers_grid_is_diagnosed_reviewed_exported_and_extended(cli, home):
+    (home / "runs/demo/scenes/blurred/val/00000.png").write_text("no image")
+    status, output, errors = cli("run", *SOURCES, "--out=run", "--gin_file=colors.gin")
+    assert status == 0 and "yellow" in output and "skipped 1 unreadable" in errors
+    assert not (home / "run/models").exists() and not list(home.glob("run/data/*/features"))
+    records = list(crossvqa.records("run"))
+    assert len({r["question"] for r in records}) == 2 and ["yellow"] not in (
+        r["answers"] for r in records
+    )
+
+    (home / "mine.py").write_text("def answer(images, asked): return ['red'] * len(asked)")
+    status, output, _ = cli("diagnose", "run", "--model=py:mine:answer", "--home=clean", "--json")
+    own = [r for r in records if (r["image_source"], r["style"]) == ("clean", "clean")]
+    accuracy = json.loads(output)["splits"]["i_clean_qa_clean"]["accuracy"]["value"]
+    assert accuracy == pytest.approx(100 * sum(r["answers"] == ["red"] for r in own) / len(own))
+
+    rows = [f"{record['id']},a,yes,yes" for record in records]
+    (home / "v.csv").write_text("\n".join(["id,reviewer,relevant,correct", *rows]))
+    status, output, errors = cli("review", "run", "--verdicts=v.csv", "--json")
+    assert status == 0, errors
+    assert sum(split["validated"] for split in json.loads(output)["splits"].values()) == len(rows)
+    for layout in ("vqa", "vizwiz", "parquet", "lmms-eval"):
+        assert cli("export", "run", f"--format={layout}", f"--out={layout}")[0] == 0
+    assert "`colors:ColorWriter`" in (home / "vqa/i_clean_qa_clean/README.md").read_text()
+    assert cli("report", "run")[0] == 0
+
+    assert cli("generate", "run", "--source=new=runs/demo/scenes/night", "--out=more")[0] == 0
+    assert {r["style"] for r in crossvqa.records("more")} == {"clean", "blurred"}
+    for command in (["study", "generator", "run"], ["study", "polarity", "run"]):
+        assert "trained no" in cli(*command)[2]
+    with pytest.raises(InputError, match="trained no generator"):
+        crossvqa.Asker("run")
+
+
+class Always:
+    def write(self, images, style):
+        return [crossvqa.Candidate(image, style.examples[0].question, "thing") for image in images]
+
+
+def test_a_writer_needs_no_answers_and_leaves_shared_features_alone(home, data_dir):
+    shared = shutil.copytree(data_dir, home / "shared")
+    before = {file: file.read_bytes() for file in shared.rglob("*.json*")}
+    (home / "log.csv").write_text("question,split\nWhat is this?,train\nWhy?,val\n")
+    sources = {"vqa2": ["runs/demo/scenes/night", "log.csv"]}
+    summary = crossvqa.run(sources, "run", writer=Always(), data_dir=shared)
+    assert summary["splits"]["i_vqa2_qa_vqa2"]["statistics"]["questions"] == 6
+    assert summary["results"] == {} and before == {file: file.read_bytes() for file in before}
+    new = {"new": "runs/demo/scenes/blurred/val"}
+    with pytest.raises(InputError, match=r"Always\. `generate` can take that writer"):
+        crossvqa.generate("run", new, "more")
+    assert list(crossvqa.generate("run", new, "more", writer=Always())["splits"]) == [
+        "i_new_qa_vqa2"
+    ]

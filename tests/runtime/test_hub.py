@@ -1,0 +1,127 @@
+"""Downloads, from a hub of our own on loopback."""
+
+import hashlib
+import http.server
+import json
+import threading
+from pathlib import Path
+
+import pytest
+
+import crossvqa
+from crossvqa import InputError
+from crossvqa.runtime import hub
+
+COMMIT = "0123456789" * 4
+ONE = "Partitioning.num_devices = 1"
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Serves `server.models`: by name, a folder or the status to refuse with."""
+
+    def do_GET(self):
+        parts = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
+        name, verb = "/".join(parts[:2]), parts[2:3]
+        model, headers = self.server.models.get(name, 404), {}
+        if verb in ([], ["revision"]):  # A hub can know a model, and yet withhold its files.
+            body = json.dumps({"id": name, "sha": COMMIT}).encode()
+        elif isinstance(model, int):
+            return self.send_error(model)
+        elif verb == ["tree"]:
+            files = [(file.name, file.read_bytes()) for file in Path(model).iterdir()]
+            listed = [dict(type="file", path=n, size=len(x), oid=_oid(x)) for n, x in files]
+            body = json.dumps(listed).encode()
+        else:
+            body = Path(model, parts[-1]).read_bytes()
+            headers = {"X-Repo-Commit": COMMIT, "ETag": _oid(body)}
+        self.send_response(200)
+        for key, value in (headers | {"Content-Length": len(body)}).items():
+            self.send_header(key, value)
+        self.end_headers()
+        return self.wfile.write(body if self.command == "GET" else b"")
+
+    def do_HEAD(self):
+        self.do_GET()
+
+    def log_message(self, *_):
+        pass
+
+
+def _oid(content):
+    return hashlib.sha1(content).hexdigest()
+
+
+@pytest.fixture
+def models(monkeypatch, tmp_path):
+    import huggingface_hub
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.models, address = {}, f"http://127.0.0.1:{server.server_port}"
+        download, own = huggingface_hub.snapshot_download, dict(cache_dir=tmp_path / "cache")
+        monkeypatch.setattr(
+            "huggingface_hub.snapshot_download",
+            lambda name, **options: download(name, endpoint=address, token=False, **own, **options),
+        )
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server.models
+        server.shutdown()
+
+
+@pytest.mark.parametrize(("status", "words"), [(404, "404 Not Found"), (403, "403 Forbidden")])
+def test_a_refusal_names_the_model_the_answer_and_the_ways_on(
+    cli, models, tiny_owlvit, scenes, tmp_path, status, words
+):
+    models["google/siglip-base-patch16-224"] = status
+    command = ["prepare", f"--source=a={scenes['night']}", f"--data_dir={tmp_path}/data"]
+    command += [f"--gin.OwlVit.model={tiny_owlvit}", "--gin.OwlVit.image_size=64"]
+    code, _, errors = cli(*command)
+    assert code == 2 and "connection" not in errors
+    assert f"'google/siglip-base-patch16-224': it answered {words}" in errors
+    assert "--gin.OwlVit.global_model=None" in errors
+    assert cli(*command, "--gin.OwlVit.global_model=None")[0] == 0
+
+
+def test_another_failure_is_no_refusal(models):
+    models["some/model"] = 400
+    with pytest.raises(InputError, match="cannot load 'some/model'") as raised:
+        hub.model_folder("some/model", "*").__enter__()
+    assert not isinstance(raised.value, hub.ModelRefusedError)
+
+
+def test_each_output_records_the_commits_that_made_it(
+    models, tiny_owlvit, tiny_siglip, tiny_t5, scenes, tmp_path
+):
+    models |= {"a/owl": tiny_owlvit, "a/siglip": tiny_siglip, "a/t5": tiny_t5[False]}
+    settings = ["OwlVit.model = 'a/owl'", "OwlVit.global_model = 'a/siglip'"]
+    settings += ["OwlVit.image_size = 64", "Preparation.pieces_from = 'a/t5'"]
+    for _ in range(2):
+        crossvqa.prepare({"a": scenes["clean"]}, data := tmp_path / "data", gin_bindings=settings)
+    sizes = dict(pretrained="'a/t5'", width=16, mlp_width=32, head_width=4, num_heads=2)
+    settings = [f"GeneratorConfig.{name} = {value}" for name, value in sizes.items()]
+    settings += ["MIXTURE_OR_TASK_NAME = 'crossvqa_vqag_a'", f"MODEL_DIR = '{tmp_path}/model'"]
+    files = ["models/vqag_tiny.gin", "runs/pretrain.gin"]
+    crossvqa.train(files, [*settings, "TRAIN_STEPS = 1", ONE], data_dir=data)
+
+    def recorded(file):
+        return [name.split("@") for name in json.loads((tmp_path / file).read_text())["downloads"]]
+
+    assert recorded("data/a/source.json") == [["a/owl", COMMIT], ["a/siglip", COMMIT]]
+    for file in ("data/_vocabulary/downloads.json", "model/downloads.json"):
+        assert recorded(file) == [["a/t5", COMMIT]]
+
+
+def test_only_a_withheld_published_model_skips_a_test(python, tmp_path):
+    (tmp_path / "conftest.py").write_text((Path(__file__).parents[1] / "conftest.py").read_text())
+    (tmp_path / "test_it.py").write_text(
+        "import http, pytest\n"
+        "from crossvqa.runtime import hub\n"
+        "@pytest.mark.parametrize('status', [401, 403, 404])\n"
+        "def test_published(downloads, status):\n"
+        "    raise hub.ModelRefusedError('a/b', http.HTTPStatus(status), '')\n"
+        "def test_unmarked():\n"
+        "    raise hub.ModelRefusedError('a/b', http.HTTPStatus(404), '')\n"
+    )
+    script = "import pytest; pytest.main(['-rs', '--tb=no'])"
+    output = python("-c", script, cwd=tmp_path, CROSSVQA_TEST_DOWNLOADS=1).stdout
+    assert "2 failed, 2 skipped" in output
+    assert "test_published[404]: the hub answers 404 for a/b" in output
