@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import tarfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import filelock
 import jax
 import pytest
 from PIL import Image
@@ -17,9 +19,19 @@ os.environ["NO_GCE_CHECK"] = "true"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"  # Or `datasets` reports each load to its maker.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.pop("CROSSVQA_DATA_DIR", None)
+os.environ["JAX_PLATFORMS"] = "cpu"
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 8)
-jax.config.update("jax_disable_most_optimizations", True)  # Compiling is most of the tests' time.
+
+# Compiling is most of the tests' time. XLA aborts on a flag that it does not know.
+jax.config.update("jax_disable_most_optimizations", True)
+QUICK = "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_multi_thread_eigen=false"
+QUICK += " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")
+os.environ["XLA_FLAGS"] = QUICK
+# Tracing is much of the rest, and spends a third of its time on these two.
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+jax.config.update("jax_traceback_in_locations_limit", 0)
+gc.set_threshold(200_000, 50, 100)
 
 ARCHIVES = sorted(Path(__file__).parent.glob("releases/*/run.tar.xz"))
 
@@ -31,10 +43,50 @@ def pytest_addoption(parser):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two workers share the tests so that neither repeats the other's slow fixtures."""
+    """One worker runs the whole demo first, while the other starts on the tests of processes."""
+
+    def turn(item):
+        names = getattr(item, "fixturenames", ())
+        return 0 if "demo_run" in names else 1 if "start" in names else 2
+
+    items.sort(key=turn)
     for item in items:
-        is_process = "start" in getattr(item, "fixturenames", ())
-        item.add_marker(pytest.mark.xdist_group("processes" if is_process else "others"))
+        group = ["demo", "processes", item.nodeid.partition("::")[0]][turn(item)]
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(scope="session")
+def common_folder(tmp_path_factory):
+    """One for all the workers."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_compilations(common_folder):
+    """The workers and the processes that they start compile each program once."""
+    options = {
+        "jax_compilation_cache_dir": str(common_folder / "compiled"),
+        "jax_persistent_cache_min_compile_time_secs": 0.05,
+    }
+    for name, value in options.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
+
+
+@pytest.fixture(scope="session")
+def made_once(common_folder):
+    """Has one worker fill a folder of some name for all."""
+
+    def folder(name, fill):
+        with filelock.FileLock(common_folder / f"{name}.lock"):
+            if not (done := common_folder / f"{name}.done").exists():
+                (common_folder / name).mkdir(exist_ok=True)
+                fill(common_folder / name)
+                done.touch()
+        return common_folder / name
+
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -142,12 +194,17 @@ def data_dir(scenes, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def demo_run(python, tmp_path_factory):
+def demo_run(python, made_once):
     """The real demo, run once as a user would, from a folder with a `runs` folder in it."""
-    home = tmp_path_factory.mktemp("home")
-    (home / "runs").mkdir()
-    done = python("-m", "crossvqa", "demo", cwd=home, HF_HUB_OFFLINE=1)
-    return home / "runs" / "demo", done.stdout
+
+    def fill(home):
+        (home / "runs").mkdir(exist_ok=True)
+        flags = f"{QUICK} --xla_backend_optimization_level=1"
+        done = python("-m", "crossvqa", "demo", cwd=home, HF_HUB_OFFLINE=1, XLA_FLAGS=flags)
+        (home / "stdout").write_text(done.stdout)
+
+    home = made_once("home", fill)
+    return home / "runs" / "demo", (home / "stdout").read_text()
 
 
 @pytest.fixture

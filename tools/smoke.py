@@ -38,8 +38,10 @@ SPLIT = "i_night_qa_clean"
 def main() -> None:
     import tensorflow_datasets as tfds
 
-    logging.getLogger("crossvqa").addHandler(logging.StreamHandler())
-    logging.getLogger("crossvqa").setLevel(logging.INFO)
+    log = logging.getLogger("crossvqa")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
     with tempfile.TemporaryDirectory() as run:
         crossvqa.demo(run, gin_bindings=SETTINGS)
         if not (written := [record["question"] for record in crossvqa.records(run, split=SPLIT)]):

@@ -97,12 +97,14 @@ def _parsed(
 
 def _build(kind: type) -> Any:
     try:
-        configurable = gin.get_configurable(kind)
-    except ValueError as error:
+        is_bound = bool(gin.get_bindings(kind, resolve_references=False))
+    except ValueError:  # No file has named it in this process.
+        is_bound = False
+    if not is_bound:
         raise InputError(
             f"no gin file sets up {kind.__name__}; pass a file from {PACKAGED} with --gin_file"
-        ) from error
-    return _check_types(configurable())
+        )
+    return _check_types(gin.get_configurable(kind)())
 
 
 def _check_types(settings: Any) -> Any:

@@ -109,6 +109,7 @@ class Listing:
         files = self._tree if self.is_folder else [self.path]
         return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
 
+    @released.keeps_old_names
     def id_of(self, image: Path) -> str:
         return id_of_image(self._inside(image))
 

@@ -1,4 +1,4 @@
-"""The feature store: one row of 16-bit numbers an image, in append-only shards.
+"""The feature store: one row of 16-bit numbers per image, in append-only shards.
 
 A row holds the number of regions plus 1, the global vector, and then each region's vector and
 box code. So the first regions are the start of the row, and a row of zeros is no image.

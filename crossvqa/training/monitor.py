@@ -7,9 +7,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-from tensorboardX import summary
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event
 
 from crossvqa.runtime import hosts, paths
 from crossvqa.runtime.paths import Path
@@ -29,7 +26,7 @@ class Monitor(contextlib.ExitStack):
     def __init__(self, model_dir: Path, profile: bool) -> None:
         super().__init__()
         self._model_dir = self._folder = model_dir
-        self._writers: dict[str, EventsWriter] = {}
+        self._writers: dict[str, Any] = {}
         self._uploaded: dict[Path, int] = {}
         self._uploaded_at = time.monotonic()
         if paths.is_remote(model_dir):
@@ -41,6 +38,11 @@ class Monitor(contextlib.ExitStack):
     def write(self, folder: str, step: int, metrics: Mapping[str, Any]) -> None:
         if hosts.index():
             return
+        # It loads torch wherever that is installed, which only a job that trains should pay for.
+        from tensorboardX import summary
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event
+
         if folder not in self._writers:
             (self._folder / folder).mkdir(parents=True, exist_ok=True)
             self._writers[folder] = EventsWriter(str(self._folder / folder / "events"))

@@ -58,6 +58,7 @@ def test_fine_tuning_goes_on_from_captions(layouts, scenes, tmp_path):
     def job(command, run_file, task, *bindings):
         files = ["models/vqag_tiny.gin", f"runs/{run_file}.gin"]
         common = [f"MIXTURE_OR_TASK_NAME = 'crossvqa_{task}'", "Partitioning.num_devices = 1"]
+        common += ["GeneratorConfig.num_layers = 1"]
         return command(files, [*common, "BATCH_SIZE = 8", *bindings], data_dir=data)
 
     def first_caption(model):

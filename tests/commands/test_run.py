@@ -56,7 +56,8 @@ def test_an_untidy_run_with_a_style_from_text_alone(scenes, tmp_path):
     (home / "train" / "00001.png").unlink()
     log = tmp_path / "log.txt"
     log.write_text("question\n" + "Tell me what this is.\n" * 30)
-    bindings = ["TRAIN_STEPS = 200", "Partitioning.num_devices = 1"]
+    bindings = ["TRAIN_STEPS = 200", "Partitioning.num_devices = 1", "BATCH_SIZE = 16"]
+    bindings += ["GeneratorConfig.num_layers = 1", "Generation.batch_size = 16"]
     bindings += [f"{model}/Training.steps = 20" for model in ("tagger", "classifier")]
     sources = {"home": home, "log": log, "far": scenes["night"]}
     summary = crossvqa.run(sources, tmp_path / "run", recipe="demo", gin_bindings=bindings)

@@ -45,8 +45,13 @@ def bucket(free_port, monkeypatch):
         yield "gs://bucket"
 
 
-def test_the_demo_in_a_bucket_equals_a_local_one(start, demo, bucket, assert_same_as_undisturbed):
-    start(*demo, "--out", f"{bucket}/run").finish()
+def test_the_demo_in_a_bucket_equals_a_local_one(
+    python, demo, jax_options, bucket, assert_same_as_undisturbed
+):
+    # Not a fork: the clients must load with the emulator's address already set.
+    options = {name.upper(): value for name, value in jax_options.items()}
+    done = python("-m", "crossvqa", *demo, "--out", f"{bucket}/run", **options)
+    assert "Traceback" not in done.stderr
     assert_same_as_undisturbed(f"{bucket}/run")
     assert paths.matching(paths.as_path(f"{bucket}/run/models/generator/train"), "events.*")
 

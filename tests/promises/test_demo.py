@@ -74,17 +74,19 @@ def test_score_reproduces_the_runs_accuracy(demo_run, tmp_path):
     assert scored["accuracy"] == pytest.approx(result["splits"][name]["accuracy"]["value"])
 
 
-def test_a_copied_run_redoes_only_what_changed_and_loses_no_model(demo_run, tmp_path):
-    run = shutil.copytree(demo_run[0], tmp_path / "moved")
+def test_a_copied_run_redoes_only_what_changed_and_loses_no_model(
+    start, demo, undisturbed, tmp_path
+):
+    run = shutil.copytree(undisturbed, tmp_path / "moved")
     assert all(record["image_path"].startswith(str(run)) for record in crossvqa.records(run))
 
     def written():
         files = [*run.glob("models/*/checkpoint_*/model/_METADATA"), *run.glob("splits/*/*/*")]
         return {file: file.stat().st_mtime_ns for file in files}
 
-    before, one = written(), "Partitioning.num_devices = 1"
-    crossvqa.demo(run, gin_bindings=[one, "classifier/Training.steps = 2"])
+    before = written()
+    start(*demo, "--out", run, "--gin.classifier/Training.steps=2").finish()
     changed = {file.relative_to(run).parts[1] for file, _ in before.items() ^ written().items()}
     assert changed == {"classifier", "question_only"}
-    crossvqa.demo(run, gin_bindings=[one])
+    start(*demo, "--out", run).finish()
     assert written() == before

@@ -56,8 +56,8 @@ def test_a_writers_grid_is_diagnosed_reviewed_exported_and_extended(cli, home):
     accuracy = json.loads(output)["splits"]["i_clean_qa_clean"]["accuracy"]["value"]
     assert accuracy == pytest.approx(100 * sum(r["answers"] == ["red"] for r in own) / len(own))
 
-    rows = [f"{record['id']},a,yes,yes" for record in records]
-    (home / "v.csv").write_text("\n".join(["id,reviewer,relevant,correct", *rows]))
+    rows = [f"{record['id']},a,yes,yes," for record in records]
+    (home / "v.csv").write_text("\n".join(["id,reviewer,relevant,correct,answer", *rows]))
     status, output, errors = cli("review", "run", "--verdicts=v.csv", "--json")
     assert status == 0, errors
     assert sum(split["validated"] for split in json.loads(output)["splits"].values()) == len(rows)

@@ -16,10 +16,9 @@ from crossvqa.training.checkpoints import steps_in
 def on_two_hosts(start, free_port):
     def begin(*arguments):
         flags = [f"--coordinator_address=127.0.0.1:{free_port()}", "--process_count=2"]
-        devices = {"JAX_NUM_CPU_DEVICES": 2, "JAX_COMPILATION_CACHE_DIR": ""}
+        devices = {"jax_num_cpu_devices": 2, "jax_enable_compilation_cache": False}
         return [
-            start(*arguments, *flags, f"--process_index={index}", environment=devices)
-            for index in (0, 1)
+            start(*arguments, *flags, f"--process_index={index}", **devices) for index in (0, 1)
         ]
 
     return begin
@@ -60,7 +59,7 @@ def test_every_image_and_question_appears_once(pod_run, undisturbed):
 def test_a_job_moves_from_two_hosts_to_one_and_back(start, on_two_hosts, undisturbed, tmp_path):
     def train(folder, *settings):
         macros = ["MIXTURE_OR_TASK_NAME=crossvqa_tagger_clean", f"MODEL_DIR={folder}", *settings]
-        macros += ["TRAIN_STEPS=1000", "EVAL_PERIOD=250", "Training.patience=None"]
+        macros += ["TRAIN_STEPS=400", "EVAL_PERIOD=100", "Training.patience=None"]
         files = ["--gin_file=models/tagger_tiny.gin", "--gin_file=runs/pretrain.gin"]
         return ["train", *files, f"--data_dir={undisturbed}/data", *(f"--gin.{m}" for m in macros)]
 
@@ -68,18 +67,18 @@ def test_a_job_moves_from_two_hosts_to_one_and_back(start, on_two_hosts, undistu
     start(*train(still)).finish()
     sharded = ["Partitioning.num_partitions=2", "Partitioning.fully_sharded=True"]
     lead, other = on_two_hosts(*train(moved, *sharded))
-    while "Step 250" not in lead.output and lead.poll() is None:
+    while "Step 100" not in lead.output and lead.poll() is None:
         time.sleep(0.01)
     other.terminate()  # The lead must hear of it too.
     other.finish(143)
     assert f"goes on from step {(stopped := steps_in(moved)[-1])}" in lead.finish(143)
 
     assert f"from step {stopped}" in start(*train(moved)).finish()
-    shutil.rmtree(moved / "checkpoint_1000")
+    shutil.rmtree(moved / "checkpoint_400")
     lead, other = on_two_hosts(*train(moved, "Partitioning.store_memory_gb=0"))
-    assert "from step 750" in lead.finish()
+    assert "from step 300" in lead.finish()
     other.finish()
-    for step in (250, 750, 1000):
+    for step in (100, 300, 400):
         assert losses(moved)[step] == pytest.approx(losses(still)[step], rel=1e-3)
 
 

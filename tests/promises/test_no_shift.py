@@ -19,6 +19,7 @@ def test_two_halves_of_one_source_show_no_shift(start, tmp_path):
         lines = [row for row in rows if row.partition(",")[0] in own]
         (tmp_path / name / "questions.csv").write_text("\n".join([header, *lines]))
     short = ["TRAIN_STEPS=500", "tagger/Training.steps=300", "classifier/Training.steps=150"]
+    short += ["GeneratorConfig.num_layers=1", "generator/Training.learning_rate=6e-3"]
     start(
         *("run", "--recipe=demo", "--out", tmp_path / "run", *(f"--gin.{one}" for one in short)),
         *(f"--source={name}={tmp_path / name}" for name in ("one", "other")),

@@ -122,6 +122,8 @@ def test_only_a_withheld_published_model_skips_a_test(python, tmp_path):
         "    raise hub.ModelRefusedError('a/b', http.HTTPStatus(404), '')\n"
     )
     script = "import pytest; pytest.main(['-rs', '--tb=no'])"
-    output = python("-c", script, cwd=tmp_path, CROSSVQA_TEST_DOWNLOADS=1).stdout
+    output = python(
+        "-c", script, cwd=tmp_path, CROSSVQA_TEST_DOWNLOADS=1, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1
+    ).stdout
     assert "2 failed, 2 skipped" in output
     assert "test_published[404]: the hub answers 404 for a/b" in output

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -32,7 +33,8 @@ TINY = [
 ]
 
 
-def test_rows_train_resume_and_use_a_validated_split(run, tmp_path, cli):
+def test_rows_train_resume_and_use_a_validated_split(undisturbed, tmp_path, cli):
+    run = shutil.copytree(undisturbed, tmp_path / "run")
     reviewed = list(crossvqa.records(run / "splits" / "i_night_qa_clean"))[:20]
     lines = [
         "id,reviewer,relevant,correct,answer",

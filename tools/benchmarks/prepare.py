@@ -1,6 +1,6 @@
 """Prepares 44,000 questions and then 440,000, in VQA v2's layout, and reads them for training.
 
-There are ten answers a question and 5.4 questions an image, as in VQA v2. The text is random,
+There are ten answers a question and 5.4 questions per image, as in VQA v2. The text is random,
 and the images are tiny and take the demo's featurizer: this measures all but the detector.
 """
 

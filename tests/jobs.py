@@ -1,48 +1,85 @@
 """Real processes, and the undisturbed run that they are compared with."""
 
+import atexit
+import gc
+import multiprocessing
 import os
 import socket
-import subprocess
 import sys
 import tempfile
+import threading
 
 import numpy as np
 import pytest
 
 from crossvqa.data.splits import find_splits
 from crossvqa.runtime import paths
-from crossvqa.training.checkpoints import steps_in
 
+# Loading these takes longer than most jobs, so each job is a fork of a process that has them.
+LOADED = ["crossvqa.tasks", "crossvqa.commands.demo", "crossvqa.commands.study"]
+LOADED += ["crossvqa.runs.stages", "crossvqa.cli.main", "tensorboardX"]
 SHORT = {
-    "Scenes.train_images": 150,
+    "Scenes.train_images": 60,
     "Scenes.held_out_images": 13,
     "Preparation.shard_size": 24,
-    "TRAIN_STEPS": 200,
-    "EVAL_PERIOD": 50,
+    "GeneratorConfig.num_layers": 1,
+    "GeneratorConfig.width": 32,
+    "GeneratorConfig.mlp_width": 32,
+    "generator/Training.learning_rate": 1e-2,
+    "TRAIN_STEPS": 150,
+    "BATCH_SIZE": 16,
+    "EVAL_PERIOD": 100,
     "tagger/Training.steps": 50,
     "classifier/Training.steps": 50,
     "Generation.chunk_size": 5,
     "Generation.batch_size": 16,
+    "Generation.max_attempts": 2,
 }
 
 
-class Job(subprocess.Popen):
+class Job:
     """A `crossvqa` command in a process of its own."""
 
-    def __init__(self, arguments, environment, **options):
+    def __init__(self, arguments, options):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(LOADED)
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
-        command = [sys.executable, "-m", "crossvqa", *map(str, arguments)]
-        environment = os.environ | {name: str(value) for name, value in environment.items()}
-        super().__init__(command, env=environment, stdout=self._log, stderr=self._log, **options)
+        work = list(map(str, arguments)), options, self._log.name
+        self._process = context.Process(target=_run, args=work)
+        self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+        self.terminate = self._process.terminate
 
     @property
     def output(self):
         return paths.read_text(self._log.name)
 
+    def poll(self):
+        return self._process.exitcode
+
     def finish(self, status=0):
-        assert self.wait(timeout=3600) == status, self.output[-3000:]
+        self._process.join(timeout=1800)
+        assert self.poll() == status, self.output[-3000:]
         assert "Traceback" not in self.output, self.output[-3000:]
         return self.output
+
+
+def _run(arguments, options, log):
+    import jax
+
+    from crossvqa.cli.main import main
+
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream.fileno())
+    gc.freeze()
+    gc.set_threshold(200_000, 50, 100)
+    for name, value in options.items():
+        jax.config.update(name, value)
+    try:
+        sys.exit(main(arguments))
+    finally:  # As Python exits. A fork would skip the second, in which JAX leaves the other hosts.
+        threading._shutdown()
+        atexit._run_exitfuncs()
 
 
 @pytest.fixture(scope="session")
@@ -51,18 +88,17 @@ def full_size(request):
 
 
 @pytest.fixture(scope="session")
-def start(tmp_path_factory, full_size):
-    """Starts a command. Jobs share their compiled programs, and none outlives the tests."""
-    shared = {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_COMPILATION_CACHE_DIR": tmp_path_factory.mktemp("compiled"),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0,
-        "JAX_DISABLE_MOST_OPTIMIZATIONS": not full_size,
-    }
+def jax_options(full_size):
+    return {"jax_disable_most_optimizations": not full_size}
+
+
+@pytest.fixture(scope="session")
+def start(jax_options):
+    """Starts a command, with any of JAX's options. No job outlives the tests."""
     jobs = []
 
-    def start(*arguments, environment=None, **options):
-        jobs.append(Job(arguments, shared | (environment or {}), **options))
+    def start(*arguments, **options):
+        jobs.append(Job(arguments, jax_options | options))
         return jobs[-1]
 
     yield start
@@ -86,16 +122,17 @@ def demo(full_size):
 
 
 @pytest.fixture(scope="session")
-def undisturbed(start, demo, tmp_path_factory):
-    run = tmp_path_factory.mktemp("undisturbed")
-    start(*demo, "--out", run).finish()
-    return run
+def undisturbed(start, demo, made_once):
+    """A short demo, which no test changes."""
+    return made_once("undisturbed", lambda run: start(*demo, "--out", run).finish())
 
 
 @pytest.fixture(scope="session")
 def assert_same_as_undisturbed(undisturbed):
     """Compares every checkpoint's arrays and every split's files, bit for bit."""
     import orbax.checkpoint as ocp
+
+    from crossvqa.training.checkpoints import steps_in
 
     def contents(run):
         found = {}
