@@ -46,4 +46,4 @@ lint: install
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra builders --extra dev --extra metrics pyproject.toml --output-file requirements.txt
+		--extra dev --extra metrics pyproject.toml --output-file requirements.txt

@@ -28,7 +28,7 @@ jax.config.update("jax_disable_most_optimizations", True)
 QUICK = "--xla_cpu_parallel_codegen_split_count=1 --xla_cpu_multi_thread_eigen=false"
 QUICK += " --xla_cpu_use_fusion_emitters=false" * jax.__version__.startswith("0.10.")
 os.environ["XLA_FLAGS"] = QUICK
-# Tracing is much of the rest, and spends a third of its time on these two.
+# Tracing is much of the rest, and spends some of its time on these two.
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000, 50, 100)
@@ -55,18 +55,15 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
-@pytest.fixture(scope="session")
-def common_folder(tmp_path_factory):
-    """One for all the workers."""
-    own = tmp_path_factory.getbasetemp()
-    return own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+def pytest_sessionfinish():
+    gc.freeze()  # Or a worker takes so long to exit that it is interrupted.
 
 
 @pytest.fixture(scope="session", autouse=True)
-def shared_compilations(common_folder):
-    """The workers and the processes that they start compile each program once."""
+def shared_compilations(pytestconfig):
+    """The workers, the processes that they start and later runs compile each program once."""
     options = {
-        "jax_compilation_cache_dir": str(common_folder / "compiled"),
+        "jax_compilation_cache_dir": str(pytestconfig.cache.mkdir("compiled")),
         "jax_persistent_cache_min_compile_time_secs": 0.05,
     }
     for name, value in options.items():
@@ -75,8 +72,10 @@ def shared_compilations(common_folder):
 
 
 @pytest.fixture(scope="session")
-def made_once(common_folder):
+def made_once(tmp_path_factory):
     """Has one worker fill a folder of some name for all."""
+    own = tmp_path_factory.getbasetemp()
+    common_folder = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
 
     def folder(name, fill):
         with filelock.FileLock(common_folder / f"{name}.lock"):

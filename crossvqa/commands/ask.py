@@ -49,7 +49,7 @@ class Asker:
         finished = FinishedRun(run)
         self._recipe = trained.recipe_of(finished, gin_bindings=bindings)
         self._networks = trained.networks_of(finished, self._recipe)
-        trained.warn_of_lost_filters(finished, Overrides())
+        trained.warn_of_lost_objects(finished, Overrides())
         spec = self._recipe.generation.filter_model
         self._model_filter = ModelFilter(spec) if spec else None
         self.styles: list[str] = finished.summary["styles"]

@@ -67,7 +67,7 @@ def generate(
     finished, overrides = FinishedRun(run), Overrides(writer, filters, filter_model)
     changes = gin_files, overrides.after(gin_bindings), gin_search_paths
     recipe = overrides.applied(trained.recipe_of(finished, *changes))
-    trained.warn_of_lost_filters(finished, overrides)
+    trained.warn_of_lost_objects(finished, overrides)
     settings, preparation = recipe.generation, recipe.preparation
     networks = None if settings.writer else trained.networks_of(finished, recipe)
     store = paths.as_path(data_dir or folder / "data" / f"shard-{shard_id}")

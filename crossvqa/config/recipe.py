@@ -14,8 +14,6 @@ from crossvqa.runtime.paths import PathLike
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Training
 
-__all__ = ["Preparation", "Recipe", "default_recipe", "load_recipe", "recipe_file"]
-
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:

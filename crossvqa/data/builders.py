@@ -37,6 +37,8 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
     )
     HOMEPAGE: ClassVar[str]
     ARCHIVES: ClassVar[Mapping[str, Sequence[str]]]
+    # TFDS's own way to find this needs a package that it does not ask for.
+    code_path = paths.Path(__file__)
 
     def _info(self) -> Any:
         text = tfds.features.Text

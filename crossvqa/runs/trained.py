@@ -31,11 +31,9 @@ def recipe_of(
     return settings.configure([Recipe], files, gin_bindings, gin_search_paths)[0][0]
 
 
-def warn_of_lost_filters(run: FinishedRun, overrides: Overrides) -> None:
-    for name in sorted({*run.summary.get("python_objects", ())} - {"writer", *overrides.given}):
-        _log.warning(
-            "%s was given `%s` as Python objects, which do not apply here", run.folder, name
-        )
+def warn_of_lost_objects(run: FinishedRun, overrides: Overrides) -> None:
+    for name in sorted({*run.summary.get("python_objects", ())} - overrides.given.keys()):
+        _log.warning("%s was given `%s` from Python, so it does not apply here", run.folder, name)
 
 
 def networks_in(run: Path, recipe: Recipe, styles_with_images: Sequence[str]) -> Networks:

@@ -58,7 +58,7 @@ def rules(part: Any) -> Any:
     same file that the code uses, and its public attributes.
     """
     if (own := getattr(part, "fingerprint", None)) is not None:
-        return _plain(own)
+        return _plain(own() if callable(own) else own)
     if isinstance(part, functools.partial):
         return [rules(part.func), _plain(part.args), _plain(part.keywords)]
     if inspect.ismethod(part):

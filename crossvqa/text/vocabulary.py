@@ -88,7 +88,7 @@ class Vocabulary:
     def sep_id(self) -> int:
         return int(self.tokenizer.piece_to_id(questions.SEP))
 
-    @property
+    @functools.cached_property
     def answer_counts(self) -> dict[str, Counter[str]]:
         """By style, how often each is the top answer, as `pair_counts` has it."""
         return {

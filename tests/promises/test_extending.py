@@ -93,3 +93,31 @@ def test_a_writer_needs_no_answers_and_leaves_shared_features_alone(home, data_d
     assert list(crossvqa.generate("run", new, "more", writer=Always())["splits"]) == [
         "i_new_qa_vqa2"
     ]
+
+
+class NoCounts:
+    name = "counts"
+
+    def reject(self, candidates, style):
+        return ["a count" if candidate.answer.isdigit() else None for candidate in candidates]
+
+
+def test_a_filter_of_ones_own_serves_the_trained_generator(old_run, caplog):
+    options = {"recipe": "demo", "gin_bindings": old_run.settings}
+    sources = {name: old_run.run / "scenes" / name for name in ("clean", "blurred", "night")}
+    summary = crossvqa.run(sources, old_run.run, filters=["misfit", NoCounts()], **options)
+    assert summary["splits"]["i_night_qa_clean"]["rejected"]["counts"] > 0
+    answers = [record["answers"][0] for record in crossvqa.records(old_run.run)]
+    assert len(answers) > 30 and not any(map(str.isdigit, answers))
+    crossvqa.Asker(old_run.run)
+    assert "was given `filters` from Python" in caplog.text
+
+
+def test_a_writer_can_have_the_runs_classifiers_and_features(old_run):
+    bindings = [*old_run.settings, "Recipe.train_classifiers = True"]
+    sources = {name: old_run.run / "scenes" / name for name in ("clean", "blurred", "night")}
+    options = {"writer": Always(), "filters": ["ungrounded"], "gin_bindings": bindings}
+    summary = crossvqa.run(sources, old_run.run, recipe="demo", **options)
+    assert summary["generator_model"] is None
+    assert "ungrounded" in summary["splits"]["i_night_qa_clean"]["rejected"]
+    assert summary["results"]["classifier"]["splits"]["i_night_qa_clean"]["accuracy"]["value"] == 0
