@@ -93,8 +93,8 @@ class Asker:
         [asked_in] = styles_of({style: []}, vocabulary.answer_counts)
         with tempfile.TemporaryDirectory() as name:
             source, shown = _as_source(image, name)
-            folder, only_best = paths.as_path(name) / "data", not settings.filter_model
-            features = NewFeatures([source], folder, preparation, vocabulary, only_best)
+            folder = paths.as_path(name) / "data"
+            features = NewFeatures([source], folder, preparation, vocabulary, settings)
             is_steered = prefix or category or answers
             writer = TrainedWriter(
                 self._networks, features, settings, given if is_steered else None

@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from crossvqa.answerers.chat import Spec
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
-from crossvqa.data.image_files import digest
 from crossvqa.data.prepared import NO_ROW, ImageRecord
 from crossvqa.errors import InputError, first_few
+from crossvqa.generation.candidates import SourceImage
 from crossvqa.generation.features import NewFeatures
 from crossvqa.generation.filters.chosen import choose_filters
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import held_out_images, trained_keys
-from crossvqa.generation.writers.trained import TrainedWriter
+from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.writer import Writer
 from crossvqa.preparation.featurizing import decoded_key, image_keys
 from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
@@ -65,23 +65,23 @@ def generate(
     if data_dir and num_shards > 1:
         raise InputError("shards cannot write to one --data_dir; each keeps its own features")
     finished, overrides = FinishedRun(run), Overrides(writer, filters, filter_model)
-    changes = gin_files, overrides.after(gin_bindings), gin_search_paths
-    recipe = overrides.applied(trained.recipe_of(finished, *changes))
+    recipe = trained.recipe_of(finished, gin_files, gin_bindings, gin_search_paths, overrides)
     trained.warn_of_lost_objects(finished, overrides)
     settings, preparation = recipe.generation, recipe.preparation
     networks = None if settings.writer else trained.networks_of(finished, recipe)
     store = paths.as_path(data_dir or folder / "data" / f"shard-{shard_id}")
     read = read_sources(sources, features, columns, preparation.readers, [folder, store])
-    found = {source.name: _images(source, settings.needs_features) for source in read}
+    found = {source.name: _images(source) for source in read}
     samples = held_out_images(found, _trained_keys(finished), settings.max_images)
     if not samples:
         raise InputError(f"{first_few(sources)}: no image that the run did not train on")
-    chosen, loader = settings.writer, None
+    loader = None
     if settings.needs_features:
         vocabulary = networks.vocabulary if networks else finished.data.vocabulary
-        loader = NewFeatures(read, store, preparation, vocabulary, not settings.filter_model)
-        chosen = TrainedWriter(networks, loader, settings) if networks else chosen
-    assert chosen is not None
+        loader = NewFeatures(read, store, preparation, vocabulary, settings)
+    else:  # No featurizer will find the images that cannot be read.
+        samples = {s.name: _readable(s, samples[s.name]) for s in read if s.name in samples}
+    chosen = choose_writer(settings, networks, loader)
     styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
     grid = GridWriter(folder / "splits", settings, chosen, choose_filters(settings, loader), shard)
     storage.claim(folder, "data", "splits")
@@ -90,13 +90,25 @@ def generate(
     return {"splits": {split.name: split.summary() for split in written}}
 
 
-def _images(source: Source, is_featurized: bool) -> list[ImageRecord]:
+def _images(source: Source) -> list[ImageRecord]:
     """Every image of a source, before any has features."""
     files = source.image_files()
-    keys, skipped = image_keys(source, files, digest if is_featurized else decoded_key)
+    keys, skipped = image_keys(source, files)
+    _warn_of(source, skipped)
+    return [ImageRecord(name, files[name], key, NO_ROW, False) for name, key in keys.items()]
+
+
+def _readable(source: Source, sample: Sequence[SourceImage]) -> list[SourceImage]:
+    keys, skipped = image_keys(source, {image.id: image.path for image in sample}, decoded_key)
+    _warn_of(source, skipped)
+    if not keys:
+        raise InputError(f"{source.name}: none of its images can be read")
+    return [image for image in sample if image.id in keys]
+
+
+def _warn_of(source: Source, skipped: Mapping[str, str]) -> None:
     for file, reason in skipped.items():
         _log.warning("%s: skipped %s: %s", source.name, file, reason)
-    return [ImageRecord(name, files[name], key, NO_ROW, False) for name, key in keys.items()]
 
 
 def _trained_keys(run: FinishedRun) -> set[str]:

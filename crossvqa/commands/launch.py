@@ -81,10 +81,9 @@ def own_arguments(command: Sequence[str]) -> list[str] | None:
 
 def _checked(arguments: list[str], pod: Slice) -> tuple[list[str], str | None, Any]:
     """The words to run, the gin file that they need on the pod if any, and their plan."""
-    from crossvqa.commands.plan import plan
     from crossvqa.config import settings  # Other commands have no need of TensorFlow.
     from crossvqa.config.recipe import recipe_file
-    from crossvqa.pods.planning import stages
+    from crossvqa.pods.planning import plan_stages, stages
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     gin_flags.add(parser)
@@ -99,8 +98,8 @@ def _checked(arguments: list[str], pod: Slice) -> tuple[list[str], str | None, A
     if arguments[0] in ("demo", "run", "train"):
         if unset := settings.unset_macros(settings.as_text(files, bindings, search_paths)):
             raise InputError(f"set the gin macro {first_few(unset)}")
-        if any(stages(files, bindings, search_paths)):
-            planned = plan(pod.name, files, bindings, gin_search_paths=search_paths)
+        if found := list(stages(files, bindings, search_paths)):
+            planned = plan_stages(found, pod)
     if not all(settings.is_portable(file, search_paths) for file in known.gin_file):
         # The pod has none of this machine's files, so they go as one, includes and all.
         gin_text = settings.as_text(files, (), search_paths)

@@ -6,7 +6,7 @@ from typing import cast
 from crossvqa.commands import result_types
 from crossvqa.config.recipe import recipe_file
 from crossvqa.errors import InputError
-from crossvqa.pods.planning import estimate, stages
+from crossvqa.pods.planning import FEATURE_SIZE, plan_stages, stages
 from crossvqa.runtime.paths import PathLike
 from crossvqa.training.hardware import Slice
 
@@ -18,7 +18,7 @@ def plan(
     *,
     gin_search_paths: Sequence[PathLike] = (),
     recipe: str | None = None,
-    feature_size: int = 768,
+    feature_size: int = FEATURE_SIZE,
 ) -> result_types.Plan:
     """Lowers each model's train and decode steps for a TPU type, and says what they would take.
 
@@ -42,14 +42,6 @@ def plan(
     if feature_size < 1:
         raise InputError("the feature size must be at least 1")
     files = [recipe_file(recipe or "base"), *gin_files] if recipe or not gin_files else gin_files
-    models = {}
-    for stage in stages(files, gin_bindings, gin_search_paths):
-        try:
-            models[stage.name] = estimate(stage, pod, feature_size)
-        except InputError as error:
-            raise InputError(f"the {stage.name} on {pod.name}: {error}") from error
-    if not models:
+    if not (found := list(stages(files, gin_bindings, gin_search_paths))):
         raise InputError("this run trains nothing, so there is nothing to plan")
-    sizes = {"chips": pod.num_chips, "hosts": pod.num_hosts, "chip_memory": pod.chip.memory}
-    first = next(iter(models.values()))
-    return cast(result_types.Plan, {"tpu_type": pod.name, **sizes, **first, "models": models})
+    return cast(result_types.Plan, plan_stages(found, pod, feature_size))

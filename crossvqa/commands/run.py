@@ -55,7 +55,9 @@ def run(
     """
     name, folder = recipe or default_recipe(), paths.as_path(out)
     overrides = Overrides(writer, filters, filter_model)
-    [loaded], text = load_recipe(name, gin_files, overrides.after(gin_bindings), gin_search_paths)
+    [loaded], text = load_recipe(
+        name, gin_files, gin_bindings, gin_search_paths, overrides=overrides.bindings
+    )
     chosen, data = overrides.applied(loaded), paths.as_path(data_dir or folder / "data")
     read = read_sources(sources, features, columns, chosen.preparation.readers, [folder, data])
     return carry_out(RunPlan(name, chosen, text, read, folder, data, [*overrides.objects]), dry_run)

@@ -26,9 +26,10 @@ class Overrides:
     def objects(self) -> dict[str, Any]:
         return {name: value for name, value in self.given.items() if not _is_text(value)}
 
-    def after(self, gin_bindings: Sequence[str]) -> list[str]:
+    @property
+    def bindings(self) -> list[str]:
         texts = {name: value for name, value in self.given.items() if _is_text(value)}
-        return [*gin_bindings, *(f"Generation.{name} = {text!r}" for name, text in texts.items())]
+        return [f"Generation.{name} = {text!r}" for name, text in texts.items()]
 
     def applied(self, recipe: Recipe) -> Recipe:
         generation = dataclasses.replace(recipe.generation, **self.objects)

@@ -61,10 +61,11 @@ def load_recipe(
     gin_bindings: Sequence[str],
     gin_search_paths: Sequence[PathLike],
     *others: type,
+    overrides: Sequence[str] = (),
 ) -> tuple[list[Any], str]:
     """Returns the named `Recipe` with the user's changes, any other kinds, and the gin text."""
-    files = [recipe_file(name), *gin_files]
-    return settings.configure([Recipe, *others], files, gin_bindings, gin_search_paths)
+    kinds, files = [Recipe, *others], [recipe_file(name), *gin_files]
+    return settings.configure(kinds, files, gin_bindings, gin_search_paths, overrides=overrides)
 
 
 def recipe_file(name: str) -> str:

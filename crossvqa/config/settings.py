@@ -45,13 +45,14 @@ def configure(
     bindings: Sequence[str] = (),
     search_paths: Sequence[PathLike] = (),
     defaults: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> tuple[list[Any], str]:
     """Builds each kind from gin, and returns them with the whole configuration as text.
 
-    Later files win over earlier ones and over `defaults`, and bindings win over all. The caller's
-    own gin bindings play no part, and still hold afterwards.
+    `defaults`, the files, `bindings` and `overrides` each win over those before. The caller's own
+    gin bindings play no part, and still hold afterwards.
     """
-    with _parsed(files, bindings, search_paths, defaults) as text:
+    with _parsed(files, bindings, search_paths, defaults, overrides) as text:
         _check_names(text)
         return [_build(kind) for kind in kinds], text
 
@@ -60,7 +61,7 @@ def as_text(
     files: Sequence[PathLike], bindings: Sequence[str], search_paths: Sequence[PathLike]
 ) -> str:
     """The configuration as one file, with nothing built or checked."""
-    with _parsed(files, bindings, search_paths, ()) as text:
+    with _parsed(files, bindings, search_paths) as text:
         return text
 
 
@@ -80,7 +81,8 @@ def _parsed(
     files: Sequence[PathLike],
     bindings: Sequence[str],
     search_paths: Sequence[PathLike],
-    defaults: Sequence[str],
+    defaults: Sequence[str] = (),
+    overrides: Sequence[str] = (),
 ) -> Iterator[str]:
     try:
         with own_gin([*search_paths, PACKAGED, PACKAGED.parents[1]]):
@@ -88,6 +90,8 @@ def _parsed(
             for file in files:
                 gin.parse_config_file(os.fspath(file))
             gin.parse_config(list(bindings))
+            # Apart, since the bindings may turn on dynamic registration, which hides short names.
+            gin.parse_config(list(overrides))
             # A long line keeps each binding whole. gin would draw its comments' rules as long.
             yield re.sub(r"(?m)^# =+\n", "", gin.config_str(max_line_length=10_000))
     except _GIN_ERRORS as error:

@@ -109,6 +109,11 @@ class DataDir:
             )
         return self.sources[name]
 
+    def training_questions(self, name: str) -> list[Example]:
+        """Empty if the folder no longer has that source."""
+        examples = self.sources[name].examples("train") if name in self.sources else ()
+        return [example for example in examples if example.question]
+
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.load(self.vocabulary_folder)

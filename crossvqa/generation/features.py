@@ -15,6 +15,7 @@ from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.data.store import FeatureStore
 from crossvqa.generation.candidates import SourceImage
 from crossvqa.generation.filters.evidence import Evidence
+from crossvqa.generation.settings import Generation
 from crossvqa.preparation.featurizing import detect, featurize
 from crossvqa.preparation.inputs import Source
 from crossvqa.preparation.settings import Preparation
@@ -58,14 +59,13 @@ class ImageChunk:
 
 
 class Features(abc.ABC):
-    """Loads one chunk at a time, which a writer and its filters then share.
+    """Loads one chunk at a time, which a writer and its filters then share."""
 
-    Args:
-        only_best: As for `Evidence`.
-    """
-
-    def __init__(self, preparation: Preparation, vocabulary: Vocabulary, only_best: bool) -> None:
-        self.vocabulary, self._preparation, self._only_best = vocabulary, preparation, only_best
+    def __init__(
+        self, preparation: Preparation, vocabulary: Vocabulary, settings: Generation
+    ) -> None:
+        self.vocabulary, self._preparation = vocabulary, preparation
+        self._only_best = not settings.filter_model
         self.fingerprint = storage.fingerprint(preparation.featurizer, vocabulary.fingerprint)
         self._asked: dict[SourceImage, None] = {}
         self._chunk = ImageChunk([])
@@ -97,8 +97,8 @@ class Features(abc.ABC):
 class StoredFeatures(Features):
     """Those of a prepared data folder."""
 
-    def __init__(self, data: DataDir, preparation: Preparation, only_best: bool) -> None:
-        super().__init__(preparation, data.vocabulary, only_best)
+    def __init__(self, data: DataDir, preparation: Preparation, settings: Generation) -> None:
+        super().__init__(preparation, data.vocabulary, settings)
         self._data = data
 
     def _find(self, source: str, images: Sequence[SourceImage]) -> _Found:
@@ -116,9 +116,9 @@ class NewFeatures(Features):
         folder: Path,
         preparation: Preparation,
         vocabulary: Vocabulary,
-        only_best: bool,
+        settings: Generation,
     ) -> None:
-        super().__init__(preparation, vocabulary, only_best)
+        super().__init__(preparation, vocabulary, settings)
         self._folder, self._files = folder, {s.name: s.feature_files for s in sources}
 
     def _find(self, source: str, images: Sequence[SourceImage]) -> _Found:

@@ -27,6 +27,8 @@ from crossvqa.training.task_data import feature_lengths
 
 # The input bandwidth is what a host must give for the chips to reach this share of their peak.
 UTILIZATION = 0.4
+# OWL-ViT's.
+FEATURE_SIZE = 768
 
 # What `plan` does not read, and so need not be told.
 _STAND_INS = {
@@ -75,6 +77,20 @@ def stages(
     if registry.features_for(job.training.model.features) is None:
         import_tasks(job.module)
     yield Stage("model", job.training, job.partitioning, job.training.batch_size, job.task)
+
+
+def plan_stages(
+    found: Sequence[Stage], pod: Slice, feature_size: int = FEATURE_SIZE
+) -> dict[str, Any]:
+    """What `plan` returns."""
+    models = {}
+    for stage in found:
+        try:
+            models[stage.name] = estimate(stage, pod, feature_size)
+        except InputError as error:
+            raise InputError(f"the {stage.name} on {pod.name}: {error}") from error
+    sizes = {"chips": pod.num_chips, "hosts": pod.num_hosts, "chip_memory": pod.chip.memory}
+    return {"tpu_type": pod.name, **sizes, **models[found[0].name], "models": models}
 
 
 def abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:

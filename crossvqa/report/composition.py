@@ -23,7 +23,11 @@ _RELATIONS = re.compile(
 _MAX_STYLE_QUESTIONS = 10_000
 _LONGEST = 20
 _NUM_WORDS = 25
-_GRAMMAR = lexicon.AUXILIARIES | lexicon.DETERMINERS | lexicon.PREPOSITIONS | lexicon.PRONOUNS
+# The chart of openings shows these, and they would crowd the chart of words.
+_GRAMMAR = {
+    *(lexicon.AUXILIARIES | lexicon.DETERMINERS | lexicon.PREPOSITIONS | lexicon.PRONOUNS),
+    *"what what's which who whose where when why how me and or not any".split(),
+}
 
 
 def describe(

@@ -87,8 +87,7 @@ class FinishedRun:
         return twin_examples([split.with_own_image(p).as_example() for p in split.pairs()], labels)
 
     def training_questions(self, style: str) -> list[Example]:
-        examples = self.sources[style].examples("train") if style in self.sources else ()
-        return [example for example in examples if example.question]
+        return self.data.training_questions(style) if style in self.sources else []
 
     def review_tables(self) -> dict[str, Any]:
         """People's verdicts, with any from models apart under `model_labelled`."""

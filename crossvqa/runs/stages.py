@@ -17,8 +17,8 @@ from crossvqa.generation.filters.model import ModelFilter
 from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import held_out_images, trained_keys
 from crossvqa.generation.style import Style
+from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.networks import Networks
-from crossvqa.generation.writers.trained import TrainedWriter
 from crossvqa.preparation.data_folder import list_sources, prepare_sources
 from crossvqa.runs import results
 from crossvqa.runs.finished import FinishedRun
@@ -120,12 +120,9 @@ def _write_grid(
     model_filter: ModelFilter | None,
 ) -> list[Split]:
     settings, names = plan.recipe.generation, [source.name for source in plan.sources]
-    writer, features = settings.writer, None
+    features = None
     if settings.needs_features:
-        features = StoredFeatures(data, plan.recipe.preparation, not settings.filter_model)
-    if networks and features:
-        writer = TrainedWriter(networks, features, settings)
-    assert writer is not None
+        features = StoredFeatures(data, plan.recipe.preparation, settings)
     # The generator's sources include any that it was pre-trained on.
     trained_on = {*names, *(networks.generator.manifest["sources"] if networks else ())}
     samples = held_out_images(
@@ -133,6 +130,7 @@ def _write_grid(
         trained_keys(map(data.source, trained_on)),
         settings.max_images,
     )
+    writer = choose_writer(settings, networks, features)
     filters = choose_filters(settings, features, model_filter)
     return GridWriter(plan.out / "splits", settings, writer, filters).write(samples, styles)
 

@@ -25,10 +25,14 @@ def recipe_of(
     gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
     gin_search_paths: Sequence[PathLike] = (),
+    overrides: Overrides | None = None,
 ) -> Recipe:
     """A finished run's own settings, with some changes."""
-    files = [run.folder / "config.gin", *gin_files]
-    return settings.configure([Recipe], files, gin_bindings, gin_search_paths)[0][0]
+    files, given = [run.folder / "config.gin", *gin_files], overrides or Overrides()
+    [recipe], _ = settings.configure(
+        [Recipe], files, gin_bindings, gin_search_paths, overrides=given.bindings
+    )
+    return given.applied(recipe)
 
 
 def warn_of_lost_objects(run: FinishedRun, overrides: Overrides) -> None:
@@ -59,12 +63,7 @@ def networks_of(run: FinishedRun, recipe: Recipe) -> Networks:
 
 def styles_in(data: DataDir, names: Sequence[str], vocabulary: Vocabulary | None) -> list[Style]:
     """The generator draws its controls by the answers that its `vocabulary` counted."""
-    examples = {
-        name: [e for e in data.sources[name].examples("train") if e.question]
-        if name in data.sources
-        else []
-        for name in names
-    }
+    examples = {name: data.training_questions(name) for name in names}
     return styles_of(examples, vocabulary.answer_counts if vocabulary else None)
 
 

@@ -166,7 +166,7 @@ class _Study:
     def _requests(self) -> dict[str, tuple[ImageChunk, list[tuple[int, Controls]]]]:
         """For each source, its images and the controls that the run would try first on them."""
         settings = self._recipe.generation
-        features = StoredFeatures(self._data, self._recipe.preparation, not settings.filter_model)
+        features = StoredFeatures(self._data, self._recipe.preparation, settings)
         writer = TrainedWriter(self._networks, features, settings)
         chunks = {name: features.chunk(images) for name, images in self._images.items()}
         return {name: (c, writer.first_controls(c, self._home)) for name, c in chunks.items()}

@@ -95,6 +95,34 @@ def test_a_writer_needs_no_answers_and_leaves_shared_features_alone(home, data_d
     ]
 
 
+def test_generate_decodes_only_its_sample_and_names_what_it_cannot_read(home, caplog):
+    crossvqa.run({"clean": "runs/demo/scenes/clean"}, "run", writer=Always())
+    new = home / "runs/demo/scenes/night/val"
+
+    def sampled(out):
+        options = {"writer": Always(), "gin_bindings": ["Generation.max_images = 3"]}
+        crossvqa.generate("run", {"new": new}, out, **options)
+        return {record["image_id"] for record in crossvqa.records(out)}
+
+    broken, *sound = sorted(first := sampled("first"))
+    for name in {file.name for file in new.iterdir()} - set(sound):
+        (new / name).write_text(f"{name} is no image")
+    assert len(first) == 3 and sampled("second") == set(sound)
+    assert [broken in message for message in caplog.messages if "skipped" in message] == [True]
+    for name in sound:
+        (new / name).write_text(f"{name} is no image")
+    with pytest.raises(InputError, match="new: none of its images can be read"):
+        sampled("third")
+
+
+def test_filters_by_name_win_over_bindings_with_dynamic_registration(home):
+    options = {"filters": ["leaked"], "gin_bindings": FILES["colors.gin"].splitlines()}
+    run = crossvqa.run({"clean": "runs/demo/scenes/clean"}, "run", **options)
+    more = crossvqa.generate("run", {"new": "runs/demo/scenes/night"}, "more", **options)
+    for split in (*run["splits"].values(), *more["splits"].values()):
+        assert split["rejected"].keys() & {"misfit", "leaked", "yellow"} == {"leaked"}
+
+
 class NoCounts:
     name = "counts"
 
