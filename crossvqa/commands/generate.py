@@ -16,7 +16,7 @@ from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import held_out_images, trained_keys
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.writer import Writer
-from crossvqa.preparation.featurizing import decoded_key, image_keys
+from crossvqa.preparation.featurizing import decoded_key, image_keys, warn_of_skipped
 from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
@@ -94,21 +94,16 @@ def _images(source: Source) -> list[ImageRecord]:
     """Every image of a source, before any has features."""
     files = source.image_files()
     keys, skipped = image_keys(source, files)
-    _warn_of(source, skipped)
+    warn_of_skipped(source, skipped)
     return [ImageRecord(name, files[name], key, NO_ROW, False) for name, key in keys.items()]
 
 
 def _readable(source: Source, sample: Sequence[SourceImage]) -> list[SourceImage]:
     keys, skipped = image_keys(source, {image.id: image.path for image in sample}, decoded_key)
-    _warn_of(source, skipped)
+    warn_of_skipped(source, skipped)
     if not keys:
         raise InputError(f"{source.name}: none of its images can be read")
     return [image for image in sample if image.id in keys]
-
-
-def _warn_of(source: Source, skipped: Mapping[str, str]) -> None:
-    for file, reason in skipped.items():
-        _log.warning("%s: skipped %s: %s", source.name, file, reason)
 
 
 def _trained_keys(run: FinishedRun) -> set[str]:

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +15,7 @@ from crossvqa.data.store import FeatureStore
 from crossvqa.generation.candidates import SourceImage
 from crossvqa.generation.filters.evidence import Evidence
 from crossvqa.generation.settings import Generation
-from crossvqa.preparation.featurizing import detect, featurize
+from crossvqa.preparation.featurizing import detect, featurize, warn_of_skipped
 from crossvqa.preparation.inputs import Source
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import storage
@@ -26,8 +25,6 @@ from crossvqa.vision.detections import Detections
 
 # A source's store, the description of its featurizer, and the rows of some images by their ids.
 _Found = tuple[FeatureStore, dict[str, Any], dict[str, int]]
-
-_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +123,5 @@ class NewFeatures(Features):
         examples = [Example(image.id, image.id, image.path, part="test") for image in images]
         chunk, target = Source(source, examples, self._files[source]), self._folder / source
         found = featurize(chunk, PreparedSource(target), self._preparation, None)
-        for file, reason in found.skipped.items():
-            _log.warning("%s: skipped %s: %s", source, file, reason)
+        warn_of_skipped(chunk, found.skipped)
         return found.store, found.featurizer, {image.image_id: image.row for image in found.images}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from crossvqa.vision.featurizer import fill_store
 IMPORTED = "bottom-up TSV"
 
 _DIGESTS_A_TURN, _LABELLED_AT_ONCE = 4096, 256
+
+_log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,6 +136,11 @@ def image_keys(
         digests |= found
         skipped |= problems
     return {i: digests[file] for i, file in files.items() if file in digests}, skipped
+
+
+def warn_of_skipped(source: Source, skipped: Mapping[str, str]) -> None:
+    for file, reason in skipped.items():
+        _log.warning("%s: skipped %s: %s", source.name, file, reason)
 
 
 _Filled = tuple[dict[str, Any], FeatureStore, dict[str, str], dict[str, str]]
