@@ -1,8 +1,9 @@
 """Models that are shown an image and a text: their one interface, and loading one by its SPEC."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from crossvqa.errors import InputError
 from crossvqa.runtime import user_code
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
 KINDS = ("hf", "openai", "py")
 QUESTION = "{question}"
 CHAT_PROMPT = "{question}\nAnswer the question using a single word or phrase."
+# How a reply is drawn, if it is: among the likeliest tokens, with their odds sharpened.
+TEMPERATURE, TOP_K = 0.7, 20
 
 
 class Answerer(Protocol):
@@ -34,6 +37,41 @@ class ChatModel(Protocol):
 
     def reply(self, images: "list[Image.Image]", prompts: list[str], /) -> Sequence[str | None]:
         """Returns one reply for each image and its prompt, or None where it failed."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """A prompt, and how to reply to it. A back end that cannot obey a field ignores it.
+
+    Attributes:
+        start: The reply's first words. See `can_continue`.
+        ends: Characters after which the reply stops.
+        max_tokens: With 0 nothing is written, and the log probability is that of `start`.
+        seed: Draws the reply at random. Without one, the likeliest is taken.
+    """
+
+    prompt: str
+    start: str = ""
+    ends: str = ""
+    max_tokens: int = 16
+    seed: int | None = None
+
+
+class Reply(NamedTuple):
+    """The text, with any `start` before it; and its log probability, if the model gives one."""
+
+    text: str
+    log_probability: float | None = None
+
+
+@runtime_checkable
+class CompletingModel(Protocol):
+    """A back end that takes more than a prompt, and can say how sure it is."""
+
+    def complete(
+        self, images: "Sequence[Image.Image]", requests: Sequence[Request], /
+    ) -> Sequence[Reply | None]:
+        """Returns one reply for each image and its request, or None where it failed."""
 
 
 # The model itself, or `hf:NAME`, `openai:NAME` or `py:MODULE:FUNCTION`.
@@ -74,9 +112,25 @@ class FunctionModel:
         return self.function(images, prompts)
 
 
-def spec_text(spec: Spec) -> str:
+def spec_text(spec: Any) -> str:
     """What results call a model. An object goes by the SPEC that would name it."""
     return spec if isinstance(spec, str) else f"py:{user_code.label(spec)}"
+
+
+def can_continue(spec: Spec) -> bool:
+    """Whether a model can be made to start its reply with given words, and can score them."""
+    return isinstance(spec, str) and spec.startswith("hf:")
+
+
+def family(spec: str) -> str:
+    """A published model's name, up to its version or size. Any other SPEC is its own family.
+
+    >>> family("hf:HuggingFaceTB/SmolVLM2-500M-Video-Instruct"), family("openai:gpt-4o")
+    ('smolvlm', 'gpt')
+    """
+    kind, _, name = spec.partition(":")
+    letters = re.match("[a-z]+", name.rstrip("/").rpartition("/")[2].lower())
+    return letters[0] if letters and kind != "py" else spec
 
 
 def load(spec: Spec, settings: ChatSettings) -> ChatModel:
@@ -102,7 +156,7 @@ def load(spec: Spec, settings: ChatSettings) -> ChatModel:
     return model if isinstance(model, ChatModel) else FunctionModel(model)
 
 
-def own_object(spec: Spec) -> Any:
+def own_object(spec: Any) -> Any:
     """What a `py:` SPEC names. Any other is returned as it is."""
     if not (isinstance(spec, str) and spec.startswith("py:") and spec.count(":") > 1):
         return spec

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-from typing import Any
 
 import crossvqa
 from crossvqa.cli import flags
@@ -33,17 +32,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true")
     add = parser.add_argument_group("outside models").add_argument
     add("--prompt", help="one for the whole grid, with {question} in it")
-    add("--processor", type=json_object, metavar="JSON", help="arguments for hf:'s processor")
+    add("--processor", type=flags.json_object, metavar="JSON", help="arguments for hf:'s processor")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
     add("--concurrency", type=int, default=8, metavar="N", help="requests at once (default: 8)")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="default: 60")
     add("--retries", type=int, default=4, metavar="N", help="default: 4")
     add("--refresh", action="store_true", help="forget the model's earlier answers")
     add("--no_twins", action="store_false", dest="twins", help="do not measure consistency")
-
-
-def json_object(text: str) -> dict[str, Any]:
-    return dict(json.loads(text))
 
 
 def call(arguments: argparse.Namespace) -> None:

@@ -1,6 +1,7 @@
 """Flags that several commands share."""
 
 import argparse
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,9 +49,25 @@ def add_recipe(parser: Parser) -> None:
     )
 
 
-def add_filter(parser: Parser) -> None:
-    text = "hf:NAME, openai:NAME or py:MODULE:FUNCTION; keep the pairs that it agrees with"
-    parser.add_argument("--filter_model", metavar="SPEC", help=text)
+def add_generation(parser: Parser) -> None:
+    about = "A SPEC is hf:NAME, openai:NAME or py:MODULE:FUNCTION."
+    add = parser.add_argument_group("writing the pairs", about).add_argument
+    add("--writer", metavar="SPEC", help="a chat model writes them, and nothing is trained")
+    add("--checker", metavar="SPEC", help="scores their answers (default: the --writer)")
+    add("--correctness", type=float, metavar="PERCENT", help="the checker's aim (default: 90)")
+    add("--max_images", type=int, metavar="N", help="from each source (default: 3000)")
+    add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
+    add("--processor", type=json_object, metavar="JSON", help="arguments for hf:'s processor")
+    add("--filter_model", metavar="SPEC", help="keep only the pairs that it agrees with")
+
+
+def generation(arguments: argparse.Namespace) -> dict[str, Any]:
+    names = "writer checker correctness max_images base_url processor filter_model".split()
+    return {name: getattr(arguments, name) for name in names}
+
+
+def json_object(text: str) -> dict[str, Any]:
+    return dict(json.loads(text))
 
 
 def add_profile(parser: Parser) -> None:

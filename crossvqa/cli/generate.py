@@ -10,7 +10,7 @@ from crossvqa.cli.summary import format_splits
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a finished run")
     flags.add_sources(parser)
-    flags.add_filter(parser)
+    flags.add_generation(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="gets DIR/splits")
     parser.add_argument("--data_dir", help="share features here (default: under DIR)")
     parser.add_argument("--num_shards", type=int, default=1, help="jobs that share the work")
@@ -22,9 +22,9 @@ def call(arguments: argparse.Namespace) -> None:
         arguments.run,
         out=arguments.out,
         data_dir=arguments.data_dir,
-        filter_model=arguments.filter_model,
         shard_id=arguments.shard_id,
         num_shards=arguments.num_shards,
+        **flags.generation(arguments),
         **flags.sources(arguments),
     )
     print(format_splits(summary) if summary["splits"] else "The splits await the other shards.")

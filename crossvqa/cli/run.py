@@ -9,7 +9,7 @@ from crossvqa.cli.summary import format_summary
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_sources(parser)
-    flags.add_filter(parser)
+    flags.add_generation(parser)
     flags.add_recipe(parser)
     flags.add_profile(parser)
     parser.add_argument("--out", required=True, metavar="RUN", help="the folder of the run")
@@ -22,8 +22,8 @@ def call(arguments: argparse.Namespace) -> None:
         out=arguments.out,
         recipe=arguments.recipe,
         data_dir=arguments.data_dir,
-        filter_model=arguments.filter_model,
         dry_run=arguments.dry_run,
+        **flags.generation(arguments),
         **flags.sources(arguments),
     )
     if summary:

@@ -12,6 +12,8 @@ def format_summary(summary: Mapping[str, Any]) -> str:
 
 
 def format_splits(summary: Mapping[str, Any]) -> str:
+    from crossvqa.report import correctness
+
     splits = summary["splits"]
     models = {split["filter_model"] for split in splits.values()} - {None}
     titles = {
@@ -26,6 +28,8 @@ def format_splits(summary: Mapping[str, Any]) -> str:
         }
         sections.append(f"{title}\n{tabulate(rows, headers, intfmt=',', floatfmt='.0f')}")
     warning = "{} keeps the questions that it finds easy, which can hide an image shift."
+    sections += [table.text() for table in correctness.tables(splits)]
+    sections += [f"Warning: {text}" for text in summary["warnings"]]
     return "\n\n".join([*sections, *map(warning.format, models)])
 
 

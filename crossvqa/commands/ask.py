@@ -86,7 +86,8 @@ class Asker:
                 )
         answers = ranked([answer] if isinstance(answer, str) else answer or ())
         given = Controls(questions.prefix(prefix or ""), category or "", tuple(answers))
-        usual, preparation = self._recipe.generation, self._recipe.preparation
+        usual = dataclasses.replace(self._recipe.generation, checker=None)
+        preparation = self._recipe.preparation
         rules = [name for name in usual.rule_names if not (answers and name == "unsupported")]
         filters: list[str | Filter] = [*rules, *usual.own_filters]
         settings = dataclasses.replace(usual, questions_per_image=count, filters=filters)

@@ -2,22 +2,27 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from crossvqa.answerers.chat import Spec
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.prepared import NO_ROW, ImageRecord
 from crossvqa.errors import InputError, first_few
-from crossvqa.generation.candidates import SourceImage
+from crossvqa.generation.candidates import Candidate, SourceImage
+from crossvqa.generation.checking.chosen import REPLIES, ChatModels
+from crossvqa.generation.checking.human import MIN_QUESTIONS, human_questions
 from crossvqa.generation.features import NewFeatures
 from crossvqa.generation.filters.chosen import choose_filters
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.grid import GridWriter
-from crossvqa.generation.sampling import held_out_images, trained_keys
+from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
+from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.writer import Writer
 from crossvqa.preparation.featurizing import decoded_key, image_keys, warn_of_skipped
 from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
+from crossvqa.report.correctness import split_warnings
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
@@ -33,7 +38,12 @@ def generate(
     out: PathLike,
     *,
     data_dir: PathLike | None = None,
-    writer: Writer | None = None,
+    writer: Writer | Spec | None = None,
+    checker: Spec | None = None,
+    max_images: int | None = None,
+    correctness: float | None = None,
+    base_url: str | None = None,
+    processor: Mapping[str, Any] | None = None,
     filters: Sequence[str | Filter] | None = None,
     filter_model: Spec | None = None,
     features: NamedPaths | None = None,
@@ -48,30 +58,37 @@ def generate(
 
     Args:
         run: A finished run. Nothing in it changes.
-        sources: From a name to a folder or file, or to a list of them. Only images are used.
+        sources: From a name to a folder or file, or to a list of them. Their questions make no
+            style, but can calibrate a checker.
         out: The folder to fill.
         data_dir: Keeps the features here, and uses those that it has.
-        writer, filters, filter_model: As for `run`. By default, those of the run's gin settings.
+        writer, checker, max_images, correctness, base_url, processor, filters, filter_model: As
+            for `run`. By default, those of the run's gin settings.
         features, columns: As for `run`.
         shard_id, num_shards: Separate jobs can share the work. The last to end joins the splits.
         gin_files, gin_bindings, gin_search_paths: Change the run's settings, as in `Generation`.
 
     Returns:
-        `splits`: each complete split's `image_source`, `style`, `statistics` and filters.
+        `splits`: each complete split's `image_source`, `style`, `statistics`, filters and
+        `check`. `warnings`: sentences on what is wrong with them.
     """
     folder, shard = paths.as_path(out), Shard(shard_id, num_shards)
     if (folder / "run.json").exists():
         raise InputError(f"{folder}: is a run, with splits of its own; choose another folder")
     if data_dir and num_shards > 1:
         raise InputError("shards cannot write to one --data_dir; each keeps its own features")
-    finished, overrides = FinishedRun(run), Overrides(writer, filters, filter_model)
+    finished = FinishedRun(run)
+    overrides = Overrides(
+        writer, filters, filter_model, checker, max_images, correctness, base_url, processor
+    )
     recipe = trained.recipe_of(finished, gin_files, gin_bindings, gin_search_paths, overrides)
     trained.warn_of_lost_objects(finished, overrides)
     settings, preparation = recipe.generation, recipe.preparation
     networks = None if settings.writer else trained.networks_of(finished, recipe)
     store = paths.as_path(data_dir or folder / "data" / f"shard-{shard_id}")
     read = read_sources(sources, features, columns, preparation.readers, [folder, store])
-    found = {source.name: _images(source) for source in read}
+    images = {s.name: source_images(s.name, _images(s), s.examples) for s in read}
+    found = {name: own.values() for name, own in images.items()}
     samples = held_out_images(found, _trained_keys(finished), settings.max_images)
     if not samples:
         raise InputError(f"{first_few(sources)}: no image that the run did not train on")
@@ -81,13 +98,33 @@ def generate(
         loader = NewFeatures(read, store, preparation, vocabulary, settings)
     else:  # No featurizer will find the images that cannot be read.
         samples = {s.name: _readable(s, samples[s.name]) for s in read if s.name in samples}
-    chosen = choose_writer(settings, networks, loader)
+    models = ChatModels.load(settings, folder)
+    chosen = choose_writer(settings, models, networks, loader)
     styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
-    grid = GridWriter(folder / "splits", settings, chosen, choose_filters(settings, loader), shard)
-    storage.claim(folder, "data", "splits")
+    human = _human(finished, read, images, settings) if settings.is_checked else {}
+    tests = choose_filters(settings, loader, checks=models.checks(settings, styles, human))
+    grid = GridWriter(folder / "splits", settings, chosen, tests, shard)
+    storage.claim(folder, "data", "splits", *[REPLIES] * settings.is_checked)
     with storage.locked(store):
         written = grid.write(samples, styles)
-    return {"splits": {split.name: split.summary() for split in written}}
+    summaries = {split.name: split.summary() for split in written}
+    return {"splits": summaries, "warnings": split_warnings(summaries)}
+
+
+def _human(
+    run: FinishedRun,
+    read: Sequence[Source],
+    images: Mapping[str, Mapping[str, SourceImage]],
+    settings: Generation,
+) -> dict[str, list[Candidate]]:
+    """The run's sources' questions, and the new ones' where they have enough."""
+    limit, human = settings.calibration_questions, {}
+    for name, source in run.sources.items():
+        examples = source.all_examples()
+        own = source_images(name, source.images.values(), examples)
+        human[name] = human_questions(examples, own, limit)
+    new = {s.name: human_questions(s.examples, images[s.name], limit) for s in read}
+    return human | {name: own for name, own in new.items() if len(own) >= MIN_QUESTIONS}
 
 
 def _images(source: Source) -> list[ImageRecord]:

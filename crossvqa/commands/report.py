@@ -9,6 +9,7 @@ from crossvqa.evaluation.scores import Scores
 from crossvqa.report import (
     charts,
     composition,
+    correctness,
     diagnosis_tables,
     gallery,
     page,
@@ -41,6 +42,7 @@ def write_report(run: PathLike) -> str:
     sections = [_diagnosis(result) for name, result in diagnoses.items() if name != QUESTION_ONLY]
     if tables := review_tables.of(finished.review_tables()):
         sections.append(Section("review", "The review", tables))
+    sections += correctness.sections({split.name: split.summary() for split in finished.grid})
     studied = {
         folder.name: result
         for folder in paths.matching(finished.folder / "studies")

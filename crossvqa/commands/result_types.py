@@ -76,6 +76,36 @@ class Diagnosis(TypedDict):
     warnings: list[str]
 
 
+class HeldOut(TypedDict):
+    questions: int
+    stated: float | None
+    correctness: Interval | None
+
+
+class Calibration(TypedDict):
+    source: str
+    questions: int
+    wanted: float
+    reached: bool
+    threshold: float
+    kept_percent: float
+    held_out: HeldOut
+    curve: dict[str, float]
+
+
+class SplitCheck(TypedDict):
+    """What a checker says of a split."""
+
+    expected: Interval | None
+    calibration: Calibration | None
+    offered_images: int
+    thin: bool
+    kept_percent: float
+    guessed_percent: float | None
+    with_caption: int
+    failed_calls: int
+
+
 class SplitSummary(TypedDict):
     image_source: str
     style: str
@@ -83,10 +113,12 @@ class SplitSummary(TypedDict):
     rejected: dict[str, int]
     removed_percent: dict[str, float]
     filter_model: str | None
+    check: SplitCheck | None
 
 
 class Generated(TypedDict):
     splits: dict[str, SplitSummary]
+    warnings: list[str]
 
 
 class GeneratorModel(TypedDict):
@@ -144,6 +176,9 @@ class Record(TypedDict):
     category: NotRequired[str]
     control_answers: NotRequired[list[str]]
     score: NotRequired[float]
+    checker_score: NotRequired[float | None]
+    guessed: NotRequired[bool | None]
+    used_caption: NotRequired[bool]
     source_id: NotRequired[str]
 
 

@@ -1,7 +1,7 @@
 """`run`: the whole job on the user's data."""
 
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 from crossvqa.answerers.chat import Spec
 from crossvqa.commands import result_types
@@ -11,6 +11,7 @@ from crossvqa.config.recipe import default_recipe, load_recipe
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.writers.writer import Writer
 from crossvqa.preparation.inputs import NamedPaths, read_sources
+from crossvqa.report.correctness import split_warnings
 from crossvqa.runs.plan import RunPlan
 from crossvqa.runtime import hosts, paths
 from crossvqa.runtime.paths import PathLike
@@ -22,7 +23,12 @@ def run(
     *,
     recipe: str | None = None,
     data_dir: PathLike | None = None,
-    writer: Writer | None = None,
+    writer: Writer | Spec | None = None,
+    checker: Spec | None = None,
+    max_images: int | None = None,
+    correctness: float | None = None,
+    base_url: str | None = None,
+    processor: Mapping[str, Any] | None = None,
     filters: Sequence[str | Filter] | None = None,
     filter_model: Spec | None = None,
     features: NamedPaths | None = None,
@@ -41,7 +47,13 @@ def run(
         out: The run's folder.
         recipe: `small` on a CPU and `base` on an accelerator by default; or `paper`.
         data_dir: Keeps the examples and features here, for other runs too, not in `out`.
-        writer: Proposes the pairs in place of the generator. Nothing is then featurized or trained.
+        writer: A SPEC, a chat model or a `Writer`, which proposes the pairs in place of the
+            generator. Nothing is then featurized or trained.
+        checker: A SPEC, or the model itself. By default a chat writer checks its own answers.
+        max_images: The most of each source's that the grid asks about.
+        correctness: The percentage of right answers that the checker aims for; 90 by default.
+        base_url: Of the endpoint, for an `openai:` writer or checker.
+        processor: Arguments for the processor of an `hf:` writer or checker.
         filters: By name, or as objects of your own. They replace the usual ones.
         filter_model: A SPEC, or the model itself. Only the pairs that it agrees with stay.
         features: From a source's name to bottom-up TSV files, which replace the featurizer.
@@ -50,11 +62,13 @@ def run(
         dry_run: Stops after the plan, having written nothing.
 
     Returns:
-        What `run.json` holds; `results`, each classifier's diagnosis; and `report`, the page's
-        path. Nothing after a dry run.
+        What `run.json` holds; `results`, each classifier's diagnosis; `warnings`; and `report`,
+        the page's path. Nothing after a dry run.
     """
     name, folder = recipe or default_recipe(), paths.as_path(out)
-    overrides = Overrides(writer, filters, filter_model)
+    overrides = Overrides(
+        writer, filters, filter_model, checker, max_images, correctness, base_url, processor
+    )
     [loaded], text = load_recipe(
         name, gin_files, gin_bindings, gin_search_paths, overrides=overrides.bindings
     )
@@ -71,6 +85,6 @@ def carry_out(plan: RunPlan, dry_run: bool = False) -> result_types.RunSummary:
     from crossvqa.runs import stages  # It loads TensorFlow, which a dry run does without.
 
     summary = stages.execute(plan)
-    return cast(
-        result_types.RunSummary, summary | {"report": hosts.on_lead(write_report)(plan.out)}
-    )
+    summary["warnings"] = split_warnings(summary["splits"])
+    summary["report"] = hosts.on_lead(write_report)(plan.out)
+    return cast(result_types.RunSummary, summary)

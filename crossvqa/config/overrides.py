@@ -1,7 +1,7 @@
-"""The writer and filters that a caller passes as arguments, which win over gin."""
+"""What a caller says of the generation as arguments, which win over gin."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.answerers.chat import Spec
@@ -12,11 +12,16 @@ from crossvqa.generation.writers.writer import Writer
 
 @dataclasses.dataclass(frozen=True)
 class Overrides:
-    """Fields of `Generation`. Names become bindings, which a run records; objects cannot."""
+    """Fields of `Generation`. Plain data becomes bindings, which a run records."""
 
-    writer: Writer | None = None
+    writer: Writer | Spec | None = None
     filters: Sequence[str | Filter] | None = None
     filter_model: Spec | None = None
+    checker: Spec | None = None
+    max_images: int | None = None
+    correctness: float | None = None
+    base_url: str | None = None
+    processor: Mapping[str, Any] | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -24,11 +29,11 @@ class Overrides:
 
     @property
     def objects(self) -> dict[str, Any]:
-        return {name: value for name, value in self.given.items() if not _is_text(value)}
+        return {name: value for name, value in self.given.items() if not _is_plain(value)}
 
     @property
     def bindings(self) -> list[str]:
-        texts = {name: value for name, value in self.given.items() if _is_text(value)}
+        texts = {name: value for name, value in self.given.items() if _is_plain(value)}
         return [f"Generation.{name} = {text!r}" for name, text in texts.items()]
 
     def applied(self, recipe: Recipe) -> Recipe:
@@ -36,6 +41,7 @@ class Overrides:
         return dataclasses.replace(recipe, generation=generation)
 
 
-def _is_text(value: Any) -> bool:
-    items = value if isinstance(value, list | tuple) else [value]
-    return all(isinstance(item, str) for item in items)
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | int | float | None)

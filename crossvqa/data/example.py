@@ -7,6 +7,7 @@ from crossvqa.errors import InputError
 
 PARTS = ("train", "val", "test")
 MAX_TEXT_LENGTH = 2000
+MAX_CAPTION_LENGTH = 10_000
 NUM_CHOICES = 4
 CHOICE_FEATURES = tuple(f"choice_{n}" for n in range(NUM_CHOICES))
 
@@ -52,8 +53,9 @@ class Example:
         for text in (self.question, self.caption, self.query, *self.answers, *self.choices):
             if not isinstance(text, str):
                 raise InputError(f"{text!r} is not text")
-            if len(text) > MAX_TEXT_LENGTH:
-                raise InputError(f"{len(text):,} characters is over the limit of {MAX_TEXT_LENGTH}")
+            limit = MAX_CAPTION_LENGTH if text is self.caption else MAX_TEXT_LENGTH
+            if len(text) > limit:
+                raise InputError(f"{len(text):,} characters is over the limit of {limit}")
             text.encode()  # JSON can spell half a surrogate pair, which no tokenizer reads.
 
     @property

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from crossvqa.data.example import Example
+from crossvqa.data.example import PARTS, Example
 from crossvqa.data.store import FeatureStore
 from crossvqa.errors import InputError, first_few
 from crossvqa.runtime import paths, storage
@@ -81,6 +81,9 @@ class PreparedSource:
             image = self.images.get(record["image_id"])
             record = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
             yield Example(**record, image_path=image.path if image else None)
+
+    def all_examples(self) -> list[Example]:
+        return [example for part in PARTS for example in self.examples(part)]
 
     def row(self, image_id: str) -> int:
         return self.images[image_id].row if image_id in self.images else NO_ROW

@@ -132,11 +132,12 @@ def _add_image(images: dict[str, Example], example: Example, path_number: int) -
     if known and _differ(known.image_path, example.image_path):
         example = dataclasses.replace(example, image_id=f"{example.image_id}@{path_number}")
     known = images.get(image_id := example.image_id)
+    is_evidence = example.caption and example.part == "test"  # It holds no question out.
     images[image_id] = Example(
         id=image_id,
         image_id=image_id,
         image_path=(known.image_path if known else None) or example.image_path,
-        part=example.part or (known.part if known else None),
+        part=(None if is_evidence else example.part) or (known.part if known else None),
     )
     return example
 

@@ -28,7 +28,13 @@ def id_number(question_id: str) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class GeneratedPair:
-    """One record of a split: the pair, its controls, and its beam score."""
+    """One record of a split: the pair, its controls, and its writer's score.
+
+    Attributes:
+        checker_score: From 0 to 1, if a checker passed the pair.
+        guessed: Whether the checker gave the answer with a blank image too.
+        used_caption: Whether a chat model that wrote or checked it saw the image's caption.
+    """
 
     id: str
     image_id: str
@@ -41,6 +47,9 @@ class GeneratedPair:
     category: str
     control_answers: list[str]
     score: float
+    checker_score: float | None = None
+    guessed: bool | None = None
+    used_caption: bool = False
 
     @property
     def number(self) -> int:
@@ -69,7 +78,13 @@ class Split:
 
     def summary(self) -> Any:
         keys = "image_source style statistics rejected removed_percent filter_model".split()
-        return {key: self.manifest[key] for key in keys}
+        return {key: self.manifest[key] for key in keys} | {"check": self.manifest.get("check")}
+
+    @property
+    def chat_models(self) -> dict[str, str]:
+        """The SPECs of its `writer` and `checker`, as far as it has them."""
+        settings = self.manifest.get("settings", {})
+        return {role: settings[role] for role in ("writer", "checker") if settings.get(role)}
 
     @property
     def is_validated(self) -> bool:
@@ -105,7 +120,8 @@ class Split:
         return storage.read_manifest(self.folder / IMAGES).get("locations", {})
 
     def _pair(self, record: Mapping[str, Any]) -> GeneratedPair:
-        fields = {field.name: record[field.name] for field in dataclasses.fields(GeneratedPair)}
+        names = (field.name for field in dataclasses.fields(GeneratedPair))
+        fields = {name: record[name] for name in names if name in record}
         if path := fields["image_path"]:
             fields["image_path"] = str(paths.normalized(self.folder / Path(path)))
         return GeneratedPair(**fields)

@@ -92,7 +92,10 @@ def diagnosis(
     lacking = [split_name(*cell) for cell in short] if scores.truth else []
     return result | {
         "findings": findings.findings(result),
-        "warnings": findings.warnings(result, lacking, has_unfiltered),
+        "warnings": [
+            *findings.of_grid(result, question_set),
+            *findings.warnings(result, lacking, has_unfiltered),
+        ],
     }
 
 

@@ -3,7 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from crossvqa.answerers.chat import family
+from crossvqa.data.splits import split_name
 from crossvqa.errors import first_few
+from crossvqa.evaluation.question_set import QuestionSet
 from crossvqa.evaluation.scores import MIN_REVIEWED
 from crossvqa.metrics.intervals import excludes_zero, spelled
 
@@ -18,6 +21,8 @@ CHECKS = {
 
 _FEW_IMAGES = 30
 _MANY_OVERLONG = 0.05
+# Points between two splits' expected correctness.
+_UNEVEN = 10
 
 Result = Mapping[str, Any]
 
@@ -49,6 +54,30 @@ def warnings(result: Result, short_of_reviews: Sequence[str], has_unfiltered: bo
         *_of_counts(result),
         *_of_checks(result),
     ]
+
+
+def of_grid(result: Result, question_set: QuestionSet) -> Iterator[str]:
+    """Warnings that follow from who wrote the splits, and how right they are expected to be."""
+    model = result["model"]
+    for spec in dict.fromkeys(question_set.chat_models.values()):
+        if family(spec) == family(model):
+            roles = " and ".join(r for r, own in question_set.chat_models.items() if own == spec)
+            who = "is" if spec == model else f"is of the same family as {spec},"
+            yield (
+                f"{model} {who} the {roles} of these splits. They keep what that model finds easy, "
+                "so the accuracy is too high, and a shift can be hidden."
+            )
+    checks = {split_name(*cell): check for cell, check in question_set.checks.items()}
+    if thin := [name for name, check in checks.items() if check["thin"]]:
+        yield f"Thin, with fewer pairs than images, so they say little: {first_few(thin, 20)}."
+    expected = sorted((c["expected"]["value"], n) for n, c in checks.items() if c["expected"])
+    if result["estimator"] == "generated" and expected:
+        (low, worst), (high, best) = expected[0], expected[-1]
+        if high - low > _UNEVEN:
+            yield (
+                f"The answers are expected to be {high:.0f}% right in {best}, but {low:.0f}% in "
+                f"{worst}. That difference poses as a shift."
+            )
 
 
 def _finding(name: str, source: str, parts: Result) -> str:

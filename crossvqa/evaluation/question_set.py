@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from crossvqa.answerers.query import Query, QueryAnswerer
 from crossvqa.data.example import Example
@@ -42,6 +43,8 @@ class QuestionSet:
         real: For each source, its own held-out questions that have answers.
         retained: The percentage that the filter model kept of what reached it.
         twins: By an open question's id, its yes/no twins. They are not among the `items`.
+        chat_models: The SPECs of the grid's `writer` and `checker`.
+        checks: What the checker says of each split.
     """
 
     kept: Mapping[Cell, Sequence[Item]]
@@ -50,6 +53,8 @@ class QuestionSet:
     retained: Mapping[Cell, float] = dataclasses.field(default_factory=dict)
     filter_model: str | None = None
     twins: Mapping[str, Sequence[Item]] = dataclasses.field(default_factory=dict)
+    chat_models: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    checks: Mapping[Cell, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -74,6 +79,8 @@ class QuestionSet:
                 for (source, _), of_split in zip(splits, twins, strict=False)
                 for key, both in of_split.items()
             },
+            next((split.chat_models for split in grid), {}),
+            {cell: s.manifest["check"] for cell, s in splits.items() if "check" in s.manifest},
         )
 
     @functools.cached_property

@@ -71,11 +71,23 @@ def card(contents: Contents, split: Split, writer: str, review: Mapping[str, Any
 
 
 def _filter_model(split: Split, count: int) -> str:
+    if check := split.manifest.get("check"):
+        return _checker(split.chat_models["checker"], check)
     if not (model := split.manifest["filter_model"]):
         return "No model checked the answers against the images."
     if count > split.manifest["statistics"]["questions"] or split.is_validated:
         return f"This export also has pairs that the filter model, `{model}`, disagreed with."
     return f"Only pairs that `{model}` agreed with are here, so do not test that model on them."
+
+
+def _checker(model: str, check: Mapping[str, Any]) -> str:
+    found = f"`{model}` checked the answers, so do not test that model or its family on them."
+    if not check["expected"]:
+        return f"{found} It was not calibrated, so it is not known how right they are."
+    return (
+        f"{found} Going by people's answers in `{check['calibration']['source']}`, "
+        f"{spelled(check['expected'])} percent are expected to be right."
+    )
 
 
 def _review(split: Split, review: Mapping[str, Any]) -> str:

@@ -21,12 +21,14 @@ class SourceImage:
         id: Names it within its source.
         path: Where its bytes are, which may be inside an archive. None if it has only features.
         key: The digest of its bytes, which suits as a seed.
+        caption: The source's own text about it, which no model under test sees. Often blank.
     """
 
     source: str
     id: str
     path: str | None
     key: str
+    caption: str = ""
 
     def load(self) -> "Image.Image":
         """The pixels, upright and in RGB."""

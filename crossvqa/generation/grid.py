@@ -3,28 +3,28 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from crossvqa.data import splits
-from crossvqa.data.splits import GeneratedPair, Split
+from crossvqa.data.splits import Split
 from crossvqa.errors import InputError
-from crossvqa.generation import tfrecords
+from crossvqa.generation import joining
 from crossvqa.generation.candidates import Candidate, SourceImage
-from crossvqa.generation.filters import balance, variety
 from crossvqa.generation.filters.chosen import Filters
+from crossvqa.generation.job import CHUNKS, SplitJob
 from crossvqa.generation.records import Record, record_of
 from crossvqa.generation.screening import Screening
 from crossvqa.generation.settings import Generation
-from crossvqa.generation.style import Style, StyleStatistics
+from crossvqa.generation.style import Style
+from crossvqa.generation.trial import failed_trial
+from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.generation.writers.writer import RetryingWriter, Writer
-from crossvqa.metrics.statistics import split_statistics
 from crossvqa.runtime import hosts, hub, storage, user_code
-from crossvqa.runtime.chunks import Chunks, Shard
+from crossvqa.runtime.chunks import Shard
 from crossvqa.runtime.paths import Path
 
-_CHUNKS = "_chunks"
-_ABOUT = "Generated questions and answers, which no person has checked."
+# A local model can hold the encodings of so many images.
+_CHAT_CHUNK = 64
 
 _log = logging.getLogger(__name__)
 
@@ -49,57 +49,84 @@ class GridWriter:
     ) -> list[Split]:
         """Returns the splits that are complete."""
         # Taken once, since a writer may change its own attributes as it works.
-        rules = user_code.rules(self.writer), self.filters.fingerprint, self.settings.describe()
-        job = storage.fingerprint(rules)
-        found = (self._split(job, images, style) for images in samples.values() for style in styles)
-        grid = list(filter(None, found))
+        rules = storage.fingerprint(
+            (user_code.rules(self.writer), self.filters.fingerprint, self.settings.describe())
+        )
+        rows = [[SplitJob(self.folder, rules, own, s) for s in styles] for own in samples.values()]
+        for row in rows:
+            if jobs := [job for job in row if not job.is_current()]:
+                self._write_source(jobs)
         if self.shard.count == 1:  # Else another shard may be reading them.
-            storage.remove(self.folder / _CHUNKS)
-        return grid
+            storage.remove(self.folder / CHUNKS)
+        return [Split(job.target) for row in rows for job in row if job.is_written()]
 
-    def _split(self, job: str, images: Sequence[SourceImage], style: Style) -> Split | None:
-        name = splits.split_name(source := images[0].source, style.name)
-        target, chunks = self.folder / name / splits.VERSION, Chunks(self.folder / _CHUNKS / name)
-        size = self.settings.chunk_size
+    def _write_source(self, jobs: Sequence[SplitJob]) -> None:
+        """A chunk goes through every style in turn, while its images' encodings are at hand."""
+        images, size = jobs[0].images, self.settings.chunk_size
+        if isinstance(self.writer, ChatWriter):
+            size = min(size, _CHAT_CHUNK)
         parts = [images[start : start + size] for start in range(0, len(images), size)]
+        if checker := self.filters.checker:
+            for job in jobs:  # Here every host is present, which it is not at the joining.
+                checker.calibrate(job.source, job.style.name)
+        jobs = [job for job in jobs if self._passes_trial(job)]
+        for number, part in list(enumerate(parts))[self.shard.index :: self.shard.count]:
+            for job in jobs:
+                which = f", chunk {number + 1} of {len(parts)}" * (len(parts) > 1)
+                _log.info("Generating %s from %d images%s", job.name, len(images), which)
+                if self.filters.checker and job.has_failed(part):
+                    job.chunks.forget(job.inputs(part))
+                job.chunks.ensure(job.inputs(part), functools.partial(self._chunk, part, job.style))
+        for job in jobs:
+            if all(job.chunks.has(job.inputs(part)) for part in parts):
+                self._join(job, (job.chunks.read(job.inputs(part)) for part in parts))
 
-        def inputs(part: Sequence[SourceImage]) -> str:
-            return storage.fingerprint(job, [(i.id, i.key) for i in part], style.fingerprint)
-
-        @hosts.on_lead
-        def is_current() -> bool:
-            return Split(target).manifest.get("fingerprint") == inputs(images)
-
-        @hosts.on_lead
-        def join() -> None:
-            files, done = {i.id: i.path for i in images}, [chunks.read(inputs(p)) for p in parts]
-            records = (record for chunk in done for record in chunk["records"])
-            located = [record | {"image_path": files[record["image_id"]]} for record in records]
-            fields = {
-                "fingerprint": inputs(images),
-                "image_source": source,
-                "style": style.name,
-                "downloads": sorted({model for chunk in done for model in chunk["downloads"]}),
-            }
-            evened = _evened(located, self.settings, style.statistics)
-            _write_split(target, evened, self.settings, fields)
-
-        if not is_current():
-            _log.info("Generating %s from %d images", name, len(images))
-            for part in parts[self.shard.index :: self.shard.count]:
-                chunks.ensure(inputs(part), functools.partial(self._chunk, part, style))
-            if not all(chunks.has(inputs(part)) for part in parts):
-                return None
-            with storage.locked(self.folder, wait=True):  # Two shards may finish at once.
-                if not is_current():
-                    join()
-        return Split(target)
+    def _passes_trial(self, job: SplitJob) -> bool:
+        """A split that does not is written at once, with no pairs."""
+        if not isinstance(self.writer, ChatWriter) or job.style.name == job.source:
+            return True
+        _log.info("Trying the style %s on %s", job.style.name, job.source)
+        trial = self._noted(failed_trial, self.writer, self.filters, job.images, job.style)
+        if trial["records"] is not None:
+            self._join(job, [trial])
+        return trial["records"] is None
 
     def _chunk(self, images: Sequence[SourceImage], style: Style) -> dict[str, Any]:
         # A user's writer may draw at random, and the hosts would then disagree.
         shared = screened if isinstance(self.writer, RetryingWriter) else hosts.on_lead(screened)
-        records = shared(self.writer, self.filters, images, style)
-        return {"records": records, "downloads": hub.downloads(self.settings.describe())}
+        return self._noted(shared, self.writer, self.filters, images, style)
+
+    def _noted(self, write: Callable[..., list[Record] | None], *given: Any) -> dict[str, Any]:
+        """The records that `write` returns, with what it downloaded and how many calls failed."""
+        checker = self.filters.checker
+        before, records = checker.failed_calls if checker else 0, write(*given)
+        return {
+            "records": records,
+            "downloads": hub.downloads(self.settings.describe()),
+            "failed_calls": checker.failed_calls - before if checker else 0,
+        }
+
+    def _join(self, job: SplitJob, chunks: Iterable[Mapping[str, Any]]) -> None:
+        with storage.locked(self.folder, wait=True):  # Two shards may finish at once.
+            if not job.is_current():
+                self._write_split(job, chunks)
+
+    @hosts.on_lead
+    def _write_split(self, job: SplitJob, chunks: Iterable[Mapping[str, Any]]) -> None:
+        files, done = {image.id: image.path for image in job.images}, list(chunks)
+        located = [r | {"image_path": files[r["image_id"]]} for c in done for r in c["records"]]
+        records = joining.evened(located, self.settings, job.style)
+        fields: dict[str, Any] = {
+            "fingerprint": job.inputs(job.images),
+            "image_source": job.source,
+            "style": job.style.name,
+            "downloads": sorted({model for chunk in done for model in chunk["downloads"]}),
+        }
+        if checker := self.filters.checker:
+            fields["check"] = joining.check_of(
+                checker, job.source, job.style.name, records, len(job.images)
+            ) | {"failed_calls": sum(chunk["failed_calls"] for chunk in done)}
+        joining.write_split(job.target, records, self.settings, fields)
 
 
 def screened(
@@ -115,57 +142,11 @@ def screened(
         if odd := [one for one in candidates if not isinstance(one, Candidate)]:
             raise InputError(f"{user_code.label(writer)} must give Candidates, not {odd[0]!r:.80}")
         screening.propose(candidates)
+    outcomes = screening.outcomes()
+    kept = [one.candidate for one in outcomes if not one.rejected_by]
+    notes = filters.checker.notes(kept, style) if filters.checker else {}
     return [
         record_of(one.candidate, style.name, one.rejected_by, one.reason)
-        for one in screening.outcomes()
+        | ({} if one.rejected_by else notes.get(one.candidate, {}))
+        for one in outcomes
     ]
-
-
-def _evened(records: list[Record], settings: Generation, usual: StyleStatistics) -> list[Record]:
-    """Applies the two filters that weigh a whole split, until neither upsets the other."""
-    while True:
-        even = balance.balanced(records, usual.zero_share) if settings.balance_answers else records
-        records = variety.thinned(even, settings.max_question_share, usual.top_share)
-        if records == even:
-            return records
-
-
-def _write_split(
-    target: Path, records: Sequence[Record], settings: Generation, fields: dict[str, Any]
-) -> None:
-    name = target.parent.name
-    kept = [record for record in records if "reason" not in record]
-    rejected = [record for record in records if "reason" in record]
-    counts = {why: sum(r["reason"] == why for r in rejected) for why in settings.filter_names}
-    pairs = [GeneratedPair(**record) for record in kept]
-    include_images = settings.include_images
-    if include_images and not all(pair.image_path for pair in pairs):
-        _log.warning("%s holds no image bytes: some images have features and no file", name)
-        include_images = False
-    with storage.staged(target, splits.MANIFEST) as draft:
-        draft.mkdir()
-        if pairs:
-            tfrecords.write_dataset(draft, name, splits.VERSION, _ABOUT, pairs, include_images)
-        else:
-            advice = "see its rejected.jsonl" if settings.writer else "train the generator longer"
-            _log.warning("%s is empty, and has no TFRecords; %s", name, advice)
-        for file, lines in ((splits.RECORDS, kept), (splits.REJECTED, rejected)):
-            storage.write_lines(draft / file, map(Split(target).relocatable, lines))
-        storage.write_manifest(
-            draft / splits.MANIFEST,
-            **fields,
-            settings=(described := settings.describe()),
-            statistics=split_statistics(pairs),
-            rejected=counts,
-            filter_model=described["filter_model"],
-            removed_percent=_removed_percent(counts, len(records)),
-        )
-
-
-def _removed_percent(counts: Mapping[str, int], outputs: int) -> dict[str, float]:
-    """For each filter in turn, the share that it removed of what reached it."""
-    shares = {}
-    for name, count in counts.items():
-        shares[name] = 100 * count / max(outputs, 1)
-        outputs -= count
-    return shares

@@ -1,8 +1,10 @@
 """Which images a grid asks about."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 
+from crossvqa.data.example import MAX_CAPTION_LENGTH, Example
 from crossvqa.data.prepared import ImageRecord, PreparedSource
 from crossvqa.generation.candidates import SourceImage
 from crossvqa.runtime import storage
@@ -15,16 +17,36 @@ def trained_keys(sources: Iterable[PreparedSource]) -> set[str]:
     return {p.key for source in sources for p in source.images.values() if p.trained}
 
 
+def source_images(
+    name: str, images: Iterable[ImageRecord], examples: Iterable[Example] = ()
+) -> dict[str, SourceImage]:
+    """By id, each with its captions among the examples."""
+    captions = captions_of(examples)
+    return {
+        i.image_id: SourceImage(name, i.image_id, i.path, i.key, captions.get(i.image_id, ""))
+        for i in images
+    }
+
+
+def captions_of(examples: Iterable[Example]) -> dict[str, str]:
+    """By an image's id, all its captions as one text."""
+    found = defaultdict(set)
+    for example in examples:
+        if example.caption:
+            found[example.image_id].add(example.caption)
+    return {name: "\n".join(sorted(own))[:MAX_CAPTION_LENGTH] for name, own in found.items()}
+
+
 def held_out_images(
-    sources: Mapping[str, Iterable[ImageRecord]], trained: Container[str], limit: int
+    sources: Mapping[str, Iterable[SourceImage]], trained: Container[str], limit: int
 ) -> dict[str, list[SourceImage]]:
     """For each source that has any, a fixed sample of the images that no model trained on."""
     samples = {}
     for name, images in sources.items():
         distinct = {image.key: image for image in images}
         unseen = (image for key, image in distinct.items() if key not in trained)
-        if ordered := sorted(unseen, key=lambda p: storage.stable_fraction(p.image_id)):
-            samples[name] = [SourceImage(name, r.image_id, r.path, r.key) for r in ordered[:limit]]
+        if ordered := sorted(unseen, key=lambda p: storage.stable_fraction(p.id)):
+            samples[name] = ordered[:limit]
         elif distinct:
             _log.warning("%s is not in the grid: all its images were trained on", name)
     return samples

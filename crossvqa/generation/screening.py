@@ -42,6 +42,19 @@ class Screening:
         self._waiting += screened
         return screened
 
+    def propose_questions(self, drafts: Sequence[Candidate], keep: bool = False) -> list[Candidate]:
+        """Applies the checks that need no answer, and returns the drafts that pass.
+
+        Args:
+            keep: Counts those as kept. Otherwise they are to be proposed again, with answers.
+        """
+        screened = [Screened(draft, form_fault(draft, needs_answer=False)) for draft in drafts]
+        self._apply(self._filters.of_questions, screened)
+        for one in screened:
+            if keep or one.rejected_by:
+                self._by_image[one.candidate.image].append(one)
+        return [one.candidate for one in screened if not one.rejected_by]
+
     def settle(self) -> None:
         """Applies the batched filters to all that was proposed since the last call."""
         self._apply(self._filters.batched, self._waiting)

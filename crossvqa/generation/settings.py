@@ -2,11 +2,11 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.answerers import chat
-from crossvqa.answerers.chat import Spec
+from crossvqa.answerers.chat import ChatModel, Spec
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.filters import filter as names
 from crossvqa.generation.filters.filter import BY_FEATURES, BY_TEXT, Filter
@@ -14,6 +14,7 @@ from crossvqa.generation.writers.writer import Writer
 from crossvqa.runtime import released, storage, user_code
 
 _BY_RULE = (*BY_TEXT, *BY_FEATURES)
+_SPECS = "hf:NAME, openai:NAME or py:MODULE:FUNCTION"
 
 
 @released.keeps_old_names
@@ -29,8 +30,8 @@ class Generation:
             last two limit only the open answers.
         answer_temperature: Near 0 takes the best answer for a prefix, and 1 draws by probability.
         filters: Any of `misfit`, `leaked`, `ungrounded` and `unsupported`, and `Filter`s of the
-            user's own. By default those four; with a `writer`, the first two, as they need no
-            features.
+            user's own. By default those four; with a `Writer` or a checker, the first two; and
+            with a chat model as the writer, `leaked` alone.
         filter_model: A SPEC, or the model itself. Only the pairs that it agrees with stay.
         max_question_share: The most of a split that one wording may be, unless the style's own
             text repeats itself more.
@@ -38,7 +39,14 @@ class Generation:
         chunk_size: Images between saves, and so the most that an interruption loses.
         balance_answers: Whether a split has as many yeses as noes, and no more zeros among its
             numbers than its style.
-        writer: Takes the place of the generator, which is then not trained.
+        writer: A `Writer`, a chat model or its SPEC. The generator is then not trained.
+        checker: A SPEC, or the model itself. By default a chat writer checks its own answers.
+        correctness: The percentage of right answers for which the checker's threshold is set.
+        calibration_questions: The most of each source's own on which it is set.
+        max_turns: A chat writer is asked again, up to so many times in all, until half of an
+            image's `questions_per_image` have passed.
+        processor: Arguments for the processor of an `hf:` writer or checker.
+        base_url, concurrency, timeout, retries: For an `openai:` writer or checker.
     """
 
     max_images: int = 3000
@@ -56,20 +64,43 @@ class Generation:
     batch_size: int = dataclasses.field(default=64, compare=False)
     chunk_size: int = dataclasses.field(default=256, compare=False)
     balance_answers: bool = True
-    writer: Writer | None = None
+    writer: Writer | Spec | None = None
+    checker: Spec | None = None
+    correctness: float = 90
+    calibration_questions: int = 200
+    max_turns: int = 6
+    processor: Mapping[str, Any] | None = None
+    base_url: str | None = None
+    concurrency: int = dataclasses.field(default=8, compare=False)
+    timeout: float = dataclasses.field(default=120, compare=False)
+    retries: int = dataclasses.field(default=4, compare=False)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name.startswith(("max", "top", "questions", "chunk")) and value <= 0:
+            if name.startswith(("max", "top", "questions", "chunk", "calibration")) and value <= 0:
                 raise InputError(f"Generation.{name} must be above 0")
         if self.answer_temperature < 0.05:
             raise InputError("Generation.answer_temperature must be at least 0.05")
-        if self.writer is not None and not _is_instance(self.writer, Writer):
+        if not 50 <= self.correctness < 100:
+            raise InputError("the wanted correctness is a percentage, from 50 to under 100")
+        if not (self.writer is None or _is_instance(self.writer, Writer) or _is_spec(self.writer)):
             raise InputError(
-                f"{self.writer!r} is no writer; give an object with a `write` method, as in "
-                "@mine.Writer()"
+                f"{self.writer!r} is no writer; write {_SPECS}, or give a chat model or an object "
+                "with a `write` method, as in @mine.Writer()"
             )
+        if not (self.checker is None or _is_spec(self.checker)):
+            raise InputError(f"{self.checker!r} is no checker; write {_SPECS}, or give the model")
         self._check_filters()
+
+    @property
+    def chat_writer(self) -> Spec | None:
+        """The writer, if it is a chat model."""
+        writer: Any = self.writer
+        return None if _is_instance(chat.own_object(writer), Writer) else writer
+
+    @property
+    def is_checked(self) -> bool:
+        return bool(self.checker or self.chat_writer)
 
     @property
     def slots_per_image(self) -> int:
@@ -78,7 +109,9 @@ class Generation:
     @property
     def rule_names(self) -> list[str]:
         """The chosen filters that come with the package, in the order tried."""
-        usual = BY_TEXT if self.writer else _BY_RULE
+        usual: Sequence[str] = BY_TEXT if self.writer or self.checker else _BY_RULE
+        if self.chat_writer:  # `misfit` knows only what English questions ask of photographs.
+            usual = ["leaked"]
         return [n for n in _BY_RULE if n in (usual if self.filters is None else self.filters)]
 
     @property
@@ -94,17 +127,28 @@ class Generation:
         """All that a pair can be rejected by, in the order tried."""
         own = [one.name for one in self.own_filters]
         late = [names.DISAGREED] * bool(self.filter_model)
-        late += [names.UNBALANCED] * self.balance_answers
-        return [*names.FORM, *self.rule_names, *own, *late, names.OVERUSED]
+        late += [names.DOUBTED] * self.is_checked + [names.UNBALANCED] * self.balance_answers
+        early = [*self.rule_names, *[names.UNSUITED] * self.is_checked]
+        if self.chat_writer:
+            early = [names.OFF_STYLE, names.UNSUITED, names.THIN, *self.rule_names]
+        return [*names.FORM, *early, *own, *late, names.OVERUSED]
 
     def describe(self) -> dict[str, Any]:
         """As plain data, with each object by its name."""
-        plain = dataclasses.replace(self, filters=None, filter_model=None, writer=None)
+        checker = self.checker or self.chat_writer
+        plain = dataclasses.replace(
+            self, filters=None, filter_model=None, writer=None, checker=None
+        )
         return storage.describe(plain) | {
             "filters": [*self.rule_names, *(one.name for one in self.own_filters)],
             "filter_model": chat.spec_text(self.filter_model) if self.filter_model else None,
-            "writer": user_code.label(self.writer) if self.writer else None,
+            "writer": self.writer and self._writer_name(),
+            "checker": chat.spec_text(checker) if checker else None,
         }
+
+    def _writer_name(self) -> str:
+        is_own = _is_instance(self.writer, Writer)
+        return user_code.label(self.writer) if is_own else chat.spec_text(self.writer)
 
     def _check_filters(self) -> None:
         if not isinstance(self.filters, list | tuple | None):
@@ -115,13 +159,21 @@ class Generation:
                 f"unknown filters {first_few(unknown)}; list any of {first_few(_BY_RULE)}, or "
                 "objects with a `name` and a `reject` method"
             )
-        taken = set(names.BUILT_IN)
+        has_model = self.checker or _is_spec(self.writer)
+        taken = {*names.BUILT_IN, *(names.OF_CHECKER if has_model else ())}
         for name in (one.name for one in self.own_filters):
             if not (isinstance(name, str) and re.fullmatch(r"\w[\w -]{0,39}", name)):
                 raise InputError(f"{name!r} cannot name a filter; use up to 40 letters and digits")
             if name in taken:
                 raise InputError(f"another filter is already named {name}")
             taken.add(name)
+
+
+def _is_spec(value: Any) -> bool:
+    if isinstance(value, str):
+        kind, _, name = value.partition(":")
+        return kind in chat.KINDS and bool(name)
+    return not isinstance(value, type) and (isinstance(value, ChatModel) or callable(value))
 
 
 def _is_instance(value: Any, protocol: type) -> bool:

@@ -5,11 +5,15 @@ import functools
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import median_low
 from typing import NamedTuple
 
 from crossvqa.data.example import Example
 from crossvqa.text.answers import ranked
+from crossvqa.text.openings import common, openings
 from crossvqa.text.questions import prefix, words
+
+UNANSWERABLE = "unanswerable"
 
 
 class StyleStatistics(NamedTuple):
@@ -40,6 +44,32 @@ class Style:
         """The share of the questions that start with each two words, the commonest first."""
         counts = Counter(filter(None, (prefix(example.question) for example in self.examples)))
         return {text: count / counts.total() for text, count in counts.most_common()}
+
+    @functools.cached_property
+    def openings(self) -> list[tuple[str, str]]:
+        """For each question, how it begins; and the mark with which it ends, if any."""
+        questions = [example.question.strip() for example in self.examples]
+        marks = ("" if question[-1:].isalnum() else question[-1:] for question in questions)
+        return list(zip(openings(questions), marks, strict=True))
+
+    @functools.cached_property
+    def common_questions(self) -> set[tuple[str, ...]]:
+        return common([example.question for example in self.examples])
+
+    @functools.cached_property
+    def unanswerable_share(self) -> float:
+        """Among the questions that have answers. Under 1% counts as none."""
+        share = self._top_answers.count(UNANSWERABLE) / max(len(self._top_answers), 1)
+        return share if share >= 0.01 else 0.0
+
+    @functools.cached_property
+    def answer_length(self) -> int:
+        """The median, in words."""
+        return median_low([len(top.split()) for top in self._top_answers] or [1])
+
+    @functools.cached_property
+    def _top_answers(self) -> list[str]:
+        return [top for example in self.examples for top in ranked(example.answers)[:1]]
 
     @functools.cached_property
     def fingerprint(self) -> str:

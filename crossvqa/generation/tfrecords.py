@@ -1,6 +1,5 @@
 """Writes a split's records as a TFDS dataset."""
 
-import dataclasses
 import functools
 import io
 from collections.abc import Sequence
@@ -43,10 +42,9 @@ def write_dataset(
     image = functools.lru_cache(maxsize=1)(lambda at: portable_bytes(read_image(at)))
 
     def serialize(pair: GeneratedPair) -> bytes:
-        record = dataclasses.asdict(pair)
-        location = record.pop("image_path")
+        record = {name: value for name, value in vars(pair).items() if name in features}
         if include_images:
-            record["image"] = io.BytesIO(image(location))
+            record["image"] = io.BytesIO(image(pair.image_path))
         # Otherwise the order of the fields would differ from one process to the next.
         example = tf.train.Example.FromString(features.serialize_example(record))
         return example.SerializeToString(deterministic=True)

@@ -7,14 +7,25 @@ from tabulate import tabulate
 
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.splits import split_name
-from crossvqa.errors import InputError
+from crossvqa.errors import InputError, first_few
+from crossvqa.generation import costs
+from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.preparation.inputs import Source
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 from crossvqa.training.mesh import check_batch_size
 from crossvqa.training.saved_model import SavedModel
 
-RUN_FILES = ("config.gin", "models", "report*", "results", "review", "run.json", "splits")
+RUN_FILES = (
+    "config.gin",
+    "models",
+    "replies",
+    "report*",
+    "results",
+    "review",
+    "run.json",
+    "splits",
+)
 
 _FEW_IMAGES = 30
 
@@ -90,6 +101,23 @@ class RunPlan:
                 found.append(f"{source.name} has only {count} held-out images: wide intervals")
             if source.name not in self.styles and any(e.question for e in source.examples):
                 found.append(f"{source.name} has no training questions, so it is not a style")
+        if self.recipe.generation.is_checked:
+            found += self._of_checker()
+        return found
+
+    def _of_checker(self) -> list[str]:
+        found, shown = [], [source for source in self.sources if source.held_out_images()]
+        captioned = [s.name for s in shown if any(e.caption for e in s.examples)]
+        if 0 < len(captioned) < len(shown):
+            found.append(
+                f"only {first_few(captioned)} has captions: its pairs are written with more "
+                "evidence than the others', which can pose as an image shift"
+            )
+        if all(costs.human_count(source) < MIN_QUESTIONS for source in self.sources):
+            found.append(
+                f"no source has {MIN_QUESTIONS} questions with an image and an answer, so there "
+                "is nothing to calibrate the checker on, and no split will say how right it is"
+            )
         return found
 
     def __str__(self) -> str:
@@ -103,17 +131,21 @@ class RunPlan:
         ]
         steps = ", ".join(f"{name} {one.steps:,}" for name, one in recipe.trainings.items())
         chosen = recipe.generation.describe()
-        own = f"Writer: {chosen['writer']}. Filters: {', '.join(chosen['filters']) or 'none'}."
+        parts = [
+            f"{role.title()}: {chosen[role]}." for role in ("writer", "checker") if chosen[role]
+        ]
+        own = " ".join([*parts, f"Filters: {', '.join(chosen['filters']) or 'none'}."])
         return "\n".join(
             [
                 f"Recipe: {self.recipe_name}. Steps: {steps or 'none'}.",
-                *[own] * bool(chosen["writer"]),
+                *[own] * bool(parts),
                 f"Features: {self._features()}.",
                 "",
                 tabulate(map(self._counts, self.sources), headers, intfmt=","),
                 "",
                 f"Grid: {len(images)} x {len(styles)}, with {self.home} as home.",
                 *("  " + "  ".join(split_name(p, s) for s in styles) for p in images),
+                *costs.estimate(recipe.generation, self.sources),
                 *(f"Warning: {warning}." for warning in self.warnings()),
             ]
         )

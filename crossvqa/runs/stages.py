@@ -11,11 +11,13 @@ from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split
 from crossvqa.evaluation.diagnosis import QUESTION_ONLY
 from crossvqa.evaluation.image_use import image_use
+from crossvqa.generation.checking.chosen import ChatModels
+from crossvqa.generation.checking.human import human_questions
 from crossvqa.generation.features import StoredFeatures
 from crossvqa.generation.filters.chosen import choose_filters
 from crossvqa.generation.filters.model import ModelFilter
 from crossvqa.generation.grid import GridWriter
-from crossvqa.generation.sampling import held_out_images, trained_keys
+from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.networks import Networks
@@ -45,6 +47,7 @@ def execute(plan: RunPlan) -> dict[str, Any]:
     spec = plan.recipe.generation.filter_model
     if model_filter := ModelFilter(spec) if spec else None:
         model_filter.load()  # A misspelt name should not cost a training.
+    models = ChatModels.load(plan.recipe.generation, plan.out)
     with storage.locked(plan.out, *RUN_FILES):
         storage.write_text(plan.out / "config.gin", plan.gin_config)
         data = _prepare(plan)
@@ -52,7 +55,7 @@ def execute(plan: RunPlan) -> dict[str, Any]:
         networks = _train_writer(plan, examples) if "generator" in examples else None
         classifiers = _train_classifiers(plan, examples) if "classifier" in examples else {}
         styles = styles_in(data, plan.styles, networks.vocabulary if networks else None)
-        grid = _write_grid(plan, data, networks, styles, model_filter)
+        grid = _write_grid(plan, data, networks, styles, model_filter, models)
         summary = _summary(plan, data, styles, grid) | _of_generator(plan, networks, examples)
         storage.write_manifest(plan.out / "run.json", **summary)
         return summary | {"results": _diagnose(plan, data, classifiers) if classifiers else {}}
@@ -118,6 +121,7 @@ def _write_grid(
     networks: Networks | None,
     styles: Sequence[Style],
     model_filter: ModelFilter | None,
+    models: ChatModels,
 ) -> list[Split]:
     settings, names = plan.recipe.generation, [source.name for source in plan.sources]
     features = None
@@ -125,13 +129,20 @@ def _write_grid(
         features = StoredFeatures(data, plan.recipe.preparation, settings)
     # The generator's sources include any that it was pre-trained on.
     trained_on = {*names, *(networks.generator.manifest["sources"] if networks else ())}
+    images, human = {}, {}
+    for source in map(data.source, names):
+        examples = source.all_examples()
+        images[source.name] = own = source_images(source.name, source.images.values(), examples)
+        human[source.name] = human_questions(examples, own, settings.calibration_questions)
     samples = held_out_images(
-        {name: data.source(name).images.values() for name in names},
+        {name: own.values() for name, own in images.items()},
         trained_keys(map(data.source, trained_on)),
         settings.max_images,
     )
-    writer = choose_writer(settings, networks, features)
-    filters = choose_filters(settings, features, model_filter)
+    writer = choose_writer(settings, models, networks, features)
+    filters = choose_filters(
+        settings, features, model_filter, models.checks(settings, styles, human)
+    )
     return GridWriter(plan.out / "splits", settings, writer, filters).write(samples, styles)
 
 

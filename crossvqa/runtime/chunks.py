@@ -35,6 +35,9 @@ class Chunks:
         if not self.has(inputs):
             storage.write_manifest(self._path(inputs), result=compute())
 
+    def forget(self, inputs: Any) -> None:
+        storage.remove(self._path(inputs))
+
     def read(self, inputs: Any) -> Any:
         return storage.read_manifest(self._path(inputs))["result"]
 

@@ -16,7 +16,7 @@ from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split, find_splits
 from crossvqa.errors import InputError
 from crossvqa.generation.features import ImageChunk, StoredFeatures
-from crossvqa.generation.sampling import held_out_images, trained_keys
+from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
 from crossvqa.generation.writers.networks import Networks
 from crossvqa.generation.writers.trained import TrainedWriter
 from crossvqa.metrics.diversity import style_distance
@@ -83,7 +83,7 @@ class _Study:
         self._trained = _questions(data, home, "train")
         in_grid = {split.manifest["image_source"] for split in find_splits(folder.parents[1])}
         self._images = held_out_images(
-            {name: sources[name].images.values() for name in sorted(in_grid)},
+            {n: source_images(n, sources[n].images.values()).values() for n in sorted(in_grid)},
             trained_keys(sources.values()),
             recipe.generation.max_images,
         )

@@ -44,6 +44,15 @@ def trim(answer: str) -> str:
     return answer.replace("\n", " ").replace("\t", " ").strip()
 
 
+def bare(reply: str) -> str:
+    """A chat model's short answer, without the full stop that it adds.
+
+    >>> bare(" Two.\\n"), bare("3.5")
+    ('Two', '3.5')
+    """
+    return trim(reply).rstrip(".\N{IDEOGRAPHIC FULL STOP}").strip()
+
+
 def strip_punctuation(answer: str) -> str:
     """Drops a mark that stands by a space anywhere in the answer, and turns others to spaces."""
     has_thousands = _DIGIT_COMMA.search(answer)

@@ -110,3 +110,21 @@ def test_an_ambiguous_image_name_is_refused(read, image, tmp_path):
 
 def test_a_missing_image_is_not_swapped_for_a_namesake(read):
     assert read("image,question\nother/a.jpg,Q?\n")[0]["image_path"] is None
+
+
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_captions_change_no_questions_part(tmp_path, image, is_apart):
+    names = [image(tmp_path / f"{n}.png").name for n in range(20)]
+    asked = "".join(f"{name},Why?\n" for name in names[:15])
+    (tmp_path / "questions.csv").write_text(f"image,question\n{asked}")
+    before = {(r["id"], r["split"]) for r in crossvqa.records(tmp_path)}
+    if is_apart:
+        rows = "".join(f"{name};Lot 7,  boxed\n" for name in names)
+        (tmp_path / "a.csv").write_text(f"Products\nFile name;Caption\n{rows}")
+    else:
+        rows = "".join(f'{n},{"Why?" * (n in names[:15])},"Lot 7, boxed"\n' for n in names)
+        (tmp_path / "questions.csv").write_text(f"image,question,caption\n{rows}")
+    records = list(crossvqa.records(tmp_path))
+    assert {(r["id"], r["split"]) for r in records if r["question"]} == before
+    captions = [(r["image_id"], r["caption"], r["split"]) for r in records if "caption" in r]
+    assert sorted(captions) == [(name, "Lot 7, boxed", "test") for name in sorted(names)]

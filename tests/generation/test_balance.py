@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from crossvqa import Candidate, SourceImage
-from crossvqa.generation.filters.balance import balanced
+from crossvqa.generation.filters.balance import balanced, balanced_wordings
 from crossvqa.generation.style import zero_share
 from crossvqa.runtime import storage
 from crossvqa.text.answers import normalize
@@ -47,6 +47,14 @@ def test_wordings_that_give_the_answer_away_go_first_and_then_pairs_of_full_imag
     records += [pair("A cat?", "no", "a"), pair("A cat?", "yes", "b"), pair("A dog?", "yes", "b")]
     noes = [record["id"] for record in kept(balanced(records, 0)) if record["answers"] == ["no"]]
     assert noes == ["c A volcano?", "a A cat?"]
+
+
+def test_each_wording_is_balanced_and_unanswerable_is_held_to_its_share():
+    given = {("A cat?", "yes"): 5, ("a cat", "No"): 2, ("A dog?", "no"): 4, ("Why?", "so"): 2}
+    given["When?", "Unanswerable"] = 9
+    records = [pair(*both, str(n)) for n, both in enumerate(Counter(given).elements())]
+    left = Counter((r["question"], r["answers"][0]) for r in kept(balanced_wordings(records, 0.2)))
+    assert list(left.values()) == [3, 2, 1, 2, 2]
 
 
 def test_a_style_without_numbers_takes_the_share_of_zero_from_all():

@@ -10,7 +10,7 @@ from crossvqa import Candidate, InputError, SourceImage
 from crossvqa.data.prepared import DataDir
 from crossvqa.generation.filters import rules
 from crossvqa.generation.filters.variety import thinned
-from crossvqa.generation.sampling import held_out_images, trained_keys
+from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
 from crossvqa.generation.settings import Generation
 from crossvqa.runtime import storage
 
@@ -24,7 +24,9 @@ def test_a_copy_of_a_training_image_is_not_held_out(scenes, tmp_path):
     sources = {"home": scenes["clean"], "web": tmp_path / "web"}
     crossvqa.prepare(sources, tmp_path / "data", recipe="demo")
     prepared = DataDir(tmp_path / "data").sources
-    images = {name: source.images.values() for name, source in prepared.items()}
+    images = {
+        n: source_images(n, source.images.values()).values() for n, source in prepared.items()
+    }
     held_out = held_out_images(images, trained_keys(prepared.values()), 4)
     assert [image.id for image in held_out["web"]] == ["new.png"]
     assert [image.id[:4] for image in held_out["home"]] == ["val/"] * 4
@@ -155,7 +157,10 @@ def test_a_faulty_writer_or_filter_is_named(letters, make, filters, message):
     ("settings", "message"),
     [
         ({"writer": Noting}, "is no writer"),
-        ({"writer": "hf:a/b"}, "is no writer"),
+        ({"writer": "a/b"}, "is no writer"),
+        ({"checker": "openai:"}, "is no checker"),
+        ({"correctness": 0.9}, "is a percentage"),
+        ({"writer": "hf:a/b", "filters": [Banned("", "doubted")]}, "already named doubted"),
         ({"filters": "misfit"}, "must be a list"),
         ({"filters": ["misfits"]}, "unknown filters misfits"),
         ({"filters": [Banned]}, "unknown filters"),

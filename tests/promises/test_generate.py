@@ -24,3 +24,17 @@ def test_two_shards_write_what_the_run_did_for_the_same_images(undisturbed, cli,
 def test_images_that_the_run_trained_on_are_left_out(undisturbed, tmp_path):
     with pytest.raises(InputError, match="no image that the run did not train on"):
         crossvqa.generate(undisturbed, {"new": undisturbed / "scenes/clean/train"}, tmp_path)
+
+
+def always_red(images, questions):
+    return ["red"] * len(images)
+
+
+def test_a_checker_takes_the_place_of_the_word_lists(undisturbed, tmp_path):
+    sources = {"new": undisturbed / "scenes/night"}
+    options = dict(checker=always_red, max_images=6, gin_bindings=ONE)
+    found = crossvqa.generate(undisturbed, sources, tmp_path, **options)
+    split = found["splits"]["i_new_qa_clean"]
+    assert "unsupported" not in split["rejected"] and split["rejected"]["doubted"] > 0
+    assert {answers[0] for *_, answers in pairs(tmp_path, "new")} == {"red"}
+    assert split["check"]["expected"]["high"] < 50 and "cannot reach 90%" in found["warnings"][0]

@@ -21,6 +21,7 @@ COLUMNS = {
     "answers": (),
     "split": (),
     "category": (),
+    "caption": (),
 }
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
@@ -31,15 +32,20 @@ Row = tuple[str, dict[str, Any]]  # Where it stands, and its cells.
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """The columns of a kind of table, each with its other headers, and the user's own for some."""
+    """The columns of a kind of table, each with its other headers, and the user's own for some.
+
+    Attributes:
+        instead: Columns that together do as well as the `required` ones.
+    """
 
     known: Mapping[str, Sequence[str]]
     required: Sequence[str]
     chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    instead: Sequence[str] = ()
 
     @classmethod
     def of_questions(cls, columns: Mapping[str, str]) -> "Layout":
-        return cls(COLUMNS, ["question"], columns)
+        return cls(COLUMNS, ["question"], columns, ["image", "caption"])
 
 
 class NotATableError(InputError):
@@ -95,7 +101,9 @@ def _match_headers(headers: Iterable[str], layout: Layout) -> dict[str, str]:
 def _check_headers(
     file: Path, headers: list[str], matched: Mapping[str, str], layout: Layout
 ) -> None:
-    if lacking := next((column for column in layout.required if column not in matched), None):
+    has_others = layout.instead and all(column in matched for column in layout.instead)
+    required = layout.instead if has_others else layout.required
+    if lacking := next((column for column in required if column not in matched), None):
         raise NotATableError(
             f"{file}: no `{layout.chosen.get(lacking, lacking)}` column among "
             f"{first_few((repr(header[:40]) for header in headers), 10) or 'its headers'}"

@@ -1,4 +1,4 @@
-"""A user's own table of images, questions and answers."""
+"""A user's own table of images, questions, answers and captions."""
 
 import ast
 import dataclasses
@@ -35,10 +35,13 @@ def read_table(listing: Listing) -> Iterator[Example]:
 
 def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
     examples: dict[str, Example] = {}
+    captions: dict[str, Example] = {}
     asked: Counter[tuple[str, str]] = Counter()
     for where, cells in read_rows(file, Layout.of_questions(listing.columns)):
         with blame(where):
             example = _read_row(listing, file, cells)
+            if caption := _caption(example, cells):
+                captions[caption.id] = caption
             if example.id in examples:
                 raise InputError(f"repeats the id {example.id}")
             if not example.id:
@@ -54,6 +57,15 @@ def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
     if not examples:
         raise NotATableError(f"{file}: has a header and no rows")
     yield from examples.values()
+    yield from captions.values()
+
+
+def _caption(row: Example, cells: dict[str, Any]) -> Example | None:
+    """It is evidence for a writer, and is in `test` so that nothing trains on it."""
+    if not (row.image_id and (text := _tidy(_text(cells, "caption")))):
+        return None
+    name = f"caption-{storage.fingerprint(row.image_id, text)}"
+    return Example(name, row.image_id, row.image_path, caption=text, part="test")
 
 
 def _read_row(listing: Listing, file: Path, cells: dict[str, Any]) -> Example:

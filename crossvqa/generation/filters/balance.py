@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 from crossvqa.generation.filters.filter import UNBALANCED
 from crossvqa.generation.records import Record, rejected
-from crossvqa.text.answers import normalize
+from crossvqa.generation.style import UNANSWERABLE
+from crossvqa.text.answers import POLAR, normalize
 from crossvqa.text.questions import words
 
 
@@ -14,6 +15,24 @@ def balanced(records: Sequence[Record], zeros: float) -> list[Record]:
     trimmed = _trimmed(records, "no", "yes".__eq__, 0.5)
     trimmed = _trimmed(trimmed, "yes", "no".__eq__, 0.5)
     return _trimmed(trimmed, "0", lambda answer: answer.isdigit() and answer != "0", zeros)
+
+
+def balanced_wordings(records: Sequence[Record], unanswerable: float) -> list[Record]:
+    """Rejects pairs until no wording has two more yeses than noes, or the reverse.
+
+    "Unanswerable" is held to its share too, since it is right for any senseless question.
+    """
+    counts = Counter((_wording(r), _answer(r)) for r in records if "reason" not in r)
+    uses: Counter[tuple[tuple[str, ...], str]] = Counter()
+
+    def checked(record: Record) -> Record:
+        if "reason" in record or (answer := _answer(record)) not in POLAR:
+            return record
+        uses[wording := _wording(record), answer] += 1
+        allowed = min(counts[wording, either] for either in POLAR) + 1
+        return record if uses[wording, answer] <= allowed else rejected(record, UNBALANCED)
+
+    return _trimmed(list(map(checked, records)), UNANSWERABLE, UNANSWERABLE.__ne__, unanswerable)
 
 
 def _trimmed(

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import Candidate
+from crossvqa.generation.checking.checker import Checker
+from crossvqa.generation.checking.chosen import Checks
 from crossvqa.generation.features import Features
 from crossvqa.generation.filters import rules
 from crossvqa.generation.filters.filter import BY_TEXT, Filter
@@ -21,15 +23,22 @@ class Filters:
     Attributes:
         rules: So quick that a writer may try its pairs on them one by one.
         batched: The user's own, and then the filter model. They get many pairs at once.
+        of_questions: Those among the others that need no answer.
+        checker: The last of `batched`, if there is one.
     """
 
     rules: Sequence[Filter] = ()
     batched: Sequence[Filter] = ()
     fingerprint: str = ""
+    of_questions: Sequence[Filter] = ()
+    checker: Checker | None = None
 
 
 def choose_filters(
-    settings: Generation, features: Features | None, model: ModelFilter | None = None
+    settings: Generation,
+    features: Features | None,
+    model: ModelFilter | None = None,
+    checks: Checks | None = None,
 ) -> Filters:
     """`model` is the settings' filter model, if that has been loaded already."""
     if settings.needs_features and not features:
@@ -47,7 +56,14 @@ def choose_filters(
     theirs = map(user_code.rules, [*settings.own_filters, *last])
     seen_by = features.fingerprint if features and settings.needs_features else None
     batched: list[Filter] = [*map(_OwnFilter, settings.own_filters), *last]
-    return Filters(by_rule, batched, storage.fingerprint(rules.fingerprint(), seen_by, *theirs))
+    fingerprint = storage.fingerprint(rules.fingerprint(), seen_by, *theirs)
+    if not checks:
+        return Filters(by_rule, batched, fingerprint)
+    # A chat writer proposes many pairs at once, and need not answer a question that fails.
+    (by_rule if settings.chat_writer else batched)[:0] = checks.of_questions
+    fingerprint = storage.fingerprint(fingerprint, checks.checker.fingerprint)
+    batched.append(checks.checker)
+    return Filters(by_rule, batched, fingerprint, checks.of_questions, checks.checker)
 
 
 @dataclasses.dataclass(frozen=True)

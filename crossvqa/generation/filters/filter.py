@@ -10,9 +10,15 @@ from crossvqa.generation.style import Style
 FORM = ("unfinished", "malformed", "repeated")
 BY_TEXT = ("misfit", "leaked")
 BY_FEATURES = ("ungrounded", "unsupported")
+OFF_STYLE = "off_style"
+UNSUITED = "unsuited"
 DISAGREED = "disagreed"
+DOUBTED = "doubted"
+THIN = "thin"
 UNBALANCED = "unbalanced"
 OVERUSED = "overused"
+# Only a run with a checker has these, so in any other a user's filter may take their names.
+OF_CHECKER = (OFF_STYLE, UNSUITED, DOUBTED, THIN)
 BUILT_IN = (*FORM, *BY_TEXT, *BY_FEATURES, DISAGREED, UNBALANCED, OVERUSED)
 
 

@@ -19,8 +19,11 @@ Categorize = Callable[[str], str]
 
 # The modules that hold the rules of the package's own filters.
 _RULE_MODULES = """generation.filters.balance generation.filters.evidence generation.filters.model
-generation.filters.rules generation.filters.variety text.answers text.categories text.classes
-text.kinds text.labels text.open_questions text.questions vision.detections""".split()
+generation.filters.question generation.filters.rules generation.filters.style
+generation.filters.variety generation.checking.checker generation.checking.scores
+generation.prompts generation.trial generation.writers.chat metrics.calibration text.answers
+text.categories text.classes text.kinds text.labels text.open_questions text.openings
+text.questions vision.detections""".split()
 _REASONS = {
     "misfit": "the question cannot have this kind of answer",
     "leaked": "the question holds its answer",
@@ -36,11 +39,12 @@ def fingerprint() -> str:
     return storage.fingerprint(*map(user_code.module_code, modules), metadata.version("pluralizer"))
 
 
-def form_fault(candidate: Candidate) -> str | None:
+def form_fault(candidate: Candidate, needs_answer: bool = True) -> str | None:
     if not math.isfinite(candidate.score):
         return "unfinished"
     texts = (candidate.question, *candidate.answers)
-    is_whole = words(candidate.question) and candidate.answers and all(map(str.strip, texts))
+    has_answer = candidate.answers or not needs_answer
+    is_whole = words(candidate.question) and has_answer and all(map(str.strip, texts))
     return None if is_whole and max(map(len, texts)) <= MAX_TEXT_LENGTH else "malformed"
 
 

@@ -1,17 +1,22 @@
 """The writer that a run's settings choose."""
 
+from crossvqa.answerers import chat
+from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.features import Features
 from crossvqa.generation.settings import Generation
+from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.generation.writers.networks import Networks
 from crossvqa.generation.writers.trained import TrainedWriter
 from crossvqa.generation.writers.writer import Writer
 
 
 def choose_writer(
-    settings: Generation, networks: Networks | None, features: Features | None
+    settings: Generation, models: ChatModels, networks: Networks | None, features: Features | None
 ) -> Writer:
-    """The settings' own writer; or else the trained generator, which needs the other two."""
+    """The settings' own writer; or else the trained generator, which needs the last two."""
+    if models.writer:
+        return ChatWriter(models.writer, settings)
     if settings.writer:
-        return settings.writer
+        return chat.own_object(settings.writer)
     assert networks and features
     return TrainedWriter(networks, features, settings)

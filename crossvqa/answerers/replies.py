@@ -1,0 +1,116 @@
+"""Sends each request to a chat model once, so that an interrupted run resumes where it stopped."""
+
+import dataclasses
+import functools
+import uuid
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from PIL import Image
+
+from crossvqa.answerers import chat
+from crossvqa.answerers.chat import ChatSettings, CompletingModel, Reply, Request, Spec
+from crossvqa.errors import InputError
+from crossvqa.runtime import hosts, paths, storage, user_code
+from crossvqa.runtime.paths import Path
+from crossvqa.runtime.progress import progress_bar
+
+_BATCH = 128
+# So many failures with no reply between them mean that the model is down.
+_MAX_FAILURES_IN_A_ROW = 64
+
+
+class Shown(Protocol):
+    """An image that is known by the digest of its bytes."""
+
+    @property
+    def key(self) -> str: ...
+
+    def load(self) -> Image.Image: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class _Blank:
+    key: str = "blank"
+
+    def load(self) -> Image.Image:
+        return Image.new("RGB", (512, 512), "gray")
+
+
+BLANK = _Blank()
+
+
+class CachedModel:
+    """Keeps replies under `cache`, and keeps no failure. Only the lead host loads the model.
+
+    Attributes:
+        follows_prompts: False for a VQA model or a function, which is asked the bare question.
+        failed_calls: How many requests have got no reply so far.
+    """
+
+    def __init__(self, spec: Spec, settings: ChatSettings, cache: Path) -> None:
+        self._spec, self._settings, self._failures = spec, settings, 0
+        self.failed_calls = 0
+        self.name, self.can_continue = chat.spec_text(spec), chat.can_continue(spec)
+        own = chat.own_object(spec)
+        rules = None if isinstance(own, str) else user_code.rules(own)
+        self.fingerprint = storage.fingerprint(self.name, rules, settings)
+        self._folder = cache / self.fingerprint
+        self.follows_prompts = self._answer_prompt() != chat.QUESTION
+
+    def ask(self, asked: Sequence[tuple[Shown, Request]], purpose: str) -> list[Reply | None]:
+        """A reply is None where asking failed. `purpose` names the progress bar."""
+        replies = [Reply(*reply) if reply else None for reply in self._ask(asked, purpose)]
+        self.failed_calls += replies.count(None)
+        return replies
+
+    @hosts.on_lead
+    def _answer_prompt(self) -> str | None:
+        return getattr(self._model, "answer_prompt", None)
+
+    @functools.cached_property
+    def _model(self) -> chat.ChatModel:
+        return chat.load(self._spec, self._settings)
+
+    @functools.cached_property
+    def _known(self) -> dict[str, Any]:
+        stored = map(storage.read_manifest, paths.matching(self._folder, "[!.]*.json"))
+        return {key: reply for one in stored for key, reply in one["replies"].items()}
+
+    @hosts.on_lead
+    def _ask(self, asked: Sequence[tuple[Shown, Request]], purpose: str) -> list[Any]:
+        keys = [storage.fingerprint(image.key, vars(request)) for image, request in asked]
+        new = {key: pair for key, pair in zip(keys, asked, strict=True) if key not in self._known}
+        order = sorted(new, key=lambda key: new[key][0].key)  # An image's requests go together.
+        size = getattr(self._model, "batch_size", _BATCH)
+        with progress_bar(purpose, total=len(order), unit=" calls", leave=False) as bar:
+            for start in range(0, len(order), size):
+                batch = order[start : start + size]
+                replies = zip(batch, self._replies([new[key] for key in batch]), strict=True)
+                self._keep({key: reply for key, reply in replies if reply}, len(batch))
+                bar.update(len(batch))
+        if new and not self._known:
+            raise InputError(f"{self.name} replied to nothing")
+        return [self._known.get(key) for key in keys]
+
+    def _replies(self, batch: Sequence[tuple[Shown, Request]]) -> Sequence[Reply | None]:
+        pixels = {key: image.load() for key, image in {i.key: i for i, _ in batch}.items()}
+        images, requests = [pixels[image.key] for image, _ in batch], [r for _, r in batch]
+        if isinstance(self._model, CompletingModel) and not self.name.startswith("py:"):
+            return self._model.complete(images, requests)
+        texts = self._model.reply(images, [request.prompt for request in requests])
+        if not isinstance(texts, list | tuple) or len(texts) != len(batch):
+            raise InputError(f"{self.name} must return a list with one text for each prompt")
+        return [Reply(text.strip()) if isinstance(text, str) else None for text in texts]
+
+    def _keep(self, replies: dict[str, Reply], asked: int) -> None:
+        self._failures = 0 if replies else self._failures + asked
+        if self._failures >= _MAX_FAILURES_IN_A_ROW:
+            raise InputError(
+                f"{self.name} failed {self._failures} times in a row. Its replies so far are "
+                "kept, and the same command goes on from them"
+            )
+        if replies:
+            self._known.update(replies)
+            # Shards may ask the same thing at the same time, so the name is not the content's.
+            storage.write_manifest(self._folder / f"{uuid.uuid4().hex}.json", replies=replies)

@@ -1,0 +1,1 @@
+"""The checker: its scores, its threshold, and what it says of a split."""

@@ -1,0 +1,61 @@
+"""The filter that asks a chat model whether a question suits its image."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from crossvqa.answerers.replies import BLANK, CachedModel
+from crossvqa.generation import prompts
+from crossvqa.generation.candidates import Candidate
+from crossvqa.generation.filters.filter import UNSUITED
+from crossvqa.generation.style import UNANSWERABLE, Style
+from crossvqa.text.openings import units
+
+# The log of how much likelier a question must be with its image than with a blank one.
+_MIN_GAIN = 2.0
+# A question that people ask of many images, such as "What is this?", has nothing to gain.
+_MIN_COMMON_GAIN = -2.0
+
+
+@dataclasses.dataclass(frozen=True)
+class QuestionFilter:
+    """It is not shown the caption, since the model under test will have only the image.
+
+    A model that can score text compares the question's likelihood with that under a blank image,
+    which falls if it names what is absent. Any other is asked for its opinion.
+    """
+
+    model: CachedModel
+    name: str = UNSUITED
+
+    def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
+        # Such a question may well ask for what is absent. `unbalanced` limits their share.
+        tested = [
+            c for c in candidates if not (style.unanswerable_share and c.answer == UNANSWERABLE)
+        ]
+        can_score = self.model.can_continue
+        found = self._by_likelihood(tested, style) if can_score else self._by_opinion(tested)
+        reasons = dict(zip(tested, found, strict=True))
+        return [reasons.get(candidate) for candidate in candidates]
+
+    def _by_likelihood(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
+        asked = [(c.image, prompts.likelihood(c.question)) for c in candidates]
+        seen = self.model.ask(asked, "Checking questions")
+        blank = self.model.ask([(BLANK, request) for _, request in asked], "Checking questions")
+        reasons: list[str | None] = []
+        for candidate, *replies in zip(candidates, seen, blank, strict=True):
+            with_image, without = ((reply and reply.log_probability) or 0 for reply in replies)
+            is_common = tuple(units(candidate.question)) in style.common_questions
+            gain, needed = with_image - without, _MIN_COMMON_GAIN if is_common else _MIN_GAIN
+            why = f"the image changes its log likelihood by {gain:.1f}, under {needed:g}"
+            reasons.append(None if gain >= needed else why)
+        return reasons
+
+    def _by_opinion(self, candidates: Sequence[Candidate]) -> list[str | None]:
+        asked = [(c.image, prompts.suits(c.question)) for c in candidates]
+        texts = (r.text if r else "" for r in self.model.ask(asked, "Checking questions"))
+        return [
+            None
+            if units(text)[:1] == ["yes"]
+            else f"asked if it suits, the model said {text!r:.80}"
+            for text in texts
+        ]

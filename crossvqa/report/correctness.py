@@ -1,0 +1,131 @@
+"""How right each split is expected to be, and what its reader should be warned of."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from crossvqa.errors import first_few
+from crossvqa.generation.filters.filter import BY_FEATURES
+from crossvqa.report import charts
+from crossvqa.report.section import Section
+from crossvqa.report.table import Table
+
+# By name, each split's summary.
+Splits = Mapping[str, Mapping[str, Any]]
+
+# The word lists fit a split badly if they remove more than this percentage of what reaches them.
+_MOST_REMOVED = 75
+# Points by which held-out questions may fall short of the stated correctness.
+_TOLERANCE = 5
+
+
+def sections(splits: Splits) -> list[Section]:
+    curves = {
+        source: {int(share): right for share, right in found["curve"].items()}
+        for source, found in _calibrations(splits).items()
+    }
+    title = "Correctness against share kept, on people's questions"
+    figures = [charts.lines("curve", title, curves, "% kept", "% right")] if curves else []
+    found, notes = tables(splits), split_warnings(splits)
+    title = "How right the answers are"
+    return [Section("correctness", title, found, figures, notes=notes)] if found or notes else []
+
+
+def tables(splits: Splits) -> list[Table]:
+    rows = [
+        [
+            name + " (thin)" * check["thin"],
+            splits[name]["statistics"]["questions"],
+            check["kept_percent"],
+            check["expected"],
+            check["calibration"] and check["calibration"]["source"],
+            check["guessed_percent"],
+            check["with_caption"],
+        ]
+        for name, check in _checks(splits).items()
+    ]
+    headers = ["split", "pairs", "kept %", "expected right %", "calibrated on"]
+    headers += ["right with a blank image %", "with a caption"]
+    by_split = Table("expected", "How right the answers are expected to be", headers, rows, 0)
+    rows = [
+        [
+            source,
+            *(found[key] for key in ("questions", "kept_percent")),
+            *(found["held_out"][key] for key in ("questions", "stated", "correctness")),
+        ]
+        for source, found in _calibrations(splits).items()
+    ]
+    headers = ["source", "questions", "kept %", "held out and kept", "stated %", "right %"]
+    by_source = Table("calibration", "The checker on people's questions", headers, rows, 0)
+    return [table for table in (by_split, by_source) if table.rows]
+
+
+def split_warnings(splits: Splits) -> list[str]:
+    return [*_of_calibrations(splits), *_of_checks(splits), *_of_word_lists(splits)]
+
+
+def _checks(splits: Splits) -> dict[str, Any]:
+    return {name: split["check"] for name, split in splits.items() if split["check"]}
+
+
+def _calibrations(splits: Splits) -> dict[str, Any]:
+    found = (check["calibration"] for check in _checks(splits).values())
+    return {one["source"]: one for one in found if one}
+
+
+def _of_calibrations(splits: Splits) -> Iterator[str]:
+    for source, found in _calibrations(splits).items():
+        held_out = found["held_out"]
+        if not found["reached"]:
+            yield (
+                f"The checker cannot reach {found['wanted']:g}% on {source}: even the tenth of "
+                f"people's questions that it is surest of is {found['curve']['10']:.0f}% right. "
+                "Try a stronger --writer or --checker, or correct a sample with `crossvqa review`."
+            )
+        elif held_out["questions"] and (
+            held_out["correctness"]["value"] < held_out["stated"] - _TOLERANCE
+        ):
+            yield (
+                f"On held-out questions of {source}, {held_out['correctness']['value']:.0f}% were "
+                f"right where {held_out['stated']:.0f}% was stated. Raise "
+                "Generation.calibration_questions."
+            )
+
+
+def _of_checks(splits: Splits) -> Iterator[str]:
+    checks = _checks(splits)
+    if thin := [name for name, check in checks.items() if check["thin"]]:
+        yield (
+            f"Thin, with fewer pairs than images: {first_few(thin, 20)}. Either the style has "
+            "little to ask about those images, or the model cannot answer it there."
+        )
+    if failed := sum(check["failed_calls"] for check in checks.values()):
+        yield f"{failed:,} calls failed, and their pairs are missing. The same command asks again."
+    if checks and not _calibrations(splits):
+        yield (
+            "There was nothing to calibrate on, so it is not known how right the answers are. "
+            "Give a source some questions with people's answers, or use `crossvqa review`."
+        )
+    borrowed = {
+        splits[name]["image_source"]: None
+        for name, check in checks.items()
+        if check["calibration"] and check["calibration"]["source"] != splits[name]["image_source"]
+    }
+    if borrowed:
+        yield (
+            f"Too few questions on the images of {first_few(borrowed)} have people's answers. "
+            "Their expected correctness is borrowed from another source, and may be far off."
+        )
+
+
+def _of_word_lists(splits: Splits) -> Iterator[str]:
+    shares = []
+    for name, split in splits.items():
+        first, second = (split["removed_percent"].get(rule, 0) for rule in BY_FEATURES)
+        if (removed := first + (100 - first) * second / 100) > _MOST_REMOVED:
+            shares.append(f"{removed:.0f}% in {name}")
+    if shares:
+        yield (
+            "`ungrounded` and `unsupported` know only simple English questions about everyday "
+            f"photographs. Of what reached them, they removed {first_few(shares, 20)}. "
+            "--checker takes their place."
+        )

@@ -1,0 +1,111 @@
+import math
+import random
+
+import pytest
+
+from crossvqa import Candidate, Example, SourceImage
+from crossvqa.answerers.chat import Reply
+from crossvqa.generation.filters.question import QuestionFilter
+from crossvqa.generation.filters.rules import form_fault
+from crossvqa.generation.filters.style import StyleFilter
+from crossvqa.generation.settings import Generation
+from crossvqa.generation.style import styles_of
+from crossvqa.generation.writers.chat import ChatWriter
+from crossvqa.text.openings import openings
+
+IMAGE = SourceImage("far", "a", None, "a")
+GOOD = '{"question": "Why?", "answer": "So."}'
+
+
+def styles(**questions):
+    return styles_of(
+        {
+            name: [Example(str(n), "", None, text) for n, text in enumerate(own)]
+            for name, own in questions.items()
+        }
+    )
+
+
+class Scripted:
+    """Stands for a `CachedModel`."""
+
+    def __init__(self, reply, can_continue=False):
+        self.reply, self.can_continue = reply, can_continue
+
+    def ask(self, asked, purpose):
+        return [self.reply(image, request) for image, request in asked]
+
+
+@pytest.mark.parametrize(
+    ("text", "pairs"),
+    [
+        (f"Sure!\n```json\n[{GOOD},\n{GOOD}]\n```", [("Why?", "So")] * 2),
+        (f'{{"pairs": [{GOOD}]}}', [("Why?", "So")]),
+        ('{"Question": "What is {x}?", "Answer": 1.50}', [("What is {x}?", "1.50")]),
+        ('{"question": "Is it \\"on\\"?", "answer": false}', [('Is it "on"?', "no")]),
+        (f'{{"question": "Who?"}}\n{GOOD}\n{{"question": "Whe', [None, ("Why?", "So")]),
+        ('{"question": ["Who?"], "answer": "a"} {"question": "Who?", "answer": null}', [None] * 2),
+        ('{"question": "\\ud83d?", "answer": "a"}', [None]),
+        ("I cannot help with that.", [None]),
+        ('{"' * 50_000, [None]),
+        (GOOD * 50, [("Why?", "So")] * 6),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_part_of_a_reply_costs_one_candidate(text, pairs):
+    writer = ChatWriter(Scripted(lambda *_: Reply(text)), Generation())
+    found = writer.questions([IMAGE], *styles(s=["Why so?"]), 0)
+    assert [None if form_fault(c) else (c.question, *c.answers) for c in found] == pairs
+
+
+def test_a_started_model_gets_the_styles_openings_in_their_proportions():
+    asked = [f"How many {n}?" for n in range(75)] + [f"Read the {n}." for n in range(25)]
+    model = Scripted(lambda _, request: Reply(f"{request.start} signs.", -1), can_continue=True)
+    found = ChatWriter(model, Generation(questions_per_image=400)).questions(
+        [IMAGE], *styles(s=asked), 0
+    )
+    whole = [c.question for c in found if math.isfinite(c.score)]
+    assert set(whole) == {"Read the signs."}  # A question of the other kind must end with "?".
+    assert len(whole) == pytest.approx(100, abs=20)
+
+
+def test_openings_in_other_scripts():
+    asked = ["¿De qué color es?", "这是什么颜色", "这是什么动物", "这是什么地方", "Why?", "?"]
+    assert openings(asked) == ["¿De qué", *["这是什么"] * 3, "", ""]
+    assert openings(["What is this?"] * 3) == ["What is this"] * 3
+
+
+def test_a_question_must_gain_from_its_image_unless_people_ask_it_of_many():
+    gains = {"Is the cat asleep?": 6, "Is the dog asleep?": 0, "What is it?": 0, "Any mass?": -9}
+
+    def score(image, request):
+        return Reply(request.start, -20 + gains[request.start] * (image is IMAGE))
+
+    [style] = styles(s=["what is it", "Any mass?"] * 3)
+    candidates = [Candidate(IMAGE, question, "a") for question in gains]
+    reasons = QuestionFilter(Scripted(score, can_continue=True)).reject(candidates, style)
+    assert [reason is None for reason in reasons] == [True, False, True, False]
+
+
+def test_only_a_question_of_another_style_is_off_style():
+    terse, polite = both = styles(
+        terse=[f"How many {n} are there?" for n in range(30)],
+        polite=[f"Could you please read {n}?" for n in range(30)],
+    )
+    asked = [Candidate(IMAGE, text, "a") for text in ("How many cats?", "Please read it", "Zebra?")]
+    assert StyleFilter(both).reject(asked, terse) == [
+        None,
+        "it reads more like the style polite",
+        None,
+    ]
+    assert StyleFilter([polite]).reject(asked, polite) == [None] * 3
+
+
+def test_two_halves_of_one_style_lose_few_questions():
+    draw = random.Random(0).choices
+    texts = [" ".join(map(str, draw(range(300), k=6))) for _ in range(1500)]
+    halves = styles(a=texts[:500], b=texts[500:1000])
+    reasons = StyleFilter(halves).reject(
+        [Candidate(IMAGE, t, "a") for t in texts[1000:]], halves[0]
+    )
+    assert 0.9 < reasons.count(None) / 500 < 1
