@@ -19,8 +19,10 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sheet", help="a PNG file to draw them in")
+    parser.add_argument("--source", help="only this source's images")
     arguments = parser.parse_args()
-    records = list(crossvqa.records(arguments.run))
+    every = crossvqa.records(arguments.run)
+    records = [record for record in every if arguments.source in (None, record["image_source"])]
     sample = random.Random(arguments.seed).sample(records, min(arguments.count, len(records)))
     rows = -(-len(sample) // _COLUMNS)
     sheet = Image.new("RGB", (_COLUMNS * _SIDE, rows * (_SIDE + _CAPTION)), "white")

@@ -10,6 +10,7 @@ from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.generation.sampling import captions_of
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style, styles_of
+from crossvqa.generation.trial import REAL_QUESTIONS
 from crossvqa.preparation.inputs import Source
 
 # OpenAI's charge for a 1,024-pixel square. Other services' range from 250 to 1,600.
@@ -50,6 +51,8 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
         caption = captions[len(captions) // 2]
         for style in styles:
             if writer:
+                trials = min(images, 1) * (style.name != source.name) * chat.can_continue(writer)
+                writing.add(trials * 2 * REAL_QUESTIONS, [prompts.likelihood("")])
                 _add_writing(writing, writer, images * turns, count, style, caption)
             answers = prompts.answers(style, caption, _typical(style), True)
             suits = [prompts.suits(_typical(style))] * (1 + chat.can_continue(checker))

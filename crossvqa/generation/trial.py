@@ -1,10 +1,12 @@
 """Tries a style on a few of a source's images, to find out whether it has anything to ask."""
 
+import random
 from collections.abc import Sequence
 
-from crossvqa.generation.candidates import SourceImage
+from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.filter import THIN
+from crossvqa.generation.filters.question import gains
 from crossvqa.generation.records import Record, record_of
 from crossvqa.generation.screening import Screening
 from crossvqa.generation.style import Style
@@ -13,6 +15,9 @@ from crossvqa.generation.writers.chat import ChatWriter
 _IMAGES, _TURNS = 8, 2
 # Of the questions asked for. SmolVLM gets about 15% past the filters even in a senseless style.
 _MIN_SHARE = 0.2
+# A style's real questions suit a source if an image from it costs so many of them under so much
+# log likelihood. With SmolVLM that is over 40% among photographs, and under 30% across domains.
+REAL_QUESTIONS, _MIN_REAL_SHARE, _MAX_LOSS = 96, 0.35, 5
 
 
 def failed_trial(
@@ -22,7 +27,10 @@ def failed_trial(
 
     Trying on until each image had its pairs would collect the filters' mistakes.
     """
-    screening = Screening(few := images[:_IMAGES], style, filters)
+    few = images[:_IMAGES]
+    if writer.model.can_continue and _real_questions_suit(writer, few, style):
+        return None
+    screening = Screening(few, style, filters)
     for turn in range(_TURNS):
         screening.propose_questions(writer.questions(few, style, turn), keep=True)
     passed = sum(len(screening.kept(image)) for image in few)
@@ -32,3 +40,12 @@ def failed_trial(
         record_of(one.candidate, style.name, one.rejected_by or THIN, one.reason)
         for one in screening.outcomes()
     ]
+
+
+def _real_questions_suit(writer: ChatWriter, images: Sequence[SourceImage], style: Style) -> bool:
+    """A small model can miss a style in most tries, even on images that the style suits."""
+    drawn = random.Random(0).choices(style.examples, k=REAL_QUESTIONS)
+    asked = [Candidate(images[n % len(images)], e.question, []) for n, e in enumerate(drawn)]
+    return sum(gain > -_MAX_LOSS for gain in gains(writer.model, asked)) >= _MIN_REAL_SHARE * len(
+        asked
+    )

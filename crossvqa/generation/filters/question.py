@@ -38,15 +38,11 @@ class QuestionFilter:
         return [reasons.get(candidate) for candidate in candidates]
 
     def _by_likelihood(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
-        asked = [(c.image, prompts.likelihood(c.question)) for c in candidates]
-        seen = self.model.ask(asked, "Checking questions")
-        blank = self.model.ask([(BLANK, request) for _, request in asked], "Checking questions")
         reasons: list[str | None] = []
-        for candidate, *replies in zip(candidates, seen, blank, strict=True):
-            with_image, without = ((reply and reply.log_probability) or 0 for reply in replies)
+        for candidate, gain in zip(candidates, gains(self.model, candidates), strict=True):
             is_common = tuple(units(candidate.question)) in style.common_questions
-            gain, needed = with_image - without, _MIN_COMMON_GAIN if is_common else _MIN_GAIN
-            why = f"the image changes its log likelihood by {gain:.1f}, under {needed:g}"
+            needed = _MIN_COMMON_GAIN if is_common else _MIN_GAIN
+            why = f"the image changes its log likelihood by {gain:.2f}, under {needed:g}"
             reasons.append(None if gain >= needed else why)
         return reasons
 
@@ -59,3 +55,13 @@ class QuestionFilter:
             else f"asked if it suits, the model said {text!r:.80}"
             for text in texts
         ]
+
+
+def gains(model: CachedModel, candidates: Sequence[Candidate]) -> list[float]:
+    """By how much each image raises the log likelihood of its question, over a blank image."""
+    asked = [(c.image, prompts.likelihood(c.question)) for c in candidates]
+    seen, blank = (
+        [(reply and reply.log_probability) or 0 for reply in model.ask(shown, "Checking questions")]
+        for shown in (asked, [(BLANK, request) for _, request in asked])
+    )
+    return [one - other for one, other in zip(seen, blank, strict=True)]
