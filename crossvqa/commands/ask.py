@@ -13,9 +13,8 @@ from crossvqa.data.example import Example
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import SourceImage
 from crossvqa.generation.features import NewFeatures
-from crossvqa.generation.filters.chosen import choose_filters
+from crossvqa.generation.filters.chosen import choose_filters, model_filter_of
 from crossvqa.generation.filters.filter import Filter
-from crossvqa.generation.filters.model import ModelFilter
 from crossvqa.generation.grid import screened
 from crossvqa.generation.style import styles_of
 from crossvqa.generation.writers.trained import TrainedWriter
@@ -50,8 +49,7 @@ class Asker:
         self._recipe = trained.recipe_of(finished, gin_bindings=bindings)
         self._networks = trained.networks_of(finished, self._recipe)
         trained.warn_of_lost_objects(finished, Overrides())
-        spec = self._recipe.generation.filter_model
-        self._model_filter = ModelFilter(spec) if spec else None
+        self._model_filter = model_filter_of(self._recipe.generation)
         self.styles: list[str] = finished.summary["styles"]
 
     @released.keeps_old_names

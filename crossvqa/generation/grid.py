@@ -16,7 +16,7 @@ from crossvqa.generation.records import Record, record_of
 from crossvqa.generation.screening import Screening
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
-from crossvqa.generation.trial import failed_trial
+from crossvqa.generation.trial import emptied_if_senseless, failed_trial
 from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.generation.writers.writer import RetryingWriter, Writer
 from crossvqa.runtime import hosts, hub, storage, user_code
@@ -83,7 +83,7 @@ class GridWriter:
 
     def _passes_trial(self, job: SplitJob) -> bool:
         """A split that does not is written at once, with no pairs."""
-        if not isinstance(self.writer, ChatWriter) or job.style.name == job.source:
+        if not (isinstance(self.writer, ChatWriter) and job.is_foreign):
             return True
         _log.info("Trying the style %s on %s", job.style.name, job.source)
         trial = self._noted(failed_trial, self.writer, self.filters, job.images, job.style)
@@ -115,6 +115,8 @@ class GridWriter:
     def _write_split(self, job: SplitJob, chunks: Iterable[Mapping[str, Any]]) -> None:
         files, done = {image.id: image.path for image in job.images}, list(chunks)
         located = [r | {"image_path": files[r["image_id"]]} for c in done for r in c["records"]]
+        if isinstance(self.writer, ChatWriter) and job.is_foreign:
+            located = emptied_if_senseless(located)
         records = joining.evened(located, self.settings, job.style)
         fields: dict[str, Any] = {
             "fingerprint": job.inputs(job.images),

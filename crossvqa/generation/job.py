@@ -28,6 +28,10 @@ class SplitJob:
         return self.images[0].source
 
     @property
+    def is_foreign(self) -> bool:
+        return self.style.name != self.source
+
+    @property
     def name(self) -> str:
         return splits.split_name(self.source, self.style.name)
 

@@ -45,8 +45,9 @@ class Generation:
         calibration_questions: The most of each source's own on which it is set.
         max_turns: A chat writer is asked again, up to so many times in all, until half of an
             image's `questions_per_image` have passed.
-        processor: Arguments for the processor of an `hf:` writer or checker.
-        base_url, concurrency, timeout, retries: For an `openai:` writer or checker.
+        processor: Arguments for the processor of an `hf:` model.
+        base_url, concurrency, timeout, retries: For an `openai:` writer or checker. A filter model
+            takes the first too.
     """
 
     max_images: int = 3000

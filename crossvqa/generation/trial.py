@@ -1,13 +1,13 @@
-"""Tries a style on a few of a source's images, to find out whether it has anything to ask."""
+"""Finds out whether a foreign style has anything to ask about a source's images."""
 
 import random
 from collections.abc import Sequence
 
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.filters.chosen import Filters
-from crossvqa.generation.filters.filter import THIN
+from crossvqa.generation.filters.filter import FORM, OFF_STYLE, THIN, UNSUITED
 from crossvqa.generation.filters.question import gains
-from crossvqa.generation.records import Record, record_of
+from crossvqa.generation.records import Record, record_of, rejected
 from crossvqa.generation.screening import Screening
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.chat import ChatWriter
@@ -40,6 +40,14 @@ def failed_trial(
         record_of(one.candidate, style.name, one.rejected_by or THIN, one.reason)
         for one in screening.outcomes()
     ]
+
+
+def emptied_if_senseless(records: list[Record]) -> list[Record]:
+    """A style can pass its trial by chance, and then fall far short on the whole sample."""
+    passed = [r for r in records if r.get("reason") not in (*FORM, OFF_STYLE, UNSUITED)]
+    if len(passed) >= _MIN_SHARE / 2 * len(records):
+        return records
+    return [record if "reason" in record else rejected(record, THIN) for record in records]
 
 
 def _real_questions_suit(writer: ChatWriter, images: Sequence[SourceImage], style: Style) -> bool:

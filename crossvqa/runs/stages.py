@@ -14,7 +14,7 @@ from crossvqa.evaluation.image_use import image_use
 from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.checking.human import human_questions
 from crossvqa.generation.features import StoredFeatures
-from crossvqa.generation.filters.chosen import choose_filters
+from crossvqa.generation.filters.chosen import choose_filters, model_filter_of
 from crossvqa.generation.filters.model import ModelFilter
 from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
@@ -44,8 +44,7 @@ _log = logging.getLogger(__name__)
 
 def execute(plan: RunPlan) -> dict[str, Any]:
     """Prepares, trains, writes the grid and measures. Returns `run.json`, and `results`."""
-    spec = plan.recipe.generation.filter_model
-    if model_filter := ModelFilter(spec) if spec else None:
+    if model_filter := model_filter_of(plan.recipe.generation):
         model_filter.load()  # A misspelt name should not cost a training.
     models = ChatModels.load(plan.recipe.generation, plan.out)
     with storage.locked(plan.out, *RUN_FILES):
@@ -131,9 +130,10 @@ def _write_grid(
     trained_on = {*names, *(networks.generator.manifest["sources"] if networks else ())}
     images, human = {}, {}
     for source in map(data.source, names):
-        examples = source.all_examples()
+        examples = source.all_examples() if settings.writer or settings.checker else []
         images[source.name] = own = source_images(source.name, source.images.values(), examples)
-        human[source.name] = human_questions(examples, own, settings.calibration_questions)
+        if settings.is_checked:
+            human[source.name] = human_questions(examples, own, settings.calibration_questions)
     samples = held_out_images(
         {name: own.values() for name, own in images.items()},
         trained_keys(map(data.source, trained_on)),

@@ -5,11 +5,13 @@ import pytest
 
 from crossvqa import Candidate, Example, SourceImage
 from crossvqa.answerers.chat import Reply
+from crossvqa.generation.checking.human import human_questions
 from crossvqa.generation.filters.question import QuestionFilter
 from crossvqa.generation.filters.rules import form_fault
 from crossvqa.generation.filters.style import StyleFilter
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import styles_of
+from crossvqa.generation.trial import emptied_if_senseless
 from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.text.openings import openings
 
@@ -109,3 +111,23 @@ def test_two_halves_of_one_style_lose_few_questions():
         [Candidate(IMAGE, t, "a") for t in texts[1000:]], halves[0]
     )
     assert 0.9 < reasons.count(None) / 500 < 1
+
+
+def test_calibration_takes_held_out_questions_first_and_no_unreadable_image(
+    tmp_path, image, caplog
+):
+    parts = {"a": "train", "b": "val", "c": "val", "d": "train"}
+    images = {n: SourceImage("s", n, str(image(tmp_path / f"{n}.png")), n) for n in parts}
+    (tmp_path / "c.png").write_text("cut")
+    examples = [
+        Example(n, n, None, "Why?", ("so",) * (n != "d"), part) for n, part in parts.items()
+    ]
+    assert [c.image.id for c in human_questions(examples, images, 9)] == ["b", "a"]
+    assert "s: the checker is calibrated without c" in caplog.text
+
+
+@pytest.mark.parametrize(("unsuited", "left"), [(18, 1), (19, 0)])
+def test_a_split_in_which_few_questions_made_sense_is_emptied(unsuited, left):
+    pair = {"question": "Why?", "answers": ["so"]}
+    records = [pair, pair | {"reason": "doubted"}, *[pair | {"reason": "unsuited"}] * unsuited]
+    assert sum("reason" not in record for record in emptied_if_senseless(records)) == left

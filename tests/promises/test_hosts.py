@@ -87,3 +87,19 @@ def test_bad_input_stops_both_hosts(on_two_hosts, tmp_path):
     arguments = ["prepare", "--recipe=demo", f"--source=a={tmp_path}", f"--data_dir={tmp_path}/d"]
     for job in on_two_hosts(*arguments):
         assert "none of its images can be read" in job.finish(2)
+
+
+def test_only_the_lead_asks_a_chat_writer(on_two_hosts, scenes, tmp_path, monkeypatch):
+    (tmp_path / "chatty.py").write_text(
+        "import os\n"
+        "def reply(images, prompts):\n"
+        "    open(f'{os.path.dirname(__file__)}/{os.getpid()}.asked', 'w').close()\n"
+        """    pair = '{"question": "Is the circle red?", "answer": "yes"}'\n"""
+        "    return [pair if prompt.startswith('Write') else 'yes' for prompt in prompts]\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    sources = [f"--source={name}={scenes[name]}" for name in ("clean", "blurred")]
+    options = ["--writer=py:chatty:reply", "--max_images=3", "--out", tmp_path / "run"]
+    lead, _ = (job.finish() for job in on_two_hosts("run", *sources, *options))
+    assert "The checker cannot reach 90% on clean" in lead
+    assert len(list(tmp_path.glob("*.asked"))) == 1

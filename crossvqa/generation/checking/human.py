@@ -1,15 +1,19 @@
 """The questions that people answered, on which a checker's threshold is set."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from crossvqa.data.example import Example
+from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.runtime import storage
 
 # A source with fewer cannot set a threshold of its own.
 MIN_QUESTIONS = 30
 _MAX_PER_IMAGE = 6
+
+_log = logging.getLogger(__name__)
 
 
 def human_questions(
@@ -28,12 +32,24 @@ def human_questions(
     def order(image_id: str) -> tuple[bool, float]:
         return any(e.part == "train" for e in by_image[image_id]), storage.stable_fraction(image_id)
 
-    chosen = (
-        Candidate(images[image_id], example.question, example.answers)
-        for image_id in sorted(filter(lambda name: images[name].path, by_image), key=order)
-        for example in sorted(by_image[image_id], key=_place)[:_MAX_PER_IMAGE]
-    )
-    return [candidate for candidate, _ in zip(chosen, range(limit), strict=False)]
+    chosen: list[Candidate] = []
+    unreadable = []
+    for image in (images[name] for name in sorted(by_image, key=order) if images[name].path):
+        if len(chosen) >= limit:
+            break
+        try:
+            image.load()
+        except InputError:
+            unreadable.append(image)
+        else:
+            own = sorted(by_image[image.id], key=_place)[:_MAX_PER_IMAGE]
+            chosen += [Candidate(image, example.question, example.answers) for example in own]
+    if unreadable:
+        _log.warning(
+            "%s: the checker is calibrated without %s, which cannot be read",
+            *(unreadable[0].source, first_few(image.id for image in unreadable)),
+        )
+    return chosen[:limit]
 
 
 def _place(example: Example) -> float:

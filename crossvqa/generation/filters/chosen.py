@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
+from crossvqa.answerers.chat import ChatSettings
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.checking.checker import Checker
@@ -34,6 +35,11 @@ class Filters:
     checker: Checker | None = None
 
 
+def model_filter_of(settings: Generation) -> ModelFilter | None:
+    asking = ChatSettings(base_url=settings.base_url, processor=settings.processor)
+    return ModelFilter(settings.filter_model, asking) if settings.filter_model else None
+
+
 def choose_filters(
     settings: Generation,
     features: Features | None,
@@ -50,8 +56,7 @@ def choose_filters(
         else rules.TextFilter(name, category)
         for name in settings.rule_names
     ]
-    if settings.filter_model and not model:
-        model = ModelFilter(settings.filter_model)
+    model = model or model_filter_of(settings)
     last = [model] if model else []
     theirs = map(user_code.rules, [*settings.own_filters, *last])
     seen_by = features.fingerprint if features and settings.needs_features else None

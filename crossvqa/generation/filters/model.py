@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from crossvqa.answerers import chat
-from crossvqa.answerers.chat import Spec
+from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.answerers.outside import OutsideAnswerer
 from crossvqa.answerers.query import Query
 from crossvqa.errors import InputError
@@ -25,15 +25,15 @@ class ModelFilter:
 
     name = DISAGREED
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
+    def __init__(self, spec: Spec, settings: ChatSettings | None = None) -> None:
+        self._spec, self._settings = spec, settings
         self._answerer: OutsideAnswerer | None = None
         self._known: dict[Query, str | None] = {}
         model = chat.own_object(spec)
         self.fingerprint = model if isinstance(model, str) else user_code.rules(model)
 
     def load(self) -> OutsideAnswerer:
-        self._answerer = self._answerer or OutsideAnswerer.named(self._spec)
+        self._answerer = self._answerer or OutsideAnswerer.named(self._spec, self._settings)
         return self._answerer
 
     def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
