@@ -13,7 +13,7 @@ from crossvqa.generation.style import Style
 from crossvqa.generation.writers.chat import ChatWriter
 
 _IMAGES, _TURNS = 8, 2
-# Of the questions asked for. SmolVLM gets about 15% past the filters even in a senseless style.
+# Of the questions asked for, those that must pass the filters which need no answer.
 _MIN_SHARE = 0.2
 # A style's real questions suit a source if an image from it costs so many of them under so much
 # log likelihood. With SmolVLM that is over 40% among photographs, and under 30% across domains.
@@ -23,13 +23,13 @@ REAL_QUESTIONS, _MIN_REAL_SHARE, _MAX_LOSS = 96, 0.35, 5
 def failed_trial(
     writer: ChatWriter, filters: Filters, images: Sequence[SourceImage], style: Style
 ) -> list[Record] | None:
-    """The trial's questions, all rejected, if too few suit both the style and the images.
+    """Any questions that the trial wrote, all rejected, if too few suit both the style and the images.
 
     Trying on until each image had its pairs would collect the filters' mistakes.
     """
     few = images[:_IMAGES]
-    if writer.model.can_continue and _real_questions_suit(writer, few, style):
-        return None
+    if writer.model.can_continue:
+        return None if _real_questions_suit(writer, few, style) else []
     screening = Screening(few, style, filters)
     for turn in range(_TURNS):
         screening.propose_questions(writer.questions(few, style, turn), keep=True)
@@ -51,7 +51,7 @@ def emptied_if_senseless(records: list[Record]) -> list[Record]:
 
 
 def _real_questions_suit(writer: ChatWriter, images: Sequence[SourceImage], style: Style) -> bool:
-    """A small model can miss a style in most tries, even on images that the style suits."""
+    """A small model's own questions say little: it misses a style that suits in most tries."""
     drawn = random.Random(0).choices(style.examples, k=REAL_QUESTIONS)
     asked = [Candidate(images[n % len(images)], e.question, []) for n, e in enumerate(drawn)]
     return sum(gain > -_MAX_LOSS for gain in gains(writer.model, asked)) >= _MIN_REAL_SHARE * len(

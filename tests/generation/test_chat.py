@@ -6,12 +6,13 @@ import pytest
 from crossvqa import Candidate, Example, SourceImage
 from crossvqa.answerers.chat import Reply
 from crossvqa.generation.checking.human import human_questions
+from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.question import QuestionFilter
 from crossvqa.generation.filters.rules import form_fault
 from crossvqa.generation.filters.style import StyleFilter
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import styles_of
-from crossvqa.generation.trial import emptied_if_senseless
+from crossvqa.generation.trial import emptied_if_senseless, failed_trial
 from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.text.openings import openings
 
@@ -131,3 +132,13 @@ def test_a_split_in_which_few_questions_made_sense_is_emptied(unsuited, left):
     pair = {"question": "Why?", "answers": ["so"]}
     records = [pair, pair | {"reason": "doubted"}, *[pair | {"reason": "unsuited"}] * unsuited]
     assert sum("reason" not in record for record in emptied_if_senseless(records)) == left
+
+
+@pytest.mark.parametrize(("organs", "outcome"), [(1, None), (9, [])])
+def test_a_model_that_scores_text_tries_a_style_by_its_real_questions(organs, outcome):
+    def score(image, request):
+        return Reply(request.start, -20 - 9 * (image is IMAGE and "organ" in request.start))
+
+    writer = ChatWriter(Scripted(score, can_continue=True), Generation())
+    [style] = styles(s=["What is it?", *["Which organ?"] * organs])
+    assert failed_trial(writer, Filters(), [IMAGE], style) == outcome
