@@ -23,7 +23,7 @@ REAL_QUESTIONS, _MIN_REAL_SHARE, _MAX_LOSS = 96, 0.35, 5
 def failed_trial(
     writer: ChatWriter, filters: Filters, images: Sequence[SourceImage], style: Style
 ) -> list[Record] | None:
-    """Any questions that the trial wrote, all rejected, if too few suit both the style and the images.
+    """None if the style suits the images; or else any questions that were tried, all rejected.
 
     Trying on until each image had its pairs would collect the filters' mistakes.
     """

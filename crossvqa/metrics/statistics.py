@@ -4,12 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 
 from crossvqa.data.splits import GeneratedPair
+from crossvqa.text.answers import normalize
 from crossvqa.text.questions import words
 
 
 def split_statistics(pairs: Sequence[GeneratedPair]) -> dict[str, float]:
     wordings = Counter(tuple(words(pair.question)) for pair in pairs)
-    answers, percent = Counter(pair.answers[0] for pair in pairs), 100 / max(len(pairs), 1)
+    answers, percent = (
+        Counter(normalize(pair.answers[0]) for pair in pairs),
+        100 / max(len(pairs), 1),
+    )
     return {
         "images": len({pair.image_id for pair in pairs}),
         "questions": len(pairs),

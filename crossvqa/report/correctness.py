@@ -115,6 +115,12 @@ def _of_checks(splits: Splits) -> Iterator[str]:
             f"Too few questions on the images of {first_few(borrowed)} have people's answers. "
             "Their expected correctness is borrowed from another source, and may be far off."
         )
+    if any(check["expected"] for check in checks.values()):
+        yield (
+            "The expected correctness holds only if the questions are as sound as people's, and "
+            "the models did not train on those. With a small model it can be far too high, so "
+            "check a sample with `crossvqa review`."
+        )
 
 
 def _of_word_lists(splits: Splits) -> Iterator[str]:

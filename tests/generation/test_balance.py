@@ -96,6 +96,7 @@ def test_a_written_split_is_both_balanced_and_varied_whatever_its_chunks(write, 
     answers = Counter(normalize(pair.answers[0]) for pair in split.pairs())
     assert answers["yes"] == answers["no"] > 5
     assert answers["0"] == round((answers["1"] + answers["2"]) / 4)
+    assert split.manifest["statistics"]["yes_percent"] == split.manifest["statistics"]["no_percent"]
     assert split.manifest["statistics"]["top_question_percent"] <= 8
     reasons = Counter(r["reason"] for r in storage.read_lines(split.folder / "rejected.jsonl"))
     assert reasons["unbalanced"] == split.manifest["rejected"]["unbalanced"] > 0
