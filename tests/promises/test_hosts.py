@@ -97,7 +97,7 @@ def test_only_the_lead_asks_a_chat_writer(on_two_hosts, scenes, tmp_path, monkey
         """    pair = '{"question": "Is the circle red?", "answer": "yes"}'\n"""
         "    return [pair if prompt.startswith('Write') else 'yes' for prompt in prompts]\n"
     )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.syspath_prepend(tmp_path)
     sources = [f"--source={name}={scenes[name]}" for name in ("clean", "blurred")]
     options = ["--writer=py:chatty:reply", "--max_images=3", "--out", tmp_path / "run"]
     lead, _ = (job.finish() for job in on_two_hosts("run", *sources, *options))
