@@ -13,9 +13,6 @@ from crossvqa.runtime import hub, paths, storage, user_code
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import progress_bar
 
-# So many failures with no answer between them mean that the model is down.
-_MAX_FAILURES_IN_A_ROW = 64
-
 _log = logging.getLogger(__name__)
 
 
@@ -66,7 +63,7 @@ class CachedAnswerer:
                 if answers := {key: answer for key, answer in replies if answer is not None}:
                     self._keep(answers)
                 failures = 0 if answers else failures + len(batch)
-                if failures >= _MAX_FAILURES_IN_A_ROW:
+                if failures >= chat.MAX_FAILURES_IN_A_ROW:
                     _log.warning("Stopped after %d failures; the same command goes on", failures)
                     return
                 bar.update(len(batch))

@@ -16,6 +16,8 @@ QUESTION = "{question}"
 CHAT_PROMPT = "{question}\nAnswer the question using a single word or phrase."
 # How a reply is drawn, if it is: among the likeliest tokens, with their odds sharpened.
 TEMPERATURE, TOP_K = 0.7, 20
+# So many failures with no reply between them mean that the model is down.
+MAX_FAILURES_IN_A_ROW = 64
 
 
 class Answerer(Protocol):

@@ -16,8 +16,6 @@ from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import progress_bar
 
 _BATCH = 128
-# So many failures with no reply between them mean that the model is down.
-_MAX_FAILURES_IN_A_ROW = 64
 
 
 class Shown(Protocol):
@@ -105,7 +103,7 @@ class CachedModel:
 
     def _keep(self, replies: dict[str, Reply], asked: int) -> None:
         self._failures = 0 if replies else self._failures + asked
-        if self._failures >= _MAX_FAILURES_IN_A_ROW:
+        if self._failures >= chat.MAX_FAILURES_IN_A_ROW:
             raise InputError(
                 f"{self.name} failed {self._failures} times in a row. Its replies so far are "
                 "kept, and the same command goes on from them"

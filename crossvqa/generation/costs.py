@@ -13,7 +13,7 @@ from crossvqa.generation.style import Style, styles_of
 from crossvqa.generation.trial import REAL_QUESTIONS
 from crossvqa.preparation.inputs import Source
 
-# OpenAI's charge for a 1,024-pixel square. Other services' range from 250 to 1,600.
+# A rough figure: it depends on the model and on the image's size.
 _IMAGE_TOKENS = 765
 _CHARACTERS_A_TOKEN = 4
 _TOKENS_A_PAIR, _TOKENS_AN_ANSWER = 30, 4

@@ -54,6 +54,5 @@ def _real_questions_suit(writer: ChatWriter, images: Sequence[SourceImage], styl
     """A small model's own questions say little: it misses a style that suits in most tries."""
     drawn = random.Random(0).choices(style.examples, k=REAL_QUESTIONS)
     asked = [Candidate(images[n % len(images)], e.question, []) for n, e in enumerate(drawn)]
-    return sum(gain > -_MAX_LOSS for gain in gains(writer.model, asked)) >= _MIN_REAL_SHARE * len(
-        asked
-    )
+    suited = sum(gain > -_MAX_LOSS for gain in gains(writer.model, asked))
+    return suited >= _MIN_REAL_SHARE * len(asked)

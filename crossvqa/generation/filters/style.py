@@ -9,7 +9,6 @@ import numpy as np
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import OFF_STYLE
 from crossvqa.generation.style import Style
-from crossvqa.runtime import storage
 from crossvqa.text.openings import units
 
 # So large a share of a style's own questions always passes, so two like styles lose little.
@@ -27,7 +26,6 @@ class StyleFilter:
     def __init__(self, styles: Sequence[Style]) -> None:
         self._styles = [style for style in styles if style.examples]
         self._names = [style.name for style in self._styles]
-        self.fingerprint = storage.fingerprint([style.fingerprint for style in self._styles])
 
     def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
         if len(self._names) < 2 or style.name not in self._names:

@@ -12,6 +12,7 @@ from crossvqa.answerers.chat import Reply
 from crossvqa.answerers.replies import CachedModel
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import Candidate, SourceImage
+from crossvqa.generation.checking.scores import Scorer
 from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.screening import Screening
 from crossvqa.generation.settings import Generation
@@ -93,12 +94,10 @@ class ChatWriter:
         return [_question(image, reply, slot.mark) for (image, slot), reply in written]
 
     def _answered(self, drafts: Sequence[Candidate], style: Style) -> list[Candidate]:
-        requests = [
-            (c.image, prompts.answers(style, c.image.caption, c.question, False)[0]) for c in drafts
-        ]
+        answers = Scorer(self.model, follows_prompts=True).answers(drafts, style)
         return [
-            dataclasses.replace(draft, answers=[bare(reply.text)] if reply else [])
-            for draft, reply in zip(drafts, self.model.ask(requests, "Answering"), strict=True)
+            dataclasses.replace(draft, answers=[] if answer is None else [answer])
+            for draft, answer in zip(drafts, answers, strict=True)
         ]
 
 
