@@ -11,9 +11,12 @@ from crossvqa.runtime import user_code
 if TYPE_CHECKING:
     from PIL import Image
 
-KINDS = ("hf", "openai", "py")
+KINDS = ("flax", "hf", "openai", "py")
+SPECS = "flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
 QUESTION = "{question}"
 CHAT_PROMPT = "{question}\nAnswer the question using a single word or phrase."
+# The longest reply of a local model under test.
+ANSWER_TOKENS = 10
 # How a reply is drawn, if it is: among the likeliest tokens, with their odds sharpened.
 TEMPERATURE, TOP_K = 0.7, 20
 # So many failures with no reply between them mean that the model is down.
@@ -76,7 +79,7 @@ class CompletingModel(Protocol):
         """Returns one reply for each image and its request, or None where it failed."""
 
 
-# The model itself, or `hf:NAME`, `openai:NAME` or `py:MODULE:FUNCTION`.
+# The model itself, or one of `SPECS`.
 Spec = ChatModel | Answerer | str
 
 
@@ -86,7 +89,8 @@ class ChatSettings:
 
     Attributes:
         prompt: By default the model's `answer_prompt`, or else `CHAT_PROMPT`.
-        processor: Arguments for a Hugging Face model's processor.
+        processor: Arguments for the processor of a `flax:` or `hf:` model.
+        num_partitions: How many devices share one copy of a `flax:` model.
     """
 
     prompt: str | None = None
@@ -95,6 +99,7 @@ class ChatSettings:
     concurrency: int = dataclasses.field(default=8, compare=False)
     timeout: float = dataclasses.field(default=60, compare=False)
     retries: int = dataclasses.field(default=4, compare=False)
+    num_partitions: int = dataclasses.field(default=1, compare=False)
 
     def __post_init__(self) -> None:
         if self.prompt is not None and QUESTION not in self.prompt:
@@ -121,7 +126,13 @@ def spec_text(spec: Any) -> str:
 
 def can_continue(spec: Spec) -> bool:
     """Whether a model can be made to start its reply with given words, and can score them."""
-    return isinstance(spec, str) and spec.startswith("hf:")
+    return isinstance(spec, str) and spec.startswith(("flax:", "hf:"))
+
+
+def flax_name(spec: Any) -> str | None:
+    """The model that a `flax:` SPEC names."""
+    kind, _, name = spec.partition(":") if isinstance(spec, str) else ("", "", "")
+    return name if kind == "flax" and name else None
 
 
 def family(spec: str) -> str:
@@ -137,6 +148,10 @@ def family(spec: str) -> str:
 
 def load(spec: Spec, settings: ChatSettings) -> ChatModel:
     kind, _, name = spec.partition(":") if isinstance(spec, str) else ("", "", "")
+    if kind == "flax" and name:
+        from crossvqa.answerers.flax_model import FlaxModel
+
+        return FlaxModel(name, settings.processor or {}, settings.num_partitions)
     if kind == "hf" and name:
         try:
             from crossvqa.answerers.huggingface import HuggingFaceModel
@@ -152,8 +167,8 @@ def load(spec: Spec, settings: ChatSettings) -> ChatModel:
     model = own_object(spec)
     if isinstance(model, type) or not (isinstance(model, ChatModel) or callable(model)):
         raise InputError(
-            f"{spec!r} names no model; write hf:NAME, openai:NAME or py:MODULE:FUNCTION, or give "
-            "a function or an object with a `reply` method"
+            f"{spec!r} names no model; write {SPECS}, or give a function or an object with a "
+            "`reply` method"
         )
     return model if isinstance(model, ChatModel) else FunctionModel(model)
 

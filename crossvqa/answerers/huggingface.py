@@ -7,7 +7,6 @@ The SmolVLM family's `complete` takes many at once, which needs no padding.
 import collections
 import dataclasses
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,10 +15,11 @@ import transformers
 from PIL import Image
 
 from crossvqa.answerers import packed
-from crossvqa.answerers.chat import TEMPERATURE, TOP_K, Reply, Request
+from crossvqa.answerers.chat import ANSWER_TOKENS, TEMPERATURE, TOP_K, Reply, Request
 from crossvqa.runtime import hub
+from crossvqa.runtime.smolvlm import MODEL_TYPES
+from crossvqa.text.chat_format import ControlTokens
 
-_MAX_TOKENS = 10
 _VQA_MODELS = transformers.MODEL_FOR_VISUAL_QUESTION_ANSWERING_MAPPING
 # As many as a chunk of generation has. BLIP's take 1.8 MB each.
 _CACHED_IMAGES = 256
@@ -34,11 +34,11 @@ class HuggingFaceModel:
         if is_vqa:
             self.answer_prompt = "{question}"
         self._is_vqa, self._packed = is_vqa, None
-        if self._model.config.model_type in packed.MODEL_TYPES:
+        if self._model.config.model_type in MODEL_TYPES:
             self._packed = packed.PackedDecoder(self._model, self._processor)
         tokenizer = self._processor.tokenizer
         marks = {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}
-        self._marks = re.compile("|".join(re.escape(m) for m in marks if m[0] in "<[") or "(?!)")
+        self._as_text = ControlTokens(marks).broken_up
 
     def reply(self, images: list[Image.Image], prompts: list[str]) -> list[str]:
         pairs = zip(images, prompts, strict=True)
@@ -55,10 +55,6 @@ class HuggingFaceModel:
                 texts = [_in_template(self._processor, request.prompt) for request in plain]
                 return self._packed.complete(images, texts, plain)
             return [self._complete(*pair) for pair in zip(images, plain, strict=True)]
-
-    def _as_text(self, text: str) -> str:
-        """A caption or a reply could spell one of the model's control tokens, such as <image>."""
-        return self._marks.sub(lambda mark: f"{mark[0][0]} {mark[0][1:]}", text)
 
     def _complete(self, image: Image.Image, request: Request) -> Reply:
         model, processor = self._model, self._processor
@@ -111,7 +107,7 @@ def _load(name: str, processor_options: Mapping[str, Any]) -> tuple[Any, Any, bo
     model = model.cuda() if torch.cuda.is_available() else model.float()
     if model.config.model_type == "blip":
         _cache_encodings(model.vision_model, _CACHED_IMAGES)
-    elif model.config.model_type in packed.MODEL_TYPES:
+    elif model.config.model_type in MODEL_TYPES:
         _cache_encodings(model.model.vision_model, 1)  # An image's tiles take 50 MB.
     return model, processor, is_vqa
 
@@ -121,7 +117,7 @@ def _answer(model: Any, processor: Any, image: Image.Image, question: str) -> st
     inputs = inputs.to(model.device)
     if not model.can_generate():
         return model.config.id2label[int(model(**inputs).logits.argmax())]
-    [tokens] = model.generate(**inputs, max_new_tokens=_MAX_TOKENS, do_sample=False)
+    [tokens] = model.generate(**inputs, max_new_tokens=ANSWER_TOKENS, do_sample=False)
     return processor.decode(tokens, skip_special_tokens=True)
 
 
@@ -134,7 +130,7 @@ def _in_template(processor: Any, prompt: str) -> str:
 def _chat(model: Any, processor: Any, image: Image.Image, question: str) -> str:
     text = _in_template(processor, question)
     inputs = processor(images=[image], text=text, return_tensors="pt").to(model.device)
-    [tokens] = model.generate(**inputs, max_new_tokens=_MAX_TOKENS, do_sample=False)
+    [tokens] = model.generate(**inputs, max_new_tokens=ANSWER_TOKENS, do_sample=False)
     return processor.decode(tokens[inputs["input_ids"].shape[1] :], skip_special_tokens=True)
 
 

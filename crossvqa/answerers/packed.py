@@ -5,11 +5,9 @@ ancestors alone. So a prompt that several requests start with is computed once, 
 keys and values serve one call after another.
 """
 
-import collections
 import dataclasses
-import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,8 +15,7 @@ import transformers
 from PIL import Image
 
 from crossvqa.answerers.chat import TEMPERATURE, TOP_K, Reply, Request
-
-MODEL_TYPES = ("idefics3", "smolvlm")
+from crossvqa.answerers.recent import Recent, image_keys
 
 # Attention grows with the square of a pack's size, and a small pack decodes few tokens a step.
 _PACK_TOKENS = 1200
@@ -45,7 +42,7 @@ class PackedDecoder:
     def __init__(self, model: Any, processor: Any) -> None:
         self._model, self._processor, self._tokenizer = model, processor, processor.tokenizer
         # An image's embeddings cost the most to compute, and take a twentieth of its head's room.
-        self._embeddings, self._heads = _Recent(), _Recent()
+        self._embeddings, self._heads = Recent(_CACHE_BYTES), Recent(_CACHE_BYTES)
         ends = model.generation_config.eos_token_id
         self._ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
 
@@ -53,8 +50,7 @@ class PackedDecoder:
         self, images: Sequence[Image.Image], texts: Sequence[str], requests: Sequence[Request]
     ) -> list[Reply]:
         """`texts` are the prompts in the model's chat template."""
-        keys = {place: _key(image) for place, image in {id(i): i for i in images}.items()}
-        turns = map(self._turn, (keys[id(image)] for image in images), images, texts, requests)
+        turns = map(self._turn, image_keys(images), images, texts, requests)
         return [
             reply
             for is_written, run in itertools.groupby(turns, lambda t: t.request.max_tokens > 0)
@@ -198,21 +194,6 @@ class _Pack:
         return sees
 
 
-class _Recent:
-    """The tensors that were used last, up to `_CACHE_BYTES` of them."""
-
-    def __init__(self) -> None:
-        self._known = collections.OrderedDict[bytes, Any]()
-
-    def get(self, key: bytes, compute: Callable[[], Any]) -> Any:
-        if key not in self._known:
-            while sum(tensor.nbytes for tensor in self._known.values()) > _CACHE_BYTES:
-                self._known.popitem(last=False)
-            self._known[key] = compute()
-        self._known.move_to_end(key)
-        return self._known[key]
-
-
 def _packs(turns: Iterable[_Turn]) -> Iterator[_Pack]:
     pack = _Pack()
     for turn in turns:
@@ -221,7 +202,3 @@ def _packs(turns: Iterable[_Turn]) -> Iterator[_Pack]:
             pack = _Pack()
         pack.add(turn)
     yield pack
-
-
-def _key(image: Image.Image) -> bytes:
-    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()

@@ -1,9 +1,10 @@
 """Sends each request to a chat model once, so that an interrupted run resumes where it stopped."""
 
+import collections
 import dataclasses
 import functools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from PIL import Image
@@ -39,7 +40,9 @@ BLANK = _Blank()
 
 
 class CachedModel:
-    """Keeps replies under `cache`, and keeps no failure. Only the lead host loads the model.
+    """Keeps replies under `cache`, and keeps no failure.
+
+    Every host runs a `flax:` model, on its share of the images. Only the lead loads any other.
 
     Attributes:
         follows_prompts: False for a VQA model or a function, which is asked the bare question.
@@ -58,7 +61,17 @@ class CachedModel:
 
     def ask(self, asked: Sequence[tuple[Shown, Request]], purpose: str) -> list[Reply | None]:
         """A reply is None where asking failed. `purpose` names the progress bar."""
-        replies = [Reply(*reply) if reply else None for reply in self._ask(asked, purpose)]
+        keys = [storage.fingerprint(image.key, vars(request)) for image, request in asked]
+        count = hosts.count() if chat.flax_name(self._spec) else 1
+
+        def share(host: int) -> dict[str, Any]:
+            """An image always goes to the same host, which may remember its encoding."""
+            places = (int(storage.stable_fraction(image.key) * count) for image, _ in asked)
+            own = zip(keys, asked, places, strict=True)
+            return self._ask({key: pair for key, pair, place in own if place == host}, purpose)
+
+        known = collections.ChainMap(*hosts.spread(share, range(count)))
+        replies = [Reply(*known[key]) if key in known else None for key in keys]
         self.failed_calls += replies.count(None)
         return replies
 
@@ -75,10 +88,8 @@ class CachedModel:
         stored = map(storage.read_manifest, paths.matching(self._folder, "[!.]*.json"))
         return {key: reply for one in stored for key, reply in one["replies"].items()}
 
-    @hosts.on_lead
-    def _ask(self, asked: Sequence[tuple[Shown, Request]], purpose: str) -> list[Any]:
-        keys = [storage.fingerprint(image.key, vars(request)) for image, request in asked]
-        new = {key: pair for key, pair in zip(keys, asked, strict=True) if key not in self._known}
+    def _ask(self, asked: Mapping[str, tuple[Shown, Request]], purpose: str) -> dict[str, Any]:
+        new = {key: pair for key, pair in asked.items() if key not in self._known}
         order = sorted(new, key=lambda key: new[key][0].key)  # An image's requests go together.
         size = getattr(self._model, "batch_size", _BATCH)
         with progress_bar(purpose, total=len(order), unit=" calls", leave=False) as bar:
@@ -89,7 +100,7 @@ class CachedModel:
                 bar.update(len(batch))
         if new and not self._known:
             raise InputError(f"{self.name} replied to nothing")
-        return [self._known.get(key) for key in keys]
+        return {key: self._known[key] for key in asked if key in self._known}
 
     def _replies(self, batch: Sequence[tuple[Shown, Request]]) -> Sequence[Reply | None]:
         pixels = {key: image.load() for key, image in {i.key: i for i, _ in batch}.items()}

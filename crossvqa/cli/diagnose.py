@@ -14,7 +14,7 @@ concurrency timeout retries refresh twins""".split()
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", nargs="?", help="a finished run; or give --source")
-    text = "a model of the run, a model folder, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
+    text = "a model of the run, a folder, flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
     add("--model", metavar="SPEC", help=text)
     add("--predictions", metavar="FILE", help="JSON, JSON Lines or a folder of them")
     add("--home", metavar="SOURCE", help="what an outside model was trained on")
@@ -32,7 +32,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true")
     add = parser.add_argument_group("outside models").add_argument
     add("--prompt", help="one for the whole grid, with {question} in it")
-    add("--processor", type=flags.json_object, metavar="JSON", help="arguments for hf:'s processor")
+    add("--processor", type=flags.json_object, metavar="JSON", help="for a flax: or hf: processor")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
     add("--concurrency", type=int, default=8, metavar="N", help="requests at once (default: 8)")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="default: 60")

@@ -50,14 +50,14 @@ def add_recipe(parser: Parser) -> None:
 
 
 def add_generation(parser: Parser) -> None:
-    about = "A SPEC is hf:NAME, openai:NAME or py:MODULE:FUNCTION."
+    about = "A SPEC is flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION."
     add = parser.add_argument_group("writing the pairs", about).add_argument
     add("--writer", metavar="SPEC", help="a chat model writes them, and nothing is trained")
     add("--checker", metavar="SPEC", help="scores their answers (default: the --writer)")
     add("--correctness", type=float, metavar="PERCENT", help="the checker's aim (default: 90)")
     add("--max_images", type=int, metavar="N", help="from each source (default: 3000)")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
-    add("--processor", type=json_object, metavar="JSON", help="arguments for hf:'s processor")
+    add("--processor", type=json_object, metavar="JSON", help="for a flax: or hf: processor")
     add("--filter_model", metavar="SPEC", help="keep only the pairs that it agrees with")
 
 

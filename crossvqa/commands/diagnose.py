@@ -21,7 +21,7 @@ from crossvqa.preparation.inputs import NamedPaths, each_path
 from crossvqa.runs import results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, released
-from crossvqa.runtime.paths import Path, PathLike
+from crossvqa.runtime.paths import PathLike
 
 
 @released.keeps_old_names
@@ -50,8 +50,8 @@ def diagnose(
 
     Args:
         run: A finished run. The result is stored there, as `results/<name>.json`.
-        model: A model of the run, a model folder, `hf:NAME`, `openai:NAME` or `py:MODULE:FUNCTION`;
-            or an `Answerer` or a `ChatModel` itself.
+        model: A model of the run, a model folder, `flax:NAME`, `hf:NAME`, `openai:NAME` or
+            `py:MODULE:FUNCTION`; or an `Answerer` or a `ChatModel` itself.
         predictions: A file of them, or a folder of files, in place of `model`.
         sources, columns: In place of `run`, for the drop on the sources' own questions alone.
         home: The source that the model was trained on. With `sources`, the first by default.
@@ -61,7 +61,7 @@ def diagnose(
         interval: Counts the reviews that would narrow each accuracy to so many points either way.
         prompt: One for the whole grid, with `{question}` in it.
         base_url, concurrency, timeout, retries: For an endpoint. The timeout is in seconds.
-        processor: Arguments for a Hugging Face model's processor.
+        processor: Arguments for the processor of a `flax:` or `hf:` model.
         refresh: Forgets the model's earlier answers.
         twins: False saves asking an outside model the yes/no twins that measure consistency.
 
@@ -91,7 +91,8 @@ def diagnose(
         if predictions:
             answers = read_for_grid(paths.as_path(predictions), whole, question_set)
         else:
-            cache = finished.results_folder / "_answers" if finished else _user_cache()
+            cache = paths.user_cache() / "answers"
+            cache = finished.results_folder / "_answers" if finished else cache
             answerer = CachedAnswerer(model or spec, settings, cache, refresh)
             answers = answers_by_id(question_set.items, answerer)
             if not any(answer is not None for answer in answers.values()):
@@ -117,7 +118,7 @@ def _ask_own(
         own = [found.name for found in paths.matching(run.folder / "models", "[!_]*")]
         raise InputError(
             f"{model!r} names no model; write one of {first_few([*own, 'a model folder'], 20)}, "
-            "hf:NAME, openai:NAME or py:MODULE:FUNCTION"
+            f"{chat.SPECS}"
         )
     from crossvqa.runs import own_models
     from crossvqa.runs.trained import recipe_of
@@ -169,7 +170,3 @@ def _checked_name(name: str) -> str:
 def _check_free(run: FinishedRun, name: str, spec: str) -> None:
     if (earlier := run.results().get(name, {}).get("model", spec)) != spec:
         raise InputError(f"{name} is already the result of {earlier}; give another --name")
-
-
-def _user_cache() -> Path:
-    return paths.as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "crossvqa" / "answers"

@@ -98,7 +98,7 @@ def generate(
         loader = NewFeatures(read, store, preparation, vocabulary, settings)
     else:  # No featurizer will find the images that cannot be read.
         samples = {s.name: _readable(s, samples[s.name]) for s in read if s.name in samples}
-    models = ChatModels.load(settings, folder)
+    models = ChatModels.load(settings, folder, recipe.partitioning.num_partitions)
     chosen = choose_writer(settings, models, networks, loader)
     styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
     human = _human(finished, read, images, settings) if settings.is_checked else {}

@@ -53,7 +53,7 @@ def run(
         max_images: The most of each source's that the grid asks about.
         correctness: The percentage of right answers that the checker aims for; 90 by default.
         base_url: Of the endpoint, for an `openai:` model.
-        processor: Arguments for the processor of an `hf:` model.
+        processor: Arguments for the processor of a `flax:` or `hf:` model.
         filters: By name, or as objects of your own. They replace the usual ones.
         filter_model: A SPEC, or the model itself. Only the pairs that it agrees with stay.
         features: From a source's name to bottom-up TSV files, which replace the featurizer.

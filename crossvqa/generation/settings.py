@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.answerers import chat
-from crossvqa.answerers.chat import ChatModel, Spec
+from crossvqa.answerers.chat import SPECS, ChatModel, Spec
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.filters import filter as names
 from crossvqa.generation.filters.filter import BY_FEATURES, BY_TEXT, Filter
@@ -14,7 +14,6 @@ from crossvqa.generation.writers.writer import Writer
 from crossvqa.runtime import released, storage, user_code
 
 _BY_RULE = (*BY_TEXT, *BY_FEATURES)
-_SPECS = "hf:NAME, openai:NAME or py:MODULE:FUNCTION"
 
 
 @released.keeps_old_names
@@ -45,7 +44,7 @@ class Generation:
         calibration_questions: The most of each source's own on which it is set.
         max_turns: A chat writer is asked again, up to so many times in all, until half of an
             image's `questions_per_image` have passed.
-        processor: Arguments for the processor of an `hf:` model.
+        processor: Arguments for the processor of a `flax:` or `hf:` model.
         base_url, concurrency, timeout, retries: For an `openai:` writer or checker. A filter model
             takes the first too.
     """
@@ -86,11 +85,11 @@ class Generation:
             raise InputError("the wanted correctness is a percentage, from 50 to under 100")
         if not (self.writer is None or _is_instance(self.writer, Writer) or _is_spec(self.writer)):
             raise InputError(
-                f"{self.writer!r} is no writer; write {_SPECS}, or give a chat model or an object "
+                f"{self.writer!r} is no writer; write {SPECS}, or give a chat model or an object "
                 "with a `write` method, as in @mine.Writer()"
             )
         if not (self.checker is None or _is_spec(self.checker)):
-            raise InputError(f"{self.checker!r} is no checker; write {_SPECS}, or give the model")
+            raise InputError(f"{self.checker!r} is no checker; write {SPECS}, or give the model")
         self._check_filters()
 
     @property

@@ -20,9 +20,12 @@ TYPES = {
     "owl_vit": "crossvqa.vision.owlvit:OwlVit",
     "recurrent": "crossvqa.models.recurrent:RecurrentConfig",
     "scenes": "crossvqa.scenes.sources:Scenes",
+    "smolvlm": "crossvqa.vision.smolvlm:SmolVlm",
     "tagger": "crossvqa.models.tagger:TaggerConfig",
     "training": "crossvqa.training.steps:Training",
     "transformer": "crossvqa.models.vqa_transformer:TransformerConfig",
+    "vlm_answerer": "crossvqa.models.vlm:VlmAnswererConfig",
+    "vlm_generator": "crossvqa.models.vlm:VlmGeneratorConfig",
     "vocabulary_sizes": "crossvqa.text.vocabulary:VocabularySizes",
 }
 # What format 1 called them. These are stored text, and stay as they are when a class moves.

@@ -1,6 +1,7 @@
 """Published models, from a folder or from the Hugging Face hub."""
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from pathlib import Path
@@ -62,7 +63,7 @@ def downloads(settings: Any) -> list[str]:
     """`NAME@COMMIT` for each model that plain settings name, and that came from the hub."""
     if isinstance(settings, Mapping):
         return sorted({found for value in settings.values() for found in downloads(value)})
-    name = settings.removeprefix("hf:") if isinstance(settings, str) else None
+    name = re.sub("^(flax|hf):", "", settings) if isinstance(settings, str) else None
     return [f"{name}@{_commits[name]}"] if name and name in _commits else []
 
 

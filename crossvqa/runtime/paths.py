@@ -37,6 +37,11 @@ def as_path(path: PathLike) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
+def user_cache() -> Path:
+    """For what can be made again, and belongs to no run."""
+    return as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "crossvqa"
+
+
 def is_remote(path: PathLike) -> bool:
     return os.fspath(path).startswith("gs://")
 

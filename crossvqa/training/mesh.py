@@ -45,6 +45,11 @@ class Partitioning:
         devices = jax.devices()[: self.num_devices]
         return jax.make_mesh(self._shape(len(devices)), AXES, _AUTOMATIC, devices=devices)
 
+    def local_mesh(self) -> jax.sharding.Mesh:
+        """Of this host's devices, for work that each host does by itself."""
+        devices = jax.local_devices()[: self.num_devices]
+        return jax.sharding.Mesh(np.reshape(devices, self._shape(len(devices))), AXES)
+
     def abstract_mesh(self, num_devices: int) -> jax.sharding.AbstractMesh:
         return jax.sharding.AbstractMesh(self._shape(num_devices), AXES, _AUTOMATIC)
 

@@ -1,4 +1,4 @@
-"""The layers that OWL-ViT and SigLIP share, built from published weights."""
+"""The layers that OWL-ViT, SigLIP and SmolVLM's tower share, built from published weights."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,12 +9,16 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from crossvqa.models.layers import matmul
+
 Weights = Mapping[str, np.ndarray]
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
     "gelu_pytorch_tanh": jax.nn.gelu,
 }
+# From so many tokens on, all heads' logits would overflow a CPU's caches, so heads take turns.
+_LONG = 1024
 # A config.json may leave these out.
 _CLIP = {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
 
@@ -25,9 +29,7 @@ class Linear(nnx.Module):
         self.bias = nnx.Param(jnp.asarray(weights[f"{name}.bias"]))
 
     def __call__(self, x: Array) -> Array:
-        # XLA's CPU product is a third faster on a matrix than on a stack of them.
-        y = x.reshape(-1, x.shape[-1]) @ self.kernel[...] + self.bias[...]
-        return y.reshape(*x.shape[:-1], -1)
+        return matmul(x, self.kernel[...]) + self.bias[...]
 
 
 class LayerNorm(nnx.Module):
@@ -80,10 +82,17 @@ def blocks(weights: Weights, tower: str, config: Mapping[str, Any]) -> nnx.List[
 def attend(query: Array, key: Array, value: Array, num_heads: int, causal: bool) -> Array:
     # With heads before tokens, attention takes under half the time on a CPU.
     q, k, v = (x.reshape(*x.shape[:2], num_heads, -1).swapaxes(1, 2) for x in (query, key, value))
-    logits = q @ k.mT / q.shape[-1] ** 0.5
-    if causal:
-        logits = jnp.where(jnp.tri(q.shape[2], dtype=bool), logits, -jnp.inf)
-    return (jax.nn.softmax(logits) @ v).swapaxes(1, 2).reshape(query.shape)
+
+    def of_heads(q: Array, k: Array, v: Array) -> Array:
+        logits = q @ k.mT / q.shape[-1] ** 0.5
+        if causal:
+            logits = jnp.where(jnp.tri(q.shape[-2], dtype=bool), logits, -jnp.inf)
+        return jax.nn.softmax(logits) @ v
+
+    if q.shape[2] < _LONG or jax.default_backend() != "cpu":
+        return of_heads(q, k, v).swapaxes(1, 2).reshape(query.shape)
+    each = jax.lax.map(lambda head: of_heads(*head), [x.swapaxes(0, 1) for x in (q, k, v)])
+    return each.transpose(1, 2, 0, 3).reshape(query.shape)
 
 
 def cut_patches(pixels: Float[Array, "B S S 3"], side: int) -> Float[Array, "B P N"]:

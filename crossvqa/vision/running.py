@@ -5,12 +5,25 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 _TEXT_BATCH = 16
 # Past this many texts, the oldest are forgotten.
 _MAX_TEXTS = 100_000
+
+
+def inference_type() -> Any:
+    """For a chat model's matrix products. A CPU is slow in 16 bits."""
+    return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+
+
+def for_inference(modules: Any) -> Any:
+    def cast(path: Any, x: Array) -> Array:
+        return x.astype(inference_type()) if "kernel" in jax.tree_util.keystr(path) else x
+
+    return jax.tree.map_with_path(cast, modules)
 
 
 def on_all_devices(*modules: Any) -> Any:

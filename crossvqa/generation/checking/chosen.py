@@ -35,11 +35,11 @@ class ChatModels:
     checker: CachedModel | None
 
     @classmethod
-    def load(cls, settings: Generation, out: Path) -> "ChatModels":
+    def load(cls, settings: Generation, out: Path, num_partitions: int = 1) -> "ChatModels":
         """Their replies are kept in the folder `out`."""
 
         def load(spec: Spec) -> CachedModel:
-            return CachedModel(spec, _chat_settings(settings), out / REPLIES)
+            return CachedModel(spec, _chat_settings(settings, num_partitions), out / REPLIES)
 
         writer = load(settings.chat_writer) if settings.chat_writer else None
         if writer and writer.can_continue and not writer.follows_prompts:
@@ -64,9 +64,8 @@ class ChatModels:
         return Checks(of_questions, Checker(scorer, proposer, human, styles, settings.correctness))
 
 
-def _chat_settings(settings: Generation) -> ChatSettings:
+def _chat_settings(settings: Generation, num_partitions: int) -> ChatSettings:
     # In tiles, an image takes a SmolVLM up to 17 times as long.
     processor = {"do_image_splitting": False} if settings.processor is None else settings.processor
-    return ChatSettings(
-        None, settings.base_url, processor, settings.concurrency, settings.timeout, settings.retries
-    )
+    limits = settings.concurrency, settings.timeout, settings.retries
+    return ChatSettings(None, settings.base_url, processor, *limits, num_partitions)

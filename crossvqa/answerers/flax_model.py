@@ -1,0 +1,192 @@
+"""A SmolVLM or Idefics3 model in Flax, as a chat model. It needs no torch."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import nnx
+from jaxtyping import Float
+from PIL import Image
+
+from crossvqa.answerers.chat import ANSWER_TOKENS, TEMPERATURE, Reply, Request
+from crossvqa.answerers.pool import Choices, Pool, Token
+from crossvqa.answerers.recent import Recent, image_keys
+from crossvqa.answerers.slots import Slots, Turn
+from crossvqa.errors import InputError
+from crossvqa.models import llama_weights
+from crossvqa.models.llama import Llama, LlamaSize
+from crossvqa.runtime import compiling, smolvlm
+from crossvqa.text.chat_format import ChatFormat
+from crossvqa.training.mesh import AnyMesh, Partitioning, state_shardings
+from crossvqa.vision import tiles
+from crossvqa.vision.running import inference_type
+from crossvqa.vision.smolvlm import Tower
+
+# Of an image, a prompt and a reply together. The smallest pool holds so many.
+MAX_TOKENS = 8000
+_BATCH_A_ROW, _RESIZED_AT_ONCE, _CACHE_BYTES = 128, 4, 2**28
+
+
+class _Seen(NamedTuple):
+    """What the tower made of an image."""
+
+    vectors: Float[np.ndarray, "N R D"]
+    rows: int
+    columns: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.vectors.nbytes
+
+
+class FlaxModel:
+    """A `ChatModel` and a `CompletingModel`, on all of this host's devices."""
+
+    def __init__(
+        self, name: str, processor_options: Mapping[str, Any], num_partitions: int
+    ) -> None:
+        tiles.check_options(processor_options)
+        mesh = Partitioning(num_partitions).local_mesh()
+        compiling.keep_on_disk()
+        with smolvlm.opened(name, with_weights=True) as files:
+            self._format, self._tower = ChatFormat(files), Tower(files)
+            self._tiling = tiles.Tiling.of(files, processor_options)
+            self._pool = Pool(_decoder(files, mesh), mesh)
+        self._name, self._seen = name, Recent(_CACHE_BYTES)
+        self._rows = [Slots(self._pool.num_slots) for _ in range(self._pool.num_rows)]
+        self.batch_size = _BATCH_A_ROW * len(self._rows)
+
+    def reply(self, images: list[Image.Image], prompts: list[str]) -> list[str]:
+        requests = [Request(prompt, max_tokens=ANSWER_TOKENS) for prompt in prompts]
+        return [reply.text for reply in self.complete(images, requests)]
+
+    def complete(self, images: Sequence[Image.Image], requests: Sequence[Request]) -> list[Reply]:
+        keys = image_keys(images)
+        heads = dict(self._heads(dict(zip(keys, images, strict=True))))
+        turns = [self._turn(r, key, heads[key]) for key, r in zip(keys, requests, strict=True)]
+        waiting = self._by_row(turns)
+        try:
+            while any(waiting):
+                packs = [row.pack(own) for row, own in zip(self._rows, waiting, strict=True)]
+                self._reply(*zip(*packs, strict=True))
+        except BaseException:  # An interrupted pack leaves heads whose slots were never filled.
+            for row in self._rows:
+                row.forget()
+            raise
+        texts = (turn.request.start + self._format.decode(turn.written) for turn in turns)
+        return [
+            Reply(text.strip(), t.log_probability) for text, t in zip(texts, turns, strict=True)
+        ]
+
+    def _heads(self, images: Mapping[bytes, Image.Image]) -> Iterator[tuple[bytes, list[Any]]]:
+        """The images that are not remembered go through the tower together."""
+        seen = {key: self._seen.get(key, NotImplemented) for key in images if key in self._seen}
+        new = (key for key in images if key not in seen)
+        while keys := list(itertools.islice(new, max(_RESIZED_AT_ONCE, self._tower.batch_size))):
+            with ThreadPoolExecutor() as workers:
+                cut = list(workers.map(self._tiling, (images[key] for key in keys)))
+            vectors = self._tower(np.concatenate([one.pixels for one in cut]))
+            each = np.split(vectors, np.cumsum([len(one.pixels) for one in cut]))
+            for key, one, own in zip(keys, cut, each, strict=False):
+                made = functools.partial(_Seen, own.copy(), one.rows, one.columns)
+                seen[key] = self._seen.get(key, made)
+        for key, (vectors, rows, columns) in seen.items():
+            rest, marker = itertools.chain(*vectors), self._format.image_token
+            tokens = self._format.head(rows, columns, self._tower.tile_length)
+            yield key, [next(rest) if token == marker else token for token in tokens]
+
+    def _turn(self, request: Request, key: bytes, head: Sequence[Any]) -> Turn:
+        start = self._format.reply(request.start)
+        turn = Turn(request, key, head, self._format.tail(request.prompt) + start, len(start))
+        if turn.max_length > MAX_TOKENS:
+            raise InputError(
+                f"flax:{self._name} takes {MAX_TOKENS:,} tokens, and with its image and reply "
+                f"this prompt has {turn.max_length:,}: {request.prompt[:60]!r}"
+            )
+        return turn
+
+    def _by_row(self, turns: Sequence[Turn]) -> list[collections.deque[Turn]]:
+        """An image's turns go together: to the row that has its head, or else the least busy."""
+        by_image = collections.defaultdict(list)
+        for turn in turns:
+            by_image[turn.image_key].append(turn)
+        waiting = [collections.deque[Turn]() for _ in self._rows]
+        for key, own in by_image.items():
+            holding = [queue for queue, row in zip(waiting, self._rows, strict=True) if key in row]
+            min(holding or waiting, key=len).extend(own)
+        return waiting
+
+    def _reply(self, rows: Sequence[Sequence[Turn]], tokens: Sequence[Sequence[Token]]) -> None:
+        """Reads one pack a row, scores what is to be scored, and writes the rest."""
+        outputs = self._read(tokens)
+        scored = [
+            (turn, outputs[r, turn.path[turn.length - back - 1]], turn.tail[-back])
+            for r, row in enumerate(rows)
+            for turn in row
+            for back in range(1, 1 + turn.start_length * (not turn.request.max_tokens))
+        ]
+        found = self._pool.choices(np.array([s[1] for s in scored]), [s[2] for s in scored])
+        for (turn, _, _), choices in zip(scored, found, strict=True):
+            turn.log_probability += float(choices.given)
+        live = [(r, turn) for r, row in enumerate(rows) for turn in row if turn.request.max_tokens]
+        while live:
+            last = np.array([outputs[r, turn.path[turn.length - 1]] for r, turn in live])
+            for (_, turn), one in zip(live, self._pool.choices(last, [0] * len(live)), strict=True):
+                _write(turn, one)
+            if live := [(r, turn) for r, turn in live if not self._is_whole(turn)]:
+                newest: list[list[Token]] = [[] for _ in rows]
+                for r, turn in live:
+                    newest[r].append(Token(turn.written[-1], turn.path[: turn.length]))
+                outputs = self._read(newest)
+
+    def _read(self, rows: Sequence[Sequence[Token]]) -> dict[tuple[int, int], np.ndarray]:
+        """The outputs, by row and slot."""
+        return {
+            (r, token.path[-1]): output
+            for r, outputs in enumerate(self._pool.read(rows))
+            for token, output in zip(rows[r], outputs, strict=True)
+        }
+
+    def _is_whole(self, turn: Turn) -> bool:
+        if turn.written[-1] in self._format.end_tokens or turn.length >= turn.max_length:
+            return True
+        return any(end in self._format.decode(turn.written[-1:]) for end in turn.request.ends)
+
+
+def abstract_decoder(size: LlamaSize, dtype: Any, mesh: AnyMesh) -> Llama:
+    """A decoder of shapes, each with its type and its place on the mesh."""
+    graph, state = jax.eval_shape(lambda: nnx.split(Llama(size)))
+
+    def placed(x: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(x.shape, dtype if x.ndim > 1 else x.dtype, sharding=sharding)
+
+    return nnx.merge(graph, jax.tree.map(placed, state, state_shardings(state, mesh)))
+
+
+def _decoder(files: smolvlm.Files, mesh: jax.sharding.Mesh) -> Llama:
+    graph, state = nnx.split(abstract_decoder(llama_weights.size_of(files), inference_type(), mesh))
+    weights = llama_weights.weights_of(files)
+
+    def load(path: Any, shape: jax.ShapeDtypeStruct) -> jax.Array:
+        name = jax.tree_util.keystr(path[:-1], simple=True, separator="/")
+        if (weight := weights.pop(name)).shape != shape.shape:
+            raise ValueError(f"its {name} has the shape {weight.shape}, against its config.json")
+        return jax.device_put(weight.astype(shape.dtype, "C"), shape.sharding)
+
+    return nnx.merge(graph, jax.tree.map_with_path(load, state))
+
+
+def _write(turn: Turn, choices: Choices) -> None:
+    """A draw depends on its seed and step alone, so not on the other requests or the devices."""
+    rank = 0
+    if turn.request.seed is not None:
+        noise = np.random.default_rng([turn.request.seed, len(turn.written)])
+        weights = np.exp((choices.log_p - choices.log_p[0]).astype(float) / TEMPERATURE)
+        rank = noise.choice(len(weights), p=weights / weights.sum())
+    turn.written.append(int(choices.tokens[rank]))
+    turn.log_probability += float(choices.log_p[rank])

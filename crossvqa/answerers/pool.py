@@ -1,0 +1,174 @@
+"""Runs a Llama on this host's devices, against a pool of keys and values whose size is fixed.
+
+A token's keys and values take one slot of the pool, and it attends to the slots of the tokens
+before it. So requests that begin alike can share those slots, and nothing is copied for them.
+Each data-parallel group of devices has its own pool, and reads its own row of every call.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from crossvqa.answerers.chat import TOP_K
+from crossvqa.models.llama import Attended, Ends, Layer, Llama, LlamaSize
+from crossvqa.training.mesh import AnyMesh, by_example
+
+# A call's tokens are padded to one of these counts, so that few shapes are compiled.
+COUNTS = (4, 16, 32, 64, 128, 256, 384, 512)
+# Tokens attend in blocks, each to only the slots that some token in it sees.
+_BLOCK, _MIN_VISIBLE = 64, 256
+# Padding writes here.
+SPARE_SLOT = 0
+# Enough for the heads of a chunk's 256 images and a pack, if that fits.
+_SLOTS, _MIN_SLOTS, _CPU_BYTES = 24_576, 8192, 2**30
+_MAX_SCORED = 64
+
+
+class Token(NamedTuple):
+    """
+    Attributes:
+        value: A word piece, or one of an image's vectors.
+        path: The slots of all that comes before it, and last its own.
+    """
+
+    value: int | Float[np.ndarray, " D"]
+    path: Int[np.ndarray, " M"]
+
+
+class Choices(NamedTuple):
+    """Log probabilities after a position: of its likeliest tokens, best first, and a given one."""
+
+    tokens: Int[np.ndarray, " K"]
+    log_p: Float[np.ndarray, " K"]
+    given: float
+
+
+class Call(NamedTuple):
+    """N blocks of T tokens in each of B rows."""
+
+    pieces: Int[np.ndarray, "B N T"]
+    vectors: Float[np.ndarray, "B N T D"]
+    positions: Int[np.ndarray, "B N T"]
+    slots: Int[np.ndarray, "B N T"]
+    visible: Int[np.ndarray, "B N M"]
+    sees: Bool[np.ndarray, "B N T M"]
+
+
+class Pool:
+    def __init__(self, llama: Llama, mesh: jax.sharding.Mesh) -> None:
+        self._ends, self._layers, self._mesh = llama.ends, list(llama.layers), mesh
+        memory = (mesh.devices.flat[0].memory_stats() or {}).get("bytes_limit")
+        room = memory // 4 if memory else _CPU_BYTES // mesh.size
+        shape = layer_shape(llama.ends.size, llama.ends.kernel.dtype, mesh, room)
+        self.num_rows, self.num_slots = shape.shape[:2]
+        zeros = functools.partial(jnp.zeros, shape.shape, shape.dtype, device=shape.sharding)
+        self._stored = [zeros() for _ in self._layers]
+
+    def read(self, rows: Sequence[Sequence[Token]]) -> list[Float[np.ndarray, "T D"]]:
+        """Fills each token's slot, and returns its last layer's output. Earlier ones come first."""
+        outputs, size = [], COUNTS[-1]
+        for start in range(0, max(map(len, rows)), size):
+            call = _padded([row[start : start + size] for row in rows], self._ends.size.width)
+            placed = jax.device_put(call, by_example(self._mesh))
+            x, turns = embed(self._ends, placed)
+            for n, layer in enumerate(self._layers):  # One compilation serves them all.
+                x, self._stored[n] = through(layer, self._stored[n], x, turns, placed, self._mesh)
+            outputs.append(np.asarray(x).reshape(len(rows), -1, x.shape[-1]))
+        joined = np.concatenate(outputs, axis=1)
+        return [x[: len(row)] for x, row in zip(joined, rows, strict=True)]
+
+    def choices(self, outputs: Float[np.ndarray, "N D"], given: Sequence[int]) -> list[Choices]:
+        """What could follow each of some outputs of `read`."""
+        found: list[Choices] = []
+        for start in range(0, len(outputs), size := _MAX_SCORED * self.num_rows):
+            x, tokens = outputs[start : start + size], np.array(given[start : start + size], "i")
+            spare = _count(-(-len(x) // self.num_rows)) * self.num_rows - len(x)
+            inputs = np.pad(x, [(0, spare), (0, 0)]), np.pad(tokens, (0, spare))
+            results = score(self._ends, *jax.device_put(inputs, by_example(self._mesh)))
+            found += list(map(Choices, *jax.device_get(results)))[: len(x)]
+        return found
+
+
+def layer_shape(size: LlamaSize, dtype: Any, mesh: AnyMesh, room: int) -> jax.ShapeDtypeStruct:
+    """One layer's part of a pool that should take at most `room` bytes of each device."""
+    slot = (2, size.num_key_heads, size.head_width)
+    slot_bytes = size.num_layers * int(np.prod(slot)) * np.dtype(dtype).itemsize
+    slots = min(_SLOTS, max(_MIN_SLOTS, room // slot_bytes))
+    return jax.ShapeDtypeStruct(
+        (mesh.shape["data"], slots, *slot), dtype, sharding=by_example(mesh)
+    )
+
+
+@jax.jit
+def embed(ends: Ends, call: Call) -> tuple[Float[Array, "BN T D"], Float[Array, "2 BN T E"]]:
+    x = jnp.where(call.pieces[..., None] < 0, call.vectors, ends.embed(call.pieces.clip(0)))
+    return _blocks(x), ends.turns(_blocks(call.positions))
+
+
+@functools.partial(jax.jit, donate_argnums=1, static_argnums=5)
+def through(
+    layer: Layer, stored: Array, x: Array, turns: Array, call: Call, mesh: AnyMesh
+) -> tuple[Array, Array]:
+    """All blocks write before any attends, so a token may follow one of the same call."""
+    queries, own = layer.project(x, turns)
+    new = jnp.stack(own, axis=1).transpose(0, 3, 1, 2, 4)
+    new = new.reshape(*call.slots.shape, *stored.shape[2:])
+    stored = jax.vmap(lambda pool, slots, new: pool.at[slots].set(new))(stored, call.slots, new)
+    seen = _blocks(jax.vmap(lambda pool, slots: pool[slots])(stored, call.visible))
+    x = layer(x, queries, Attended(*seen.transpose(2, 0, 3, 1, 4)), _blocks(call.sees))
+    return jax.lax.with_sharding_constraint((x, stored), by_example(mesh))
+
+
+@jax.jit
+def score(ends: Ends, x: Float[Array, "N D"], given: Int[Array, " N"]) -> tuple[Array, ...]:
+    logits = ends.logits(x)
+    total = jax.nn.logsumexp(logits, axis=-1, keepdims=True)
+    best, tokens = map(jax.lax.optimization_barrier, jax.lax.top_k(logits, TOP_K))
+    return tokens, best - total, (jnp.take_along_axis(logits, given[:, None], -1) - total)[:, 0]
+
+
+def blank_call(rows: int, count: int, visible: int, width: int) -> Call:
+    shape = (rows, -(-count // _BLOCK), min(count, _BLOCK))
+    return Call(
+        pieces=np.zeros(shape, np.int32),
+        vectors=np.zeros((*shape, width), np.float32),
+        positions=np.zeros(shape, np.int32),
+        slots=np.full(shape, SPARE_SLOT, np.int32),
+        visible=np.full((*shape[:2], visible), SPARE_SLOT, np.int32),
+        sees=np.zeros((*shape, visible), bool),
+    )
+
+
+def _padded(rows: Sequence[Sequence[Token]], width: int) -> Call:
+    blocks = {
+        (r, start // _BLOCK): row[start : start + _BLOCK]
+        for r, row in enumerate(rows)
+        for start in range(0, len(row), _BLOCK)
+    }
+    slots = {at: np.unique(np.concatenate([t.path for t in own])) for at, own in blocks.items()}
+    most = max(_MIN_VISIBLE, *map(len, slots.values()))
+    count = _count(max(map(len, rows)))
+    call = blank_call(len(rows), count, 2 ** (most - 1).bit_length(), width)
+    for at, tokens in blocks.items():
+        call.visible[at][: len(slots[at])] = slots[at]
+        for n, (value, path) in enumerate(tokens):
+            if isinstance(value, int):
+                call.pieces[at][n] = value
+            else:
+                call.pieces[at][n], call.vectors[at][n] = -1, value
+            call.positions[at][n], call.slots[at][n] = len(path) - 1, path[-1]
+            call.sees[at][n, np.searchsorted(slots[at], path)] = True
+    return call
+
+
+def _count(needed: int) -> int:
+    return next(count for count in COUNTS if count >= needed)
+
+
+def _blocks(x: Any) -> Array:
+    return x.reshape(-1, *x.shape[2:])

@@ -1,0 +1,168 @@
+"""Llama's decoder (Touvron et al., 2023), with grouped queries and optional LoRA (Hu et al., 2021).
+
+G is the number of key heads. The caller holds the keys and values, so a layer comes in two halves.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from crossvqa.models.layers import Axes, masked, matmul, normal
+
+
+@dataclasses.dataclass(frozen=True)
+class LlamaSize:
+    num_pieces: int
+    width: int
+    mlp_width: int
+    num_heads: int
+    num_key_heads: int
+    head_width: int
+    num_layers: int
+    rope_theta: float
+    norm_epsilon: float
+
+
+class Lora(NamedTuple):
+    """Freezes the published weights, and trains an update of this rank to each layer's kernels."""
+
+    rank: int
+    rngs: nnx.Rngs
+
+
+class Attended(NamedTuple):
+    keys: Float[Array, "B G M E"]
+    values: Float[Array, "B G M E"]
+
+
+def _published(shape: tuple[int, ...], axes: Axes, lora: Lora | None) -> nnx.Variable[Array]:
+    """Room for a weight that is loaded later. The trainer changes only a `Param`."""
+    return (nnx.Variable if lora else nnx.Param)(jnp.zeros(shape), axes=axes)
+
+
+class Projection(nnx.Module):
+    def __init__(self, inputs: int, outputs: int, axes: Axes, lora: Lora | None) -> None:
+        self.kernel = _published((inputs, outputs), axes, lora)
+        self.down_kernel, self.up_kernel = nnx.data(None), nnx.data(None)
+        if lora:
+            self.down_kernel = normal((inputs, lora.rank), inputs**-0.5, (axes[0], None), lora.rngs)
+            self.up_kernel = nnx.Param(jnp.zeros((lora.rank, outputs)), axes=(None, axes[1]))
+
+    def __call__(self, x: Array) -> Array:
+        y = matmul(x, self.kernel[...])
+        if self.down_kernel is None:
+            return y
+        return y + matmul(matmul(x, self.down_kernel[...]), self.up_kernel[...])
+
+
+class Norm(nnx.Module):
+    def __init__(self, size: LlamaSize, lora: Lora | None) -> None:
+        self.epsilon = size.norm_epsilon
+        self.scale = _published((size.width,), ("embed",), lora)
+
+    def __call__(self, x: Array) -> Array:
+        return (
+            x * jax.lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + self.epsilon) * self.scale[...]
+        )
+
+
+class Layer(nnx.Module):
+    def __init__(self, size: LlamaSize, lora: Lora | None) -> None:
+        self.head_width = size.head_width
+        width, inward = size.width, ("embed", "joined_kv")
+        queries, keys = (n * size.head_width for n in (size.num_heads, size.num_key_heads))
+        self.attention_norm, self.mlp_norm = Norm(size, lora), Norm(size, lora)
+        self.query = Projection(width, queries, inward, lora)
+        self.key = Projection(width, keys, inward, lora)
+        self.value = Projection(width, keys, inward, lora)
+        self.out = Projection(queries, width, inward[::-1], lora)
+        self.gate = Projection(width, size.mlp_width, ("embed", "mlp"), lora)
+        self.expand = Projection(width, size.mlp_width, ("embed", "mlp"), lora)
+        self.contract = Projection(size.mlp_width, width, ("mlp", "embed"), lora)
+
+    def project(
+        self, x: Float[Array, "B T D"], turns: Float[Array, "2 B T E"]
+    ) -> tuple[Float[Array, "B H T E"], Attended]:
+        """The positions' queries, and their own keys and values."""
+        y = self.attention_norm(x)
+        q, k, v = (
+            part(y).reshape(*y.shape[:2], -1, self.head_width).swapaxes(1, 2)
+            for part in (self.query, self.key, self.value)
+        )
+        return _rotated(q, turns), Attended(_rotated(k, turns), v)
+
+    def __call__(
+        self,
+        x: Float[Array, "B T D"],
+        queries: Float[Array, "B H T E"],
+        attended: Attended,
+        sees: Bool[Array, "B T M"],
+    ) -> Float[Array, "B T D"]:
+        (size, length, _), (keys, values) = x.shape, attended
+        grouped = queries.reshape(size, keys.shape[1], -1, self.head_width) / self.head_width**0.5
+        logits = jnp.matmul(grouped, keys.mT, preferred_element_type=jnp.float32)
+        logits = masked(logits.reshape(size, -1, *sees.shape[1:]), sees[:, None])
+        weights = jax.nn.softmax(logits).astype(values.dtype).reshape(*grouped.shape[:3], -1)
+        heads = (weights @ values).reshape(queries.shape)
+        x += self.out(heads.swapaxes(1, 2).reshape(size, length, -1))
+        y = self.mlp_norm(x)
+        return x + self.contract(jax.nn.silu(self.gate(y)) * self.expand(y))
+
+
+class Ends(nnx.Module):
+    """All that is outside the layers."""
+
+    def __init__(self, size: LlamaSize, lora: Lora | None) -> None:
+        self.size = size
+        self.table = _published((size.num_pieces, size.width), ("vocab", "embed"), lora)
+        self.norm = Norm(size, lora)
+        self.kernel = _published((size.width, size.num_pieces), ("embed", "vocab"), lora)
+
+    def embed(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
+        return jnp.take(self.table[...], tokens, axis=0).astype(jnp.float32)
+
+    def turns(self, positions: Int[Array, "B T"]) -> Float[Array, "2 B T E"]:
+        """The cosine and sine by which RoPE turns each pair of a head's numbers."""
+        halves = np.arange(0, self.size.head_width, 2) / self.size.head_width
+        angles = positions[..., None] * np.tile(self.size.rope_theta**-halves, 2)
+        return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
+
+    def logits(self, x: Float[Array, "... D"]) -> Float[Array, "... V"]:
+        return matmul(self.norm(x), self.kernel[...], jnp.float32)
+
+
+class Llama(nnx.Module):
+    def __init__(self, size: LlamaSize, lora: Lora | None = None) -> None:
+        self.ends = Ends(size, lora)
+        self.layers = nnx.List(Layer(size, lora) for _ in range(size.num_layers))
+
+    def __call__(
+        self,
+        x: Float[Array, "B T D"],
+        positions: Int[Array, "B T"],
+        is_token: Bool[Array, "B T"],
+        rematerialize: bool = False,
+    ) -> tuple[Float[Array, "B T D"], list[Attended]]:
+        """Reads whole sequences, whose padding may be anywhere. `Ends.logits` takes the result."""
+        turns, kept = self.ends.turns(positions), []
+        sees = jnp.tri(x.shape[1], dtype=bool) & is_token[:, None]
+        read = jax.checkpoint(_read) if rematerialize else _read
+        for layer in self.layers:
+            x, attended = read(layer, x, turns, sees)
+            kept.append(attended)
+        return x, kept
+
+
+def _read(layer: Layer, x: Array, turns: Array, sees: Array) -> tuple[Array, Attended]:
+    queries, attended = layer.project(x, turns)
+    return layer(x, queries, attended, sees), attended
+
+
+def _rotated(x: Float[Array, "B H T E"], turns: Float[Array, "2 B T E"]) -> Array:
+    (first, second), (cos, sin) = jnp.split(x, 2, axis=-1), turns[:, :, None]
+    return (x * cos + jnp.concatenate([-second, first], axis=-1) * sin).astype(x.dtype)

@@ -1,0 +1,130 @@
+"""A SmolVLM's image side: a SigLIP tower, a pixel shuffle, and a map into the decoder's space."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, UInt8
+
+from crossvqa.data.store import ImageFeatures
+from crossvqa.errors import InputError
+from crossvqa.models.layers import matmul
+from crossvqa.runtime import smolvlm
+from crossvqa.vision.layers import Block, LayerNorm, blocks, cut_patches
+from crossvqa.vision.running import apply, for_inference, on_all_devices, over_devices
+from crossvqa.vision.tiles import image_settings
+
+# Tiles a device at a time. A CPU is fastest when one tile's activations stay in its caches.
+_ACCELERATOR_BATCH = 8
+
+
+class Tower:
+    """Every device of this host has a copy, and takes a share of the tiles.
+
+    Attributes:
+        tile_length: The vectors that a tile gives.
+    """
+
+    def __init__(self, files: smolvlm.Files) -> None:
+        stored = files.weights("vision_model", "connector")
+        weights = {name: x.astype(np.float32) for name, x in stored.items()}
+        parts = (
+            _Patches(weights, image_settings(files)),
+            list(blocks(weights, "vision_model", files.vision)),
+            _Connector(
+                weights, files.config.get("scale_factor", 2), files.vision["layer_norm_eps"]
+            ),
+        )
+        self._patches, self._blocks, self._connector = on_all_devices(*for_inference(parts))
+        patches = self._patches.offsets.shape[0]
+        self.side = round(patches**0.5) * self._patches.side
+        self.tile_length = patches // self._connector.factor**2
+        each = 1 if jax.default_backend() == "cpu" else _ACCELERATOR_BATCH
+        self.batch_size = each * jax.local_device_count()
+
+    def __call__(self, tiles: UInt8[np.ndarray, "N S S 3"]) -> Float[np.ndarray, "N R D"]:
+        vectors = []
+        for start in range(0, len(tiles), size := self.batch_size):
+            x = apply(self._patches, over_devices(tiles[start : start + size], size))
+            for block in self._blocks:  # One compilation serves them all.
+                x = _through(block, x)
+            vectors.append(np.asarray(apply(self._connector, x)))
+        return np.concatenate(vectors)[: len(tiles)]
+
+
+@dataclasses.dataclass(frozen=True)
+class SmolVlm:
+    """A featurizer. Its regions are the vectors that the model's decoder reads, row after row.
+
+    It knows no words, so the filters that need a detector's evidence pass everything.
+
+    Attributes:
+        model: Its name on the hub, or its folder.
+        image_size, num_regions: The side of the model's tile, and the vectors that one gives.
+    """
+
+    model: str = smolvlm.DEFAULT
+    image_size: int = 512
+    num_regions: int = 64
+    batch_size: int = dataclasses.field(default=64, compare=False)
+
+    def featurize(self, pixels: np.ndarray) -> Sequence[ImageFeatures]:
+        tower = _load(self.model)
+        if (tower.side, tower.tile_length) != (self.image_size, self.num_regions):
+            raise InputError(
+                f"{self.model} needs SmolVlm.image_size = {tower.side} and "
+                f"SmolVlm.num_regions = {tower.tile_length}"
+            )
+        count = round(self.num_regions**0.5)
+        starts = np.indices((count, count))[::-1].reshape(2, -1).T
+        corners = np.hstack([starts, starts + 1]) / count
+        return [ImageFeatures(vectors.mean(axis=0), vectors, corners) for vectors in tower(pixels)]
+
+    def score_regions(self, regions: np.ndarray, labels: Sequence[str]) -> None:
+        return None
+
+    def score_whole(self, vectors: np.ndarray, labels: Sequence[str]) -> None:
+        return None
+
+
+@functools.lru_cache(maxsize=1)
+def _load(name: str) -> Tower:
+    with smolvlm.opened(name, with_weights=True) as files:
+        return Tower(files)
+
+
+@jax.jit
+def _through(block: Block, x: Array) -> Array:
+    return block(x, causal=False)
+
+
+class _Patches(nnx.Module):
+    def __init__(self, weights: dict[str, np.ndarray], settings: dict[str, list[float]]) -> None:
+        name = "vision_model.embeddings"
+        kernel, table = (weights[f"{name}.{x}_embedding.weight"] for x in ("patch", "position"))
+        self.side = kernel.shape[-1]
+        self.mean, self.spread = (tuple(settings[f"image_{x}"]) for x in ("mean", "std"))
+        self.kernel = nnx.Param(jnp.asarray(kernel.reshape(len(kernel), -1).T))
+        self.offsets = nnx.Param(jnp.asarray(table + weights[f"{name}.patch_embedding.bias"]))
+
+    def __call__(self, pixels: UInt8[Array, "B S S 3"]) -> Float[Array, "B P F"]:
+        x = (pixels / 255 - jnp.array(self.mean)) / jnp.array(self.spread)
+        return matmul(cut_patches(x, self.side), self.kernel[...]) + self.offsets[...]
+
+
+class _Connector(nnx.Module):
+    """Joins each square of `factor` × `factor` patches into one vector."""
+
+    def __init__(self, weights: dict[str, np.ndarray], factor: int, epsilon: float) -> None:
+        self.factor = factor
+        self.norm = LayerNorm(weights, "vision_model.post_layernorm", epsilon)
+        self.kernel = nnx.Param(jnp.asarray(weights["connector.modality_projection.proj.weight"].T))
+
+    def __call__(self, x: Float[Array, "B P F"]) -> Float[Array, "B R D"]:
+        count = round(x.shape[1] ** 0.5) // self.factor
+        squares = self.norm(x).reshape(len(x), count, self.factor, count, -1).swapaxes(2, 3)
+        return matmul(squares.reshape(len(x), count**2, -1), self.kernel[...], jnp.float32)
