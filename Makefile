@@ -25,7 +25,7 @@ bench-install: oracle-install
 	$(BIN)/python -m pip install --quiet ctranslate2==4.9.4
 
 bench: bench-install
-	for name in decode generate train featurize grid; do \
+	for name in decode generate train featurize grid vlm; do \
 		echo "== $$name" && $(BIN)/python tools/benchmarks/$$name.py || exit; \
 	done
 

@@ -116,6 +116,18 @@ def free_port():
 
 
 @pytest.fixture(scope="session")
+def on_two_hosts(start, free_port):
+    def begin(*arguments):
+        flags = [f"--coordinator_address=127.0.0.1:{free_port()}", "--process_count=2"]
+        devices = {"jax_num_cpu_devices": 2, "jax_enable_compilation_cache": False}
+        return [
+            start(*arguments, *flags, f"--process_index={index}", **devices) for index in (0, 1)
+        ]
+
+    return begin
+
+
+@pytest.fixture(scope="session")
 def demo(full_size):
     """The demo's arguments, but for `--out`."""
     return ["demo", *(f"--gin.{name}={value}" for name, value in SHORT.items() if not full_size)]

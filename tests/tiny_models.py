@@ -6,6 +6,9 @@ import string
 
 import pytest
 import sentencepiece
+import tokenizers
+
+import crossvqa
 
 TOWER = dict(hidden_size=16, intermediate_size=32, num_attention_heads=2, num_hidden_layers=2)
 
@@ -92,3 +95,67 @@ def tiny_bert(oracle, tmp_path_factory):
     (folder / "vocab.txt").write_text("\n".join(words))
     config = transformers.BertConfig(**TOWER, vocab_size=len(words))
     return saved(torch, transformers.BertForMaskedLM(config), folder)
+
+
+TURNS = (
+    "<|im_start|>{% for turn in messages %}{{ turn.role }}:{% for part in turn.content %}"
+    "{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}<end_of_utterance>\n"
+    "{% endfor %}{{ 'reply:' if add_generation_prompt }}"
+)
+VLM_SIZES = dict(width=32, mlp_width=32, num_heads=4, num_key_heads=2, head_width=8, num_layers=2)
+VLM_SIZES |= dict(num_pieces=512, num_regions=4, rope_theta=100.0, norm_epsilon=1e-5)
+
+
+@pytest.fixture(scope="session")
+def tiny_smolvlm(oracle, made_once, scenes):
+    """A tile has 32 pixels a side and gives 4 vectors. Tokens are bytes and the scenes' words."""
+    torch, transformers = oracle
+
+    def fill(folder):
+        bpe = tokenizers.ByteLevelBPETokenizer()
+        asked = [record for path in scenes.values() for record in crossvqa.records(path)]
+        texts = [f" {text.lower()}" for r in asked for text in (r["question"], *r["answers"])]
+        bpe.train_from_iterator(texts, vocab_size=460, show_progress=False)
+        places = [f"<row_{r}_col_{c}>" for r in range(1, 7) for c in range(1, 7)]
+        marks = ["<pad>", "<|im_start|>", "<end_of_utterance>", "<image>", "<global-img>"]
+        bpe.add_special_tokens([*marks, "<fake_token_around_image>", *places])
+        tokenizer = transformers.PreTrainedTokenizerFast(
+            tokenizer_object=bpe._tokenizer, pad_token="<pad>", eos_token="<end_of_utterance>"
+        )
+        images = transformers.Idefics3ImageProcessorPil(
+            size={"longest_edge": 96},
+            max_image_size={"longest_edge": 32},
+            image_mean=[0.4, 0.5, 0.6],
+        )
+        transformers.Idefics3Processor(images, tokenizer, 4, TURNS).save_pretrained(folder)
+        text = TOWER | dict(model_type="llama", num_attention_heads=4, num_key_value_heads=2)
+        text |= dict(vocab_size=512, hidden_size=32, head_dim=8)
+        text |= dict(rope_theta=100.0, rms_norm_eps=1e-5)
+        ids = dict(pad_token_id=tokenizer.pad_token_id, eos_token_id=tokenizer.eos_token_id)
+        config = transformers.Idefics3Config(
+            text_config=text | ids,
+            vision_config=TOWER | {"image_size": 32, "patch_size": 8},
+            image_token_id=tokenizer.convert_tokens_to_ids("<image>"),
+            pad_token_id=tokenizer.pad_token_id,
+            scale_factor=2,
+        )
+        model = transformers.Idefics3ForConditionalGeneration(config)
+        saved(torch, model, folder)
+        for name, parameter in model.named_parameters():
+            if "norm.weight" in name:  # Or the next token would hardly depend on the input.
+                parameter.data += 1
+        model.save_pretrained(folder)
+
+    return str(made_once("smolvlm", fill))
+
+
+@pytest.fixture(scope="session")
+def tiny_smolvlm_gin(tiny_smolvlm):
+    """Flags that put the tiny model in the place of SmolVLM-256M, for one kind of network."""
+
+    def flags(kind="VlmGeneratorConfig"):
+        bindings = {f"{kind}.{name}": value for name, value in VLM_SIZES.items()}
+        bindings |= {"BACKBONE": tiny_smolvlm, "SmolVlm.image_size": 32, "SmolVlm.num_regions": 4}
+        return [f"--gin.{name}={value!r}" for name, value in bindings.items()]
+
+    return flags

@@ -1,7 +1,6 @@
 """A SmolVLM or Idefics3 model in Flax, as a chat model. It needs no torch."""
 
 import collections
-import functools
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from crossvqa.answerers.chat import ANSWER_TOKENS, TEMPERATURE, Reply, Request
-from crossvqa.answerers.pool import Choices, Pool, Token
+from crossvqa.answerers.pool import READING_BLOCK, WRITING_BLOCK, Choices, Pool, Token
 from crossvqa.answerers.recent import Recent, image_keys
 from crossvqa.answerers.slots import Slots, Turn
 from crossvqa.errors import InputError
@@ -29,7 +28,9 @@ from crossvqa.vision.smolvlm import Tower
 
 # Of an image, a prompt and a reply together. The smallest pool holds so many.
 MAX_TOKENS = 8000
-_BATCH_A_ROW, _RESIZED_AT_ONCE, _CACHE_BYTES = 128, 4, 2**28
+_BATCH_A_ROW, _CACHE_BYTES = 128, 2**28
+# One batch is resized while another is in the tower, and on a CPU they fill each other's waits.
+_BATCHES_AT_ONCE = 2
 
 
 class _Seen(NamedTuple):
@@ -53,10 +54,13 @@ class FlaxModel:
         tiles.check_options(processor_options)
         mesh = Partitioning(num_partitions).local_mesh()
         compiling.keep_on_disk()
-        with smolvlm.opened(name, with_weights=True) as files:
-            self._format, self._tower = ChatFormat(files), Tower(files)
-            self._tiling = tiles.Tiling.of(files, processor_options)
-            self._pool = Pool(_decoder(files, mesh), mesh)
+        with smolvlm.opened(name, with_weights=True) as files, ThreadPoolExecutor(1) as worker:
+            self._format, self._tiling = (
+                ChatFormat(files),
+                tiles.Tiling.of(files, processor_options),
+            )
+            tower = worker.submit(Tower, files)
+            self._pool, self._tower = Pool(_decoder(files, mesh), mesh), tower.result()
         self._name, self._seen = name, Recent(_CACHE_BYTES)
         self._rows = [Slots(self._pool.num_slots) for _ in range(self._pool.num_rows)]
         self.batch_size = _BATCH_A_ROW * len(self._rows)
@@ -84,21 +88,25 @@ class FlaxModel:
         ]
 
     def _heads(self, images: Mapping[bytes, Image.Image]) -> Iterator[tuple[bytes, list[Any]]]:
-        """The images that are not remembered go through the tower together."""
-        seen = {key: self._seen.get(key, NotImplemented) for key in images if key in self._seen}
-        new = (key for key in images if key not in seen)
-        while keys := list(itertools.islice(new, max(_RESIZED_AT_ONCE, self._tower.batch_size))):
-            with ThreadPoolExecutor() as workers:
-                cut = list(workers.map(self._tiling, (images[key] for key in keys)))
-            vectors = self._tower(np.concatenate([one.pixels for one in cut]))
-            each = np.split(vectors, np.cumsum([len(one.pixels) for one in cut]))
-            for key, one, own in zip(keys, cut, each, strict=False):
-                made = functools.partial(_Seen, own.copy(), one.rows, one.columns)
-                seen[key] = self._seen.get(key, made)
+        """Each image's tokens and vectors. Only a new image goes through the tower."""
+        seen = {key: self._seen[key] for key in images if key in self._seen}
+        new, size = [key for key in images if key not in seen], self._tower.batch_size
+        batches = ([images[key] for key in new[n : n + size]] for n in range(0, len(new), size))
+        with ThreadPoolExecutor(_BATCHES_AT_ONCE) as workers:
+            made = itertools.chain.from_iterable(workers.map(self._encode, batches))
+            for key, one in zip(new, made, strict=True):
+                seen[key] = self._seen[key] = one
         for key, (vectors, rows, columns) in seen.items():
             rest, marker = itertools.chain(*vectors), self._format.image_token
             tokens = self._format.head(rows, columns, self._tower.tile_length)
             yield key, [next(rest) if token == marker else token for token in tokens]
+
+    def _encode(self, images: Sequence[Image.Image]) -> list[_Seen]:
+        with ThreadPoolExecutor() as workers:
+            cut = list(workers.map(self._tiling, images))
+        vectors = self._tower(np.concatenate([one.pixels for one in cut]))
+        each = np.split(vectors, np.cumsum([len(one.pixels) for one in cut[:-1]], dtype=int))
+        return [_Seen(x.copy(), one.rows, one.columns) for one, x in zip(cut, each, strict=True)]
 
     def _turn(self, request: Request, key: bytes, head: Sequence[Any]) -> Turn:
         start = self._format.reply(request.start)
@@ -123,7 +131,7 @@ class FlaxModel:
 
     def _reply(self, rows: Sequence[Sequence[Turn]], tokens: Sequence[Sequence[Token]]) -> None:
         """Reads one pack a row, scores what is to be scored, and writes the rest."""
-        outputs = self._read(tokens)
+        outputs = self._read(tokens, READING_BLOCK)
         scored = [
             (turn, outputs[r, turn.path[turn.length - back - 1]], turn.tail[-back])
             for r, row in enumerate(rows)
@@ -142,13 +150,15 @@ class FlaxModel:
                 newest: list[list[Token]] = [[] for _ in rows]
                 for r, turn in live:
                     newest[r].append(Token(turn.written[-1], turn.path[: turn.length]))
-                outputs = self._read(newest)
+                outputs = self._read(newest, WRITING_BLOCK)
 
-    def _read(self, rows: Sequence[Sequence[Token]]) -> dict[tuple[int, int], np.ndarray]:
+    def _read(
+        self, rows: Sequence[Sequence[Token]], block: int
+    ) -> dict[tuple[int, int], np.ndarray]:
         """The outputs, by row and slot."""
         return {
             (r, token.path[-1]): output
-            for r, outputs in enumerate(self._pool.read(rows))
+            for r, outputs in enumerate(self._pool.read(rows, block))
             for token, output in zip(rows[r], outputs, strict=True)
         }
 

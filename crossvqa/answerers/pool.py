@@ -19,13 +19,16 @@ from crossvqa.models.llama import Attended, Ends, Layer, Llama, LlamaSize
 from crossvqa.training.mesh import AnyMesh, by_example
 
 # A call's tokens are padded to one of these counts, so that few shapes are compiled.
-COUNTS = (4, 16, 32, 64, 128, 256, 384, 512)
-# Tokens attend in blocks, each to only the slots that some token in it sees.
-_BLOCK, _MIN_VISIBLE = 64, 256
+COUNTS = (4, 16, 32, 64, 128, 192, 256, 384, 512)
+# Tokens attend in blocks, each to only the slots that some token in it sees. A prompt's tokens
+# see much the same, and the newest tokens of as many replies do not.
+READING_BLOCK, WRITING_BLOCK, _MIN_VISIBLE = 64, 16, 256
 # Padding writes here.
 SPARE_SLOT = 0
 # Enough for the heads of a chunk's 256 images and a pack, if that fits.
 _SLOTS, _MIN_SLOTS, _CPU_BYTES = 24_576, 8192, 2**30
+# An accelerator gives one of so many parts of its memory.
+MEMORY_PARTS = 4
 _MAX_SCORED = 64
 
 
@@ -63,17 +66,19 @@ class Pool:
     def __init__(self, llama: Llama, mesh: jax.sharding.Mesh) -> None:
         self._ends, self._layers, self._mesh = llama.ends, list(llama.layers), mesh
         memory = (mesh.devices.flat[0].memory_stats() or {}).get("bytes_limit")
-        room = memory // 4 if memory else _CPU_BYTES // mesh.size
+        room = memory // MEMORY_PARTS if memory else _CPU_BYTES // mesh.size
         shape = layer_shape(llama.ends.size, llama.ends.kernel.dtype, mesh, room)
         self.num_rows, self.num_slots = shape.shape[:2]
         zeros = functools.partial(jnp.zeros, shape.shape, shape.dtype, device=shape.sharding)
         self._stored = [zeros() for _ in self._layers]
 
-    def read(self, rows: Sequence[Sequence[Token]]) -> list[Float[np.ndarray, "T D"]]:
+    def read(self, rows: Sequence[Sequence[Token]], block: int) -> list[Float[np.ndarray, "T D"]]:
         """Fills each token's slot, and returns its last layer's output. Earlier ones come first."""
         outputs, size = [], COUNTS[-1]
         for start in range(0, max(map(len, rows)), size):
-            call = _padded([row[start : start + size] for row in rows], self._ends.size.width)
+            call = _padded(
+                [row[start : start + size] for row in rows], block, self._ends.size.width
+            )
             placed = jax.device_put(call, by_example(self._mesh))
             x, turns = embed(self._ends, placed)
             for n, layer in enumerate(self._layers):  # One compilation serves them all.
@@ -106,7 +111,7 @@ def layer_shape(size: LlamaSize, dtype: Any, mesh: AnyMesh, room: int) -> jax.Sh
 
 @jax.jit
 def embed(ends: Ends, call: Call) -> tuple[Float[Array, "BN T D"], Float[Array, "2 BN T E"]]:
-    x = jnp.where(call.pieces[..., None] < 0, call.vectors, ends.embed(call.pieces.clip(0)))
+    x = jnp.where(call.pieces[..., None] < 0, call.vectors, ends.embed(jnp.maximum(call.pieces, 0)))
     return _blocks(x), ends.turns(_blocks(call.positions))
 
 
@@ -132,8 +137,8 @@ def score(ends: Ends, x: Float[Array, "N D"], given: Int[Array, " N"]) -> tuple[
     return tokens, best - total, (jnp.take_along_axis(logits, given[:, None], -1) - total)[:, 0]
 
 
-def blank_call(rows: int, count: int, visible: int, width: int) -> Call:
-    shape = (rows, -(-count // _BLOCK), min(count, _BLOCK))
+def blank_call(rows: int, count: int, block: int, visible: int, width: int) -> Call:
+    shape = (rows, -(-count // block), min(count, block))
     return Call(
         pieces=np.zeros(shape, np.int32),
         vectors=np.zeros((*shape, width), np.float32),
@@ -144,16 +149,16 @@ def blank_call(rows: int, count: int, visible: int, width: int) -> Call:
     )
 
 
-def _padded(rows: Sequence[Sequence[Token]], width: int) -> Call:
+def _padded(rows: Sequence[Sequence[Token]], block: int, width: int) -> Call:
     blocks = {
-        (r, start // _BLOCK): row[start : start + _BLOCK]
+        (r, start // block): row[start : start + block]
         for r, row in enumerate(rows)
-        for start in range(0, len(row), _BLOCK)
+        for start in range(0, len(row), block)
     }
     slots = {at: np.unique(np.concatenate([t.path for t in own])) for at, own in blocks.items()}
     most = max(_MIN_VISIBLE, *map(len, slots.values()))
     count = _count(max(map(len, rows)))
-    call = blank_call(len(rows), count, 2 ** (most - 1).bit_length(), width)
+    call = blank_call(len(rows), count, block, 2 ** (most - 1).bit_length(), width)
     for at, tokens in blocks.items():
         call.visible[at][: len(slots[at])] = slots[at]
         for n, (value, path) in enumerate(tokens):

@@ -17,13 +17,19 @@ class Recent:
     def __contains__(self, key: bytes) -> bool:
         return key in self._known
 
-    def get(self, key: bytes, compute: Callable[[], Any]) -> Any:
-        if key not in self._known:
-            while sum(value.nbytes for value in self._known.values()) > self._max_bytes:
-                self._known.popitem(last=False)
-            self._known[key] = compute()
+    def __getitem__(self, key: bytes) -> Any:
         self._known.move_to_end(key)
         return self._known[key]
+
+    def __setitem__(self, key: bytes, value: Any) -> None:
+        while sum(old.nbytes for old in self._known.values()) > self._max_bytes:
+            self._known.popitem(last=False)
+        self._known[key] = value
+
+    def get(self, key: bytes, compute: Callable[[], Any]) -> Any:
+        if key not in self:
+            self[key] = compute()
+        return self[key]
 
 
 def image_keys(images: Sequence[Image.Image]) -> list[bytes]:

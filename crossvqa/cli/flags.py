@@ -45,7 +45,7 @@ def add_sources(parser: Parser) -> None:
 
 def add_recipe(parser: Parser) -> None:
     parser.add_argument(
-        "--recipe", help="small, base or paper (default: small on a CPU, base on an accelerator)"
+        "--recipe", help="small, base, paper or smolvlm (default: small on a CPU, else base)"
     )
 
 

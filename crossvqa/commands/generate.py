@@ -13,7 +13,7 @@ from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.checking.chosen import REPLIES, ChatModels
 from crossvqa.generation.checking.human import MIN_QUESTIONS, human_questions
 from crossvqa.generation.features import NewFeatures
-from crossvqa.generation.filters.chosen import choose_filters
+from crossvqa.generation.filters.chosen import choose_filters, model_filter_of
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
@@ -102,7 +102,8 @@ def generate(
     chosen = choose_writer(settings, models, networks, loader)
     styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
     human = _human(finished, read, images, settings) if settings.is_checked else {}
-    tests = choose_filters(settings, loader, checks=models.checks(settings, styles, human))
+    model_filter = model_filter_of(settings, recipe.partitioning.num_partitions)
+    tests = choose_filters(settings, loader, model_filter, models.checks(settings, styles, human))
     grid = GridWriter(folder / "splits", settings, chosen, tests, shard)
     storage.claim(folder, "data", "splits", *[REPLIES] * settings.is_checked)
     with storage.locked(store):

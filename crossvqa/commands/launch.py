@@ -47,8 +47,8 @@ def launch(
         dry_run: Starts nothing.
 
     Returns:
-        `plan`, if the command trains; `commands`, which start it; and `next`, from a purpose to
-        a command for later. Each command is a list of arguments.
+        `plan`, if the command trains or has a `flax:` model; `commands`, which start it; and
+        `next`, from a purpose to a command for later. Each command is a list of arguments.
     """
     pod = Slice.named(tpu_type)
     name = name or f"crossvqa-{pod.name}"
@@ -62,7 +62,7 @@ def launch(
         raise InputError("GKE takes v4 or later, and neither --spot nor --runtime_version")
     words, gin_text, planned = list(command), None, None
     if ours := own_arguments(words):
-        words, gin_text, planned = _checked(ours, pod)
+        words, gin_text, planned = _checked(ours, pod, has_own_image=bool(image))
     setup = f"printf %s {shlex.quote(gin_text)} > {_GIN_FILE} && " if gin_text else ""
     target = Target.completed(name, pod, project, zone, dry_run)
     if cluster and image:
@@ -79,15 +79,21 @@ def own_arguments(command: Sequence[str]) -> list[str] | None:
     return next((rest for rest in rests if rest and rest[0] in _POD_COMMANDS), None)
 
 
-def _checked(arguments: list[str], pod: Slice) -> tuple[list[str], str | None, Any]:
+def _checked(
+    arguments: list[str], pod: Slice, has_own_image: bool
+) -> tuple[list[str], str | None, Any]:
     """The words to run, the gin file that they need on the pod if any, and their plan."""
     from crossvqa.config import settings  # Other commands have no need of TensorFlow.
+    from crossvqa.config.overrides import Overrides
     from crossvqa.config.recipe import recipe_file
+    from crossvqa.pods.chat_planning import ROLES
     from crossvqa.pods.planning import plan_stages, stages
 
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     gin_flags.add(parser)
     parser.add_argument("--recipe", default="demo" if arguments[0] == "demo" else "base")
+    for role in ROLES:
+        parser.add_argument(f"--{role}")
     known, _ = parser.parse_known_args(gin_flags.expand(arguments))
     files, bindings, search_paths = gin_flags.read(known).values()
     if not any("gs://" in argument for argument in arguments):
@@ -95,16 +101,31 @@ def _checked(arguments: list[str], pod: Slice) -> tuple[list[str], str | None, A
     gin_text, planned = None, None
     if arguments[0] in ("demo", "run", "prepare"):
         files = [recipe_file(known.recipe), *files]
+    overrides = Overrides(**{role: getattr(known, role) for role in ROLES}).bindings
+    # A user's own image may have torch.
+    if not has_own_image:
+        whole = arguments[0] in ("demo", "run")  # Others' bindings need their run's own config.
+        given = [settings.as_text(files, bindings, search_paths)] if whole else bindings
+        _refuse_torch([*given, *overrides])
     if arguments[0] in ("demo", "run", "train"):
         if unset := settings.unset_macros(settings.as_text(files, bindings, search_paths)):
             raise InputError(f"set the gin macro {first_few(unset)}")
-        if found := list(stages(files, bindings, search_paths)):
+        if found := list(stages(files, bindings, search_paths, overrides)):
             planned = plan_stages(found, pod)
     if not all(settings.is_portable(file, search_paths) for file in known.gin_file):
         # The pod has none of this machine's files, so they go as one, includes and all.
         gin_text = settings.as_text(files, (), search_paths)
         arguments = [*_without("--gin_file", arguments), f"--gin_file={_GIN_FILE}"]
     return ["crossvqa", *arguments, *([] if "--pod" in arguments else ["--pod"])], gin_text, planned
+
+
+def _refuse_torch(gin_texts: Sequence[str]) -> None:
+    chosen = dict(re.findall(r"Generation\.(\w+) *= *(.*)", "\n".join(gin_texts)))
+    for name in re.findall(r"(?m)^['\"]hf:(.*)['\"]$", "\n".join(chosen.values())):
+        raise InputError(
+            f"hf:{name} needs torch, which the pod will not have. For a SmolVLM or Idefics3 model "
+            f"write flax:{name}; or give --cluster, and an --image with crossvqa's `hf` extra"
+        )
 
 
 def _without(flag: str, arguments: list[str]) -> list[str]:

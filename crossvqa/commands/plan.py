@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from crossvqa.commands import result_types
+from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import recipe_file
 from crossvqa.errors import InputError
 from crossvqa.pods.planning import FEATURE_SIZE, plan_stages, stages
@@ -19,6 +20,8 @@ def plan(
     gin_search_paths: Sequence[PathLike] = (),
     recipe: str | None = None,
     feature_size: int = FEATURE_SIZE,
+    writer: str | None = None,
+    checker: str | None = None,
 ) -> result_types.Plan:
     """Lowers each model's train and decode steps for a TPU type, and says what they would take.
 
@@ -30,6 +33,7 @@ def plan(
             changes to a recipe.
         recipe: Plans a whole run. With no files it is `base`.
         feature_size: The width of the stored features: 768 from OWL-ViT, 2048 from TSV files.
+        writer, checker: As for `run`. A `flax:` model is planned from its settings on the hub.
 
     Returns:
         `tpu_type`, `chips`, `hosts`, `chip_memory`, and `models`, each with the keys that
@@ -41,7 +45,11 @@ def plan(
     pod = Slice.named(tpu_type)
     if feature_size < 1:
         raise InputError("the feature size must be at least 1")
-    files = [recipe_file(recipe or "base"), *gin_files] if recipe or not gin_files else gin_files
-    if not (found := list(stages(files, gin_bindings, gin_search_paths))):
-        raise InputError("this run trains nothing, so there is nothing to plan")
+    overrides = Overrides(writer=writer, checker=checker).bindings
+    is_run = recipe or overrides or not gin_files
+    files = [recipe_file(recipe or "base"), *gin_files] if is_run else gin_files
+    if not (found := list(stages(files, gin_bindings, gin_search_paths, overrides))):
+        raise InputError(
+            "this run trains nothing and has no flax: model, so there is nothing to plan"
+        )
     return cast(result_types.Plan, plan_stages(found, pod, feature_size))

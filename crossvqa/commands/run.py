@@ -45,7 +45,7 @@ def run(
     Args:
         sources: From a name to a folder or file, or to a list of them. The first is the home.
         out: The run's folder.
-        recipe: `small` on a CPU and `base` on an accelerator by default; or `paper`.
+        recipe: `small` on a CPU and `base` on an accelerator by default; or `paper` or `smolvlm`.
         data_dir: Keeps the examples and features here, for other runs too, not in `out`.
         writer: A SPEC, a chat model or a `Writer`, which proposes the pairs in place of the
             generator. Nothing is then featurized or trained.

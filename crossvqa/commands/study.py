@@ -6,11 +6,11 @@ from typing import Any
 
 from crossvqa.commands import result_types
 from crossvqa.config import settings
-from crossvqa.config.recipe import Recipe
+from crossvqa.config.recipe import Recipe, load_recipe
 from crossvqa.errors import InputError
 from crossvqa.evaluation.diagnosis import QUESTION_ONLY
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.trained import networks_of, recipe_of
+from crossvqa.runs.trained import networks_of
 from crossvqa.runtime.paths import PathLike
 from crossvqa.studies.adaptation import study_adaptation
 from crossvqa.studies.adaptation_rows import Adaptation
@@ -46,9 +46,16 @@ def study(
         files = [finished.folder / "config.gin", f"runs/_{name}.gin", *more, *gin_files]
         return settings.configure([Recipe, kind], files, *changes)[0]
 
+    def vlm_recipe() -> Recipe:
+        [recipe], _ = load_recipe("smolvlm", gin_files, *changes)
+        return recipe
+
     if name == "generator":
-        recipe = recipe_of(finished, gin_files, *changes)
-        result = study_generator(finished, recipe, networks_of(finished, recipe), rows)
+        # The first file makes the SmolVLM row's names known, so that bindings may have them.
+        files = ["models/vqag_smolvlm_256m.gin", finished.folder / "config.gin", *gin_files]
+        [recipe], _ = settings.configure([Recipe], files, *changes)
+        networks = networks_of(finished, recipe)
+        result = study_generator(finished, recipe, networks, rows, vlm_recipe)
     elif name not in ("polarity", "adaptation"):
         raise InputError(f"unknown study {name!r}; there are generator, polarity and adaptation")
     elif not (finished.folder / "models" / QUESTION_ONLY).exists():

@@ -6,24 +6,22 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError
 from crossvqa.models import t5
 from crossvqa.models.beam_search import Beams, Start, beam_search
 from crossvqa.models.layers import Embed, ImageEmbed, dropout, matmul, select_controls
 from crossvqa.models.model import Batch, DataInfo, Mean
+from crossvqa.models.pairs import checked_controls, forced_prefix, pair_metrics, shifted
 from crossvqa.models.transformer import Cache, Decoder, Encoder, KeysValues, StackSize
 from crossvqa.runtime import released
 from crossvqa.text.controls import CONTROLS
-from crossvqa.text.pieces import EOS_ID, PAD_ID
+from crossvqa.text.pieces import PAD_ID
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
-# Of the prefix control's tokens, so many are given to the decoder and not searched for.
-MAX_FORCED = 3
 
 
 @released.keeps_old_names
@@ -42,7 +40,8 @@ class GeneratorConfig:
         image_mask_rate: The share of images hidden in training. Without it, a missing
             image would stand for the styles that have none.
         beam_alpha: The power of the length penalty.
-        whole_vocabulary: Lets beams use the word pieces that no training text or label has.
+        whole_vocabulary: False keeps beams to the word pieces that the training text and labels
+            have. After a warm start that is faster, and changes a few beams.
         rematerialize: Computes each layer again for its gradient, to save memory.
     """
 
@@ -67,15 +66,11 @@ class GeneratorConfig:
     features = ("inputs", "labels", "style", "targets")
 
     def __post_init__(self) -> None:
-        if unknown := [name for name in self.controls if name not in CONTROLS]:
-            raise InputError(
-                f"unknown controls {first_few(unknown)}; list any of {first_few(CONTROLS)}"
-            )
         if self.num_heads < 1 or (self.width % self.num_heads and not self.head_width):
             raise InputError(f"a width of {self.width} does not divide into {self.num_heads} heads")
         if min(self.beam_width, self.num_layers) < 1 or self.beam_alpha < 0:
             raise InputError("beam_width and num_layers must be at least 1, beam_alpha at least 0")
-        object.__setattr__(self, "controls", tuple(c for c in CONTROLS if c in self.controls))
+        object.__setattr__(self, "controls", checked_controls(self.controls))
 
     def build(self, data: DataInfo, rngs: nnx.Rngs) -> "Generator":
         return Generator(self, data, rngs)
@@ -112,19 +107,8 @@ class Generator(nnx.Module):
         self.gain = nnx.Variable(jnp.ones(()))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
-        targets = batch["targets"]
-        previous = jnp.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=PAD_ID)
-        logits = self.logits(batch, previous, rngs)
-        losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
-        # A question that nobody answered must not teach the model to stop at the separator.
-        blank_answer = (previous == self.sep_id) & (targets == EOS_ID)
-        weights = ((targets != PAD_ID) & ~blank_answer) * batch["weight"][:, None]
-        in_question = jnp.cumsum(targets == self.sep_id, axis=1) == 0
-        return {
-            "loss": Mean.of(losses, weights),
-            "question_loss": Mean.of(losses, weights * in_question),
-            "accuracy": Mean.of(100.0 * (logits.argmax(axis=-1) == targets), weights),
-        }
+        logits = self.logits(batch, shifted(batch["targets"]), rngs)
+        return pair_metrics(logits, batch, self.sep_id)
 
     def logits(
         self, batch: Batch, previous: Int[Array, "B T"], rngs: nnx.Rngs | None
@@ -135,12 +119,8 @@ class Generator(nnx.Module):
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns beams of `tokens` as long as `targets`, which is not read, and their `scores`."""
-        length = batch["targets"].shape[1]
-        count = min(MAX_FORCED, length - 1) if "prefix" in self.config.controls else 0
-        first = batch["inputs"][:, :count]
-        is_past = jnp.cumsum((first == self.sep_id) | (first == EOS_ID), axis=1) > 0
-        prefix = jnp.where(is_past, PAD_ID, first)
-        return self.search(*self._encode(batch, None), prefix, length)._asdict()
+        prefix = forced_prefix(batch, self.config.controls, self.sep_id)
+        return self.search(*self._encode(batch, None), prefix, batch["targets"].shape[1])._asdict()
 
     def search(
         self,

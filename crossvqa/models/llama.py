@@ -55,7 +55,7 @@ class Projection(nnx.Module):
 
     def __call__(self, x: Array) -> Array:
         y = matmul(x, self.kernel[...])
-        if self.down_kernel is None:
+        if self.down_kernel is None or self.up_kernel is None:
             return y
         return y + matmul(matmul(x, self.down_kernel[...]), self.up_kernel[...])
 

@@ -13,6 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
+from crossvqa.text.chat_pieces import Turn
 from crossvqa.text.vocabulary import Vocabulary
 
 # A task's features, padded; the image's `global_vector`, `regions`, `boxes`, `region_mask`
@@ -38,6 +39,7 @@ class DataInfo:
     Attributes:
         feature_moments: The mean and spread of the global vector, then of the regions.
         used_pieces: The ids of the word pieces that the text has, or None for all.
+        turn: The chat template's tokens, if the word pieces are a chat model's.
     """
 
     num_pieces: int
@@ -48,6 +50,7 @@ class DataInfo:
     num_answers: int
     feature_moments: Float[np.ndarray, "2 2 F"]
     used_pieces: tuple[int, ...] | None = None
+    turn: Turn | None = None
 
     @classmethod
     def of(cls, vocabulary: Vocabulary, feature_moments: np.ndarray) -> "DataInfo":
@@ -60,6 +63,7 @@ class DataInfo:
             num_answers=len(vocabulary.answers),
             feature_moments=feature_moments,
             used_pieces=tuple(vocabulary.used_pieces),
+            turn=getattr(vocabulary.tokenizer, "turn", None),
         )
 
 
@@ -76,8 +80,8 @@ class Model(Protocol):
 class ModelConfig(Protocol):
     """A frozen dataclass of JSON-like fields, which gin binds and a checkpoint records.
 
-    It may also have `first_weights`, as `GeneratorConfig` does, and `may_change` and
-    `by_vocabulary`, as `TransformerConfig` does.
+    It may also have `first_weights`, as `GeneratorConfig` does; `may_change` and `by_vocabulary`,
+    as `TransformerConfig` does; and `check_featurizer`, as `VlmGeneratorConfig` does.
     """
 
     @property

@@ -15,6 +15,8 @@ from crossvqa.training.flops import model_flops
 from crossvqa.training.mesh import AnyMesh, by_device, by_example, check_batch_size
 from crossvqa.training.steps import Learner, Training
 
+# The input bandwidth is what a host must give for the chips to reach this share of their peak.
+UTILIZATION = 0.4
 # One example's features, padded, by name.
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -52,12 +54,13 @@ class AbstractJob:
 
     @property
     def parameters(self) -> int:
+        """Those that training changes."""
         return sum(x.size for x in jax.tree.leaves(self._state.params))
 
     @property
     def text_bytes(self) -> int:
         """Of one example, without its image."""
-        return _bytes(self._shapes)
+        return device_bytes(self._shapes)
 
     def train_step(self, stored_images: int | None) -> Any:
         """The traced step, with so many images held on the devices, or with them streamed."""
@@ -74,8 +77,8 @@ class AbstractJob:
         features = jax.eval_shape(self.learner.layout.unpack, batch.pop("image"))
         batch |= _placed(features, dict.fromkeys(features, by_example(self._mesh)))
         batch["weight"] = batch["row"].update(dtype=jnp.float32)
-        params = _placed(self._state.params, self.learner.working_shardings)
-        model = self.learner.model(self._state._replace(params=params))
+        params, constants = _placed(self._state[:2], self.learner.working_shardings)
+        model = self.learner.model(self._state._replace(params=params, constants=constants))
         return inference.predict.trace(model, batch, self._mesh)
 
     def flops(self, traced: Any) -> int:
@@ -86,11 +89,11 @@ class AbstractJob:
     def memory(self) -> Memory:
         training, state = self.training, self._state
         examples = training.batch_size // self._mesh.shape["data"]
-        working = _bytes(_placed(state.params, self.learner.working_shardings))
+        trained, frozen = map(device_bytes, _placed(state[:2], self.learner.working_shardings))
         images = self.learner.layout.num_bytes
         return Memory(
-            state=_bytes(state),
-            weights=2 * working,
+            state=device_bytes(state),
+            weights=2 * trained + frozen,
             # While rows are looked up, each device has room for the whole batch's.
             batch=examples * (self.text_bytes + images) + training.batch_size * images,
             activations=self._kept_for_an_example() * examples // training.num_microbatches,
@@ -135,7 +138,7 @@ def _placed(arrays: Any, shardings: Any) -> Any:
     )
 
 
-def _bytes(arrays: Any) -> int:
+def device_bytes(arrays: Any) -> int:
     """On one device."""
     return sum(
         math.prod(x.sharding.shard_shape(x.shape) if x.sharding else x.shape) * x.dtype.itemsize

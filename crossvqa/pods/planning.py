@@ -1,4 +1,4 @@
-"""The models that a gin configuration would train, and what each would take of a TPU type."""
+"""The models that a gin configuration would train or ask, and what each takes of a TPU type."""
 
 import dataclasses
 from collections.abc import Iterator, Sequence
@@ -13,11 +13,14 @@ from crossvqa.config.recipe import Recipe
 from crossvqa.data.store import RowLayout
 from crossvqa.errors import InputError, first_few
 from crossvqa.models.model import DataInfo
-from crossvqa.pods.lowering import AbstractJob, Memory, Shapes, lower_for_tpu
+from crossvqa.models.vlm import VlmConfig
+from crossvqa.pods.chat_planning import ChatStage, chat_stages, estimate_chat
+from crossvqa.pods.lowering import UTILIZATION, AbstractJob, Memory, Shapes, lower_for_tpu
 from crossvqa.runtime import released
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import registry
 from crossvqa.text.categories import CATEGORIES
+from crossvqa.text.chat_pieces import Turn
 from crossvqa.text.pieces import UNK_ID
 from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.training.hardware import Slice
@@ -25,8 +28,6 @@ from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Training
 from crossvqa.training.task_data import feature_lengths
 
-# The input bandwidth is what a host must give for the chips to reach this share of their peak.
-UTILIZATION = 0.4
 # OWL-ViT's.
 FEATURE_SIZE = 768
 
@@ -40,6 +41,8 @@ _STAND_INS = {
 _NUM_STYLES = 2
 _T5_PIECES = 32_100
 _STORED_REGIONS = 36
+# As long as the parts of SmolVLM's template.
+_TURN = Turn((0,) * 5, (0,), (0,) * 5)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,11 +59,17 @@ class Stage:
 
 
 def stages(
-    files: Sequence[PathLike], bindings: Sequence[str], search_paths: Sequence[PathLike]
-) -> Iterator[Stage]:
-    text = settings.as_text(files, bindings, search_paths)
+    files: Sequence[PathLike],
+    bindings: Sequence[str],
+    search_paths: Sequence[PathLike],
+    overrides: Sequence[str] = (),
+) -> Iterator[Stage | ChatStage]:
+    # The bindings are not parsed yet, since they may name what only a run file brings in.
+    text = "\n".join([settings.as_text(files, (), search_paths), *bindings])
     if ".Recipe." in text:
-        [whole], _ = settings.configure([Recipe], files, bindings, search_paths)
+        [whole], _ = settings.configure(
+            [Recipe], files, bindings, search_paths, overrides=overrides
+        )
         data = {
             "sizes": whole.preparation.sizes,
             "stored_regions": whole.preparation.featurizer.num_regions,
@@ -68,6 +77,7 @@ def stages(
         for name, training in whole.trainings.items():
             decoding = training if name == "classifier" else whole.generation
             yield Stage(name, training, whole.partitioning, decoding.batch_size, **data)
+        yield from chat_stages(whole)
         return
     if ".TrainJob." not in text:
         files = ["runs/pretrain.gin", *files]
@@ -80,13 +90,19 @@ def stages(
 
 
 def plan_stages(
-    found: Sequence[Stage], pod: Slice, feature_size: int = FEATURE_SIZE
+    found: Sequence[Stage | ChatStage], pod: Slice, feature_size: int = FEATURE_SIZE
 ) -> dict[str, Any]:
     """What `plan` returns."""
-    models = {}
+    networks = (stage.training.model for stage in found if isinstance(stage, Stage))
+    # A SmolVLM's features are as wide as its decoder.
+    models, widths = {}, [one.width for one in networks if isinstance(one, VlmConfig)]
     for stage in found:
         try:
-            models[stage.name] = estimate(stage, pod, feature_size)
+            if isinstance(stage, ChatStage):
+                models[stage.name] = released.with_old_keys(estimate_chat(stage, pod))
+            else:
+                size = widths[0] if widths else feature_size
+                models[stage.name] = estimate(stage, pod, size)
         except InputError as error:
             raise InputError(f"the {stage.name} on {pod.name}: {error}") from error
     sizes = {"chips": pod.num_chips, "hosts": pod.num_hosts, "chip_memory": pod.chip.memory}
@@ -105,6 +121,7 @@ def abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:
         num_categories=len(CATEGORIES),
         num_answers=sizes.answers,
         feature_moments=np.ones((2, 2, feature_size), np.float32),
+        turn=_TURN,
     )
     return AbstractJob(stage.training, info, _shapes(stage), mesh, stage.partitioning.fully_sharded)
 
@@ -141,7 +158,9 @@ def estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
         lower_for_tpu(step)
     flops = job.flops(steps[0])
     rate = training.batch_size * UTILIZATION * pod.num_chips * pod.chip.peak_flops / max(flops, 1)
-    stored = RowLayout(feature_size, stage.stored_regions).num_bytes
+    stored = RowLayout(
+        feature_size, max(stage.stored_regions, training.model.num_regions)
+    ).num_bytes
     figures = {
         "parameters": job.parameters,
         "bytes_per_chip": memory.total * pod.chip.devices,

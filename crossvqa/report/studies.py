@@ -58,6 +58,8 @@ def _generator(result: Result) -> Section:
     ]
     missing = {k: why for row in result["rows"] for k, why in row["figures"]["missing"].items()}
     notes = ["A true prefix gives away two words of the question."]
+    others = (row for row in result["rows"] if row.get("steps", result["steps"]) != result["steps"])
+    notes += [f"{row['name']} trained for {row['steps']:,} steps." for row in others]
     notes += [f"{metric} is missing: {why}." for metric, why in missing.items()]
     return Section("generator", "The generator study", [t for t in tables if t.rows], notes=notes)
 

@@ -11,7 +11,7 @@ from crossvqa.errors import InputError, first_few
 from crossvqa.generation import costs
 from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.preparation.inputs import Source
-from crossvqa.runtime import paths
+from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.training.mesh import check_batch_size
 from crossvqa.training.saved_model import SavedModel
@@ -62,6 +62,10 @@ class RunPlan:
         for training in recipe.trainings.values():
             mesh = recipe.partitioning.mesh()
             check_batch_size(training.batch_size, mesh, training.num_microbatches)
+            if check_featurizer := getattr(training.model, "check_featurizer", None):
+                check_featurizer(
+                    {} if self._is_tsv else storage.describe(recipe.preparation.featurizer)
+                )
         if "generator" in recipe.trainings:
             check_batch_size(recipe.generation.batch_size, recipe.partitioning.mesh())
             if recipe.initial_checkpoint:

@@ -44,11 +44,10 @@ _log = logging.getLogger(__name__)
 
 def execute(plan: RunPlan) -> dict[str, Any]:
     """Prepares, trains, writes the grid and measures. Returns `run.json`, and `results`."""
-    if model_filter := model_filter_of(plan.recipe.generation):
+    settings, num_partitions = plan.recipe.generation, plan.recipe.partitioning.num_partitions
+    if model_filter := model_filter_of(settings, num_partitions):
         model_filter.load()  # A misspelt name should not cost a training.
-    models = ChatModels.load(
-        plan.recipe.generation, plan.out, plan.recipe.partitioning.num_partitions
-    )
+    models = ChatModels.load(settings, plan.out, num_partitions)
     with storage.locked(plan.out, *RUN_FILES):
         storage.write_text(plan.out / "config.gin", plan.gin_config)
         data = _prepare(plan)

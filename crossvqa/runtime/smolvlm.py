@@ -19,9 +19,13 @@ _WEIGHT_FILES = ("model.safetensors", "model-*.safetensors")
 _LLAMA = {"rms_norm_eps": 1e-6, "rope_theta": 10_000.0, "num_attention_heads": 32}
 _TOWER = {
     "hidden_act": "gelu_pytorch_tanh",
+    "hidden_size": 1152,
+    "image_size": 224,
+    "intermediate_size": 3072,
     "layer_norm_eps": 1e-6,
     "num_attention_heads": 16,
     "num_hidden_layers": 12,
+    "patch_size": 32,
 }
 
 
@@ -60,7 +64,7 @@ class Files:
         import jax.numpy  # noqa: F401 (It teaches NumPy bfloat16.)
         import safetensors
 
-        found = {}
+        found: dict[str, np.ndarray] = {}
         for file in (file for pattern in _WEIGHT_FILES for file in self.folder.glob(pattern)):
             with safetensors.safe_open(file, "numpy") as stored:
                 names = {name.removeprefix("model."): name for name in stored.offset_keys()}

@@ -1,12 +1,13 @@
 """The generator study: CrossVQA's Tables 3, 6 and 9, and its Figures 4 and 8."""
 
+import copy
 import dataclasses
 import functools
 import itertools
 import logging
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,12 +23,14 @@ from crossvqa.generation.writers.trained import TrainedWriter
 from crossvqa.metrics.diversity import style_distance
 from crossvqa.metrics.text import Text, measure
 from crossvqa.models.generator import GeneratorConfig
+from crossvqa.models.vlm import VlmGeneratorConfig
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.model_folders import read_task, train_in
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.studies.choosing import captioned, read_captions, rows_named
 from crossvqa.studies.generator_rows import ROWS, Row
+from crossvqa.studies.generator_vlm import VLM, prepare_again
 from crossvqa.tasks.location import open_data
 from crossvqa.tasks.registry import task_name
 from crossvqa.text import questions
@@ -42,20 +45,33 @@ _log = logging.getLogger(__name__)
 
 
 def study_generator(
-    finished: FinishedRun, recipe: Recipe, networks: Networks, rows: Sequence[str]
+    finished: FinishedRun,
+    recipe: Recipe,
+    networks: Networks,
+    rows: Sequence[str],
+    vlm_recipe: Callable[[], Recipe],
 ) -> dict[str, Any]:
-    run, summary, chosen = finished.folder, finished.summary, rows_named(ROWS, rows)
+    """`vlm_recipe` gives the settings of the row `SmolVLM`, unless the run's generator is one."""
+    run, summary = finished.folder, finished.summary
+    is_vlm = isinstance(recipe.generator.model, VlmGeneratorConfig)
+    chosen = rows_named([*ROWS, VLM], rows) if rows else [VLM] if is_vlm else list(ROWS)
+    if chosen != [VLM] and not isinstance(recipe.generator.model, GeneratorConfig):
+        raise InputError("the paper's rows vary a GeneratorConfig, and this run has another model")
+    other = vlm_recipe() if VLM in chosen and not is_vlm else None
     data = open_data(run / Path(summary["data_dir"]))
     networks.generator.check_vocabulary(data.vocabulary)
     study = _Study(run / "studies" / "generator", recipe, networks, data, summary["home"])
-    if not study.pre_training and any(row.wants_pre_training for row in chosen):
+    if not study.pre_training and any(row.wants_pre_training for row in {*chosen} - {VLM}):
         _log.warning("The data has no captions, so nothing is pre-trained")
         chosen = [row for row in chosen if not row.name.endswith("-pre")]
     with storage.locked(study.folder):
         result = {
             "home": summary["home"],
             "steps": study.training.steps,
-            "rows": [study.measure(row) for row in chosen],
+            "rows": [
+                (study.under(other) if other and row == VLM else study).measure(row)
+                for row in chosen
+            ],
             "divergence": _divergences(data, summary["styles"], find_splits(run)),
             "examples": study.examples(),
         }
@@ -70,16 +86,8 @@ class _Study:
         self, folder: Path, recipe: Recipe, networks: Networks, data: DataDir, home: str
     ) -> None:
         self.folder, self._data, self._home = folder, data, home
-        self._recipe, self._networks = recipe, networks
-        # The baselines have no token accuracy to pick a checkpoint by.
-        self.training = dataclasses.replace(recipe.generator, monitor="loss")
-        if not isinstance(network := self.training.model, GeneratorConfig):
-            raise InputError("the study varies a GeneratorConfig, and this run has another model")
-        self._network, sources = network, data.sources
-        self._captioned = captioned(data)
-        from_captions = self._captioned and f"captions of {', '.join(self._captioned)}"
-        self.pre_training = recipe.initial_checkpoint or network.pretrained or from_captions
-        self._task = read_task(data, task_name("vqag", home), self.training)
+        self._networks, sources = networks, data.sources
+        self._use(recipe, data)
         self._trained = _questions(data, home, "train")
         in_grid = {split.manifest["image_source"] for split in find_splits(folder.parents[1])}
         self._images = held_out_images(
@@ -88,6 +96,28 @@ class _Study:
             recipe.generation.max_images,
         )
         self._written: dict[str, dict[str, list[Text]]] = {}
+
+    def under(self, recipe: Recipe) -> "_Study":
+        """The same images and controls, for a generator that needs its own data folder."""
+        requests, other = self._requests, copy.copy(self)
+        data = prepare_again(self._data, self._home, self._images, recipe, self.folder / "data")
+        other._use(recipe, data)
+        features = StoredFeatures(data, recipe.preparation, recipe.generation)
+        other._requests = {
+            name: (features.chunk(chunk.images), own) for name, (chunk, own) in requests.items()
+        }
+        other._initial = None
+        return other
+
+    def _use(self, recipe: Recipe, data: DataDir) -> None:
+        self._recipe, self._captioned = recipe, captioned(data)
+        # The baselines have no token accuracy to pick a checkpoint by.
+        self.training = dataclasses.replace(recipe.generator, monitor="loss")
+        network: Any = self.training.model
+        self._network = network
+        from_captions = self._captioned and f"captions of {', '.join(self._captioned)}"
+        self.pre_training = recipe.initial_checkpoint or network.pretrained or from_captions
+        self._task = read_task(data, task_name("vqag", self._home), self.training)
 
     def measure(self, row: Row) -> dict[str, Any]:
         _log.info("Row %s", row.name)
@@ -113,11 +143,14 @@ class _Study:
         return {
             "name": row.name,
             "pre_training": (row.wants_pre_training and self.pre_training) or None,
-            "controls": "true" if row.controls else "none",
+            "controls": "true"
+            if row.controls or (row == VLM and self._network.controls)
+            else "none",
             "figures": self._figures(self._home, list(map(Text.written, images, outputs))),
             "predicted": {
                 source: self._figures(source, texts) for source, texts in written.items()
             },
+            "steps": self.training.steps,
             "paper": row.paper,
             **self._composition(written),
         }

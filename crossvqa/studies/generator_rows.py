@@ -30,8 +30,9 @@ class Row:
         cells = zip(GENERATOR_COLUMNS.items(), self.printed.split(), strict=False)
         return {name: round(float(cell) / by, 4) for (name, (_, by)), cell in cells if cell != "-"}
 
-    def model(self, generator: GeneratorConfig) -> ModelConfig:
+    def model(self, generator: ModelConfig) -> ModelConfig:
         """The row's network, as wide as the run's generator."""
+        assert isinstance(generator, GeneratorConfig)
         if not self.name.endswith("2Q"):
             pretrained = generator.pretrained if self.wants_pre_training else None
             return dataclasses.replace(generator, controls=self.controls, pretrained=pretrained)

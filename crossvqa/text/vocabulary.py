@@ -3,19 +3,22 @@
 import dataclasses
 import functools
 import hashlib
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sentencepiece
 
 from crossvqa.errors import InputError
-from crossvqa.runtime import hosts, storage
+from crossvqa.runtime import hosts, hub, storage
 from crossvqa.runtime.paths import Path
+from crossvqa.runtime.smolvlm import MODEL_TYPES
 from crossvqa.text import labels, questions
 from crossvqa.text.categories import CATEGORIES, categorize
-from crossvqa.text.pieces import EOS_ID, PAD_ID, UNK_ID, published_pieces, train_pieces
+from crossvqa.text.chat_pieces import ChatPieces, are_chat_pieces, chat_pieces
+from crossvqa.text.pieces import EOS_ID, PAD_ID, UNK_ID, WITHOUT_T5, published_pieces, train_pieces
 
 NO_STYLE = -1  # A caption's.
 RARE = "?"  # No normalised answer is this.
@@ -55,7 +58,7 @@ class Vocabulary:
     """Word pieces and class lists. A class's id is its place in its list.
 
     Attributes:
-        pieces: The SentencePiece model's bytes.
+        pieces: The SentencePiece model's bytes, or what `chat_pieces` gives.
         used_pieces: The ids of those that the training text and the labels have, and of the marks.
         category_map: The categories that a user's map or table gave to answers.
         pair_counts: Style, then prefix, then top answer (`RARE` if not in `answers`, "" if it has
@@ -73,8 +76,8 @@ class Vocabulary:
     pair_counts: dict[str, dict[str, dict[str, int]]]
 
     @functools.cached_property
-    def tokenizer(self) -> sentencepiece.SentencePieceProcessor:
-        return sentencepiece.SentencePieceProcessor(model_proto=self.pieces)
+    def tokenizer(self) -> Any:
+        return _tokenizer(self.pieces)
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -167,8 +170,8 @@ def train_vocabulary(
         for style in sorted(pairs)
     }
     label_list = list(dict.fromkeys([*_most_common(things, sizes.labels), *more_labels]))
-    pieces = published_pieces(pieces_from) if pieces_from else train_pieces(sentences, sizes.pieces)
-    tokenizer = sentencepiece.SentencePieceProcessor(model_proto=pieces)
+    pieces = _pieces_of(pieces_from) if pieces_from else train_pieces(sentences, sizes.pieces)
+    tokenizer = _tokenizer(pieces)
     marks = (EOS_ID, *map(tokenizer.piece_to_id, (questions.SEP, questions.DSEP)))
     used = set(marks).union(*tokenizer.encode([*sentences, *other_answers, *label_list]))
     return Vocabulary(
@@ -182,6 +185,19 @@ def train_vocabulary(
         category_map=categories,
         pair_counts=pair_counts,
     )
+
+
+def _pieces_of(name: str) -> bytes:
+    with hub.model_folder(name, "config.json", ways_on=WITHOUT_T5) as folder:
+        file = folder / "config.json"
+        is_chat = file.exists() and json.loads(file.read_bytes()).get("model_type") in MODEL_TYPES
+    return chat_pieces(name) if is_chat else published_pieces(name)
+
+
+def _tokenizer(pieces: bytes) -> Any:
+    if are_chat_pieces(pieces):
+        return ChatPieces(pieces)
+    return sentencepiece.SentencePieceProcessor(model_proto=pieces)
 
 
 def _most_common(counts: Mapping[str, int], limit: int) -> list[str]:

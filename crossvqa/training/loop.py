@@ -79,6 +79,8 @@ def train_model(
     check_batch_size(training.batch_size, partitioning.mesh(), training.num_microbatches)
     if not any(map(len, data.train)):
         raise InputError(f"{data.train[0].name}: no training examples")
+    if check_featurizer := getattr(training.model, "check_featurizer", None):
+        check_featurizer(data.bank.featurizer)
     if initial:
         if not hasattr(training.model, "by_vocabulary"):
             initial.check_vocabulary(data.vocabulary)

@@ -140,7 +140,7 @@ class Learner:
         )
         self._graph, self.abstract_state = jax.eval_shape(self._initialize)
         self.shardings = state_shardings(self.abstract_state, mesh, fully_sharded)
-        self.working_shardings = state_shardings(self.abstract_state.params, mesh)
+        self.working_shardings = state_shardings(self.abstract_state[:2], mesh)
         self.initial_state = jax.jit(lambda: self._initialize()[1], out_shardings=self.shardings)
         outputs = (self.shardings, everywhere(mesh), everywhere(mesh))
         self.step = jax.jit(self._step, out_shardings=outputs, donate_argnums=0)
@@ -155,12 +155,13 @@ class Learner:
             return x.astype(self.training.dtype) if "kernel" in jax.tree_util.keystr(path) else x
 
         # Said outright, or XLA might gather the examples in place of fully sharded weights.
-        params = jax.lax.with_sharding_constraint(
-            jax.tree.map_with_path(cast, state.params), self.working_shardings
+        params, constants = jax.lax.with_sharding_constraint(
+            jax.tree.map_with_path(cast, state[:2]), self.working_shardings
         )
         ones = jnp.ones(len(batch["image"]))
         features = {**batch, **self.layout.unpack(batch["image"]), "weight": ones}
-        return self.model(state._replace(params=params)).loss(features, nnx.Rngs(dropout=key))
+        model = self.model(state._replace(params=params, constants=constants))
+        return model.loss(features, nnx.Rngs(dropout=key))
 
     def _initialize(self) -> tuple[Any, TrainState]:
         model = self.training.model.build(self._data, nnx.Rngs(self.training.seed))

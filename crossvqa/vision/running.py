@@ -19,9 +19,9 @@ def inference_type() -> Any:
     return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
 
 
-def for_inference(modules: Any) -> Any:
+def with_kernels_in(dtype: Any, modules: Any) -> Any:
     def cast(path: Any, x: Array) -> Array:
-        return x.astype(inference_type()) if "kernel" in jax.tree_util.keystr(path) else x
+        return x.astype(dtype) if "kernel" in jax.tree_util.keystr(path) else x
 
     return jax.tree.map_with_path(cast, modules)
 

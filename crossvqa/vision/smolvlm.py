@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,14 @@ from crossvqa.data.store import ImageFeatures
 from crossvqa.errors import InputError
 from crossvqa.models.layers import matmul
 from crossvqa.runtime import smolvlm
-from crossvqa.vision.layers import Block, LayerNorm, blocks, cut_patches
-from crossvqa.vision.running import apply, for_inference, on_all_devices, over_devices
+from crossvqa.vision.layers import Block, LayerNorm, Weights, blocks, cut_patches
+from crossvqa.vision.running import (
+    apply,
+    inference_type,
+    on_all_devices,
+    over_devices,
+    with_kernels_in,
+)
 from crossvqa.vision.tiles import image_settings
 
 # Tiles a device at a time. A CPU is fastest when one tile's activations stay in its caches.
@@ -32,14 +39,8 @@ class Tower:
     def __init__(self, files: smolvlm.Files) -> None:
         stored = files.weights("vision_model", "connector")
         weights = {name: x.astype(np.float32) for name, x in stored.items()}
-        parts = (
-            _Patches(weights, image_settings(files)),
-            list(blocks(weights, "vision_model", files.vision)),
-            _Connector(
-                weights, files.config.get("scale_factor", 2), files.vision["layer_norm_eps"]
-            ),
-        )
-        self._patches, self._blocks, self._connector = on_all_devices(*for_inference(parts))
+        parts = on_all_devices(*_parts(weights, files, inference_type()))
+        self._patches, self._blocks, self._connector = parts
         patches = self._patches.offsets.shape[0]
         self.side = round(patches**0.5) * self._patches.side
         self.tile_length = patches // self._connector.factor**2
@@ -91,6 +92,46 @@ class SmolVlm:
         return None
 
 
+def abstract_tower(files: smolvlm.Files, dtype: Any, mesh: Any) -> tuple[Any, Any]:
+    """The shapes of a tower's weights, and its trace on a batch, from the settings alone."""
+    vision, factor = files.vision, files.config.get("scale_factor", 2)
+    width, inner, patch = (vision[k] for k in ("hidden_size", "intermediate_size", "patch_size"))
+    side = vision["image_size"]
+    shapes = {
+        "patch_embedding.weight": (width, 3, patch, patch),
+        "position_embedding.weight": ((side // patch) ** 2, width),
+        "proj.weight": (files.text["hidden_size"], width * factor**2),
+        "fc1.weight": (inner, width),
+        "fc1.bias": (inner,),
+        "fc2.weight": (width, inner),
+    } | {f"{part}_proj.weight": (width, width) for part in ("q", "k", "v", "out")}
+
+    class Zeros(dict[str, Any]):
+        def __missing__(self, name: str) -> Array:
+            return jnp.zeros(shapes.get(".".join(name.split(".")[-2:]), width))
+
+    def encode(parts: Any, x: Array) -> Array:
+        for part in (parts[0], *(functools.partial(_through, b) for b in parts[1]), parts[2]):
+            x = part(x)
+        return x
+
+    parts = jax.eval_shape(lambda: _parts(Zeros(), files, dtype))
+    sharding = jax.NamedSharding(mesh, jax.P(mesh.axis_names))
+    shape = (_ACCELERATOR_BATCH * mesh.size, side, side, 3)
+    return parts, jax.jit(encode).trace(
+        parts, jax.ShapeDtypeStruct(shape, np.uint8, sharding=sharding)
+    )
+
+
+def _parts(weights: Weights, files: smolvlm.Files, dtype: Any) -> Any:
+    parts = (
+        _Patches(weights, image_settings(files)),
+        list(blocks(weights, "vision_model", files.vision)),
+        _Connector(weights, files.config.get("scale_factor", 2), files.vision["layer_norm_eps"]),
+    )
+    return with_kernels_in(dtype, parts)
+
+
 @functools.lru_cache(maxsize=1)
 def _load(name: str) -> Tower:
     with smolvlm.opened(name, with_weights=True) as files:
@@ -103,7 +144,7 @@ def _through(block: Block, x: Array) -> Array:
 
 
 class _Patches(nnx.Module):
-    def __init__(self, weights: dict[str, np.ndarray], settings: dict[str, list[float]]) -> None:
+    def __init__(self, weights: Weights, settings: dict[str, list[float]]) -> None:
         name = "vision_model.embeddings"
         kernel, table = (weights[f"{name}.{x}_embedding.weight"] for x in ("patch", "position"))
         self.side = kernel.shape[-1]
@@ -119,7 +160,7 @@ class _Patches(nnx.Module):
 class _Connector(nnx.Module):
     """Joins each square of `factor` × `factor` patches into one vector."""
 
-    def __init__(self, weights: dict[str, np.ndarray], factor: int, epsilon: float) -> None:
+    def __init__(self, weights: Weights, factor: int, epsilon: float) -> None:
         self.factor = factor
         self.norm = LayerNorm(weights, "vision_model.post_layernorm", epsilon)
         self.kernel = nnx.Param(jnp.asarray(weights["connector.modality_projection.proj.weight"].T))

@@ -39,10 +39,10 @@ class Tiling:
     @classmethod
     def of(cls, files: Files, options: Mapping[str, Any]) -> "Tiling":
         """`options` are spelled as for transformers, but an image is one tile by default."""
-        settings = image_settings(files) | {"do_image_splitting": False} | dict(options)
+        settings = {**image_settings(files), **options}
         resample = Image.Resampling(settings.get("resample", Image.Resampling.LANCZOS))
-        edges = (settings[name]["longest_edge"] for name in ("max_image_size", "size"))
-        return cls(next(edges), next(edges), resample, settings["do_image_splitting"])
+        side, edge = (settings[name]["longest_edge"] for name in ("max_image_size", "size"))
+        return cls(side, edge, resample, options.get("do_image_splitting", False))
 
     def __call__(self, image: Image.Image) -> Tiles:
         image, side = self._resized(image.convert("RGB"), self.edge, 2), self.side

@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import pytest
 
@@ -33,6 +34,11 @@ def test_the_lowered_program_is_for_the_whole_mesh():
     assert "num_partitions = 256" in text and '"data"=128, "model"=2' in text
 
 
+def test_a_model_file_alone_takes_bindings_of_the_run_file(python):
+    flags = ["--tpu_type=v5e-4", f"--gin_file={TINY[0]}", "--gin.Partitioning.num_partitions=2"]
+    assert "2 x 2" in python("-m", "crossvqa", "plan", *flags).stdout
+
+
 def test_a_model_that_cannot_fit_is_refused_with_advice_that_works():
     large = ["BATCH_SIZE = 262144"]
     with pytest.raises(InputError, match=r"GB a chip, which has 17\.2") as refusal:
@@ -52,3 +58,44 @@ def test_a_model_that_cannot_fit_is_refused_with_advice_that_works():
 def test_what_cannot_run_is_refused(tpu_type, message):
     with pytest.raises(InputError, match=message):
         crossvqa.plan(tpu_type, TINY)
+
+
+@pytest.mark.parametrize("rank", [4, None])
+def test_a_tuned_smolvlm_lowers(rank):
+    layout = ["Partitioning.num_partitions = 2", "Partitioning.fully_sharded = True"]
+    changes = [*layout, "VlmGeneratorConfig.num_layers = 2", f"LORA_RANK = {rank}"]
+    plan = crossvqa.plan("v5e-16", ["models/vqag_smolvlm_256m.gin"], changes)
+    assert plan["mesh"] == {"data": 8, "model": 2}
+    kernels = [(576, 576), (576, 192), (576, 192), (576, 576), *[(576, 1536)] * 3]
+    trained = 2 * sum(rank * (a + b) if rank else a * b for a, b in kernels) + 2 * 576
+    assert plan["parameters"] == trained + (0 if rank else 576 * (2 * 49_280 + 5))
+
+
+def test_a_flax_writer_is_planned_from_its_settings(oracle, tiny_smolvlm, tmp_path):
+    folder = shutil.copytree(tiny_smolvlm, tmp_path / "m", ignore=lambda *_: ["model.safetensors"])
+    halves = ["Partitioning.num_partitions = 2"]
+    plan = crossvqa.plan("v5e-16", gin_bindings=halves, writer=f"flax:{folder}")
+    assert list(plan["models"]) == ["writer"] and plan["mesh"] == {"data": 8, "model": 2}
+    peer = oracle[1].AutoModelForImageTextToText.from_pretrained(tiny_smolvlm)
+    assert plan["parameters"] == peer.num_parameters() - 16  # The patches' bias is folded in.
+    config = json.loads((folder / "config.json").read_text())
+    config["text_config"] |= {"hidden_size": 8192, "intermediate_size": 2**18}
+    (folder / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match=r"the writer on .* Raise Partitioning.num_partitions"):
+        crossvqa.plan("v5e-16", writer=f"flax:{folder}")
+
+
+def test_a_launch_takes_flax_models_and_refuses_those_that_need_torch(tiny_smolvlm):
+    def launch(*words, **options):
+        return crossvqa.launch("v5e-16", [*words, "--out=gs://b/r"], dry_run=True, **options)
+
+    run = ["run", "--source=a=gs://b/a", "--writer", f"flax:{tiny_smolvlm}"]
+    assert list(launch(*run)["plan"]["models"]) == ["writer"]
+    for words in (
+        [*run, "--filter_model=hf:some/model"],
+        [*run, "--gin.Generation.checker=hf:some/model"],
+        ["generate", "gs://b/r", "--source=a=gs://b/a", "--writer", "hf:some/model"],
+    ):
+        with pytest.raises(InputError, match=r"needs torch.*flax:some/model"):
+            launch(*words)
+        assert launch(*words, cluster="c", image="with-torch")["commands"]

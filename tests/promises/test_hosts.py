@@ -13,18 +13,6 @@ from crossvqa.training.checkpoints import steps_in
 
 
 @pytest.fixture(scope="module")
-def on_two_hosts(start, free_port):
-    def begin(*arguments):
-        flags = [f"--coordinator_address=127.0.0.1:{free_port()}", "--process_count=2"]
-        devices = {"jax_num_cpu_devices": 2, "jax_enable_compilation_cache": False}
-        return [
-            start(*arguments, *flags, f"--process_index={index}", **devices) for index in (0, 1)
-        ]
-
-    return begin
-
-
-@pytest.fixture(scope="module")
 def pod_run(on_two_hosts, demo, tmp_path_factory):
     """Shards of images do not divide between the hosts, and `night` fills only one."""
     run = tmp_path_factory.mktemp("pod")

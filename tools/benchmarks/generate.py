@@ -1,4 +1,4 @@
-"""Writing question-answer pairs at t5-small's size, with a forced prefix and a cut vocabulary.
+"""Writing question-answer pairs at t5-small's size, with a forced prefix.
 
 t5-small is first tuned for a few minutes to write a source's pairs from their controls, so that
 the outputs have real lengths. The result is cached. Words of other questions stand for the
@@ -23,7 +23,7 @@ import transformers
 
 import crossvqa
 from crossvqa.generation.settings import Generation
-from crossvqa.models.generator import MAX_FORCED
+from crossvqa.models.pairs import MAX_FORCED
 from crossvqa.runtime import paths, storage
 from crossvqa.scenes.sources import Scenes
 from crossvqa.text import questions
@@ -101,21 +101,22 @@ def main() -> None:
         return [tokens for job in jobs for tokens in decode(job)]
 
     loaded = {
-        measuring.OURS: decoders.with_crossvqa(model, pieces),
-        "ctranslate2": decoders.with_ctranslate2(model, pieces, "float32"),
-        "ctranslate2_int8": decoders.with_ctranslate2(model, pieces, "int8"),
+        measuring.OURS: decoders.with_crossvqa(model, None),
+        f"{measuring.OURS}_cut_vocabulary": decoders.with_crossvqa(model, pieces),
+        "ctranslate2": decoders.with_ctranslate2(model, None, "float32"),
+        "ctranslate2_int8": decoders.with_ctranslate2(model, None, "int8"),
     }
     contenders = {name: functools.partial(write, decode, jobs) for name, decode in loaded.items()}
     figures, outputs = measuring.race(contenders, arguments.repeats)
     ours = outputs.pop(measuring.OURS)
     unforced = [decoders.Job(job.inputs, job.prefixes[:, :0], 1, _TARGETS) for job in jobs]
-    outputs["no_shortcuts"] = write(decoders.with_crossvqa(model, None), unforced)
+    outputs["no_forced_prefix"] = write(loaded[measuring.OURS], unforced)
     alike = {name: decoders.percent_alike(ours, theirs) for name, theirs in outputs.items()}
     setting = {
         "device": jax.devices()[0].device_kind,
         "source": Path(arguments.source or "drawn scenes").name,
         "pairs": len(ours),
-        "vocabulary": len(pieces),
+        "cut_vocabulary": len(pieces),
         "mean_tokens": float(np.mean([len(tokens) + 1 for tokens in ours])),
         "example": tokenizer.decode(ours[0]),
     }

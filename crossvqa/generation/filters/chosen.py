@@ -35,8 +35,10 @@ class Filters:
     checker: Checker | None = None
 
 
-def model_filter_of(settings: Generation) -> ModelFilter | None:
-    asking = ChatSettings(base_url=settings.base_url, processor=settings.processor)
+def model_filter_of(settings: Generation, num_partitions: int = 1) -> ModelFilter | None:
+    asking = ChatSettings(
+        base_url=settings.base_url, processor=settings.processor, num_partitions=num_partitions
+    )
     return ModelFilter(settings.filter_model, asking) if settings.filter_model else None
 
 

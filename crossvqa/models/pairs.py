@@ -1,0 +1,50 @@
+"""What the generators share about the pairs that they write: controls, prefixes and the loss."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from crossvqa.errors import InputError, first_few
+from crossvqa.models.model import Batch, Mean
+from crossvqa.text.controls import CONTROLS
+from crossvqa.text.pieces import EOS_ID, PAD_ID
+
+# Of the prefix control's tokens, so many are given to the decoder and not searched for.
+MAX_FORCED = 3
+
+
+def checked_controls(names: Sequence[str]) -> tuple[str, ...]:
+    """In the order in which `inputs` holds them."""
+    if unknown := [name for name in names if name not in CONTROLS]:
+        raise InputError(
+            f"unknown controls {first_few(unknown)}; list any of {first_few(CONTROLS)}"
+        )
+    return tuple(name for name in CONTROLS if name in names)
+
+
+def forced_prefix(batch: Batch, controls: Sequence[str], sep_id: int) -> Int[Array, "B P"]:
+    """The padded tokens that all of an example's beams begin with."""
+    count = min(MAX_FORCED, batch["targets"].shape[1] - 1) if "prefix" in controls else 0
+    first = batch["inputs"][:, :count]
+    is_past = jnp.cumsum((first == sep_id) | (first == EOS_ID), axis=1) > 0
+    return jnp.where(is_past, PAD_ID, first)
+
+
+def shifted(targets: Int[Array, "B T"]) -> Int[Array, "B T"]:
+    return jnp.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=PAD_ID)
+
+
+def pair_metrics(logits: Float[Array, "B T V"], batch: Batch, sep_id: int) -> dict[str, Mean]:
+    targets = batch["targets"]
+    losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)
+    # A question that nobody answered must not teach the model to stop at the separator.
+    blank_answer = (shifted(targets) == sep_id) & (targets == EOS_ID)
+    weights = ((targets != PAD_ID) & ~blank_answer) * batch["weight"][:, None]
+    in_question = jnp.cumsum(targets == sep_id, axis=1) == 0
+    return {
+        "loss": Mean.of(losses, weights),
+        "question_loss": Mean.of(losses, weights * in_question),
+        "accuracy": Mean.of(100.0 * (logits.argmax(axis=-1) == targets), weights),
+    }

@@ -1,0 +1,251 @@
+"""A SmolVLM's decoder, tuned as the paper's generator or as a VQA model.
+
+It reads one turn of its own chat template. The image is the frozen tower's stored vectors, the
+user's text is a style and controls or else a question, and the reply is the target.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, Int
+
+from crossvqa.errors import InputError, first_few
+from crossvqa.models import llama_weights
+from crossvqa.models.beam_search import Beams, Start, beam_search
+from crossvqa.models.layers import normal, select_controls
+from crossvqa.models.llama import Attended, Llama, LlamaSize, Lora
+from crossvqa.models.model import Batch, DataInfo, Mean
+from crossvqa.models.pairs import checked_controls, forced_prefix, pair_metrics
+from crossvqa.runtime import smolvlm
+from crossvqa.text.chat_pieces import ChatPieces, chat_pieces
+from crossvqa.text.pieces import EOS_ID, PAD_ID
+from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
+
+# About that of the published token embeddings.
+_STYLE_SCALE = 0.1
+_PREPARE = "pass the same model file to `crossvqa prepare`, or use --recipe smolvlm"
+
+
+@dataclasses.dataclass(frozen=True)
+class VlmConfig:
+    """The sizes are SmolVLM-256M's. Those of another model are in the error that it gives."""
+
+    pretrained: str = smolvlm.DEFAULT
+    lora_rank: int | None = 16
+    num_regions: int = 64
+    num_pieces: int = 49_280
+    width: int = 576
+    mlp_width: int = 1536
+    num_heads: int = 9
+    num_key_heads: int = 3
+    head_width: int = 64
+    num_layers: int = 30
+    rope_theta: float = 100_000.0
+    norm_epsilon: float = 1e-5
+    # Not compared, so that changing them does not train again.
+    beam_width: int = dataclasses.field(default=5, compare=False)
+    beam_alpha: float = dataclasses.field(default=0.6, compare=False)
+    rematerialize: bool = dataclasses.field(default=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if min(self.beam_width, 1 if self.lora_rank is None else self.lora_rank) < 1:
+            raise InputError("beam_width must be at least 1, and lora_rank too unless it is None")
+        if self.beam_alpha < 0:
+            raise InputError("beam_alpha must be at least 0")
+
+    @property
+    def size(self) -> LlamaSize:
+        return LlamaSize(**{f.name: getattr(self, f.name) for f in dataclasses.fields(LlamaSize)})
+
+    def read(self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> str:
+        return vocabulary.decode(prediction["tokens"][0])
+
+    def check_featurizer(self, featurizer: Mapping[str, Any]) -> None:
+        """Another tower's vectors could be as wide, and would mean nothing to the decoder."""
+        if (featurizer.get("type"), featurizer.get("model")) != ("smolvlm", self.pretrained):
+            raise InputError(f"the features are not those of {self.pretrained}; {_PREPARE}")
+
+    def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
+        if vocabulary.pieces != chat_pieces(self.pretrained):
+            raise InputError(f"the word pieces are not those of {self.pretrained}; {_PREPARE}")
+        with smolvlm.opened(self.pretrained, with_weights=True) as files:
+            theirs, ours = vars(llama_weights.size_of(files)), vars(self.size)
+            weights = llama_weights.weights_of(files)
+        if wrong := [f"{key} = {value}" for key, value in theirs.items() if value != ours[key]]:
+            kind = type(self).__name__
+            raise InputError(f"{self.pretrained} needs {kind} to have {first_few(wrong, 9)}")
+        known = ChatPieces(vocabulary.pieces).order
+        order = np.concatenate([known, np.arange(len(known), self.num_pieces)])
+        weights["ends/table"] = weights["ends/table"][order]
+        weights["ends/kernel"] = weights["ends/kernel"][:, order]
+        return {f"decoder/{path}": weight for path, weight in weights.items()}
+
+
+@dataclasses.dataclass(frozen=True)
+class VlmGeneratorConfig(VlmConfig):
+    """VQAG on a published vision-language model. Its data must be prepared for that model.
+
+    Attributes:
+        pretrained: Its name on the hub, or its folder.
+        lora_rank: None trains all of the decoder's weights.
+        controls: Any of `prefix` (P), `category` (C), `answer` (A) and `answers` (Ã). With P alone
+            the answer is the model's own, and not one that the tagger proposes.
+        image_mask_rate, beam_alpha, rematerialize: As in `GeneratorConfig`.
+    """
+
+    controls: tuple[str, ...] = ("prefix",)
+    image_mask_rate: float = 0.1
+
+    features = ("inputs", "style", "targets")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "controls", checked_controls(self.controls))
+
+    def build(self, data: DataInfo, rngs: nnx.Rngs) -> "VlmGenerator":
+        return VlmGenerator(self, data, rngs)
+
+
+@dataclasses.dataclass(frozen=True)
+class VlmAnswererConfig(VlmConfig):
+    """A published vision-language model that is tuned to write a question's top answer.
+
+    Attributes:
+        question_only: Hides every image.
+        max_tokens: Of an answer that it writes.
+    """
+
+    question_only: bool = False
+    beam_width: int = dataclasses.field(default=1, compare=False)
+    max_tokens: int = dataclasses.field(default=10, compare=False)
+
+    features = ("inputs", "targets")
+
+    def build(self, data: DataInfo, rngs: nnx.Rngs) -> "VlmAnswerer":
+        return VlmAnswerer(self, data, rngs)
+
+
+class _Part(NamedTuple):
+    """A stretch of the turn. What is not `seen` takes no position, unless it `holds` its place."""
+
+    x: Float[Array, "B T D"]
+    seen: Bool[Array, "B T"]
+    holds: bool = False
+
+
+class _Vlm(nnx.Module):
+    def __init__(self, config: VlmConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
+        if data.turn is None:
+            raise InputError(f"the word pieces are not those of {config.pretrained}; {_PREPARE}")
+        self.turn, self.sep_id = tuple(data.turn), data.sep_id
+        self.beam_width, self.beam_alpha = config.beam_width, config.beam_alpha
+        self.rematerialize = config.rematerialize
+        self.decoder = Llama(
+            config.size, Lora(config.lora_rank, rngs) if config.lora_rank else None
+        )
+
+    def prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Part]:
+        raise NotImplementedError
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
+        return pair_metrics(self.logits(batch, rngs), batch, self.sep_id)
+
+    def logits(self, batch: Batch, rngs: nnx.Rngs | None) -> Float[Array, "B T V"]:
+        """For each token of `targets`, from those before it."""
+        targets = batch["targets"]
+        x, *_ = self._read([*self.prompt(batch, rngs), self._text(targets[:, :-1])])
+        return self.decoder.ends.logits(x[:, -targets.shape[1] :])
+
+    def search(self, batch: Batch, prefix: Int[Array, "B P"], length: int) -> Beams:
+        """The prompt and the padded `prefix` are read once, and all beams attend to that."""
+        ends, width, counts = self.decoder.ends, self.beam_width, (prefix != PAD_ID).sum(axis=1)
+        x, kept, seen, start = self._read([*self.prompt(batch, None), self._text(prefix)])
+        logits = ends.logits(x[:, -1 - prefix.shape[1] :])
+        forced = jnp.take_along_axis(jax.nn.log_softmax(logits[:, :-1]), prefix[..., None], -1)
+        log_p = forced[..., 0].sum(axis=1, where=prefix != PAD_ID)
+        tokens = jnp.pad(prefix, [(0, 0), (0, length - prefix.shape[1])])
+        first = Start(tokens, log_p, jax.vmap(lambda row, n: row[n])(logits, counts))
+        room = [(0, 0), (0, 0), (0, width * length), (0, 0)]
+        cache = jax.tree.map(lambda shared: jnp.pad(shared, room), kept), seen, start
+        return beam_search(self._step, cache, first, width=width, alpha=self.beam_alpha)
+
+    def _step(self, tokens: Array, steps: Array, ancestors: Array, cache: Any) -> tuple[Array, Any]:
+        """An item's beams attend as one text's tokens would, each masked down to its ancestors."""
+        (kept, seen, start), (size, width), ends = cache, tokens.shape, self.decoder.ends
+        is_past = jnp.arange(ancestors.shape[-1])[:, None] <= steps
+        is_own = (is_past & (ancestors[..., None] == jnp.arange(width))).reshape(size, width, -1)
+        sees = jnp.concatenate([seen[:, None].repeat(width, axis=1), is_own], axis=-1)
+        x, turns = ends.embed(tokens), ends.turns((start + steps)[:, None])
+        offset, written = seen.shape[1] + steps * width, []
+        for layer, old in zip(self.decoder.layers, kept, strict=True):
+            queries, new = layer.project(x, turns)
+            pairs = zip(old, new, strict=True)
+            written.append(
+                Attended(*(jax.lax.dynamic_update_slice_in_dim(*p, offset, 2) for p in pairs))
+            )
+            x = layer(x, queries, written[-1], sees)
+        return ends.logits(x), (written, seen, start)
+
+    def _read(self, parts: list[_Part]) -> tuple[Array, list[Attended], Array, Array]:
+        """The outputs, each layer's keys and values, what is seen, and the next position."""
+        x, seen = (jnp.concatenate([part[n] for part in parts], axis=1) for n in range(2))
+        counted = jnp.concatenate([part.seen | part.holds for part in parts], axis=1)
+        x, kept = self.decoder(x, counted.cumsum(axis=1) - 1, seen, self.rematerialize)
+        return x, kept, seen, counted.sum(axis=1)
+
+    def _text(self, tokens: Int[Array, "B T"]) -> _Part:
+        """Its EOS is left out, since the template ends a turn."""
+        return _Part(self.decoder.ends.embed(tokens), (tokens != PAD_ID) & (tokens != EOS_ID))
+
+    def _in_turn(self, batch: Batch, shown: Bool[Array, " B"], *text: _Part) -> list[_Part]:
+        fixed = (jnp.tile(jnp.array(part, jnp.int32), (len(shown), 1)) for part in self.turn)
+        opening, after_image, closing = (
+            _Part(self.decoder.ends.embed(tokens), jnp.ones(tokens.shape, bool)) for tokens in fixed
+        )
+        vectors, seen = batch["regions"].astype(jnp.float32), batch["region_mask"] & shown[:, None]
+        return [opening, _Part(vectors, seen, holds=True), after_image, *text, closing]
+
+
+class VlmGenerator(_Vlm):
+    """Reads image, style and controls; writes `question <sep> a1 <dsep> a2 …`."""
+
+    def __init__(self, config: VlmGeneratorConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
+        super().__init__(config, data, rngs)
+        self.controls, self.image_mask_rate = config.controls, config.image_mask_rate
+        self.styles = normal((data.num_styles, config.width), _STYLE_SCALE, (None, "embed"), rngs)
+
+    def prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Part]:
+        shown, style = batch["has_image"], batch["style"][:, None]
+        if rngs is not None:
+            shown &= ~jax.random.bernoulli(rngs.dropout(), self.image_mask_rate, shown.shape)
+        indicator = _Part(jnp.take(self.styles[...], style.clip(0), axis=0), style != NO_STYLE)
+        controls, _ = select_controls(batch["inputs"], self.controls, self.sep_id)
+        return self._in_turn(batch, shown, indicator, self._text(controls))
+
+    def predict(self, batch: Batch) -> dict[str, Array]:
+        """As `Generator.predict`."""
+        prefix = forced_prefix(batch, self.controls, self.sep_id)
+        return self.search(batch, prefix, batch["targets"].shape[1])._asdict()
+
+
+class VlmAnswerer(_Vlm):
+    def __init__(self, config: VlmAnswererConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
+        super().__init__(config, data, rngs)
+        self.question_only, self.max_tokens = config.question_only, config.max_tokens
+
+    def prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Part]:
+        shown = batch["has_image"] & (not self.question_only)
+        return self._in_turn(batch, shown, self._text(batch["inputs"]))
+
+    def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
+        """`accuracy` is that of the top answer's tokens."""
+        metrics = super().loss(batch, rngs)
+        return {name: metrics[name] for name in ("loss", "accuracy")}
+
+    def predict(self, batch: Batch) -> dict[str, Array]:
+        return self.search(batch, batch["inputs"][:, :0], self.max_tokens)._asdict()

@@ -1,0 +1,67 @@
+"""A `flax:` model's logits and greedy answers on real questions, beside transformers'."""
+
+import argparse
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import measuring  # isort: skip  (It sets up the libraries below.)
+
+import numpy as np
+import torch_chat
+
+import crossvqa
+from crossvqa.answerers import chat
+from crossvqa.answerers.chat import ChatSettings, Request
+from crossvqa.data.image_files import read_image
+from crossvqa.data.images import load_image
+from crossvqa.runtime import smolvlm
+
+
+def questions_of(source: str, count: int) -> list[tuple[str, str]]:
+    """Those of the images that have the most, which saves encoding."""
+    asked = [(r["image_path"], r["question"]) for r in crossvqa.records(source) if r["image_path"]]
+    counts = collections.Counter(file for file, _ in asked)
+    return sorted(dict.fromkeys(asked), key=lambda pair: (-counts[pair[0]], pair[0]))[:count]
+
+
+def with_first_logits(model: Any, images: Sequence[Any], requests: Sequence[Request]) -> Any:
+    """One image's requests are one pack, whose first choices are those of the first tokens."""
+    pool, outputs = model._pool, []
+    pool.choices = lambda x, given: outputs.append(x) or type(pool).choices(pool, x, given)
+    replies = model.complete(images, requests)
+    return zip(replies, np.asarray(pool._ends.logits(next(filter(len, outputs)))), strict=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sources", nargs="+")
+    parser.add_argument("--model", default=smolvlm.DEFAULT)
+    parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args()
+    by_image, name = collections.defaultdict(list), arguments.model
+    for source in arguments.sources:
+        for file, question in questions_of(source, arguments.questions // len(arguments.sources)):
+            prompt = chat.CHAT_PROMPT.replace(chat.QUESTION, question)
+            by_image[file].append(Request(prompt, max_tokens=chat.ANSWER_TOKENS))
+    ours, peer = chat.load(f"flax:{name}", ChatSettings()), torch_chat.BatchedModel(name, True)
+    same, gaps = [], []
+    for file, requests in by_image.items():
+        images = [load_image(read_image(file))] * len(requests)
+        theirs = peer.complete(images, requests)
+        for n, (reply, logits) in enumerate(with_first_logits(ours, images, requests)):
+            same.append(reply.text == theirs[n].text)
+            gaps.append(float(np.abs(logits - peer.first_logits[n]).max()))
+    figures = {
+        "model": name,
+        "questions": len(same),
+        "images": len(by_image),
+        "same_answer_percent": 100 * float(np.mean(same)),
+        "largest_logit_difference": max(gaps),
+    }
+    measuring.report(figures, arguments.json, "" if np.mean(same) >= 0.99 else "transformers")
+
+
+if __name__ == "__main__":
+    main()
