@@ -46,8 +46,8 @@ class Partitioning:
         return jax.make_mesh(self._shape(len(devices)), AXES, _AUTOMATIC, devices=devices)
 
     def local_mesh(self) -> jax.sharding.Mesh:
-        """Of this host's devices, for work that each host does by itself."""
-        devices = jax.local_devices()[: self.num_devices]
+        """Of all this host's devices, for work that each host does by itself."""
+        devices = jax.local_devices()
         return jax.sharding.Mesh(np.reshape(devices, self._shape(len(devices))), AXES)
 
     def abstract_mesh(self, num_devices: int) -> jax.sharding.AbstractMesh:
