@@ -41,7 +41,7 @@ class GeneratorConfig:
             image would stand for the styles that have none.
         beam_alpha: The power of the length penalty.
         whole_vocabulary: False keeps beams to the word pieces that the training text and labels
-            have. After a warm start that is faster, and changes a few beams.
+            have. That is faster, and changes a few beams, so the model files set True.
         rematerialize: Computes each layer again for its gradient, to save memory.
     """
 

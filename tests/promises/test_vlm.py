@@ -1,5 +1,6 @@
 """A SmolVLM in Flax: as a writer on any devices, and tuned as a generator or a VQA model."""
 
+import importlib
 import json
 import shutil
 import signal
@@ -48,6 +49,27 @@ def test_a_tuned_model_writes_the_grid_and_a_kill_changes_no_bit(start, argument
         )
         assert all(np.array_equal(first[name], second[name]) for name in first)
     assert list(crossvqa.records(tmp_path)) == pairs
+
+
+def test_seqios_pipeline_gives_the_models_own_tokens(tuned):
+    from crossvqa import tasks
+    from crossvqa.tasks import location
+
+    seqio = importlib.import_module("seqio")  # After `tasks`, which sets TensorFlow's environment.
+
+    tasks.register_source("clean")
+    task, data = (
+        seqio.get_mixture_or_task("crossvqa_vqag_clean"),
+        location.open_data(tuned / "data"),
+    )
+    with location.using(data):
+        rows = list(task.get_dataset(None, "val", shuffle=False).as_numpy_iterator())
+        vocabulary, texts = task.output_features["targets"].vocabulary, []
+        for row in rows:
+            texts.append(text := row["targets_pretokenized"].decode())
+            assert row["targets"].tolist() == [*data.vocabulary.tokenizer.encode(text), 1]
+            assert vocabulary.decode_tf(row["targets"]).numpy().decode() == text
+        assert vocabulary.encode_tf(texts[0]).numpy().tolist() == vocabulary.encode(texts[0])
 
 
 def test_train_tunes_a_vqa_model_that_diagnose_takes(start, tuned, tiny_smolvlm_gin, tmp_path):
