@@ -10,11 +10,13 @@ from crossvqa.data.splits import split_name
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation import costs
 from crossvqa.generation.checking.human import MIN_QUESTIONS
+from crossvqa.models.vlm import VlmConfig
 from crossvqa.preparation.inputs import Source
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.training.mesh import check_batch_size
 from crossvqa.training.saved_model import SavedModel
+from crossvqa.vision.smolvlm import SmolVlm
 
 RUN_FILES = (
     "config.gin",
@@ -105,6 +107,18 @@ class RunPlan:
                 found.append(f"{source.name} has only {count} held-out images: wide intervals")
             if source.name not in self.styles and any(e.question for e in source.examples):
                 found.append(f"{source.name} has no training questions, so it is not a style")
+        generator, features = (
+            self.recipe.trainings.get("generator"),
+            self.recipe.preparation.featurizer,
+        )
+        if (
+            generator
+            and isinstance(features, SmolVlm)
+            and not isinstance(generator.model, VlmConfig)
+        ):
+            found.append(
+                "only the features are a SmolVLM's; --recipe smolvlm tunes one as the generator"
+            )
         if self.recipe.generation.is_checked:
             found += self._of_checker()
         return found

@@ -7,6 +7,7 @@ from crossvqa.config.recipe import Recipe, load_recipe
 from crossvqa.config.settings import PACKAGED, configure
 from crossvqa.models.model import DataInfo
 from crossvqa.runs.jobs import TrainJob
+from crossvqa.text.chat_pieces import Turn
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Learner
 
@@ -17,7 +18,7 @@ def recipe(name, *bindings, files=(), paths=()):
     return load_recipe(name, files, bindings, paths)[0][0]
 
 
-@pytest.mark.parametrize("name", ["demo", "small", "base", "paper"])
+@pytest.mark.parametrize("name", ["demo", "small", "base", "paper", "smolvlm"])
 def test_a_recipes_saved_config_gives_the_same_recipe(name, tmp_path):
     [loaded], text = load_recipe(name, (), (), ())
     (tmp_path / "config.gin").write_text(text)
@@ -32,10 +33,12 @@ def test_the_paper_recipe_has_the_papers_numbers():
     assert (model.num_regions, model.beam_width, model.beam_alpha) == (16, 5, 0.6)
 
 
-@pytest.mark.parametrize("file", sorted((PACKAGED / "models").glob("*.gin")), ids=lambda f: f.stem)
+@pytest.mark.parametrize(
+    "file", sorted((PACKAGED / "models").glob("[!_]*.gin")), ids=lambda f: f.stem
+)
 def test_every_model_file_builds(file):
     [job], _ = configure([TrainJob], [f"models/{file.name}", "runs/pretrain.gin"], REQUIRED)
-    info = DataInfo(100, 3, 2, 5, 16, 7, np.ones((2, 2, 8), "f"))
+    info = DataInfo(100, 3, 2, 5, 16, 7, np.ones((2, 2, 8), "f"), turn=Turn((4,), (5,), (6,)))
     assert Learner(job.training, info, Partitioning(2).mesh()).abstract_state.params
 
 

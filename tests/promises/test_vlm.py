@@ -51,6 +51,17 @@ def test_a_tuned_model_writes_the_grid_and_a_kill_changes_no_bit(start, argument
     assert list(crossvqa.records(tmp_path)) == pairs
 
 
+def test_a_model_file_alone_prepares_for_it_and_run_says_that_it_tunes_nothing(
+    cli, scenes, tiny_smolvlm_gin, tmp_path
+):
+    flags = [f"--source=a={scenes['clean']}", "--gin_file=models/vqag_smolvlm_256m.gin"]
+    flags += tiny_smolvlm_gin()
+    assert cli("prepare", *flags, "--data_dir", tmp_path)[0] == 0
+    assert json.loads((tmp_path / "a/source.json").read_text())["featurizer"]["type"] == "smolvlm"
+    _, output, _ = cli("run", *flags, "--out", tmp_path / "run", "--dry_run")
+    assert "--recipe smolvlm tunes one" in output
+
+
 def test_seqios_pipeline_gives_the_models_own_tokens(tuned):
     from crossvqa import tasks
     from crossvqa.tasks import location
