@@ -55,10 +55,8 @@ class FlaxModel:
         mesh = Partitioning(num_partitions).local_mesh()
         compiling.keep_on_disk()
         with smolvlm.opened(name, with_weights=True) as files, ThreadPoolExecutor(1) as worker:
-            self._format, self._tiling = (
-                ChatFormat(files),
-                tiles.Tiling.of(files, processor_options),
-            )
+            self._format = ChatFormat(files)
+            self._tiling = tiles.Tiling.of(files, processor_options)
             tower = worker.submit(Tower, files)
             self._pool, self._tower = Pool(_decoder(files, mesh), mesh), tower.result()
         self._name, self._seen = name, Recent(_CACHE_BYTES)

@@ -15,6 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from crossvqa.answerers.chat import TOP_K
+from crossvqa.models.beam_search import top_k
 from crossvqa.models.llama import Attended, Ends, Layer, Llama, LlamaSize
 from crossvqa.training.mesh import AnyMesh, by_example
 
@@ -133,7 +134,7 @@ def through(
 def score(ends: Ends, x: Float[Array, "N D"], given: Int[Array, " N"]) -> tuple[Array, ...]:
     logits = ends.logits(x)
     total = jax.nn.logsumexp(logits, axis=-1, keepdims=True)
-    best, tokens = map(jax.lax.optimization_barrier, jax.lax.top_k(logits, TOP_K))
+    best, tokens = top_k(logits, TOP_K)
     return tokens, best - total, (jnp.take_along_axis(logits, given[:, None], -1) - total)[:, 0]
 
 

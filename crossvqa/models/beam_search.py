@@ -89,9 +89,9 @@ def beam_search(
         is_next = jnp.arange(max_length) == length[..., None]
         sequences = jnp.where(is_next, tokens[..., None], _take(live.tokens, parents))
         ends = (tokens == EOS_ID) & (length < max_length)
-        live_scores, kept = _top(jnp.where(ends, -jnp.inf, scores), width)
+        live_scores, kept = top_k(jnp.where(ends, -jnp.inf, scores), width)
         ended_scores = jnp.where(ends, scores / penalty(length + 1), -jnp.inf)
-        finished_scores, chosen = _top(jnp.hstack([finished.scores, ended_scores]), width)
+        finished_scores, chosen = top_k(jnp.hstack([finished.scores, ended_scores]), width)
         # An item at its limit keeps its beams while the others go on.
         live_tokens = jnp.where(is_next.any(-1, keepdims=True), _take(sequences, kept), live.tokens)
         return items._replace(
@@ -159,14 +159,14 @@ def _best_tokens(
     maxima = blocks.max(axis=-1).reshape(size, width, -1)
     peak = maxima.max(axis=-1, keepdims=True)
     offsets = log_p[..., None] - peak - jnp.log(jnp.exp(logits - peak).sum(axis=-1, keepdims=True))
-    _, chosen = _top((maxima + offsets).reshape(size, -1), min(count, blocks.shape[1]))
+    _, chosen = top_k((maxima + offsets).reshape(size, -1), min(count, blocks.shape[1]))
     beams, places = jnp.divmod(chosen, maxima.shape[-1])
-    scores, best = _top((_take(blocks, chosen) + _take(offsets, beams)).reshape(size, -1), count)
+    scores, best = top_k((_take(blocks, chosen) + _take(offsets, beams)).reshape(size, -1), count)
     block, within = jnp.divmod(best, _BLOCK)
     return scores, _take(beams, block), _take(places, block) * _BLOCK + within
 
 
-def _top(scores: Float[Array, "B N"], count: int) -> tuple[Array, Array]:
+def top_k(scores: Float[Array, "B N"], count: int) -> tuple[Array, Array]:
     # Without a barrier XLA can turn top-k and a later slice into a full sort. With one around
     # both results, it can crash on several devices.
     values, indices = map(jax.lax.optimization_barrier, jax.lax.top_k(scores, count))

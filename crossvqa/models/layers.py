@@ -49,6 +49,15 @@ def matmul(x: Array, kernel: Array, result_type: Any = None) -> Array:
     return product.reshape(*x.shape[:-1], kernel.shape[-1])
 
 
+def with_kernels_in(dtype: Any, modules: Any) -> Any:
+    """Lowers the type of the matrix products, and of nothing else."""
+
+    def cast(path: Any, x: Array) -> Array:
+        return x.astype(dtype) if "kernel" in jax.tree_util.keystr(path) else x
+
+    return jax.tree.map_with_path(cast, modules)
+
+
 class Dense(nnx.Module):
     """A linear map. `bias` is its first value, or None for no bias."""
 

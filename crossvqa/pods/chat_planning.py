@@ -46,10 +46,8 @@ def estimate_chat(stage: ChatStage, pod: Slice) -> dict[str, Any]:
     mesh = stage.partitioning.abstract_mesh(pod.num_devices // pod.num_hosts)
     with smolvlm.opened(stage.model) as files:
         size, (tower, encode) = size_of(files), abstract_tower(files, jnp.bfloat16, mesh)
-    decoder, memory = (
-        abstract_decoder(size, jnp.bfloat16, mesh),
-        pod.chip.memory // pod.chip.devices,
-    )
+    decoder = abstract_decoder(size, jnp.bfloat16, mesh)
+    memory = pod.chip.memory // pod.chip.devices
     stored = pool.layer_shape(size, jnp.bfloat16, mesh, memory // pool.MEMORY_PARTS)
     weights, room = device_bytes((tower, decoder)), size.num_layers * device_bytes(stored)
     if weights + room > memory:

@@ -13,6 +13,7 @@ from flax import nnx
 
 from crossvqa.data.store import RowLayout
 from crossvqa.errors import InputError
+from crossvqa.models.layers import with_kernels_in
 from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig
 from crossvqa.runtime import released
 from crossvqa.training import device_store
@@ -150,13 +151,9 @@ class Learner:
 
     def loss(self, state: TrainState, batch: Batch, key: jax.Array) -> dict[str, Mean]:
         """The metrics of a batch that carries its `image`, as training computes them."""
-
-        def cast(path: Any, x: jax.Array) -> jax.Array:
-            return x.astype(self.training.dtype) if "kernel" in jax.tree_util.keystr(path) else x
-
         # Said outright, or XLA might gather the examples in place of fully sharded weights.
         params, constants = jax.lax.with_sharding_constraint(
-            jax.tree.map_with_path(cast, state[:2]), self.working_shardings
+            with_kernels_in(self.training.dtype, state[:2]), self.working_shardings
         )
         ones = jnp.ones(len(batch["image"]))
         features = {**batch, **self.layout.unpack(batch["image"]), "weight": ones}

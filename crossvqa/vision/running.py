@@ -19,13 +19,6 @@ def inference_type() -> Any:
     return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
 
 
-def with_kernels_in(dtype: Any, modules: Any) -> Any:
-    def cast(path: Any, x: Array) -> Array:
-        return x.astype(dtype) if "kernel" in jax.tree_util.keystr(path) else x
-
-    return jax.tree.map_with_path(cast, modules)
-
-
 def on_all_devices(*modules: Any) -> Any:
     return jax.device_put(modules, _sharding())
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, UInt8
 
 from crossvqa.data.store import ImageFeatures
 from crossvqa.errors import InputError
-from crossvqa.models.layers import matmul
+from crossvqa.models.layers import matmul, with_kernels_in
 from crossvqa.runtime import smolvlm
 from crossvqa.vision.layers import Block, LayerNorm, Weights, blocks, cut_patches
 from crossvqa.vision.running import (
@@ -21,7 +21,6 @@ from crossvqa.vision.running import (
     inference_type,
     on_all_devices,
     over_devices,
-    with_kernels_in,
 )
 from crossvqa.vision.tiles import image_settings
 
