@@ -107,6 +107,9 @@ def _load(name: str, processor_options: Mapping[str, Any]) -> tuple[Any, Any, bo
     model = model.cuda() if torch.cuda.is_available() else model.float()
     if model.config.model_type == "blip":
         _cache_encodings(model.vision_model, _CACHED_IMAGES)
+        for layer in model.text_encoder.encoder.layer:
+            _keep_last(layer.crossattention.self.key)
+            _keep_last(layer.crossattention.self.value)
     elif model.config.model_type in MODEL_TYPES:
         _cache_encodings(model.model.vision_model, 1)  # An image's tiles take 50 MB.
     return model, processor, is_vqa
@@ -147,3 +150,15 @@ def _cache_encodings(tower: Any, count: int) -> None:
         return known[key]
 
     tower.forward = forward
+
+
+def _keep_last(projection: Any) -> None:
+    """An image's keys and values are the same for all its questions, and most of their cost."""
+    project, last = projection.forward, [None, None]
+
+    def forward(encoding: Any) -> Any:
+        if encoding is not last[0]:
+            last[:] = encoding, project(encoding)
+        return last[1]
+
+    projection.forward = forward
