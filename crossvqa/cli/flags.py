@@ -53,6 +53,8 @@ def add_generation(parser: Parser) -> None:
     about = "A SPEC is flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION."
     add = parser.add_argument_group("writing the pairs", about).add_argument
     add("--writer", metavar="SPEC", help="a chat model writes them, and nothing is trained")
+    text = "it rewords people's questions on each image, and keeps their answers"
+    add("--reword", action=argparse.BooleanOptionalAction, help=text)
     add("--checker", metavar="SPEC", help="scores their answers (default: the --writer)")
     add("--correctness", type=float, metavar="PERCENT", help="the checker's aim (default: 90)")
     add("--max_images", type=int, metavar="N", help="from each source (default: 3000)")
@@ -62,7 +64,7 @@ def add_generation(parser: Parser) -> None:
 
 
 def generation(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = "writer checker correctness max_images base_url processor filter_model".split()
+    names = "writer reword checker correctness max_images base_url processor filter_model".split()
     return {name: getattr(arguments, name) for name in names}
 
 

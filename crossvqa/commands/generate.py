@@ -1,6 +1,7 @@
 """`generate`: splits for new images, in a finished run's styles."""
 
 import logging
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.chosen import choose_writer
+from crossvqa.generation.writers.rewording import answered_questions
 from crossvqa.generation.writers.writer import Writer
 from crossvqa.preparation.featurizing import decoded_key, image_keys, warn_of_skipped
 from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
@@ -39,6 +41,7 @@ def generate(
     *,
     data_dir: PathLike | None = None,
     writer: Writer | Spec | None = None,
+    reword: bool | None = None,
     checker: Spec | None = None,
     max_images: int | None = None,
     correctness: float | None = None,
@@ -62,8 +65,9 @@ def generate(
             style, but can calibrate a checker.
         out: The folder to fill.
         data_dir: Keeps the features here, and uses those that it has.
-        writer, checker, max_images, correctness, base_url, processor, filters, filter_model: As
-            for `run`. By default, those of the run's gin settings.
+        writer, reword, checker, max_images, correctness, base_url, processor: As for `run`. By
+            default, those of the run's gin settings.
+        filters, filter_model: Likewise.
         features, columns: As for `run`.
         shard_id, num_shards: Separate jobs can share the work. The last to end joins the splits.
         gin_files, gin_bindings, gin_search_paths: Change the run's settings, as in `Generation`.
@@ -79,7 +83,7 @@ def generate(
         raise InputError("shards cannot write to one --data_dir; each keeps its own features")
     finished = FinishedRun(run)
     overrides = Overrides(
-        writer, filters, filter_model, checker, max_images, correctness, base_url, processor
+        writer, filters, filter_model, checker, max_images, correctness, base_url, processor, reword
     )
     recipe = trained.recipe_of(finished, gin_files, gin_bindings, gin_search_paths, overrides)
     trained.warn_of_lost_objects(finished, overrides)
@@ -99,13 +103,14 @@ def generate(
     else:  # No featurizer will find the images that cannot be read.
         samples = {s.name: _readable(s, samples[s.name]) for s in read if s.name in samples}
     models = ChatModels.load(settings, folder, recipe.partitioning.num_partitions)
-    chosen = choose_writer(settings, models, networks, loader)
+    each = (answered_questions(s.examples, images[s.name]) for s in read if settings.reword)
+    chosen = choose_writer(settings, models, networks, loader, ChainMap(*map(dict, each)))
     styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
     human = _human(finished, read, images, settings) if settings.is_checked else {}
     model_filter = model_filter_of(settings, recipe.partitioning.num_partitions)
     tests = choose_filters(settings, loader, model_filter, models.checks(settings, styles, human))
     grid = GridWriter(folder / "splits", settings, chosen, tests, shard)
-    storage.claim(folder, "data", "splits", *[REPLIES] * settings.is_checked)
+    storage.claim(folder, "data", "splits", *[REPLIES] * bool(models.checker))
     with storage.locked(store):
         written = grid.write(samples, styles)
     summaries = {split.name: split.summary() for split in written}

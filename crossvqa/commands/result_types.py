@@ -179,6 +179,7 @@ class Record(TypedDict):
     checker_score: NotRequired[float | None]
     guessed: NotRequired[bool | None]
     used_caption: NotRequired[bool]
+    original_id: NotRequired[str | None]
     source_id: NotRequired[str]
 
 

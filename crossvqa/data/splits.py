@@ -34,6 +34,7 @@ class GeneratedPair:
         checker_score: From 0 to 1, if a checker passed the pair.
         guessed: Whether the checker gave the answer with a blank image too.
         used_caption: Whether a chat model that wrote or checked it saw the image's caption.
+        original_id: That of the person's question which it rewords or borrows, as `SOURCE/ID`.
     """
 
     id: str
@@ -50,6 +51,7 @@ class GeneratedPair:
     checker_score: float | None = None
     guessed: bool | None = None
     used_caption: bool = False
+    original_id: str | None = None
 
     @property
     def number(self) -> int:

@@ -11,6 +11,7 @@ from crossvqa.generation.sampling import captions_of
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style, styles_of
 from crossvqa.generation.trial import REAL_QUESTIONS
+from crossvqa.generation.writers.unanswerable import BORROWING_TURNS
 from crossvqa.preparation.inputs import Source
 
 # A rough figure: it depends on the model and on the image's size.
@@ -50,6 +51,15 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
         captions = sorted(captions_of(source.examples).values(), key=len) or [""]
         caption = captions[len(captions) // 2]
         for style in styles:
+            # Each unanswerable question that is borrowed takes a few tries to place.
+            borrowed = images * count * BORROWING_TURNS * bool(writer and style.unanswerable_share)
+            writing.add(borrowed * (1 + chat.can_continue(checker)), [prompts.likelihood("")])
+            if settings.reword:
+                text = _typical(style)
+                asked = [prompts.rewording(style, text, 0), prompts.means_the_same(text, text)]
+                calls = images * turns * count
+                writing.add(calls, asked[: 2 - chat.can_continue(checker)], _TOKENS_A_PAIR)
+                continue
             if writer:
                 trials = min(images, 1) * (style.name != source.name) * chat.can_continue(writer)
                 writing.add(trials * 2 * REAL_QUESTIONS, [prompts.likelihood("")])
@@ -58,7 +68,8 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
             suits = [prompts.suits(_typical(style))] * (1 + chat.can_continue(checker))
             checking.add(images * turns * count, [*suits, *answers])
             checking.add(images * min(turns, 2) * count, answers[:1])  # With a blank image.
-        if (human := min(human_count(source), settings.calibration_questions)) >= MIN_QUESTIONS:
+        human = min(human_count(source), settings.calibration_questions)
+        if human >= MIN_QUESTIONS and settings.is_checked:
             answers = prompts.answers(styles[0], caption, _typical(styles[0]), True)
             checking.add(human, answers)
             writing.add(human * (writing is not checking), answers[:1])

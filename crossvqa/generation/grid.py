@@ -18,6 +18,8 @@ from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
 from crossvqa.generation.trial import emptied_if_senseless, failed_trial
 from crossvqa.generation.writers.chat import ChatWriter
+from crossvqa.generation.writers.rewording import RewordingWriter
+from crossvqa.generation.writers.unanswerable import borrowed_unanswerable
 from crossvqa.generation.writers.writer import RetryingWriter, Writer
 from crossvqa.runtime import hosts, hub, storage, user_code
 from crossvqa.runtime.chunks import Shard
@@ -25,6 +27,7 @@ from crossvqa.runtime.paths import Path
 
 # A local model can hold the encodings of so many images.
 _CHAT_CHUNK = 64
+_ChatWriters = ChatWriter | RewordingWriter
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +66,7 @@ class GridWriter:
     def _write_source(self, jobs: Sequence[SplitJob]) -> None:
         """A chunk goes through every style in turn, while its images' encodings are at hand."""
         images, size = jobs[0].images, self.settings.chunk_size
-        if isinstance(self.writer, ChatWriter):
+        if isinstance(self.writer, _ChatWriters):
             size = min(size, _CHAT_CHUNK)
         parts = [images[start : start + size] for start in range(0, len(images), size)]
         if checker := self.filters.checker:
@@ -74,7 +77,7 @@ class GridWriter:
             for job in jobs:
                 which = f", chunk {number + 1} of {len(parts)}" * (len(parts) > 1)
                 _log.info("Generating %s from %d images%s", job.name, len(images), which)
-                if self.filters.checker and job.has_failed(part):
+                if job.has_failed(part):
                     job.chunks.forget(job.inputs(part))
                 job.chunks.ensure(job.inputs(part), functools.partial(self._chunk, part, job.style))
         for job in jobs:
@@ -98,13 +101,17 @@ class GridWriter:
 
     def _noted(self, write: Callable[..., list[Record] | None], *given: Any) -> dict[str, Any]:
         """The records that `write` returns, with what it downloaded and how many calls failed."""
-        checker = self.filters.checker
-        before, records = checker.failed_calls if checker else 0, write(*given)
+        before, records = self._failed_calls(), write(*given)
         return {
             "records": records,
             "downloads": hub.downloads(self.settings.describe()),
-            "failed_calls": checker.failed_calls - before if checker else 0,
+            "failed_calls": self._failed_calls() - before,
         }
+
+    def _failed_calls(self) -> int:
+        if self.filters.checker:
+            return self.filters.checker.failed_calls
+        return self.writer.model.failed_calls if isinstance(self.writer, RewordingWriter) else 0
 
     def _join(self, job: SplitJob, chunks: Iterable[Mapping[str, Any]]) -> None:
         with storage.locked(self.folder, wait=True):  # Two shards may finish at once.
@@ -124,10 +131,14 @@ class GridWriter:
             "style": job.style.name,
             "downloads": sorted({model for chunk in done for model in chunk["downloads"]}),
         }
+        failed = sum(chunk["failed_calls"] for chunk in done)
         if checker := self.filters.checker:
             fields["check"] = joining.check_of(
                 checker, job.source, job.style.name, records, len(job.images)
-            ) | {"failed_calls": sum(chunk["failed_calls"] for chunk in done)}
+            ) | {"failed_calls": failed}
+        elif failed:
+            fields["failed_calls"] = failed
+            _log.warning("%s: %d calls failed. The same command asks again", job.name, failed)
         joining.write_split(job.target, records, self.settings, fields)
 
 
@@ -147,8 +158,14 @@ def screened(
     outcomes = screening.outcomes()
     kept = [one.candidate for one in outcomes if not one.rejected_by]
     notes = filters.checker.notes(kept, style) if filters.checker else {}
-    return [
+    records = [
         record_of(one.candidate, style.name, one.rejected_by, one.reason)
         | ({} if one.rejected_by else notes.get(one.candidate, {}))
         for one in outcomes
     ]
+    if isinstance(writer, _ChatWriters) and writer.settings.balance_answers:
+        borrowed = borrowed_unanswerable(writer.model, images, style, kept, writer.settings.seed)
+        asked = {(one.image, one.question) for one in kept}
+        records += [record_of(c, style.name) for c in borrowed if (c.image, c.question) not in asked]
+    places = {image.id: place for place, image in enumerate(images)}
+    return sorted(records, key=lambda record: places[record["image_id"]])

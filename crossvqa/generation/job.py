@@ -62,4 +62,5 @@ class SplitJob:
 
     @hosts.on_lead
     def _failed_calls(self) -> int:
-        return Split(self.target).manifest.get("check", {}).get("failed_calls", 0)
+        manifest = Split(self.target).manifest
+        return manifest.get("check", manifest).get("failed_calls", 0)

@@ -8,7 +8,7 @@ from crossvqa.data import splits
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.generation import tfrecords
 from crossvqa.generation.checking.checker import Checker
-from crossvqa.generation.filters import balance, variety
+from crossvqa.generation.filters import balance, mix, variety
 from crossvqa.generation.records import Record
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
@@ -22,7 +22,11 @@ _log = logging.getLogger(__name__)
 
 
 def evened(records: list[Record], settings: Generation, style: Style) -> list[Record]:
-    """Applies the two filters that weigh a whole split, until neither upsets the other."""
+    """Applies the filters that weigh a whole split, until none upsets another."""
+    if settings.chat_writer and settings.balance_answers and not _is_peoples(records, style):
+        records = mix.in_proportion(records, style.kind_shares)
+    if settings.reword:  # People's answers lean and repeat as they really do.
+        return records
     while True:
         even = records
         if settings.balance_answers and settings.is_checked:
@@ -33,6 +37,11 @@ def evened(records: list[Record], settings: Generation, style: Style) -> list[Re
         if thinned == records:
             return records
         records = thinned
+
+
+def _is_peoples(records: Sequence[Record], style: Style) -> bool:
+    """Rewordings of the style's own questions already have its mix."""
+    return all((r["original_id"] or "").startswith(f"{style.name}/") for r in records)
 
 
 def check_of(

@@ -37,7 +37,7 @@ class Generation:
         include_images: False leaves the images' bytes out of the TFRecords.
         chunk_size: Images between saves, and so the most that an interruption loses.
         balance_answers: Whether a split has as many yeses as noes, and no more zeros among its
-            numbers than its style.
+            numbers than its style. A chat model's split gets its style's mix of answers too.
         writer: A `Writer`, a chat model or its SPEC. The generator is then not trained.
         checker: A SPEC, or the model itself. By default a chat writer checks its own answers.
         correctness: The percentage of right answers for which the checker's threshold is set.
@@ -47,6 +47,8 @@ class Generation:
         processor: Arguments for the processor of a `flax:` or `hf:` model.
         base_url, concurrency, timeout, retries: For an `openai:` writer or checker. A filter model
             takes the first too.
+        reword: The chat writer rewords people's questions about each image, and keeps their
+            answers. Nothing then needs a checker.
     """
 
     max_images: int = 3000
@@ -74,6 +76,7 @@ class Generation:
     concurrency: int = dataclasses.field(default=8, compare=False)
     timeout: float = dataclasses.field(default=120, compare=False)
     retries: int = dataclasses.field(default=4, compare=False)
+    reword: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -92,6 +95,11 @@ class Generation:
             raise InputError(f"{self.checker!r} is no checker; write {SPECS}, or give the model")
         self._check_filters()
 
+    def check_rewording(self) -> None:
+        """Not at construction, since the writer may come later as an object."""
+        if self.reword and (self.checker or not self.chat_writer):
+            raise InputError("--reword needs a chat model as --writer, and takes no --checker")
+
     @property
     def chat_writer(self) -> Spec | None:
         """The writer, if it is a chat model."""
@@ -100,7 +108,7 @@ class Generation:
 
     @property
     def is_checked(self) -> bool:
-        return bool(self.checker or self.chat_writer)
+        return bool(self.checker or self.chat_writer) and not self.reword
 
     @property
     def slots_per_image(self) -> int:
@@ -111,7 +119,7 @@ class Generation:
         """The chosen filters that come with the package, in the order tried."""
         usual: Sequence[str] = BY_TEXT if self.writer or self.checker else _BY_RULE
         if self.chat_writer:  # `misfit` knows only what English questions ask of photographs.
-            usual = ["leaked"]
+            usual = ["leaked"] * (not self.reword)
         return [n for n in _BY_RULE if n in (usual if self.filters is None else self.filters)]
 
     @property
@@ -128,6 +136,8 @@ class Generation:
         own = [one.name for one in self.own_filters]
         late = [names.DISAGREED] * bool(self.filter_model)
         late += [names.DOUBTED] * self.is_checked + [names.UNBALANCED] * self.balance_answers
+        if self.reword:
+            return [*names.FORM, names.MISWORDED, *self.rule_names, *own, *late]
         early = [*self.rule_names, *[names.UNSUITED] * self.is_checked]
         if self.chat_writer:
             early = [names.OFF_STYLE, names.UNSUITED, names.THIN, *self.rule_names]
@@ -135,7 +145,7 @@ class Generation:
 
     def describe(self) -> dict[str, Any]:
         """As plain data, with each object by its name."""
-        checker = self.checker or self.chat_writer
+        checker = self.is_checked and (self.checker or self.chat_writer)
         plain = dataclasses.replace(
             self, filters=None, filter_model=None, writer=None, checker=None
         )
@@ -160,7 +170,7 @@ class Generation:
                 "objects with a `name` and a `reject` method"
             )
         has_model = self.checker or _is_spec(self.writer)
-        taken = {*names.BUILT_IN, *(names.OF_CHECKER if has_model else ())}
+        taken = {*names.BUILT_IN, *(names.OF_CHAT_MODELS if has_model else ())}
         for name in (one.name for one in self.own_filters):
             if not (isinstance(name, str) and re.fullmatch(r"\w[\w -]{0,39}", name)):
                 raise InputError(f"{name!r} cannot name a filter; use up to 40 letters and digits")

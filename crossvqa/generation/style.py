@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from crossvqa.data.example import Example
 from crossvqa.text.answers import ranked
+from crossvqa.text.kinds import kind_of
 from crossvqa.text.openings import common, openings
 from crossvqa.text.questions import prefix, words
 
@@ -61,6 +62,12 @@ class Style:
         """Among the questions that have answers. Under 1% counts as none."""
         share = self._top_answers.count(UNANSWERABLE) / max(len(self._top_answers), 1)
         return share if share >= 0.01 else 0.0
+
+    @functools.cached_property
+    def kind_shares(self) -> dict[str, float]:
+        """The share of each kind of answer, among the questions that have answers."""
+        counts = Counter(kind_of([top]) for top in self._top_answers)
+        return {kind: count / counts.total() for kind, count in counts.items()}
 
     @functools.cached_property
     def answer_length(self) -> int:

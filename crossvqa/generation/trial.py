@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.filter import FORM, OFF_STYLE, THIN, UNSUITED
-from crossvqa.generation.filters.question import gains
+from crossvqa.generation.filters.question import MAX_LOSS, gains
 from crossvqa.generation.records import Record, record_of, rejected
 from crossvqa.generation.screening import Screening
 from crossvqa.generation.style import Style
@@ -15,9 +15,9 @@ from crossvqa.generation.writers.chat import ChatWriter
 _IMAGES, _TURNS = 8, 2
 # Of the questions asked for, those that must pass the filters which need no answer.
 _MIN_SHARE = 0.2
-# A style's real questions suit a source if an image from it costs so many of them under so much
-# log likelihood. With SmolVLM that is over 40% among photographs, and under 30% across domains.
-REAL_QUESTIONS, _MIN_REAL_SHARE, _MAX_LOSS = 96, 0.35, 5
+# A style's real questions suit a source if an image from it costs so many of them under
+# `MAX_LOSS`. With SmolVLM that is over 40% among photographs, and under 30% across domains.
+REAL_QUESTIONS, _MIN_REAL_SHARE = 96, 0.35
 
 
 def failed_trial(
@@ -54,5 +54,5 @@ def _real_questions_suit(writer: ChatWriter, images: Sequence[SourceImage], styl
     """A small model's own questions say little: it misses a style that suits in most tries."""
     drawn = random.Random(0).choices(style.examples, k=REAL_QUESTIONS)
     asked = [Candidate(images[n % len(images)], e.question, []) for n, e in enumerate(drawn)]
-    suited = sum(gain > -_MAX_LOSS for gain in gains(writer.model, asked))
+    suited = sum(gain > -MAX_LOSS for gain in gains(writer.model, asked))
     return suited >= _MIN_REAL_SHARE * len(asked)

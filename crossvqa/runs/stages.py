@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa import tasks
+from crossvqa.data.example import Example
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split
 from crossvqa.evaluation.diagnosis import QUESTION_ONLY
@@ -21,6 +22,7 @@ from crossvqa.generation.sampling import held_out_images, source_images, trained
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.networks import Networks
+from crossvqa.generation.writers.rewording import answered_questions
 from crossvqa.preparation.data_folder import list_sources, prepare_sources
 from crossvqa.runs import results
 from crossvqa.runs.finished import FinishedRun
@@ -129,18 +131,20 @@ def _write_grid(
         features = StoredFeatures(data, plan.recipe.preparation, settings)
     # The generator's sources include any that it was pre-trained on.
     trained_on = {*names, *(networks.generator.manifest["sources"] if networks else ())}
-    images, human = {}, {}
+    images, human, answered = {}, {}, dict[tuple[str, str], Sequence[Example]]()
     for source in map(data.source, names):
         examples = source.all_examples() if settings.writer or settings.checker else []
         images[source.name] = own = source_images(source.name, source.images.values(), examples)
         if settings.is_checked:
             human[source.name] = human_questions(examples, own, settings.calibration_questions)
+        if settings.reword:
+            answered |= answered_questions(examples, own)
     samples = held_out_images(
         {name: own.values() for name, own in images.items()},
         trained_keys(map(data.source, trained_on)),
         settings.max_images,
     )
-    writer = choose_writer(settings, models, networks, features)
+    writer = choose_writer(settings, models, networks, features, answered)
     filters = choose_filters(
         settings, features, model_filter, models.checks(settings, styles, human)
     )

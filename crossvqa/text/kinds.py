@@ -1,8 +1,11 @@
 """The kinds of answer, and which of them an English question calls for."""
 
+import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from crossvqa.text.answers import ranked
+from crossvqa.text.categories import categorize
 from crossvqa.text.questions import words
 
 KINDS = ("yes", "no", "count", "color", "open", "unanswerable")
@@ -21,6 +24,16 @@ def answer_kind(answer: str, category: Callable[[str], str]) -> str:
     if answer.startswith(("unanswerable", "unsuitable")):
         return "unanswerable"
     return found if (found := category(answer)) in ("count", "color") else "open"
+
+
+def kind_of(answers: Sequence[str]) -> str:
+    """That of the commonest among a question's references."""
+    return _kind_of(next(iter(ranked(answers)), ""))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _kind_of(answer: str) -> str:
+    return answer_kind(answer, categorize)
 
 
 def is_either_or(question: str) -> bool:

@@ -96,9 +96,10 @@ class Checker:
         """What a split with these pairs can say of its answers."""
         if not (basis := self._basis(source, style)):
             return {"expected": None, "calibration": None}
-        found, scores = self._calibration(basis), [record["checker_score"] for record in kept]
+        found = self._calibration(basis)
+        scores = [r["checker_score"] for r in kept if r["checker_score"] is not None]
         return {
-            "expected": intervals(found.expected(scores)) if kept else None,
+            "expected": intervals(found.expected(scores)) if scores else None,
             "calibration": {
                 "source": basis,
                 "questions": len(found.scores),

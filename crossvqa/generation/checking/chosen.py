@@ -10,6 +10,7 @@ from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.checking.checker import Checker
 from crossvqa.generation.checking.scores import Scorer
 from crossvqa.generation.filters.filter import Filter
+from crossvqa.generation.filters.meaning import MeaningFilter
 from crossvqa.generation.filters.question import QuestionFilter
 from crossvqa.generation.filters.style import StyleFilter
 from crossvqa.generation.settings import Generation
@@ -24,7 +25,7 @@ class Checks:
     """`of_questions` need no answer."""
 
     of_questions: Sequence[Filter]
-    checker: Checker
+    checker: Checker | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +42,7 @@ class ChatModels:
         def load(spec: Spec) -> CachedModel:
             return CachedModel(spec, _chat_settings(settings, num_partitions), out / REPLIES)
 
+        settings.check_rewording()
         writer = load(settings.chat_writer) if settings.chat_writer else None
         if writer and writer.can_continue and not writer.follows_prompts:
             raise InputError(f"{writer.name} only answers questions; a writer must be a chat model")
@@ -55,6 +57,8 @@ class ChatModels:
     ) -> Checks | None:
         if not self.checker:
             return None
+        if settings.reword:
+            return Checks([MeaningFilter(self.checker)], None)
         # A function that writes must follow prompts, though a function usually does not.
         scorer = Scorer(self.checker, self.checker.follows_prompts or self.checker is self.writer)
         proposer = Scorer(self.writer, True) if self.writer else scorer

@@ -15,10 +15,11 @@ UNSUITED = "unsuited"
 DISAGREED = "disagreed"
 DOUBTED = "doubted"
 THIN = "thin"
+MISWORDED = "misworded"
 UNBALANCED = "unbalanced"
 OVERUSED = "overused"
-# Only a run with a checker has these, so in any other a user's filter may take their names.
-OF_CHECKER = (OFF_STYLE, UNSUITED, DOUBTED, THIN)
+# Only a run with a chat model has these, so in any other a user's filter may take their names.
+OF_CHAT_MODELS = (OFF_STYLE, UNSUITED, DOUBTED, THIN, MISWORDED)
 BUILT_IN = (*FORM, *BY_TEXT, *BY_FEATURES, DISAGREED, UNBALANCED, OVERUSED)
 
 

@@ -14,6 +14,8 @@ from crossvqa.text.openings import units
 _MIN_GAIN = 2.0
 # A question that people ask of many images, such as "What is this?", has nothing to gain.
 _MIN_COMMON_GAIN = -2.0
+# An image that costs a question more log likelihood than this lacks its subject.
+MAX_LOSS = 5
 
 
 @dataclasses.dataclass(frozen=True)

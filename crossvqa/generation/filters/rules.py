@@ -18,12 +18,13 @@ from crossvqa.text.questions import stems, words
 Categorize = Callable[[str], str]
 
 # The modules that hold the rules of the package's own filters.
-_RULE_MODULES = """generation.filters.balance generation.filters.evidence generation.filters.model
-generation.filters.question generation.filters.rules generation.filters.style
-generation.filters.variety generation.checking.checker generation.checking.scores
-generation.prompts generation.trial generation.writers.chat metrics.calibration text.answers
+_RULE_MODULES = """generation.filters.balance generation.filters.evidence generation.filters.meaning
+generation.filters.mix generation.filters.model generation.filters.question generation.filters.rules
+generation.filters.style generation.filters.variety generation.checking.checker
+generation.checking.scores generation.prompts generation.trial generation.writers.chat
+generation.writers.rewording generation.writers.unanswerable metrics.calibration text.answers
 text.categories text.classes text.kinds text.labels text.open_questions text.openings
-text.questions vision.detections""".split()
+text.questions text.subjects vision.detections""".split()
 _REASONS = {
     "misfit": "the question cannot have this kind of answer",
     "leaked": "the question holds its answer",

@@ -6,14 +6,25 @@ from crossvqa.generation.features import Features
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.generation.writers.networks import Networks
+from crossvqa.generation.writers.rewording import Answered, RewordingWriter
 from crossvqa.generation.writers.trained import TrainedWriter
 from crossvqa.generation.writers.writer import Writer
 
 
 def choose_writer(
-    settings: Generation, models: ChatModels, networks: Networks | None, features: Features | None
+    settings: Generation,
+    models: ChatModels,
+    networks: Networks | None,
+    features: Features | None,
+    answered: Answered | None = None,
 ) -> Writer:
-    """The settings' own writer; or else the trained generator, which needs the last two."""
+    """The settings' own writer; or else the trained generator, which needs its networks.
+
+    Args:
+        answered: What a rewording writer starts from.
+    """
+    if models.writer and settings.reword:
+        return RewordingWriter(models.writer, settings, answered or {})
     if models.writer:
         return ChatWriter(models.writer, settings)
     if settings.writer:

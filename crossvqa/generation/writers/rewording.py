@@ -1,0 +1,123 @@
+"""A writer that puts people's questions into a style's words, and keeps their answers."""
+
+import dataclasses
+import functools
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from crossvqa.answerers.chat import Request
+from crossvqa.answerers.replies import BLANK, CachedModel
+from crossvqa.data.example import Example
+from crossvqa.generation import prompts
+from crossvqa.generation.candidates import Candidate, SourceImage
+from crossvqa.generation.filters.chosen import Filters
+from crossvqa.generation.screening import Screening
+from crossvqa.generation.settings import Generation
+from crossvqa.generation.style import UNANSWERABLE, Style
+from crossvqa.runtime import storage
+from crossvqa.text.answers import POLAR, normalize, ranked
+from crossvqa.text.subjects import subject_words
+
+# By a source's name and the digest of an image, the questions that people answered about it.
+Answered = Mapping[tuple[str, str], Sequence[Example]]
+
+
+def answered_questions(examples: Iterable[Example], images: Mapping[str, SourceImage]) -> Answered:
+    """One source's, each image's in a fixed order that favours none."""
+    found = defaultdict(list)
+    for example in sorted(examples, key=lambda e: storage.stable_fraction(e.question)):
+        if example.question and example.answers and (image := images.get(example.image_id)):
+            found[image.source, image.key].append(example)
+    return found
+
+
+@dataclasses.dataclass(frozen=True)
+class RewordingWriter:
+    """The model sees neither the image nor the answer, so it cannot favour what it finds easy."""
+
+    model: CachedModel
+    settings: Generation
+    answered: Answered
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        own = self.answered.items()
+        asked = sorted((*key, e.id, e.question, e.answers) for key, each in own for e in each)
+        return storage.fingerprint(self.model.fingerprint, asked)
+
+    def write(self, images: Sequence[SourceImage], style: Style) -> list[Candidate]:
+        self.write_with_retries(images, style, screening := Screening(images, style, Filters()))
+        return [one.candidate for one in screening.outcomes()]
+
+    def write_with_retries(
+        self, images: Sequence[SourceImage], style: Style, screening: Screening
+    ) -> None:
+        left = [one for image in images for one in self._originals(image, style)]
+        starts = self._starts(left, style) if self.model.can_continue else {}
+        for turn in range(self.settings.max_turns):
+            asked = {
+                one: request
+                for one in left
+                if (request := _request(one, style, starts.get(one), turn))
+            }
+            replies = self.model.ask([(BLANK, request) for request in asked.values()], "Rewording")
+            screening.propose(
+                [
+                    dataclasses.replace(one, question=_first_line(reply.text), output=reply.text)
+                    for one, reply in zip(asked, replies, strict=True)
+                    if reply
+                ]
+            )
+            screening.settle()
+            done = {(i, kept.original) for i in images for kept in screening.kept(i)}
+            left = [one for one in left if (one.image, one.original) not in done]
+
+    def _originals(self, image: SourceImage, style: Style) -> list[Candidate]:
+        """If the style's own source has the image too, its questions show what the style asks."""
+        source = style.name if (style.name, image.key) in self.answered else image.source
+        found = [
+            Candidate(image, e.question, _best_first(e), original=(f"{source}/{e.id}", e.question))
+            for e in self.answered.get((source, image.key), ())
+        ]
+        allowed = (one for one in found if style.unanswerable_share or one.answer != UNANSWERABLE)
+        return list(allowed)[: self.settings.questions_per_image]
+
+    def _starts(self, originals: Sequence[Candidate], style: Style) -> dict[Candidate, list[str]]:
+        """For each question, the style's openings that add nothing to it, by their shares."""
+        counts = Counter(
+            (start, bool({*ranked(example.answers)[:1]} & {*POLAR}))
+            for (start, _), example in zip(style.openings, style.examples, strict=True)
+        )
+        subjects = {start: subject_words(f"{start} it") for start, _ in counts}
+        found = {}
+        for one in originals:
+            own, draw = subject_words(one.question), random.Random(self._seed(one))
+            waits = {
+                start: draw.expovariate(count)
+                for (start, is_polar), count in counts.items()
+                if subjects[start] <= own and is_polar == (one.answer in POLAR)
+            }
+            found[one] = sorted(waits, key=waits.__getitem__) or [""]
+        return found
+
+    def _seed(self, original: Candidate) -> str:
+        """A copy of a source on altered images then gets the same questions."""
+        return storage.fingerprint(self.settings.seed, original.question)
+
+
+def _request(
+    original: Candidate, style: Style, starts: Sequence[str] | None, turn: int
+) -> Request | None:
+    if starts is None:
+        return prompts.rewording(style, original.question, turn)
+    return prompts.started_rewording(original.question, starts[turn]) if starts[turn:] else None
+
+
+def _best_first(example: Example) -> list[str]:
+    top = ranked(example.answers)[:1]
+    return sorted(filter(str.strip, example.answers), key=lambda text: [normalize(text)] != top)
+
+
+def _first_line(text: str) -> str:
+    return text.partition("\n")[0].strip().strip('"')
