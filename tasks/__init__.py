@@ -8,9 +8,10 @@ from crossvqa.runtime import cloud, released
 cloud.load_tensorflow()
 
 from crossvqa.tasks.joining import ImageFeatureConverter, join_features  # noqa: E402
-from crossvqa.tasks.registry import register_mixture, register_source  # noqa: E402
+from crossvqa.tasks.registry import register_export, register_mixture, register_source  # noqa: E402
 
-__all__ = ["ImageFeatureConverter", "join_features", "register_mixture", "register_source"]
+__all__ = ["ImageFeatureConverter", "join_features"]
+__all__ += ["register_export", "register_mixture", "register_source"]
 __all__ += [released.OLD_NAMES["ImageFeatureConverter"]]
 __getattr__ = released.old_members(globals())
 

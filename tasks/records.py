@@ -5,9 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from crossvqa.data.example import CHOICE_FEATURES, Example
-from crossvqa.data.prepared import NO_ROW, PreparedSource
+from crossvqa.data.prepared import NO_ROW, DataDir, PreparedSource
 from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.runtime import storage
+from crossvqa.runtime.paths import Path
 from crossvqa.text import answers, questions
 from crossvqa.text.controls import Controls, labels_text
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
@@ -92,6 +94,20 @@ def answering_records(
                 "answer_ids": [answer_ids[answer] for answer in known],
                 "answer_scores": [vqa_accuracy(answer, votes) / 100 for answer in known],
             }
+
+
+def exported_records(folder: Path, data: DataDir, part: str) -> Iterator[Record]:
+    """As `vqa_records`, from exported pairs about the data folder's images."""
+    if not (folder / "train.jsonl").exists():
+        raise InputError(f"{folder}: has no train.jsonl; run `crossvqa export --format train`")
+    by_source = defaultdict(list)
+    for line in storage.read_lines(folder / f"{part}.jsonl") if part != "test" else ():
+        if line["image_id"] not in data.source(name := line["image_source"]).images:
+            raise InputError(f"{folder}: {name} in {data.folder} lacks image {line['image_id']}")
+        text = line["question"], tuple(line["answers"])
+        by_source[name].append(Example(line["id"], line["image_id"], None, *text))
+    for name, examples in by_source.items():
+        yield from answering_records(data.source(name), examples, data.vocabulary)
 
 
 def exact_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:

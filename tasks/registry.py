@@ -14,6 +14,8 @@ import tensorflow as tf
 from crossvqa.data.example import CHOICE_FEATURES, PARTS
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.data.sources import check_name
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import metrics, records
 from crossvqa.tasks.location import current_data
 from crossvqa.tasks.vocabulary import DataDirVocabulary
@@ -21,6 +23,8 @@ from crossvqa.text.vocabulary import Vocabulary
 
 DEFAULT_LENGTHS = {"inputs": 24, "labels": 16, "targets": 32}
 LIST_LENGTH = 32
+
+_Read = Callable[[DataDir, str], Iterator[records.Record]]
 
 _TOKENIZE_BATCH = 1024
 _VOCABULARY = DataDirVocabulary()
@@ -121,14 +125,37 @@ def register_source(name: str) -> None:
     check_name(name)
     for kind_name, kind in _KINDS.items():
         if task_name(kind_name, name) not in seqio.TaskRegistry.names():
-            seqio.TaskRegistry.add(
-                task_name(kind_name, name),
-                source=_PreparedDataSource(name, kind),
-                preprocessors=[_tokenize],
-                output_features=kind.features,
-                metric_fns=kind.metric_fns,
-                postprocess_fn=kind.postprocess_fn,
-            )
+            _add(task_name(kind_name, name), kind, functools.partial(_of_source, name, kind))
+
+
+def register_export(name: str, folder: PathLike) -> None:
+    """Registers `crossvqa_vqa_NAME` on the pairs that `crossvqa export --format train` wrote.
+
+    Their images' features are those of the data folder, which must have the run's sources.
+
+    Args:
+        name: Replaces any such task of this name.
+        folder: The one that holds `train.jsonl`.
+    """
+    check_name(name)
+    seqio.TaskRegistry.remove(task_name("vqa", name))
+    read = functools.partial(records.exported_records, paths.as_path(folder))
+    _add(task_name("vqa", name), _KINDS["vqa"], read)
+
+
+def _add(name: str, kind: _Kind, read: _Read) -> None:
+    seqio.TaskRegistry.add(
+        name,
+        source=_PreparedDataSource(read, kind),
+        preprocessors=[_tokenize],
+        output_features=kind.features,
+        metric_fns=kind.metric_fns,
+        postprocess_fn=kind.postprocess_fn,
+    )
+
+
+def _of_source(name: str, kind: _Kind, data: DataDir, part: str) -> Iterator[records.Record]:
+    return kind.records(data.source(name), part, data.vocabulary)
 
 
 def register_mixture(name: str, sources: Sequence[str]) -> None:
@@ -157,8 +184,8 @@ class _PreparedDataSource(seqio.DataSource):
 
     supports_arbitrary_sharding = True
 
-    def __init__(self, name: str, kind: _Kind) -> None:
-        self._name, self._kind = name, kind
+    def __init__(self, read: _Read, kind: _Kind) -> None:
+        self._read, self._kind = read, kind
         self._counts: MutableMapping[DataDir, dict[str, int]] = weakref.WeakKeyDictionary()
         # T5X evaluates on "validation" unless told otherwise.
         super().__init__(splits=(*PARTS, "validation"), caching_permitted=False)
@@ -171,7 +198,7 @@ class _PreparedDataSource(seqio.DataSource):
     def records(self, split: str) -> Iterator[records.Record]:
         data, count = current_data(), 0
         part = "val" if split == "validation" else split
-        for record in self._kind.records(data.source(self._name), part, data.vocabulary):
+        for record in self._read(data, part):
             count += 1
             yield record
         self._counts.setdefault(data, {})[split] = count

@@ -17,6 +17,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--jsonl", action="store_true", help="print every twin as a line of JSON")
     add("--split", help="only this part")
     add("--data_dir", help="use the labels that `prepare` found, so that none is a false answer")
+    add("--writer", metavar="SPEC", help="a chat model writes those that the rules cannot")
+    add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
     flags.add_columns(parser)
 
 
@@ -27,6 +29,8 @@ def call(arguments: argparse.Namespace) -> None:
         split=arguments.split,
         data_dir=arguments.data_dir,
         columns=dict(arguments.column),
+        writer=arguments.writer,
+        base_url=arguments.base_url,
     )
     records, total = result["records"], result["open_questions"]
     count = len(records) // 2

@@ -1,4 +1,4 @@
-"""Train and measure the rows of a paper's table, on a run's data."""
+"""Measure a paper's table on a run's data, or how well its grid predicts real accuracy."""
 
 import argparse
 import json
@@ -9,10 +9,15 @@ from crossvqa.config import gin_flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", choices=["generator", "polarity", "adaptation"])
+    parser.add_argument("name", choices=["generator", "polarity", "adaptation", "fidelity"])
     parser.add_argument("run", metavar="RUN", help="a finished run")
     parser.add_argument("--rows", nargs="+", default=[], metavar="ROW", help="default: all")
     parser.add_argument("--json", action="store_true")
+    add = parser.add_argument_group("fidelity").add_argument
+    text = "as for diagnose, or a stored result's name (default: every stored result)"
+    add("--model", action="extend", nargs="+", default=[], metavar="SPEC", help=text)
+    add("--max_images", type=int, metavar="N", help="from each source (default: all)")
+    add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
     gin_flags.add(parser)
     flags.add_hosts(parser)
 
@@ -20,6 +25,18 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def call(arguments: argparse.Namespace) -> None:
     from crossvqa.report import studies
 
-    options = gin_flags.read(arguments)
-    result = crossvqa.study(arguments.name, arguments.run, rows=arguments.rows, **options)
-    print(json.dumps(result) if arguments.json else studies.section(arguments.name, result).text())
+    result = crossvqa.study(
+        arguments.name,
+        arguments.run,
+        rows=arguments.rows,
+        models=arguments.model,
+        max_images=arguments.max_images,
+        base_url=arguments.base_url,
+        **gin_flags.read(arguments),
+    )
+    if arguments.json:
+        print(json.dumps(result))
+    else:
+        print(studies.section(arguments.name, result).text())
+        if "plot" in result:
+            print(f"\nThe plot: {result['plot']}")

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from crossvqa.answerers import chat
-from crossvqa.answerers.cache import CachedAnswerer
 from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
@@ -14,11 +13,11 @@ from crossvqa.data.sources import check_name, read_source
 from crossvqa.errors import InputError, first_few
 from crossvqa.evaluation.diagnosis import diagnosis
 from crossvqa.evaluation.grid_predictions import read_for_grid
-from crossvqa.evaluation.question_set import Predictions, QuestionSet, answers_by_id
+from crossvqa.evaluation.question_set import QuestionSet, answers_by_id
 from crossvqa.evaluation.scores import Scores
 from crossvqa.metrics.accuracy import check_rule
 from crossvqa.preparation.inputs import NamedPaths, each_path
-from crossvqa.runs import results
+from crossvqa.runs import answering, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, released
 from crossvqa.runtime.paths import PathLike
@@ -83,17 +82,15 @@ def diagnose(
     name = _checked_name(name or re.sub(r"[^\w.-]+", "_", re.split("[:/]", spec.rstrip("/"))[-1]))
     if finished:
         _check_free(finished, name, spec)
-    if finished and not predictions and spec.partition(":")[0] not in chat.KINDS:
-        answers, trained_on = _ask_own(finished, spec, question_set)
+    if finished and not predictions and not answering.is_outside(spec):
+        answers, trained_on = answering.ask_own(finished, spec, question_set)
         home = _checked_home(home or trained_on, question_set)
     else:
         home = _checked_home(home or next(iter(sources or ()), None), question_set)
         if predictions:
             answers = read_for_grid(paths.as_path(predictions), whole, question_set)
         else:
-            cache = paths.user_cache() / "answers"
-            cache = finished.results_folder / "_answers" if finished else cache
-            answerer = CachedAnswerer(model or spec, settings, cache, refresh)
+            answerer = answering.outside_answerer(finished, model or spec, settings, refresh)
             answers = answers_by_id(question_set.items, answerer)
             if not any(answer is not None for answer in answers.values()):
                 raise InputError(f"{spec} answered no question")
@@ -107,26 +104,6 @@ def diagnose(
     result = results.diagnosed(finished, stored, results.current_answers(finished), interval)
     results.save(finished, stored, result)
     return cast(result_types.Diagnosis, result)
-
-
-def _ask_own(
-    run: FinishedRun, model: str, question_set: QuestionSet
-) -> tuple[Predictions, str | None]:
-    """Returns the predictions, and the source that the model was trained on, if just one."""
-    folder = run.folder / "models" / model
-    if not folder.exists() and not (folder := paths.as_path(model)).exists():
-        own = [found.name for found in paths.matching(run.folder / "models", "[!_]*")]
-        raise InputError(
-            f"{model!r} names no model; write one of {first_few([*own, 'a model folder'], 20)}, "
-            f"{chat.SPECS}"
-        )
-    from crossvqa.runs import own_models
-    from crossvqa.runs.trained import recipe_of
-    from crossvqa.training.saved_model import SavedModel
-
-    saved, recipe = SavedModel(folder), recipe_of(run)
-    first, *more = saved.manifest["sources"]
-    return own_models.predict(saved, question_set, run.data, recipe), None if more else first
 
 
 def _real_questions(sources: NamedPaths, columns: Mapping[str, str] | None) -> QuestionSet:

@@ -1,10 +1,12 @@
 """`polarize`: yes/no twins of a source's or a grid's open questions."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import cast
 
+from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data import splits
 from crossvqa.data.example import Example
@@ -15,13 +17,20 @@ from crossvqa.data.sources import source_paths
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError, first_few
+from crossvqa.generation.checking.chosen import REPLIES, writing_model
 from crossvqa.generation.derived import write_split
+from crossvqa.generation.twins import TwinWriter
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path, PathLike
+from crossvqa.text.polar.twins import NOT_ENGLISH
 from crossvqa.text.questions import prefix
 
-_ABOUT = "Yes/no twins of open questions, written by rule. No person has checked them."
+_ABOUT = (
+    "Yes/no twins of open questions, written by rule or by a model. No person has checked them."
+)
+
+_log = logging.getLogger(__name__)
 
 _Found = tuple[dict[str, list[Example]], Counter[str]]
 
@@ -33,6 +42,8 @@ def polarize(
     split: str | None = None,
     data_dir: PathLike | None = None,
     columns: Mapping[str, str] | None = None,
+    writer: Spec | None = None,
+    base_url: str | None = None,
 ) -> result_types.Twins:
     """Turns each open question into one answered yes and one answered no.
 
@@ -43,13 +54,16 @@ def polarize(
         data_dir: Where `prepare` put these images' labels, which no false answer may then be.
             A run's splits use the run's.
         columns: Maps a table's standard column names to its own headers.
+        writer: A chat model or its SPEC, which writes those that the rules cannot.
+        base_url: Of the endpoint, for an `openai:` writer.
 
     Returns:
         `records`, as `records` gives them and each with its `source_id`; `open_questions`;
         `skipped`, from reason to count; and `splits`, from name to folder.
     """
     records, skipped, written = [], Counter[str](), {}
-    for (source, style), (twins, reasons) in _twins(path, split, data_dir, columns):
+    write = _twin_writer(writer, base_url) if writer else None
+    for (source, style), (twins, reasons) in _twins(path, split, data_dir, columns, write):
         skipped += reasons
         pairs = {key: [_pair(e, source, style) for e in both] for key, both in twins.items()}
         records += [
@@ -66,6 +80,13 @@ def polarize(
             write_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
     if not (count := len(records) // 2 + skipped.total()):
         raise InputError(f"{path}: has no answered question that is not already yes/no")
+    if write and write.model.failed_calls:
+        _log.warning("%d calls failed. The same command asks again", write.model.failed_calls)
+    if skipped[NOT_ENGLISH] > count / 2:
+        _log.warning(
+            "Most of these questions are not in English, which is all that the rules read. "
+            "A --writer that knows their language can make their twins"
+        )
     return {
         "records": cast(list[result_types.Record], records),
         "open_questions": count,
@@ -74,8 +95,17 @@ def polarize(
     }
 
 
+def _twin_writer(spec: Spec, base_url: str | None) -> TwinWriter:
+    settings = ChatSettings(base_url=base_url, processor={"do_image_splitting": False})
+    return TwinWriter(writing_model(spec, settings, paths.user_cache() / REPLIES))
+
+
 def _twins(
-    path: PathLike, split: str | None, data_dir: PathLike | None, columns: Mapping[str, str] | None
+    path: PathLike,
+    split: str | None,
+    data_dir: PathLike | None,
+    columns: Mapping[str, str] | None,
+    write: TwinWriter | None,
 ) -> Iterator[tuple[tuple[str, str], _Found]]:
     """For each part, the source and style that name its split, and its twins."""
     [first, *_] = source_paths(path)
@@ -87,13 +117,13 @@ def _twins(
             )
         finished = FinishedRun(run)
         for one in chosen:
-            yield _cell(one), finished.twins(one)
+            yield _cell(one), finished.twins(one, write)
         return
     cells = {one.name if grid[1:] else "test": _cell(one) for one in grid}
     source = "_".join(re.findall("[a-z0-9]+", first.stem.lower())) or "source"
     for part, examples in read_parts(path, split, columns).items():
         labels = _labels(paths.as_path(data_dir), examples) if data_dir else lambda _: ()
-        yield cells.get(part, (source, f"{part}_polar")), twin_examples(examples, labels)
+        yield cells.get(part, (source, f"{part}_polar")), twin_examples(examples, labels, write)
 
 
 def _cell(split: Split) -> tuple[str, str]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.evaluation.diagnosis import QUESTION_ONLY
+from crossvqa.evaluation.findings import CAUSES
 from crossvqa.evaluation.scores import Scores
 from crossvqa.report import (
     charts,
@@ -75,5 +76,9 @@ def _diagnosis(result: Mapping[str, Any]) -> Section:
     }
     title = f"Points lost from {result['home']}"
     figures = [charts.bars("shift", title, drops, "points")] if drops["images"] else []
+    real = {name: one["parts"] for name, one in result["real"].items() if one["parts"]}
+    parts = {part: {name: own.get(part) for name, own in real.items()} for part in CAUSES}
+    if parts := {part: own for part, own in parts.items() if any(own.values())}:
+        figures.insert(0, charts.bars("parts", "The real drop, in parts", parts, "points"))
     tables, name = diagnosis_tables.of(result), result["name"]
     return Section(f"model_{name}", name, tables, figures, result["findings"], result["warnings"])

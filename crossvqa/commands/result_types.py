@@ -27,6 +27,43 @@ class Shift(TypedDict):
     by_source: dict[str, Parts]
 
 
+class RealParts(TypedDict):
+    """They add up to the real drop."""
+
+    image: Interval | None
+    language: Interval | None
+    both: NotRequired[Interval]
+    answerability: NotRequired[Interval]
+    unexplained: Interval
+
+
+class Bounds(TypedDict):
+    low: float
+    high: float
+
+
+class Kind(TypedDict):
+    questions: int
+    accuracy: Interval
+    errors_percent: float
+
+
+class Slice(TypedDict):
+    split: str
+    by: str
+    name: str
+    p_value: float
+    questions: int
+    accuracy: Interval
+    rest: Interval
+    cost: Interval
+
+
+class Slices(TypedDict):
+    tried: int
+    named: list[Slice]
+
+
 class Accuracy(TypedDict):
     """Of a split, which has the first optional keys; or of a source's own questions."""
 
@@ -35,6 +72,7 @@ class Accuracy(TypedDict):
     failed: int
     overlong: int
     accuracy: Interval | None
+    kinds: dict[str, Kind]
     image_source: NotRequired[str]
     style: NotRequired[str]
     reviewed: NotRequired[int]
@@ -44,6 +82,8 @@ class Accuracy(TypedDict):
     reviews_needed: NotRequired[int | None]
     drop: NotRequired[Interval | None]
     excess: NotRequired[Interval | None]
+    parts: NotRequired[RealParts | None]
+    costlier: NotRequired[str | None]
 
 
 class Check(TypedDict):
@@ -52,6 +92,7 @@ class Check(TypedDict):
 
 
 class Comparison(Check):
+    home: str
     mean: Interval | None
 
 
@@ -69,6 +110,8 @@ class Diagnosis(TypedDict):
     shift: Shift
     consistency: Interval | None
     real: dict[str, Accuracy]
+    bounds: dict[str, dict[str, Bounds]]
+    slices: Slices
     mix: dict[str, float]
     checks: dict[str, Check]
     comparisons: dict[str, Comparison]

@@ -1,21 +1,21 @@
-"""`study`: one of the papers' experiments, on a finished run."""
+"""`study`: one of the papers' experiments, or the fidelity of a grid, on a finished run."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
+from crossvqa.answerers import chat
+from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
-from crossvqa.config import settings
-from crossvqa.config.recipe import Recipe, load_recipe
-from crossvqa.errors import InputError
-from crossvqa.evaluation.diagnosis import QUESTION_ONLY
+from crossvqa.errors import InputError, first_few
+from crossvqa.evaluation.question_set import QuestionSet, answers_by_id
+from crossvqa.report.fidelity import scatter
+from crossvqa.runs import answering, results
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.trained import networks_of
+from crossvqa.runtime import storage
 from crossvqa.runtime.paths import PathLike
-from crossvqa.studies.adaptation import study_adaptation
-from crossvqa.studies.adaptation_rows import Adaptation
-from crossvqa.studies.generator import study_generator
-from crossvqa.studies.polarity import Polarity, study_polarity
+from crossvqa.studies.fidelity import PanelModel, compared_questions, study_fidelity
+
+STUDIES = ("generator", "polarity", "adaptation", "fidelity")
 
 
 def study(
@@ -23,49 +23,73 @@ def study(
     run: PathLike,
     *,
     rows: Sequence[str] = (),
+    models: Sequence[Spec] = (),
+    max_images: int | None = None,
+    base_url: str | None = None,
     gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
     gin_search_paths: Sequence[PathLike] = (),
 ) -> result_types.Study:
-    """Trains and measures the rows of a paper's table, under `run/studies/name`.
+    """Measures a paper's table, or how far a grid can be trusted, under `run/studies/name`.
 
     Args:
-        name: `generator`, `polarity` or `adaptation`.
+        name: `generator`, `polarity` or `adaptation`, which train the rows of a table; or
+            `fidelity`.
         run: A finished run, whose data and settings the study takes.
-        rows: Only these, by name.
+        rows: Only these of a table, by name.
+        models: The panel of `fidelity`: each as for `diagnose`, or the name of a stored result.
+            By default, every stored result.
+        max_images, base_url: For `fidelity`, as for `diagnose`.
         gin_files, gin_bindings, gin_search_paths: Change the settings, as in `TRAIN_STEPS = 500`.
 
     Returns:
-        `rows`, each with its `name`, our `figures` and the `paper`'s; and the other keys that
-        the study's page in docs/ lists.
+        For a table, `rows`, each with its `name`, our `figures` and the `paper`'s. The study's
+        page in docs/ lists the other keys.
     """
-    finished = FinishedRun(run)
-    changes = (gin_bindings, gin_search_paths)
+    if name not in STUDIES:
+        raise InputError(f"unknown study {name!r}; there are {first_few(STUDIES)}")
+    if name == "fidelity":
+        if rows or gin_files or gin_bindings:
+            raise InputError("`fidelity` trains nothing, so it takes no --rows or gin settings")
+        return _fidelity(FinishedRun(run), models, max_images, ChatSettings(base_url=base_url))
+    if models or max_images or base_url:
+        raise InputError("only `fidelity` takes --model, --max_images and --base_url")
+    from crossvqa.studies.papers import study_of_paper  # It loads TensorFlow.
 
-    def configure(kind: type, *more: str) -> Any:
-        files = [finished.folder / "config.gin", f"runs/_{name}.gin", *more, *gin_files]
-        return settings.configure([Recipe, kind], files, *changes)[0]
+    return study_of_paper(name, FinishedRun(run), rows, gin_files, gin_bindings, gin_search_paths)
 
-    def vlm_recipe() -> Recipe:
-        [recipe], _ = load_recipe("smolvlm", gin_files, *changes)
-        return recipe
 
-    if name == "generator":
-        # The first file makes the SmolVLM row's names known, so that bindings may have them.
-        files = ["models/vqag_smolvlm_256m.gin", finished.folder / "config.gin", *gin_files]
-        [recipe], _ = settings.configure([Recipe], files, *changes)
-        networks = networks_of(finished, recipe)
-        result = study_generator(finished, recipe, networks, rows, vlm_recipe)
-    elif name not in ("polarity", "adaptation"):
-        raise InputError(f"unknown study {name!r}; there are generator, polarity and adaptation")
-    elif not (finished.folder / "models" / QUESTION_ONLY).exists():
-        raise InputError(
-            f"{finished.folder}: trained no classifiers; repeat the run with "
-            "--gin.Recipe.train_classifiers=True"
-        )
-    elif name == "adaptation":
-        result = study_adaptation(finished, rows, functools.partial(configure, Adaptation))
-    else:
-        recipe, own = configure(Polarity)
-        result = study_polarity(finished, recipe, rows, own)
-    return result
+def _fidelity(
+    run: FinishedRun, models: Sequence[Spec], max_images: int | None, settings: ChatSettings
+) -> dict[str, Any]:
+    if max_images is not None and max_images <= 0:
+        raise InputError("--max_images must be above 0")
+    questions, stored = compared_questions(run, max_images), results.current_answers(run)
+    if not (chosen := [models] if isinstance(models, str) else models or list(stored)):
+        raise InputError(f"{run.folder}: no model has been diagnosed yet; name some with --model")
+    panel = {chat.spec_text(one): _answers(run, one, questions, stored, settings) for one in chosen}
+    if len(panel) < len(chosen):
+        raise InputError("two of the models have the same name")
+    result, folder = study_fidelity(run, questions, panel), run.folder / "studies" / "fidelity"
+    storage.claim(folder, "results.json", "scatter.svg")
+    storage.write_text(plot := folder / "scatter.svg", scatter(result).svg)
+    storage.write_manifest(folder / "results.json", **result)
+    return result | {"plot": str(plot)}
+
+
+def _answers(
+    run: FinishedRun,
+    model: Spec,
+    questions: QuestionSet,
+    stored: dict[str, results.StoredAnswers],
+    settings: ChatSettings,
+) -> PanelModel:
+    if found := stored.get(spec := chat.spec_text(model)):
+        if any(item.id not in found.predictions for item in questions.items):
+            how = f"--max_images {found.max_images}" if found.max_images else "its real questions"
+            raise InputError(f"the result {spec} lacks answers to some questions; give {how}")
+        return PanelModel(found.model, found.predictions)
+    if not answering.is_outside(spec):
+        return PanelModel(spec, answering.ask_own(run, spec, questions)[0])
+    answerer = answering.outside_answerer(run, model, settings)
+    return PanelModel(spec, answers_by_id(questions.items, answerer))

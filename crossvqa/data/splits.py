@@ -89,6 +89,10 @@ class Split:
         return {role: settings[role] for role in ("writer", "checker") if settings.get(role)}
 
     @property
+    def is_reworded(self) -> bool:
+        return bool(self.manifest.get("settings", {}).get("reword"))
+
+    @property
     def is_validated(self) -> bool:
         return self.folder.name == VALIDATED_VERSION
 
@@ -99,6 +103,11 @@ class Split:
 
     def pairs(self) -> Iterator[GeneratedPair]:
         return map(self._pair, storage.read_lines(self.folder / RECORDS))
+
+    def image_ids(self) -> set[str]:
+        """Those about which anything was proposed, whether or not it was kept."""
+        files = (self.folder / name for name in (RECORDS, REJECTED))
+        return {record["image_id"] for file in files for record in storage.read_lines(file)}
 
     def unfiltered(self) -> list[GeneratedPair]:
         """What reached the filter model: each question of an image, with its first answer."""

@@ -1,14 +1,16 @@
 """Which shift costs a model how much, with the checks that could show the finding false."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.data.splits import split_name
-from crossvqa.evaluation import findings
-from crossvqa.evaluation.question_set import Item, Predictions
+from crossvqa.evaluation import caveats, findings, slices
+from crossvqa.evaluation.bounds import bounds
+from crossvqa.evaluation.question_set import Predictions
+from crossvqa.evaluation.real_drop import real_drops
 from crossvqa.evaluation.scores import Grid, Scores
-from crossvqa.metrics.intervals import Estimate, intervals
+from crossvqa.metrics.intervals import intervals
 from crossvqa.metrics.shift import attribute, mean_of
 
 QUESTION_ONLY = "question_only"
@@ -21,6 +23,7 @@ def diagnosis(
     home: str,
     others: Mapping[str, Predictions],
     half_width: float | None = None,
+    homes: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Returns the keys that docs/diagnosis.md lists.
 
@@ -28,21 +31,26 @@ def diagnosis(
         name, model: What the result is called, and the SPEC that gave its predictions.
         others: Other models' predictions on the same question_set, by name.
         half_width: The interval, in points either way, for which to count the reviews needed.
+        homes: Those of the other models, by name. By default they share this one's.
     """
+    scores, homes = (
+        dataclasses.replace(scores, name=name),
+        dict.fromkeys(others, home) | {**(homes or {})},
+    )
     question_set, short = scores.question_set, scores.short_of_reviews()
     has_unfiltered = all(map(scores.asked, question_set.unfiltered.values()))
     # Correcting only some splits would itself look like a shift.
     is_corrected = bool(scores.truth) and not short and has_unfiltered
     measure = Scores.corrected if is_corrected else Scores.plain
-    grid, real = measure(scores), _real_drops(scores, home)
-    shift = attribute(grid, home)
-    rivals = {other: dataclasses.replace(scores, predictions=p) for other, p in others.items()}
+    shift = attribute(grid := measure(scores), home)
+    real = real_drops(scores, home, shift["by_source"])
+    rivals = {n: dataclasses.replace(scores, predictions=p, name=n) for n, p in others.items()}
     if is_corrected:
         rivals = {
             n: r for n, r in rivals.items() if all(map(r.asked, question_set.unfiltered.values()))
         }
     checks = {"one_mix": scores.one_mix(), "answerable": scores.answerable()}
-    if QUESTION_ONLY in rivals:
+    if QUESTION_ONLY in rivals and homes[QUESTION_ONLY] == home:
         checks[QUESTION_ONLY] = measure(rivals[QUESTION_ONLY])
     if question_set.filter_model and has_unfiltered:
         checks["unfiltered"] = scores.unfiltered()
@@ -53,17 +61,19 @@ def diagnosis(
         splits[split_name(*cell)] = split = {
             "image_source": cell[0],
             "style": cell[1],
-            **_counts(scores, items),
+            **scores.counts(items),
             "reviewed": sum(item.id in scores.truth for item in question_set.unfiltered[cell]),
             "retained": question_set.retained.get(cell, 100.0),
             "accuracy": grid.get(cell),
+            "kinds": slices.by_kind(scores, question_set.kept[cell]),
         }
         split["twinned"], split["consistency"] = scores.consistency(question_set.kept[cell])
         if is_corrected and half_width:
             split["reviews_needed"] = scores.reviews_needed(cell, half_width)
+    groups = {split_name(*cell): items for cell, items in question_set.kept.items()}
     for source, found in real.items():
-        generated = shift["by_source"].get(source, {}).get("total")
-        found["excess"] = _minus(found["drop"], generated)
+        groups[f"the real questions of {source}"] = question_set.real[source]
+        found["kinds"] = slices.by_kind(scores, question_set.real[source])
         if not question_set.kept and source != home:
             parts = dict.fromkeys(("image", "language", "interaction"))
             shift["by_source"][source] = {"total": found["drop"], **parts}
@@ -82,10 +92,12 @@ def diagnosis(
             "shift": shift,
             "consistency": mean_of(split["consistency"] for split in splits.values()),
             "real": real,
+            "bounds": bounds(scores, home),
+            "slices": slices.costliest(scores, groups),
             "mix": scores.mix,
             "checks": {check: _view(found, home) for check, found in checks.items() if found},
             "comparisons": {
-                other: _compare(grid, measure(rival), home) for other, rival in rivals.items()
+                n: _compare(grid, measure(rival), home, homes[n]) for n, rival in rivals.items()
             },
         }
     )
@@ -93,33 +105,9 @@ def diagnosis(
     return result | {
         "findings": findings.findings(result),
         "warnings": [
-            *findings.of_grid(result, question_set),
-            *findings.warnings(result, lacking, has_unfiltered),
+            *caveats.of_grid(result, question_set),
+            *caveats.warnings(result, lacking, has_unfiltered, question_set.is_reworded),
         ],
-    }
-
-
-def _counts(scores: Scores, items: Sequence[Item]) -> dict[str, Any]:
-    return {
-        "questions": len(items),
-        "images": len({item.query.image_id for item in items}),
-        "failed": len(items) - len(scores.answered(items)),
-        "overlong": scores.overlong(items),
-    }
-
-
-def _real_drops(scores: Scores, home: str) -> dict[str, dict[str, Any]]:
-    real = {
-        source: items for source, items in scores.question_set.real.items() if scores.asked(items)
-    }
-    accuracy = {source: scores.accuracy(items) for source, items in real.items()}
-    return {
-        source: {
-            **_counts(scores, items),
-            "accuracy": accuracy[source],
-            "drop": None if source == home else _minus(accuracy.get(home), accuracy[source]),
-        }
-        for source, items in real.items()
     }
 
 
@@ -128,10 +116,8 @@ def _view(grid: Grid, home: str) -> dict[str, Any]:
     return {"accuracy": accuracy, "shift": attribute(grid, home)}
 
 
-def _compare(ours: Grid, theirs: Grid, home: str) -> dict[str, Any]:
+def _compare(ours: Grid, theirs: Grid, home: str, their_home: str) -> dict[str, Any]:
+    """Each model's drops are from its own home, so those of two homes cannot be subtracted."""
     lead = {cell: ours[cell] - theirs[cell] for cell in ours if cell in theirs}
-    return {"mean": mean_of(lead.values()), **_view(lead, home)}
-
-
-def _minus(first: Estimate | None, second: Estimate | None) -> Estimate | None:
-    return None if first is None or second is None else first - second
+    found = {"home": their_home, "mean": mean_of(lead.values()), **_view(lead, home)}
+    return found if their_home == home else found | {"shift": attribute({}, home)}

@@ -1,151 +1,144 @@
-"""A diagnosis in sentences: what it found, and why that may be wrong."""
+"""What a diagnosis found, in sentences."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from crossvqa.answerers.chat import family
 from crossvqa.data.splits import split_name
 from crossvqa.errors import first_few
-from crossvqa.evaluation.question_set import QuestionSet
-from crossvqa.evaluation.scores import MIN_REVIEWED
+from crossvqa.evaluation.real_drop import largest
 from crossvqa.metrics.intervals import excludes_zero, spelled
-
-CHECKS = {
-    "uncorrected": "Against the generated answers",
-    "reviewed_only": "On the reviewed sample alone",
-    "one_mix": "With one mix of answer types",
-    "answerable": 'Without "unanswerable"',
-    "unfiltered": "Without the filter model",
-    "question_only": "The question-only model",
-}
-
-_FEW_IMAGES = 30
-_MANY_OVERLONG = 0.05
-# Points between two splits' expected correctness.
-_UNEVEN = 10
 
 Result = Mapping[str, Any]
 
+CAUSES = {
+    "image": "for the images",
+    "language": "for the questions",
+    "both": "for the images and questions together",
+    "answerability": "for its share of unanswerable questions",
+    "unexplained": "unexplained",
+}
+_BOUNDED = {
+    "real": "the real drop",
+    "total": "the generated drop",
+    "image": "the images' part",
+    "language": "the questions' part",
+}
+# Between two groups' shares of failed questions.
+_UNEVEN_FAILURES = 0.02
+_SLICES_SAID = 3
+
 
 def findings(result: Result) -> list[str]:
-    """A sentence a foreign source, after any on which its own questions tell another story."""
-    name, by_source = result["name"], result["shift"]["by_source"]
-    disagreements = [
-        f"The generated questions do not reproduce the real drop on {source}, so the attribution "
-        f"may miss the real failure: {name} drops by {spelled(real['drop'])} points on the "
-        f"source's own questions, and by {spelled(by_source[source]['total'])} on the "
-        "generated ones."
-        for source, real in result["real"].items()
-        if excludes_zero(real["excess"])
+    """Sentences on each foreign source, after any on which its own questions tell another story."""
+    names = [split[key] for split in _grid(result).values() for key in ("image_source", "style")]
+    foreign = [name for name in dict.fromkeys([*names, *result["real"]]) if name != result["home"]]
+    found = [
+        sentence
+        for source in foreign
+        for make in (_drop, _empty, _failures)
+        if (sentence := make(result, source))
     ]
-    found = [_finding(name, source, parts) for source, parts in by_source.items() if parts["total"]]
     nothing = f"No shift from {result['home']} can be measured: it has nothing to compare with."
-    return disagreements + (found or [nothing])
+    return [*_disagreements(result), *(found or [nothing]), *_slices(result)]
 
 
-def warnings(result: Result, short_of_reviews: Sequence[str], has_unfiltered: bool) -> list[str]:
-    unasked = (
-        "There are no predictions for the pairs that the filter model rejected, so neither its "
-        "effect nor any review can be shown. `crossvqa export --unfiltered` includes them."
+def _disagreements(result: Result) -> Iterator[str]:
+    for source, real in result["real"].items():
+        if real["parts"] and excludes_zero(real["parts"]["unexplained"]):
+            generated = spelled(result["shift"]["by_source"][source]["total"])
+            yield (
+                f"The generated questions do not reproduce the real drop on {source}, so the "
+                f"attribution may miss the real failure: they show a drop of {generated}."
+            )
+
+
+def _drop(result: Result, source: str) -> str | None:
+    real, generated = result["real"].get(source, {}), result["shift"]["by_source"].get(source, {})
+    if parts := real.get("parts"):
+        *first, last = (f"{spelled(part)} {CAUSES[name]}" for name, part in parts.items() if part)
+        start = _start(result, source, real["drop"])
+        return f"{start} on its own questions: {', '.join(first)}, and {last}.{_ranking(real)}"
+    if not generated.get("total"):
+        has_drop = real.get("drop")
+        return f"{_start(result, source, real['drop'])} on its own questions." if has_drop else None
+    start, image, language = (
+        _start(result, source, generated["total"]),
+        *map(generated.get, ("image", "language")),
     )
-    return [
-        *[unasked] * (not has_unfiltered),
-        *_of_answers(result, short_of_reviews),
-        *_of_counts(result),
-        *_of_checks(result),
-    ]
-
-
-def of_grid(result: Result, question_set: QuestionSet) -> Iterator[str]:
-    """Warnings that follow from who wrote the splits, and how right they are expected to be."""
-    model = result["model"]
-    for spec in dict.fromkeys(question_set.chat_models.values()):
-        if family(spec) == family(model):
-            roles = " and ".join(r for r, own in question_set.chat_models.items() if own == spec)
-            who = "is" if spec == model else f"is of the same family as {spec},"
-            yield (
-                f"{model} {who} the {roles} of these splits. They keep what that model finds easy, "
-                "so the accuracy is too high, and a shift can be hidden."
-            )
-    checks = {split_name(*cell): check for cell, check in question_set.checks.items()}
-    if thin := [name for name, check in checks.items() if check["thin"]]:
-        yield f"Thin, with fewer pairs than images, so they say little: {first_few(thin, 20)}."
-    expected = sorted((c["expected"]["value"], n) for n, c in checks.items() if c["expected"])
-    if result["estimator"] == "generated" and expected:
-        (low, worst), (high, best) = expected[0], expected[-1]
-        if high - low > _UNEVEN:
-            yield (
-                f"The answers are expected to be {high:.0f}% right in {best}, but {low:.0f}% in "
-                f"{worst}. That difference poses as a shift."
-            )
-
-
-def _finding(name: str, source: str, parts: Result) -> str:
-    total, image, language = parts["total"], parts["image"], parts["language"]
-    if not excludes_zero(total):
-        start = f"On {source}, {name} shows no clear drop, at {_about(total)} points"
-    elif total["value"] < 0:
-        start = f"On {source}, {name} does better than at home, a drop of {_about(total)} points"
-    else:
-        start = f"On {source}, {name} loses {_about(total)} points"
     if image and language:
-        return f"{start}: {_about(image)} for the images and {_about(language)} for the questions."
+        return (
+            f"{start}: {spelled(image)} for the images and {spelled(language)} for the questions."
+        )
     if image or language:
         return f"{start}. Only the {'images' if image else 'questions'} differ."
     return f"{start}."
 
 
-def _about(interval: Mapping[str, float]) -> str:
-    return f"{interval['value']:z.1f} ± {(interval['high'] - interval['low']) / 2:.1f}"
+def _start(result: Result, source: str, drop: dict[str, float]) -> str:
+    what = "loses" if drop["value"] > 0 else "does better than at home, a drop of"
+    what = what if excludes_zero(drop) else "shows no clear drop, at"
+    return f"On {source}, {result['name']} {what} {spelled(drop)} points"
 
 
-def _of_answers(result: Result, short_of_reviews: Sequence[str]) -> Iterator[str]:
-    if result["estimator"] == "real":
-        yield "Images and questions both differ here. `crossvqa run` tells the two apart."
-    elif short_of_reviews:
-        yield (
-            f"The reviews are not used yet: {first_few(short_of_reviews)} need {MIN_REVIEWED} "
-            "relevant, answered questions of the random sample each."
+def _ranking(real: Result) -> str:
+    parts = real["parts"]
+    if real["costlier"]:
+        return f" The {'images' if real['costlier'] == 'image' else 'questions'} cost more."
+    if not (parts["image"] and parts["language"] and excludes_zero(real["drop"])):
+        return ""
+    if largest(parts) == "unexplained":
+        return " The largest part is unexplained, so the two shifts are not ranked."
+    return " Neither shift clearly costs more."
+
+
+def _empty(result: Result, source: str) -> str | None:
+    empty = [name for name, split in _splits_of(result, source).items() if not split["questions"]]
+    if not empty:
+        return None
+    return (
+        f"The drop on {source} cannot be divided between images and questions, since there are no "
+        f"pairs in {first_few(empty)}."
+    )
+
+
+def _failures(result: Result, source: str) -> str | None:
+    names = (name for name in (result["home"], source) if name in result["real"])
+    real = {f"the real questions of {name}": result["real"][name] for name in names}
+    uneven: dict[str, float] = {}
+    for groups in (_splits_of(result, source), real):
+        shares = {n: g["failed"] / g["questions"] for n, g in groups.items() if g["questions"]}
+        least, most = min(shares.values(), default=0), max(shares.values(), default=0)
+        if most - least > _UNEVEN_FAILURES or most == 1:
+            uneven |= {name: shares[name] for name in sorted(shares, key=lambda n: -shares[n])}
+    if not (uneven and (bounds := result["bounds"].get(source))):
+        return None
+    failed = first_few(f"{share:.0%} of {name}" for name, share in uneven.items() if share)
+    ends = (f"{_BOUNDED[k]} from {b['low']:z.1f} to {b['high']:z.1f}" for k, b in bounds.items())
+    return (
+        f"{result['name']} gave no answer to {failed}. Those are left out, which can hide a drop "
+        f"on {source}. Counted as all right or all wrong, they put {', '.join(ends)}."
+    )
+
+
+def _slices(result: Result) -> Iterator[str]:
+    for one in result["slices"]["named"][:_SLICES_SAID]:
+        which = (
+            f'that start "{one["name"]}"'
+            if one["by"] == "opening"
+            else f"of the kind {one['name']}"
         )
-    elif result["estimator"] == "generated":
         yield (
-            "The generated answers are unreviewed. Their errors count against the model, and pose "
-            "as an image shift if foreign images have more; `crossvqa review` corrects for that."
-        )
-    if result["filter_model"] == result["model"] and result["estimator"] == "generated":
-        yield (
-            f"{result['model']} also filtered these splits, so it agrees with them by "
-            "construction. Read the figures without the filter model instead."
+            f"In {one['split']}, questions {which} cost {spelled(one['cost'])} points: "
+            f"{result['name']} scores {one['accuracy']['value']:.1f} on those "
+            f"{one['questions']:,}, and {one['rest']['value']:.1f} on the rest."
         )
 
 
-def _of_counts(result: Result) -> Iterator[str]:
-    groups = dict(result["splits"])
-    if result["estimator"] != "real":
-        groups |= {f"the real questions of {name}": real for name, real in result["real"].items()}
-    if small := [name for name, group in groups.items() if group["images"] < _FEW_IMAGES]:
-        yield f"Too small to trust, with under {_FEW_IMAGES} images: {first_few(small)}."
-    if failed := sum(group["failed"] for group in groups.values()):
-        yield f"Questions that got no answer are left out, and not scored as wrong: {failed:,}."
-    if wordy := [n for n, g in groups.items() if g["overlong"] > _MANY_OVERLONG * g["questions"]]:
-        yield (
-            f"Over {_MANY_OVERLONG:.0%} of the answers are too long to match in "
-            f"{first_few(wordy)}. Wordiness can pose as a shift; try another --prompt."
-        )
+def _grid(result: Result) -> Result:
+    return {} if result["estimator"] == "real" else result["splits"]
 
 
-def _of_checks(result: Result) -> Iterator[str]:
-    for part in ("image", "language"):
-        if not excludes_zero(found := result["shift"][part]):
-            continue
-        for check in ("one_mix", "answerable", "unfiltered"):
-            other = result["checks"].get(check, {}).get("shift", {}).get(part)
-            is_comparable = other and result["estimator"] == "generated"
-            if is_comparable and not found["low"] <= other["value"] <= found["high"]:
-                yield f"{CHECKS[check]}, the {part} drop is {spelled(other)}, not {_about(found)}."
-        blind = result["checks"].get("question_only", {}).get("shift", {}).get(part)
-        if part == "image" and excludes_zero(blind) and blind["value"] * found["value"] > 0:
-            yield (
-                f"A model that sees no image has an image drop of {spelled(blind)}, so part of "
-                "this one comes from what is asked about each source's images."
-            )
+def _splits_of(result: Result, source: str) -> dict[str, Result]:
+    """Those on which a source's drop rests."""
+    both, grid = (result["home"], source), _grid(result)
+    return {name: grid[name] for p in both for s in both if (name := split_name(p, s)) in grid}

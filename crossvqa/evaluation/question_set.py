@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from crossvqa.answerers.query import Query, QueryAnswerer
@@ -45,6 +45,7 @@ class QuestionSet:
         twins: By an open question's id, its yes/no twins. They are not among the `items`.
         chat_models: The SPECs of the grid's `writer` and `checker`.
         checks: What the checker says of each split.
+        is_reworded: Whether the pairs are people's questions in other words.
     """
 
     kept: Mapping[Cell, Sequence[Item]]
@@ -55,6 +56,7 @@ class QuestionSet:
     twins: Mapping[str, Sequence[Item]] = dataclasses.field(default_factory=dict)
     chat_models: Mapping[str, str] = dataclasses.field(default_factory=dict)
     checks: Mapping[Cell, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    is_reworded: bool = False
 
     @classmethod
     def of(
@@ -62,6 +64,7 @@ class QuestionSet:
         grid: Sequence[Split],
         real: Mapping[str, Iterable[Example]],
         twins: Sequence[Mapping[str, Sequence[Example]]] = (),
+        unfiltered: Callable[[Split], Iterable[GeneratedPair]] = Split.pairs,
     ) -> "QuestionSet":
         splits = {(s.manifest["image_source"], s.manifest["style"]): s for s in grid}
         asked = {
@@ -70,7 +73,7 @@ class QuestionSet:
         }
         return cls(
             {cell: _items(split, split.pairs()) for cell, split in splits.items()},
-            {cell: _items(split, split.unfiltered()) for cell, split in splits.items()},
+            {cell: _items(split, unfiltered(split)) for cell, split in splits.items()},
             {source: items for source, items in asked.items() if items},
             {cell: split.retained for cell, split in splits.items()},
             next((split.manifest["filter_model"] for split in grid), None),
@@ -81,6 +84,7 @@ class QuestionSet:
             },
             next((split.chat_models for split in grid), {}),
             {cell: s.manifest["check"] for cell, s in splits.items() if "check" in s.manifest},
+            any(split.is_reworded for split in grid),
         )
 
     @functools.cached_property

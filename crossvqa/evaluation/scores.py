@@ -5,6 +5,7 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,7 @@ from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet
 from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.metrics.intervals import Estimate, intervals
 from crossvqa.metrics.shift import Cell
-from crossvqa.text.answers import ranked
-from crossvqa.text.categories import categorize
-from crossvqa.text.kinds import answer_kind
+from crossvqa.text.kinds import kind_of
 
 # From the id of a sampled and reviewed question to its true answers. It has none if it is
 # irrelevant, or if nobody could tell.
@@ -29,12 +28,17 @@ _MAX_WORDS = 4
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """A question on which the model failed to answer is left out of every figure."""
+    """A question on which the model failed to answer is left out of every figure.
+
+    Attributes:
+        name: The model's. It keeps two models' equal scores from passing for a certain tie.
+    """
 
     question_set: QuestionSet
     predictions: Predictions
     rule: str
     truth: Truth = dataclasses.field(default_factory=dict)
+    name: str = ""
 
     def asked(self, items: Sequence[Item]) -> bool:
         """A file of predictions may hold the splits alone."""
@@ -55,8 +59,25 @@ class Scores:
         """Of some questions about one source's images."""
         if not (answered := self.answered(items)):
             return None
-        resampler = self.question_set.resamplers[answered[0].query.image_source]
-        return resampler.mean(list(map(self.score, answered)), _images(answered))
+        return self.mean(list(map(self.score, answered)), answered)
+
+    def filled(self, items: Sequence[Item], mark: float) -> Estimate:
+        """The accuracy if each failed question had scored `mark`."""
+        ids = {item.id for item in self.answered(items)}
+        return self.mean([self.score(item) if item.id in ids else mark for item in items], items)
+
+    def mean(self, values: Sequence[float], items: Sequence[Item], of: str = "score") -> Estimate:
+        """Of a percentage for each of some questions about one source's images."""
+        resampler = self.question_set.resamplers[items[0].query.image_source]
+        return resampler.mean(values, _images(items), self._key(of, items))
+
+    def counts(self, items: Sequence[Item]) -> dict[str, Any]:
+        return {
+            "questions": len(items),
+            "images": len(set(_images(items))),
+            "failed": len(items) - len(self.answered(items)),
+            "overlong": self.overlong(items),
+        }
 
     def score(self, item: Item, answers: Sequence[str] | None = None) -> float:
         references = item.answers if answers is None else answers
@@ -105,9 +126,7 @@ class Scores:
         if not asked:
             return 0, None
         both = [100 * all(map(self._is_right, self.question_set.twins[item.id])) for item in asked]
-        return len(asked), self.question_set.resamplers[asked[0].query.image_source].mean(
-            both, _images(asked)
-        )
+        return len(asked), self.mean(both, asked, "consistency")
 
     def short_of_reviews(self) -> list[Cell]:
         """The splits with too few reviewed questions to be corrected."""
@@ -155,6 +174,9 @@ class Scores:
         share = (half_width**2 - whole) / (now - whole)
         return math.ceil(1 / (share / done + (1 - share) / size)) - done
 
+    def _key(self, of: str, items: Sequence[Item]) -> str:
+        return " ".join([self.name, of, *sorted(item.id for item in items)])
+
     def _is_right(self, item: Item) -> bool:
         return self.score(item) >= PASS_MARK
 
@@ -169,17 +191,13 @@ class Scores:
             list(sample),
             [self.score(answered[place], answers) for place, answers in sample.items()],
             list(map(bool, sample.values())),
+            self._key("corrected", answered),
         )
 
 
 def answer_type(item: Item) -> str:
-    return _type_of(next(iter(ranked(item.answers)), ""))
-
-
-@functools.lru_cache(maxsize=2**14)
-def _type_of(answer: str) -> str:
     types = {"yes": "yes/no", "no": "yes/no", "count": "number", "unanswerable": "unanswerable"}
-    return types.get(answer_kind(answer, categorize), "other")
+    return types.get(kind_of(item.answers), "other")
 
 
 def _each(

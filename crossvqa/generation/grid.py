@@ -166,6 +166,8 @@ def screened(
     if isinstance(writer, _ChatWriters) and writer.settings.balance_answers:
         borrowed = borrowed_unanswerable(writer.model, images, style, kept, writer.settings.seed)
         asked = {(one.image, one.question) for one in kept}
-        records += [record_of(c, style.name) for c in borrowed if (c.image, c.question) not in asked]
+        records += [
+            record_of(c, style.name) for c in borrowed if (c.image, c.question) not in asked
+        ]
     places = {image.id: place for place, image in enumerate(images)}
     return sorted(records, key=lambda record: places[record["image_id"]])

@@ -5,7 +5,7 @@ differences of estimates are estimates, and those from one `Resampler` are paire
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,10 +29,14 @@ class Resampler:
         for row in self._uses:
             row[:] = np.bincount(rng.integers(count, size=count), minlength=count)
 
-    def mean(self, scores: ArrayLike, images: Sequence[str]) -> Estimate:
-        """The mean of scores from 0 to 100, each with its image."""
+    def mean(self, scores: ArrayLike, images: Sequence[str], key: str = "") -> Estimate:
+        """The mean of scores from 0 to 100, each with its image.
+
+        Args:
+            key: Tells apart two measurements whose scores may happen to be the same.
+        """
         estimate = self._mean(np.asarray(scores, float), images)
-        return self._for_few(estimate, len(set(images)))
+        return self._for_few(estimate, len(set(images)), key)
 
     def corrected_ratio(
         self,
@@ -41,6 +45,7 @@ class Resampler:
         sample: Sequence[int],
         scores: ArrayLike,
         counted: ArrayLike,
+        key: str = "",
     ) -> Estimate:
         """The mean true score of the questions that count, by prediction-powered inference.
 
@@ -62,7 +67,8 @@ class Resampler:
         total = self._mean(true, sampled) + np.clip(slope, 0, 1) * gap
         share = self._mean(counts, sampled)
         estimate = total / np.where(share > 0, share, share[0])
-        return self._for_few(estimate.clip(0, 100), len(set(np.compress(counts > 0, sampled))))
+        count = len(set(np.compress(counts > 0, sampled)))
+        return self._for_few(estimate.clip(0, 100), count, key)
 
     def _mean(self, values: np.ndarray, images: Sequence[str]) -> Estimate:
         places, count = [self._place[image] for image in images], len(self._place)
@@ -71,16 +77,19 @@ class Resampler:
         drawn = np.divide(sums, sizes, out=np.full(_RESAMPLES, values.mean()), where=sizes > 0)
         return np.concatenate([[values.mean()], drawn])
 
-    def _for_few(self, estimate: Estimate, count: int) -> Estimate:
-        """Resampling few images understates the spread, and shows none if all score alike."""
-        value = estimate[0]
-        if count < 2 or np.ptp(estimate) < 1e-3:
-            right = count * value / 100
-            rng = np.random.default_rng([self._seed, count])
-            drawn = rng.beta(right + 0.5, count - right + 0.5, _RESAMPLES)  # Jeffreys' prior.
-            return np.concatenate([[value], 100 * drawn])
-        stretch = np.sqrt(count / (count - 1)) * stdtrit(count - 1, _LEVEL) / ndtri(_LEVEL)
-        return (value + stretch * (estimate - value)).clip(0, 100)
+    def _for_few(self, estimate: Estimate, count: int, key: str) -> Estimate:
+        """Resampling few images understates the spread, and shows none if all score alike.
+
+        So the draws are widened as by Student's t. Each also gets Jeffreys' prior: a random
+        weight of about half an unseen image that is all right, and half a one that is all wrong.
+        """
+        value, drawn = estimate[0], estimate[1:]
+        if count > 1:
+            stretch = np.sqrt(count / (count - 1)) * stdtrit(count - 1, _LEVEL) / ndtri(_LEVEL)
+            drawn = (value + stretch * (drawn - value)).clip(0, 100)
+        rng = np.random.default_rng([self._seed, zlib.crc32(f"{key} {value:.6f}".encode())])
+        seen, right, _ = rng.dirichlet([count, 0.5, 0.5], _RESAMPLES).T
+        return np.concatenate([[value], seen * drawn + right * 100])
 
 
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
@@ -98,19 +107,27 @@ def intervals(tree: Any) -> Any:
         return {key: intervals(branch) for key, branch in tree.items()}
     if not isinstance(tree, np.ndarray):
         return tree
-    value, (low, high) = float(tree[0]), np.quantile(tree[1:], [1 - _LEVEL, _LEVEL]).tolist()
-    return {"value": value, "low": min(low, value), "high": max(high, value)}
+    value, shares = float(tree[0]), [1 - _LEVEL, 0.25, 0.5, 0.75, _LEVEL]
+    low, lower, middle, upper, high = np.quantile(tree[1:], shares).tolist()
+    # The prior draws a few perfect scores towards 50, and a mean of several such away from its
+    # own value. The interval then also reaches as far from the value as from the draws' middle.
+    floor, ceiling = (0, 100) if tree.min() >= 0 and tree.max() <= 100 else (-np.inf, np.inf)
+    if value < lower:
+        low = max(low - (middle - value), floor)
+    elif value > upper:
+        high = min(high + (value - middle), ceiling)
+    return {"value": value, "low": float(min(low, value)), "high": float(max(high, value))}
 
 
 def excludes_zero(interval: dict[str, float] | None) -> bool:
     return interval is not None and not interval["low"] <= 0 <= interval["high"]
 
 
-def spelled(interval: dict[str, float] | None) -> str:
+def spelled(interval: Mapping[str, float] | None, digits: int = 1) -> str:
     """
     >>> spelled({"value": 26.04, "low": 23.0, "high": 29.5})
     '26.0 (23.0 to 29.5)'
     """
     if not interval:
         return "-"
-    return f"{interval['value']:z.1f} ({interval['low']:z.1f} to {interval['high']:z.1f})"
+    return "{} ({} to {})".format(*(f"{interval[k]:z.{digits}f}" for k in ("value", "low", "high")))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 import math
 import warnings
 from collections import Counter
@@ -26,6 +27,7 @@ _STYLE: Any = {
 _MIN_WEDGE, _MIN_LABELLED = 0.01, 0.02
 _ABOVE: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2}
 _RING = 0.29
+_MARKS = "os^Dv*PX"
 
 
 @dataclasses.dataclass
@@ -62,6 +64,25 @@ def lines(
         for label, points in series.items():
             axes.plot(*np.array(sorted(points.items())).reshape(-1, 2).T, label=label)
         axes.set(xlabel=x, ylabel=y, **options)
+        axes.legend(**_ABOVE)
+    return chart
+
+
+def scatter(name: str, title: str, series: Mapping[str, Sequence[Any]], x: str, y: str) -> Chart:
+    """Two percentages that should be equal. A point is two intervals, and its marker's group."""
+    groups = list(dict.fromkeys(group for points in series.values() for *_, group in points))
+    marks = dict(zip(groups, itertools.cycle(_MARKS)))
+    with _drawing(chart := Chart(name, title), 5 + 0.2 * max(len(series), len(groups))) as axes:
+        axes.axline((0, 0), (100, 100), color="black", linewidth=0.8)
+        for place, (label, points) in enumerate(series.items()):
+            axes.plot([], [], color=f"C{place}", label=label)
+            for across, up, group in points:
+                (a, left, right), (b, low, high) = _ends(across), _ends(up)
+                whiskers = [[b - low], [high - b]], [[a - left], [right - a]]
+                axes.errorbar(a, b, *whiskers, marks[group], color=f"C{place}", elinewidth=0.5)
+        for group, mark in marks.items():
+            axes.plot([], [], mark, color="gray", label=group)
+        axes.set(xlabel=x, ylabel=y, xlim=(-2, 102), ylim=(-2, 102))
         axes.legend(**_ABOVE)
     return chart
 

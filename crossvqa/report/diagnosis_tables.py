@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.evaluation.findings import CHECKS
+from crossvqa.evaluation.caveats import CHECKS
+from crossvqa.evaluation.findings import CAUSES
 from crossvqa.report.table import Table
 
 Result = Mapping[str, Any]
@@ -18,9 +19,10 @@ _ANSWERS = {
 
 
 def of(result: Result) -> list[Table]:
-    makers = [_grid, _shift, _checks, _real, _comparisons, _consistency, _splits]
-    tables = [make(result) for make in ([_real] if result["estimator"] == "real" else makers)]
-    return [table for table in tables if table.rows]
+    makers = [_real, _slices, _kinds]
+    if result["estimator"] != "real":
+        makers = [_grid, _parts, _shift, _checks, *makers, _comparisons, _consistency, _splits]
+    return [table for make in makers if (table := make(result)).rows]
 
 
 def accuracy_of_models(results: Mapping[str, Result]) -> Table:
@@ -79,6 +81,33 @@ def _real(result: Result) -> Table:
     headers = ["source", *_COUNTS, "accuracy", "real drop", *["generated drop"] * has_grid]
     title = "On each source's own held-out questions" if has_grid else _accuracy_title(result)
     return Table("real", title, headers, rows)
+
+
+def _parts(result: Result) -> Table:
+    found = {name: real for name, real in result["real"].items() if real["parts"]}
+    names = [name for name in CAUSES if any(name in real["parts"] for real in found.values())]
+    rows = [[name, real["drop"], *map(real["parts"].get, names)] for name, real in found.items()]
+    title = "The real drop, in parts that add up to it"
+    return Table("parts", title, ["source", "real drop", *names], rows)
+
+
+def _slices(result: Result) -> Table:
+    keys = ("split", "by", "name", "questions", "accuracy", "rest", "cost")
+    rows = [list(map(one.get, keys)) for one in result["slices"]["named"]]
+    title = f"The slices that cost most, corrected for the {result['slices']['tried']:,} tried"
+    return Table("slices", title, keys, rows)
+
+
+def _kinds(result: Result) -> Table:
+    groups = {} if result["estimator"] == "real" else dict(result["splits"])
+    groups |= {f"{name} (real questions)": real for name, real in result["real"].items()}
+    rows = [
+        [name, kind, *found.values()]
+        for name, group in groups.items()
+        for kind, found in group["kinds"].items()
+    ]
+    headers = ["", "kind", "questions", "accuracy", "% of errors"]
+    return Table("kinds", "Errors by kind of answer", headers, rows)
 
 
 def _comparisons(result: Result) -> Table:

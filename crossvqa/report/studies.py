@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.report import adaptation, charts
+from crossvqa.report import adaptation, charts, fidelity
 from crossvqa.report.section import Section
 from crossvqa.report.table import Table
 
@@ -26,7 +26,12 @@ GENERATOR_COLUMNS = {
 
 
 def section(name: str, result: Result) -> Section:
-    makers = {"generator": _generator, "polarity": _polarity, "adaptation": adaptation.section}
+    makers = {
+        "generator": _generator,
+        "polarity": _polarity,
+        "adaptation": adaptation.section,
+        "fidelity": fidelity.section,
+    }
     return makers[name](result)
 
 

@@ -14,10 +14,12 @@ from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError
 from crossvqa.evaluation.question_set import QuestionSet
 from crossvqa.evaluation.scores import Truth
+from crossvqa.generation.filters.unfiltered import without_filter_model
 from crossvqa.review import results, sampling
 from crossvqa.review.store import Store
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path, PathLike
+from crossvqa.text.polar.twins import Write
 from crossvqa.text.questions import words
 
 _log = logging.getLogger(__name__)
@@ -60,7 +62,8 @@ class FinishedRun:
     @functools.cached_property
     def question_set(self) -> QuestionSet:
         real = {name: _held_out(source) for name, source in self.sources.items()}
-        return QuestionSet.of(self.grid, real, [self.twins(split)[0] for split in self.grid])
+        twins = [self.twins(split)[0] for split in self.grid]
+        return QuestionSet.of(self.grid, real, twins, without_filter_model)
 
     @functools.cached_property
     def pairs(self) -> dict[str, list[GeneratedPair]]:
@@ -76,7 +79,9 @@ class FinishedRun:
             self.question_set, self.store.verdicts(), self.store.settings()["sample"]
         )
 
-    def twins(self, split: Split) -> tuple[dict[str, list[Example]], Counter[str]]:
+    def twins(
+        self, split: Split, write: Write | None = None
+    ) -> tuple[dict[str, list[Example]], Counter[str]]:
         """As `twin_examples` gives them."""
         source = self.sources.get(split.manifest["image_source"])
 
@@ -84,7 +89,8 @@ class FinishedRun:
             is_known = source and source.has_features and example.image_id in source.images
             return source.labels[source.row(example.image_id)] if source and is_known else ()
 
-        return twin_examples([split.with_own_image(p).as_example() for p in split.pairs()], labels)
+        examples = [split.with_own_image(pair).as_example() for pair in split.pairs()]
+        return twin_examples(examples, labels, write)
 
     def training_questions(self, style: str) -> list[Example]:
         return self.data.training_questions(style) if style in self.sources else []

@@ -59,7 +59,8 @@ def diagnosed(
         n: o.predictions for n, o in others.items() if n != stored.name and o.covers(question_set)
     }
     scores = Scores(question_set, stored.predictions, stored.rule, run.truth)
-    found = diagnosis(scores, stored.name, stored.model, stored.home, rivals, half_width)
+    homes = {name: other.home for name, other in others.items()}
+    found = diagnosis(scores, stored.name, stored.model, stored.home, rivals, half_width, homes)
     return found | {"downloads": list(stored.downloads)}
 
 

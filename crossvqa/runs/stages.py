@@ -7,22 +7,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa import tasks
-from crossvqa.data.example import Example
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split
 from crossvqa.evaluation.diagnosis import QUESTION_ONLY
 from crossvqa.evaluation.image_use import image_use
 from crossvqa.generation.checking.chosen import ChatModels
-from crossvqa.generation.checking.human import human_questions
-from crossvqa.generation.features import StoredFeatures
-from crossvqa.generation.filters.chosen import choose_filters, model_filter_of
-from crossvqa.generation.filters.model import ModelFilter
-from crossvqa.generation.grid import GridWriter
-from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
+from crossvqa.generation.filters.chosen import model_filter_of
+from crossvqa.generation.sampling import held_out_images, trained_keys
 from crossvqa.generation.style import Style
-from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.networks import Networks
-from crossvqa.generation.writers.rewording import answered_questions
 from crossvqa.preparation.data_folder import list_sources, prepare_sources
 from crossvqa.runs import results
 from crossvqa.runs.finished import FinishedRun
@@ -30,6 +23,7 @@ from crossvqa.runs.model_folders import read_task, train_in
 from crossvqa.runs.own_models import predict
 from crossvqa.runs.plan import RUN_FILES, RunPlan
 from crossvqa.runs.trained import networks_in, styles_in
+from crossvqa.runs.writing import Writing
 from crossvqa.runtime import paths, released, storage
 from crossvqa.tasks.registry import task_name
 from crossvqa.training.loop import TrainingData
@@ -57,7 +51,9 @@ def execute(plan: RunPlan) -> dict[str, Any]:
         networks = _train_writer(plan, examples) if "generator" in examples else None
         classifiers = _train_classifiers(plan, examples) if "classifier" in examples else {}
         styles = styles_in(data, plan.styles, networks.vocabulary if networks else None)
-        grid = _write_grid(plan, data, networks, styles, model_filter, models)
+        names = [source.name for source in plan.sources]
+        writing = Writing(plan.recipe, data, names, networks, models, model_filter)
+        grid = _write_grid(plan, writing, styles)
         summary = _summary(plan, data, styles, grid) | _of_generator(plan, networks, examples)
         storage.write_manifest(plan.out / "run.json", **summary)
         return summary | {"results": _diagnose(plan, data, classifiers) if classifiers else {}}
@@ -117,38 +113,15 @@ def _train_classifiers(
     }
 
 
-def _write_grid(
-    plan: RunPlan,
-    data: DataDir,
-    networks: Networks | None,
-    styles: Sequence[Style],
-    model_filter: ModelFilter | None,
-    models: ChatModels,
-) -> list[Split]:
-    settings, names = plan.recipe.generation, [source.name for source in plan.sources]
-    features = None
-    if settings.needs_features:
-        features = StoredFeatures(data, plan.recipe.preparation, settings)
+def _write_grid(plan: RunPlan, writing: Writing, styles: Sequence[Style]) -> list[Split]:
     # The generator's sources include any that it was pre-trained on.
-    trained_on = {*names, *(networks.generator.manifest["sources"] if networks else ())}
-    images, human, answered = {}, {}, dict[tuple[str, str], Sequence[Example]]()
-    for source in map(data.source, names):
-        examples = source.all_examples() if settings.writer or settings.checker else []
-        images[source.name] = own = source_images(source.name, source.images.values(), examples)
-        if settings.is_checked:
-            human[source.name] = human_questions(examples, own, settings.calibration_questions)
-        if settings.reword:
-            answered |= answered_questions(examples, own)
+    pretrained_on = writing.networks.generator.manifest["sources"] if writing.networks else ()
     samples = held_out_images(
-        {name: own.values() for name, own in images.items()},
-        trained_keys(map(data.source, trained_on)),
-        settings.max_images,
+        {name: own.values() for name, own in writing.images.items()},
+        trained_keys(map(writing.data.source, {*writing.sources, *pretrained_on})),
+        plan.recipe.generation.max_images,
     )
-    writer = choose_writer(settings, models, networks, features, answered)
-    filters = choose_filters(
-        settings, features, model_filter, models.checks(settings, styles, human)
-    )
-    return GridWriter(plan.out / "splits", settings, writer, filters).write(samples, styles)
+    return writing.write(plan.out / "splits", samples, styles)
 
 
 def _summary(

@@ -41,6 +41,11 @@ def is_either_or(question: str) -> bool:
     return "or" in said[:-1] and said[said.index("or") + 1] != "not"
 
 
+def is_yes_no(question: str) -> bool:
+    said = words(question)
+    return bool({*said[:1]} & _AUXILIARIES) and _WH.isdisjoint(said) and not is_either_or(question)
+
+
 def fits(question: str, answer: str, kind: str) -> bool:
     """Whether the question could have this answer. One of no known form could have any.
 

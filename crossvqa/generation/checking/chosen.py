@@ -39,15 +39,12 @@ class ChatModels:
     def load(cls, settings: Generation, out: Path, num_partitions: int = 1) -> "ChatModels":
         """Their replies are kept in the folder `out`."""
 
-        def load(spec: Spec) -> CachedModel:
-            return CachedModel(spec, _chat_settings(settings, num_partitions), out / REPLIES)
-
         settings.check_rewording()
-        writer = load(settings.chat_writer) if settings.chat_writer else None
-        if writer and writer.can_continue and not writer.follows_prompts:
-            raise InputError(f"{writer.name} only answers questions; a writer must be a chat model")
-        is_other = settings.checker and settings.checker != settings.chat_writer
-        return cls(writer, load(settings.checker) if settings.checker and is_other else writer)
+        how = _chat_settings(settings, num_partitions), out / REPLIES
+        writer = writing_model(settings.chat_writer, *how) if settings.chat_writer else None
+        if settings.checker and settings.checker != settings.chat_writer:
+            return cls(writer, CachedModel(settings.checker, *how))
+        return cls(writer, writer)
 
     def checks(
         self,
@@ -66,6 +63,13 @@ class ChatModels:
         of_questions: list[Filter] = [StyleFilter(styles)] if self.writer else []
         of_questions += map(QuestionFilter, judges[:1])
         return Checks(of_questions, Checker(scorer, proposer, human, styles, settings.correctness))
+
+
+def writing_model(spec: Spec, settings: ChatSettings, cache: Path) -> CachedModel:
+    model = CachedModel(spec, settings, cache)
+    if model.can_continue and not model.follows_prompts:
+        raise InputError(f"{model.name} only answers questions; a writer must be a chat model")
+    return model
 
 
 def _chat_settings(settings: Generation, num_partitions: int) -> ChatSettings:

@@ -23,7 +23,9 @@ def in_proportion(records: Sequence[Record], shares: Mapping[str, float]) -> lis
     open_count = sum(kind == "open" for kind in kinds.values())
     size = max(open_count / shares["open"] if "open" in shares else len(kinds), len(kinds) / 2)
     polar = dict.fromkeys(POLAR, sum(shares.get(kind, 0) for kind in POLAR) / 2)
-    allowed = Counter({kind: math.ceil(size * share) for kind, share in {**shares, **polar}.items()})
+    allowed = Counter(
+        {kind: math.ceil(size * share) for kind, share in {**shares, **polar}.items()}
+    )
     spare = set()
     for place in sorted(kinds, key=lambda place: _order(records[place])):
         allowed[kinds[place]] -= 1

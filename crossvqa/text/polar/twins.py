@@ -18,7 +18,11 @@ from crossvqa.text.categories import categorize
 from crossvqa.text.polar import lexicon, phrases
 from crossvqa.text.polar.frames import Frame, either_or, frame
 from crossvqa.text.questions import singular, stems
+from crossvqa.text.subjects import may_be_english
 
+NOT_ENGLISH = "the question does not look like English"
+
+_NO_RULE, _MISFIT = "no rule for the question", "the answer does not fit"
 _MAX_TRIES = 60
 # An answer that so many questions of one kind are left with could be guessed from the words.
 _GUESSABLE = 4
@@ -39,6 +43,10 @@ class Open(NamedTuple):
 class Twins(NamedTuple):
     yes: str
     no: str
+
+
+# From the questions that no rule covers, and all that have a true answer, to twins by id.
+Write = Callable[[Sequence[Open], Sequence[Open]], dict[str, Twins]]
 
 
 @dataclasses.dataclass
@@ -72,7 +80,9 @@ _KINSHIPS: Sequence[Callable[[_Candidate], Hashable]] = (
 )
 
 
-def polarize(questions: Iterable[Open]) -> tuple[dict[str, Twins], Counter[str]]:
+def polarize(
+    questions: Iterable[Open], write: Write | None = None
+) -> tuple[dict[str, Twins], Counter[str]]:
     """Returns the twins by their question's id, and how many were skipped for each reason."""
     asked = [(q, ranked(q.answers)) for q in sorted(questions, key=lambda q: q.id)]
     opens = [(q, answers) for q, answers in asked if answers and answers[0] not in POLAR]
@@ -80,6 +90,7 @@ def polarize(questions: Iterable[Open]) -> tuple[dict[str, Twins], Counter[str]]
     for source, answers in opens:
         seen[source.image or source.id].update(source.labels, answers[:1])
     twins, skipped, candidates = {}, Counter[str](), []
+    unruled = {}
     for source, answers in opens:
         top, found = answers[0], frame(source.question)
         if choice := either_or(source.question, top):
@@ -88,9 +99,9 @@ def polarize(questions: Iterable[Open]) -> tuple[dict[str, Twins], Counter[str]]
             else:
                 twins[source.id] = Twins(*choice[:2])
         elif not found:
-            skipped["no rule for the question"] += 1
+            unruled[source.id] = _NO_RULE if may_be_english(source.question) else NOT_ENGLISH
         elif (top in lexicon.NO_ANSWERS and found.wants != "count") or not found.phrase(top):
-            skipped["the answer does not fit"] += 1
+            unruled[source.id] = _MISFIT
         else:
             near = _maybe_true(found, source.question, answers, seen[source.image or source.id])
             candidates.append(_Candidate(source, found, top, near))
@@ -103,7 +114,10 @@ def polarize(questions: Iterable[Open]) -> tuple[dict[str, Twins], Counter[str]]
             twins[candidate.source.id] = Twins(*texts)
         else:
             skipped["no plausible false answer"] += 1
-    return twins, +skipped
+    if write:
+        real = [source for source, answers in opens if answers[0] not in lexicon.NO_ANSWERS]
+        twins |= write([source for source in real if source.id in unruled], real)
+    return twins, skipped + Counter(why for key, why in unruled.items() if key not in twins)
 
 
 def _borrow(candidates: Sequence[_Candidate]) -> list[_Candidate]:
