@@ -33,10 +33,7 @@ def diagnosis(
         half_width: The interval, in points either way, for which to count the reviews needed.
         homes: Those of the other models, by name. By default they share this one's.
     """
-    scores, homes = (
-        dataclasses.replace(scores, name=name),
-        dict.fromkeys(others, home) | {**(homes or {})},
-    )
+    homes = {**dict.fromkeys(others, home), **(homes or {})}
     question_set, short = scores.question_set, scores.short_of_reviews()
     has_unfiltered = all(map(scores.asked, question_set.unfiltered.values()))
     # Correcting only some splits would itself look like a shift.
@@ -44,7 +41,7 @@ def diagnosis(
     measure = Scores.corrected if is_corrected else Scores.plain
     shift = attribute(grid := measure(scores), home)
     real = real_drops(scores, home, shift["by_source"])
-    rivals = {n: dataclasses.replace(scores, predictions=p, name=n) for n, p in others.items()}
+    rivals = {n: dataclasses.replace(scores, predictions=p) for n, p in others.items()}
     if is_corrected:
         rivals = {
             n: r for n, r in rivals.items() if all(map(r.asked, question_set.unfiltered.values()))

@@ -28,17 +28,12 @@ _MAX_WORDS = 4
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """A question on which the model failed to answer is left out of every figure.
-
-    Attributes:
-        name: The model's. It keeps two models' equal scores from passing for a certain tie.
-    """
+    """A question on which the model failed to answer is left out of every figure."""
 
     question_set: QuestionSet
     predictions: Predictions
     rule: str
     truth: Truth = dataclasses.field(default_factory=dict)
-    name: str = ""
 
     def asked(self, items: Sequence[Item]) -> bool:
         """A file of predictions may hold the splits alone."""
@@ -175,7 +170,8 @@ class Scores:
         return math.ceil(1 / (share / done + (1 - share) / size)) - done
 
     def _key(self, of: str, items: Sequence[Item]) -> str:
-        return " ".join([self.name, of, *sorted(item.id for item in items)])
+        """Equal scores are then a certain tie only for the same answers to the same questions."""
+        return repr([of, *((item.id, self.predictions.get(item.id)) for item in items)])
 
     def _is_right(self, item: Item) -> bool:
         return self.score(item) >= PASS_MARK

@@ -102,9 +102,11 @@ def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
 
 
 def intervals(tree: Any) -> Any:
-    """Replaces each estimate in nested dicts with its `value`, and 95% `low` and `high`."""
+    """Replaces each estimate in dicts and lists with its `value`, and 95% `low` and `high`."""
     if isinstance(tree, dict):
         return {key: intervals(branch) for key, branch in tree.items()}
+    if isinstance(tree, list):
+        return list(map(intervals, tree))
     if not isinstance(tree, np.ndarray):
         return tree
     value, shares = float(tree[0]), [1 - _LEVEL, 0.25, 0.5, 0.75, _LEVEL]

@@ -6,7 +6,7 @@ from typing import Any
 
 from crossvqa.answerers.chat import family
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation.question_set import Predictions, QuestionSet
+from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet
 from crossvqa.evaluation.scores import Scores
 from crossvqa.metrics.fidelity import agreement
 from crossvqa.metrics.intervals import intervals
@@ -25,14 +25,17 @@ class PanelModel:
 def compared_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
     """Each source's split in its own style, and its own questions, on the images that both have.
 
-    An image for which the writer failed counts, or the failure would not show.
+    An image for which the writer failed counts, or the failure would not show. A question that a
+    rewording writer left as it was does not, since it could not disagree with itself.
     """
     whole, kept, real = run.question_set.limited(max_images), {}, {}
     for split in run.grid:
         name = split.manifest["image_source"]
         if name == split.manifest["style"] and name in whole.real:
             both = split.image_ids() & {item.query.image_id for item in whole.real[name]}
-            if generated := [i for i in whole.kept[name, name] if i.query.image_id in both]:
+            copies = {_text(item) for item in whole.real[name] if whole.is_reworded}
+            own = (item for item in whole.kept[name, name] if _text(item) not in copies)
+            if generated := [item for item in own if item.query.image_id in both]:
                 kept[name, name] = generated
                 real[name] = [item for item in whole.real[name] if item.query.image_id in both]
     if not kept:
@@ -50,7 +53,7 @@ def study_fidelity(
     makers = {*questions.chat_models.values(), *filter(None, [questions.filter_model])}
     cells, own_cells, unanswered = list[dict[str, Any]](), list[dict[str, Any]](), []
     for name, model in panel.items():
-        scores = Scores(questions, model.predictions, RULE, name=name)
+        scores = Scores(questions, model.predictions, RULE)
         is_maker = _weights(model.spec) in map(_weights, makers)
         for source, real in questions.real.items():
             sides = {"generated": questions.kept[source, source], "real": real}
@@ -67,12 +70,12 @@ def study_fidelity(
         "rule": RULE,
         "writer": run.summary["writer"],
         "reworded": questions.is_reworded,
-        "cells": list(map(intervals, cells)),
+        "cells": intervals(cells),
         **_agreement(cells),
         "by_source": {
             s: _agreement([c for c in cells if c["source"] == s]) for s in questions.real
         },
-        "own_cells": list(map(intervals, own_cells)),
+        "own_cells": intervals(own_cells),
         "own": _agreement(own_cells),
     }
     counted = {cell["model"] for cell in cells}
@@ -81,7 +84,7 @@ def study_fidelity(
     failed = sum(cell["failed"] for cell in (*cells, *own_cells))
     notes = {
         "The pairs reword the very questions that they are set beside. So this shows only that "
-        "rewording keeps their difficulty.": questions.is_reworded,
+        "rewording keeps their difficulty. Those left as they were do not count.": questions.is_reworded,
         f"Of the writer's or checker's family, and counted all the same: {first_few(kin)}.": kin,
         f"Under {_FEW_MODELS} models count, so the rank correlation is mostly that of the "
         "sources.": len(counted) < _FEW_MODELS,
@@ -90,6 +93,10 @@ def study_fidelity(
         f"Questions that got no answer are left out: {failed:,}.": failed,
     }
     return result | {"warnings": [note for note, holds in notes.items() if holds]}
+
+
+def _text(item: Item) -> tuple[str, str]:
+    return item.query.image_id, item.query.question
 
 
 def _agreement(cells: list[dict[str, Any]]) -> dict[str, Any]:

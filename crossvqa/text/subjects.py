@@ -6,17 +6,18 @@ from crossvqa.text.openings import units
 from crossvqa.text.questions import singular
 
 _MANNER = frozenset(
-    """a an the this that these those there here it its they any some of is are was were be been
+    """a an the this that these those there here it its any some of is was be been
     do does did has have can could would will you me i my we please thank thanks hi hello ok okay
     tell know see seen show shown shows visible present image picture photo photograph""".split()
 )
 # At the end, one of these is what is asked: "is the light on?"
 _LINKS = frozenset("in on for to at".split())
+_SAME = {"which": "what", "are": "are", "were": "are"}
 _ENGLISH = frozenset("what which who where when why how is are does can the this".split())
 
 
 def subject_words(question: str) -> set[str]:
-    """Each without its ending.
+    """Each without its ending. "Are" is one of them, since it shows a plural.
 
     >>> subject_words("Is the skull fractured?") == subject_words("Any fracture in this skull?")
     True
@@ -37,4 +38,4 @@ def _plain_words(text: str) -> list[str]:
 
 
 def _stem(word: str) -> str:
-    return "what" if word == "which" else re.sub("(?<=...)(ing|ed|e)$", "", singular(word))
+    return _SAME.get(word) or re.sub("(?<=...)(ing|ed|e)$", "", singular(word))

@@ -42,7 +42,7 @@ def test_a_real_drop_that_the_grid_misses_comes_first():
     result = diagnosed(kept, lambda _: "cat", real)
     assert result["real"]["far"]["drop"]["value"] == 100
     assert "do not reproduce the real drop on far" in result["findings"][0]
-    assert "no clear drop" in result["findings"][1]
+    assert result["real"]["far"]["parts"]["unexplained"]["value"] == 100
 
 
 def test_a_filter_that_hides_a_shift_is_shown_up():

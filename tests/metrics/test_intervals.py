@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from scipy.stats import spearmanr
 
+from crossvqa.metrics.fidelity import agreement
 from crossvqa.metrics.intervals import Resampler, intervals
-from crossvqa.metrics.shift import attribute
+from crossvqa.metrics.shift import attribute, mean_of
 
 TRIALS = 1000
 STYLES = ("home", "far")
@@ -89,13 +91,13 @@ def test_a_small_review_removes_the_shift_that_generator_errors_make():
     assert width.mean() < 0.9 and width.max() < 1.05
 
 
-@pytest.mark.parametrize("agreement", [0.9, 0.7, 0.5])
-def test_without_clusters_it_is_ppi_pythons_estimate(agreement):
+@pytest.mark.parametrize("share", [0.9, 0.7, 0.5])
+def test_without_clusters_it_is_ppi_pythons_estimate(share):
     import ppi_py
 
     rng, images = np.random.default_rng(1), names(3000)
     true = 100.0 * (rng.random(3000) < 0.6)
-    guesses = np.where(rng.random(3000) < agreement, true, 100 - true)
+    guesses = np.where(rng.random(3000) < share, true, 100 - true)
     estimate = Resampler("a", images).corrected_ratio(
         guesses, images, range(300), true[:300], np.ones(300)
     )
@@ -103,3 +105,24 @@ def test_without_clusters_it_is_ppi_pythons_estimate(agreement):
     assert ours["value"] == pytest.approx(ppi_py.ppi_mean_pointestimate(*given)[0], abs=0.01)
     theirs = np.ravel(ppi_py.ppi_mean_ci(*given, alpha=0.05))
     assert [ours["low"], ours["high"]] == pytest.approx(theirs, abs=0.3)
+
+
+def test_a_mean_of_small_splits_has_doubt_on_both_sides():
+    resampler = Resampler("a", names(40))
+    few = [resampler.mean([0, 0], names(2), key) for key in "abcde"]
+    found = intervals(mean_of([*few, resampler.mean([100, 0] * 20, names(40))]))
+    assert 0 <= found["low"] < found["value"] - 3 and found["high"] > found["value"] + 10
+
+
+def test_agreement_is_scipys_and_knows_its_noise():
+    rng, resampler = np.random.default_rng(0), Resampler("a", names(200))
+    generated, real = (
+        [resampler.mean(100 * (rng.random(200) < p), names(200)) for p in [0.3, 0.5, 0.7] * 20]
+        for _ in range(2)
+    )
+    found, x, y = agreement(generated, real), np.array(generated)[:, 0], np.array(real)[:, 0]
+    assert found["spearman"]["value"] == pytest.approx(spearmanr(x, y).statistic)
+    error = found["mean_absolute_error"]
+    assert error["low"] < error["value"] == pytest.approx(np.abs(x - y).mean())
+    assert found["noise"] == pytest.approx(error["value"], rel=0.25) and covers(found["bias"], 0)
+    assert agreement(generated[:2], real[:2])["spearman"] is None

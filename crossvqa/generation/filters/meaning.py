@@ -14,7 +14,10 @@ from crossvqa.text.subjects import subject_words
 
 @dataclasses.dataclass(frozen=True)
 class MeaningFilter:
-    """A small model is no judge of meaning, so a local one may not change any subject word."""
+    """A small model is no judge of meaning, so a local one may not change any subject word.
+
+    A question that no model wrote is a person's own, and passes.
+    """
 
     model: CachedModel
     name: str = MISWORDED
@@ -24,7 +27,10 @@ class MeaningFilter:
         new = [pair for pair in pairs if units(pair[0]) != units(pair[1])]
         found = map(_by_words, new) if self.model.can_continue else self._by_opinion(new)
         reasons = dict(zip(new, found, strict=True))
-        return [reasons.get(pair, "it is the original, word for word") for pair in pairs]
+        return [
+            None if c.output is None else reasons.get(pair, "the model only copied it")
+            for c, pair in zip(candidates, pairs, strict=True)
+        ]
 
     def _by_opinion(self, pairs: Sequence[tuple[str, str]]) -> list[str | None]:
         asked = [(BLANK, prompts.means_the_same(*pair)) for pair in pairs]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,6 +18,7 @@ from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import UNANSWERABLE, Style
 from crossvqa.runtime import storage
 from crossvqa.text.answers import POLAR, normalize, ranked
+from crossvqa.text.questions import prefix
 from crossvqa.text.subjects import subject_words
 
 # By a source's name and the digest of an image, the questions that people answered about it.
@@ -34,7 +36,10 @@ def answered_questions(examples: Iterable[Example], images: Mapping[str, SourceI
 
 @dataclasses.dataclass(frozen=True)
 class RewordingWriter:
-    """The model sees neither the image nor the answer, so it cannot favour what it finds easy."""
+    """The model sees neither the image nor the answer, so it cannot favour what it finds easy.
+
+    A question that it cannot reword stays as it is, if some of the style's begin as it does.
+    """
 
     model: CachedModel
     settings: Generation
@@ -62,16 +67,20 @@ class RewordingWriter:
                 if (request := _request(one, style, starts.get(one), turn))
             }
             replies = self.model.ask([(BLANK, request) for request in asked.values()], "Rewording")
-            screening.propose(
-                [
-                    dataclasses.replace(one, question=_first_line(reply.text), output=reply.text)
-                    for one, reply in zip(asked, replies, strict=True)
-                    if reply
-                ]
-            )
+            written = zip(asked, replies, strict=True)
+            screening.propose([self._read(one, reply.text) for one, reply in written if reply])
             screening.settle()
             done = {(i, kept.original) for i in images for kept in screening.kept(i)}
             left = [one for one in left if (one.image, one.original) not in done]
+        # Dropping the rest would leave only the questions that are easy to reword.
+        screening.propose([one for one in left if prefix(one.question) in style.prefixes])
+
+    def _read(self, original: Candidate, reply: str) -> Candidate:
+        """A local model's reply that has no closing mark was cut off."""
+        text = reply.partition("\n")[0].strip().strip('"')
+        is_whole = not self.model.can_continue or text.endswith((*prompts.QUESTION_MARKS, "."))
+        score = 0.0 if is_whole else math.nan
+        return dataclasses.replace(original, question=text, score=score, output=reply)
 
     def _originals(self, image: SourceImage, style: Style) -> list[Candidate]:
         """If the style's own source has the image too, its questions show what the style asks."""
@@ -84,7 +93,10 @@ class RewordingWriter:
         return list(allowed)[: self.settings.questions_per_image]
 
     def _starts(self, originals: Sequence[Candidate], style: Style) -> dict[Candidate, list[str]]:
-        """For each question, the style's openings that add nothing to it, by their shares."""
+        """For each question, the style's openings that add nothing to it, by their shares.
+
+        Its own opening is not among them, since the model would then only copy it.
+        """
         counts = Counter(
             (start, bool({*ranked(example.answers)[:1]} & {*POLAR}))
             for (start, _), example in zip(style.openings, style.examples, strict=True)
@@ -97,6 +109,7 @@ class RewordingWriter:
                 start: draw.expovariate(count)
                 for (start, is_polar), count in counts.items()
                 if subjects[start] <= own and is_polar == (one.answer in POLAR)
+                if not one.question.casefold().startswith(start.casefold())
             }
             found[one] = sorted(waits, key=waits.__getitem__) or [""]
         return found
@@ -117,7 +130,3 @@ def _request(
 def _best_first(example: Example) -> list[str]:
     top = ranked(example.answers)[:1]
     return sorted(filter(str.strip, example.answers), key=lambda text: [normalize(text)] != top)
-
-
-def _first_line(text: str) -> str:
-    return text.partition("\n")[0].strip().strip('"')

@@ -1,0 +1,168 @@
+"""The parts of the real drop, bounds for failures, and slices, on made-up answers."""
+
+import numpy as np
+import pytest
+
+from crossvqa.answerers.query import Query
+from crossvqa.evaluation import slices
+from crossvqa.evaluation.diagnosis import diagnosis
+from crossvqa.evaluation.question_set import Item, QuestionSet
+from crossvqa.evaluation.real_drop import real_drops
+from crossvqa.evaluation.scores import Scores
+from crossvqa.metrics.intervals import intervals
+from crossvqa.metrics.shift import attribute
+
+CELLS = [(source, style) for source in ("home", "far") for style in ("home", "far")]
+
+
+def group(source, label, right, wrong=0, unanswerable=0, failed=0):
+    """Questions for a model that says "cat", and fails if asked "fail"."""
+    answers = ["cat"] * right + ["ox"] * wrong + ["unanswerable"] * unanswerable + ["ox"] * failed
+    asked = ["Why?"] * (len(answers) - failed) + ["fail"] * failed
+    return [
+        Item(f"{source}-{label}-{n}", Query(source, f"p{n * 7 % 100}", None, question), [answer])
+        for n, (question, answer) in enumerate(zip(asked, answers, strict=True))
+    ]
+
+
+def scores_of(kept, real):
+    question_set = QuestionSet(kept, kept, real)
+    answers = {i.id: None if i.query.question == "fail" else "cat" for i in question_set.items}
+    return Scores(question_set, answers, "normalized")
+
+
+def diagnosed(grid, real=(), **options):
+    kept = {cell: group(*cell, *counts) for cell, counts in zip(CELLS, grid, strict=True)}
+    own = {
+        name: group(name, "real", *counts)
+        for name, counts in zip(("home", "far"), real, strict=False)
+    }
+    scores = scores_of(kept, own)
+    others = dict.fromkeys(options.get("homes", ()), scores.predictions)
+    return diagnosis(scores, "m", "py:a:m", "home", others, **options)
+
+
+def values(parts):
+    return {name: part and part["value"] for name, part in parts.items()}
+
+
+def test_the_parts_worked_by_hand():
+    grid = [(900, 100), (800, 200), (600, 400), (500, 400, 100)]
+    result = diagnosed(grid, [(880, 120), (350, 350, 300)])
+    # Far's real questions would score 45 with the generated ones' tenth of unanswerable.
+    assert values(result["real"]["far"]["parts"]) == pytest.approx(
+        {"image": 30, "language": 10, "answerability": 10, "unexplained": 3}
+    )
+    assert result["real"]["far"]["costlier"] == "image" and result["real"]["home"]["parts"] is None
+    [said] = [sentence for sentence in result["findings"] if sentence.startswith("On far")]
+    assert "loses 53.0 (" in said and "3.0 (" in said and said.endswith("The images cost more.")
+    assert "±" not in str(result)
+
+
+def test_no_shift_is_ranked_when_the_largest_part_is_unexplained():
+    result = diagnosed([(900, 100), (900, 100), (700, 300), (700, 300)], [(90, 10), (10, 90)])
+    assert values(result["real"]["far"]["parts"])["unexplained"] == pytest.approx(60)
+    assert result["real"]["far"]["costlier"] is None
+    assert "do not reproduce" in result["findings"][0] and "not ranked" in result["findings"][1]
+
+
+def test_a_drop_that_an_empty_split_keeps_from_being_divided_still_adds_up():
+    result = diagnosed([(90, 10), (0,), (0,), (50, 50)], [(90, 10), (45, 55)])
+    assert values(result["real"]["far"]["parts"]) == pytest.approx(
+        {"image": None, "language": None, "both": 40, "unexplained": 5}
+    )
+    assert "no pairs in i_home_qa_far, i_far_qa_home" in " ".join(result["findings"])
+
+
+def test_the_parts_intervals_cover_the_truth():
+    """Errors cluster by image, and the real questions share their images with the generated."""
+    rng, covered = np.random.default_rng(0), []
+    chances = dict(zip(CELLS, (0.7, 0.65, 0.45, 0.4), strict=True))
+    chances |= {("home", "real"): 0.68, ("far", "real"): 0.3}
+    unanswerable = {("far", "far"): 0.1, ("far", "real"): 0.4}
+    truth = {"image": 27, "language": 7, "answerability": 9, "unexplained": 7}
+    first = None
+    for _ in range(1000):
+        ease, groups = {name: rng.choice([-0.25, 0.25], 80) for name in ("home", "far")}, {}
+        for (source, style), chance in chances.items():
+            images = np.repeat(np.arange(80), rng.integers(style == "real", 4, 80))
+            answers = np.where(rng.random(len(images)) < chance + ease[source][images], "cat", "ox")
+            is_out = rng.random(len(images)) < unanswerable.get((source, style), 0)
+            groups[source, style] = [
+                Item(f"{source}{style}{n}", Query(source, f"p{image}", None, "?"), [str(answer)])
+                for n, (image, answer) in enumerate(
+                    zip(images, np.where(is_out, "unanswerable", answers), strict=True)
+                )
+            ]
+        real = {name: groups.pop((name, "real")) for name in ("home", "far")}
+        scores = scores_of(groups, real)
+        first = first or scores.question_set.resamplers
+        vars(scores.question_set)["resamplers"] = first  # They take most of a trial to make.
+        by_source = attribute(scores.plain(), "home")["by_source"]
+        parts = intervals(real_drops(scores, "home", by_source)["far"]["parts"])
+        covered.append([parts[k]["low"] <= true <= parts[k]["high"] for k, true in truth.items()])
+    print("coverage", coverage := np.mean(covered, axis=0))
+    assert ((coverage >= 0.93) & (coverage <= 0.97)).all()
+
+
+@pytest.mark.parametrize("counts", [(100,), (0, 100), (97, 3)])
+def test_two_splits_that_score_alike_are_not_certainly_equal(counts):
+    language = diagnosed([counts] * 4)["shift"]["by_source"]["far"]["language"]
+    assert language["value"] == 0 and language["low"] < -0.5 and language["high"] > 0.5
+
+
+@pytest.mark.parametrize(("failed", "most"), [(40, 50), (100, 90)])
+def test_failures_that_could_hide_a_drop_give_bounds(failed, most):
+    right = 9 * (100 - failed) // 10
+    result = diagnosed([(90, 10)] * 3 + [(right, 100 - failed - right, 0, failed)])
+    bounds, worst, best = result["bounds"]["far"]["total"], 90 - right, 90 - right - failed
+    assert best - 12 < bounds["low"] < best and worst < bounds["high"] < min(worst, most) + 15
+    said = " ".join(result["findings"])
+    assert f"no answer to {failed}% of i_far_qa_far" in said and f"to {bounds['high']:.1f}" in said
+
+
+def test_without_failures_there_are_no_bounds():
+    assert diagnosed([(90, 10)] * 4, [(90, 10)] * 2)["bounds"] == {}
+
+
+def test_drops_from_two_homes_are_not_compared():
+    result = diagnosed([(90, 10)] * 4, homes={"near": "home", "question_only": "far"})
+    near, away = result["comparisons"].values()
+    assert near["shift"]["image"] and away["mean"] and away["home"] == "far"
+    assert away["shift"] == {"image": None, "language": None, "by_source": {}}
+    assert "question_only" not in result["checks"]
+    assert "another home: question_only (far)" in result["warnings"][-1]
+
+
+def sliced(rng, usual, hard=None):
+    images, openings = np.repeat(np.arange(80), 4), rng.integers(12, size=320)
+    openings = np.where(rng.random(320) < 0.5, images % 12, openings)  # They follow the image too.
+    chance = usual + min(usual, 1 - usual) * rng.choice([-0.7, 0.7], 80)[images]
+    right = rng.random(320) < np.where(openings == hard, 0.05, chance)
+    items = [
+        Item(str(n), Query("a", f"p{image}", None, f"What w{word} is it?"), ["cat" if r else "ox"])
+        for n, (image, word, r) in enumerate(zip(images, openings, right, strict=True))
+    ]
+    return slices.costliest(scores_of({("a", "a"): items}, {}), {"split": items})
+
+
+@pytest.mark.parametrize("usual", [0.15, 0.5, 0.9])
+def test_slices_that_are_no_harder_are_seldom_named(usual):
+    rng = np.random.default_rng(0)
+    found = [sliced(rng, usual) for _ in range(200)]
+    assert found[0]["tried"] >= 10 and np.mean([bool(one["named"]) for one in found]) <= 0.05
+
+
+def test_a_hard_slice_is_named_with_its_cost():
+    [named] = intervals(sliced(np.random.default_rng(0), 0.85, hard=3))["named"]
+    assert (named["by"], named["name"]) == ("opening", "what w3")
+    gap = named["rest"]["value"] - named["accuracy"]["value"]
+    assert gap > 60 and named["cost"]["value"] == pytest.approx(gap * named["questions"] / 320)
+
+
+def test_errors_are_shared_out_by_kind():
+    kinds = diagnosed([(50, 10, 40)] * 4)["splits"]["i_far_qa_far"]["kinds"]
+    assert {name: (k["questions"], k["errors_percent"]) for name, k in kinds.items()} == {
+        "open": (60, 20),
+        "unanswerable": (40, 80),
+    }
