@@ -26,7 +26,7 @@ model's accuracy here with that on its sister splits, which change only the imag
 ## Sources
 
 The images are held-out ones of `{image_source}`, and keep that source's licence. The questions
-and answers are generated, in the style of `{style}`.
+and answers are generated, in the style of `{style}`.{originals}
 
 ## Generator
 
@@ -67,7 +67,15 @@ def card(contents: Contents, split: Split, writer: str, review: Mapping[str, Any
         filter_model=_filter_model(split, len(contents.pairs)),
         review=_review(split, review),
         writer=writer,
+        originals=_originals(contents),
     )
+
+
+def _originals(contents: Contents) -> str:
+    sources = [pair.original_id.partition("/")[0] for pair in contents.pairs if pair.original_id]
+    names = ", ".join(f"`{name}`" for name in dict.fromkeys(sources))
+    text = f"\n{len(sources):,} reword or repeat people's, from {names}, and keep its licence."
+    return text * bool(sources)
 
 
 def _filter_model(split: Split, count: int) -> str:

@@ -84,7 +84,7 @@ def study_fidelity(
     failed = sum(cell["failed"] for cell in (*cells, *own_cells))
     notes = {
         "The pairs reword the very questions that they are set beside. So this shows only that "
-        "rewording keeps their difficulty. Those left as they were do not count.": questions.is_reworded,
+        "rewording keeps their difficulty. Unchanged ones do not count.": questions.is_reworded,
         f"Of the writer's or checker's family, and counted all the same: {first_few(kin)}.": kin,
         f"Under {_FEW_MODELS} models count, so the rank correlation is mostly that of the "
         "sources.": len(counted) < _FEW_MODELS,
