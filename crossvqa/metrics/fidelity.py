@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from crossvqa.metrics.intervals import Estimate, intervals
 
-_MIN_RANKED = 3
+_MIN_RANKED = 4
 
 
 def agreement(generated: Sequence[Estimate], real: Sequence[Estimate]) -> dict[str, Any]:

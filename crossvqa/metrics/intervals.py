@@ -33,7 +33,8 @@ class Resampler:
         """The mean of scores from 0 to 100, each with its image.
 
         Args:
-            key: Tells apart two measurements whose scores may happen to be the same.
+            key: Names a mean that will be compared with others. It then gets some doubt of its
+                own, so that two whose scores happen to agree do not differ by exactly 0.
         """
         estimate = self._mean(np.asarray(scores, float), images)
         return self._for_few(estimate, len(set(images)), key)
@@ -78,18 +79,19 @@ class Resampler:
         return np.concatenate([[values.mean()], drawn])
 
     def _for_few(self, estimate: Estimate, count: int, key: str) -> Estimate:
-        """Resampling few images understates the spread, and shows none if all score alike.
-
-        So the draws are widened as by Student's t. Each also gets Jeffreys' prior: a random
-        weight of about half an unseen image that is all right, and half a one that is all wrong.
-        """
-        value, drawn = estimate[0], estimate[1:]
-        if count > 1:
-            stretch = np.sqrt(count / (count - 1)) * stdtrit(count - 1, _LEVEL) / ndtri(_LEVEL)
-            drawn = (value + stretch * (drawn - value)).clip(0, 100)
-        rng = np.random.default_rng([self._seed, zlib.crc32(f"{key} {value:.6f}".encode())])
-        seen, right, _ = rng.dirichlet([count, 0.5, 0.5], _RESAMPLES).T
-        return np.concatenate([[value], seen * drawn + right * 100])
+        """Resampling few images understates the spread, and shows none if all score alike."""
+        value = estimate[0]
+        rng = np.random.default_rng([self._seed, count, *[zlib.crc32(key.encode())] * bool(key)])
+        if count < 2 or np.ptp(estimate) < 1e-3:
+            right = count * value / 100
+            drawn = rng.beta(right + 0.5, count - right + 0.5, _RESAMPLES)  # Jeffreys' prior.
+            return np.concatenate([[value], 100 * drawn])
+        stretch = np.sqrt(count / (count - 1)) * stdtrit(count - 1, _LEVEL) / ndtri(_LEVEL)
+        drawn = (value + stretch * (estimate[1:] - value)).clip(0, 100)
+        if key:  # The same prior: about half an unseen image all right, and half a one all wrong.
+            seen, all_right, _ = rng.dirichlet([count, 0.5, 0.5], _RESAMPLES).T
+            drawn = seen * drawn + all_right * 100
+        return np.concatenate([[value], drawn])
 
 
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:

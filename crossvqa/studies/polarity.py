@@ -130,7 +130,8 @@ class _Scorer:
         for seed in self._seeds:
             pairs = zip(self._models.answers(row.phi, row.f, seed), self._references, strict=True)
             scores = np.array([vqa_accuracy(*pair) for pair in pairs])
-            estimates.append(self._resampler.mean(scores[asked], list(self._images[asked])))
+            images = list(self._images[asked])
+            estimates.append(self._resampler.mean(scores[asked], images, row.name))
         return estimates
 
     def described(self, row: Row, estimates: Sequence[Estimate]) -> dict[str, Any]:

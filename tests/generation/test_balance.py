@@ -2,9 +2,11 @@ import random
 from collections import Counter
 
 import pytest
+from PIL import Image
 
 from crossvqa import Candidate, SourceImage
 from crossvqa.generation.filters.balance import balanced, balanced_wordings
+from crossvqa.generation.filters.unfiltered import without_filter_model
 from crossvqa.generation.style import zero_share
 from crossvqa.runtime import storage
 from crossvqa.text.answers import normalize
@@ -110,3 +112,29 @@ def test_balancing_can_be_turned_off(write, tmp_path):
     answers = Counter(normalize(pair.answers[0]) for pair in split.pairs())
     assert answers["no"] > 2 * answers["yes"]
     assert "unbalanced" not in split.manifest["rejected"]
+
+
+def test_without_the_filter_model_a_split_is_still_balanced(write_grid, tmp_path):
+    """Nine answers in ten are no, and the filter model disagrees on every third question."""
+
+    class Writer:
+        def write(self, images, style):
+            return [
+                Candidate(image, f"Is part {image.id} {n} on?", "no" if n else "yes")
+                for image in images
+                for n in range(10)
+            ]
+
+    def model(images, questions):
+        return [
+            "?" if int(q.split()[2]) % 3 == 0 else "no" if " 0 on" not in q else "yes"
+            for q in questions
+        ]
+
+    Image.new("RGB", (8, 8)).save(file := tmp_path / "a.png")
+    images = [SourceImage("far", str(n), str(file), str(n)) for n in range(60)]
+    [split] = write_grid(tmp_path / "run" / "splits", Writer(), images, filter_model=model)
+    pairs = without_filter_model(split)
+    answers = [pair.answers[0] for pair in pairs]
+    assert answers.count("yes") == answers.count("no") == 60 and len([*split.pairs()]) == 80
+    assert 0.2 < sum(int(pair.image_id) % 3 == 0 for pair in pairs) / 120 < 0.45

@@ -50,7 +50,8 @@ def test_intervals_cover_a_planted_shift_when_errors_cluster():
         for (source, style), usual in chance.items():
             asked = np.repeat(np.arange(80), rng.integers(0, 6, 80))
             right = rng.random(len(asked)) < usual + ease[source][asked]
-            grid[source, style] = resamplers[source].mean(100 * right, [f"p{n}" for n in asked])
+            images = [f"p{n}" for n in asked]
+            grid[source, style] = resamplers[source].mean(100 * right, images, style)
         found = intervals(attribute(grid, "home")["by_source"]["far"])
         covered.append([covers(found[part], value) for part, value in truth.items()])
     coverage = np.mean(covered, axis=0)

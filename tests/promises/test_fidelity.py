@@ -192,7 +192,7 @@ def test_questions_in_another_language_are_said_to_be_and_a_writer_twins_them(
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     rows = [f"¿De qué color es el coche {n}?,{color}" for n, color in enumerate(["rojo", "azul"])]
-    (table := tmp_path / "q.csv").write_text("\n".join(["question,answer", *rows]))
+    (table := tmp_path / "val.csv").write_text("\n".join(["question,answer", *rows]))
     assert not crossvqa.polarize(table)["records"] and "not in English" in caplog.text
 
     def writer(images, prompts):

@@ -9,11 +9,19 @@ import pytest
 import crossvqa
 
 SENTENCES = ("findings", "warnings")
+DIAGNOSIS = "diagnosis"
 
 
 def assert_holds(now, then, where=""):
-    """Later releases may add keys and reword sentences, and processors round differently."""
-    if isinstance(then, dict):
+    """Later releases may add keys and reword sentences, and processors round differently.
+
+    In a diagnosis an interval may be wider than it was: docs/upgrading.md says why.
+    """
+    if where.startswith(DIAGNOSIS) and isinstance(then, dict) and "low" in then:
+        assert now["value"] == pytest.approx(then["value"], abs=1e-3), where
+        slack = 0.2 * (then["high"] - then["low"]) + 1e-3
+        assert now["low"] <= then["low"] + slack and now["high"] >= then["high"] - slack, where
+    elif isinstance(then, dict):
         for key in then.keys() - SENTENCES:
             assert key in now, f"{where} lacks {key}"
             assert_holds(now[key], then[key], f"{where}.{key}")
@@ -29,7 +37,7 @@ def test_its_splits_verdicts_and_results_give_the_same_figures(old_run, tmp_path
     assert_holds(list(crossvqa.records(old_run.run)), old_run.records)
     assert_holds(crossvqa.review_splits(old_run.run, serve=False), old_run.review)
     assert old_run.diagnosis["estimator"] == "prediction_powered"
-    assert_holds(crossvqa.diagnose(old_run.run, model="classifier"), old_run.diagnosis)
+    assert_holds(crossvqa.diagnose(old_run.run, model="classifier"), old_run.diagnosis, DIAGNOSIS)
     page = Path(crossvqa.write_report(old_run.run)).read_text()
     assert all(f'id="s-model_{name}"' in page for name in ("answer", "classifier"))
     written = crossvqa.export_splits(old_run.run, "vqa", tmp_path / "out", validated=True)
@@ -79,4 +87,4 @@ def test_repeating_it_draws_featurizes_trains_and_asks_nothing_again(old_run, mo
     monkeypatch.setattr(sys.modules["__main__"], "answer", pytest.fail, raising=False)
     shutil.rmtree(old_run.run / "review")  # That result was made before the review.
     again = crossvqa.diagnose(old_run.run, model="py:__main__:answer", home="clean", max_pictures=3)
-    assert_holds(again, old_run.function)
+    assert_holds(again, old_run.function, DIAGNOSIS)
