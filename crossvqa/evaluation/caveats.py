@@ -54,6 +54,8 @@ def of_grid(result: Result, question_set: QuestionSet) -> Iterator[str]:
                 f"{model} {who} the {roles} of these splits. They keep what that model finds easy, "
                 "so the accuracy is too high, and a shift can be hidden."
             )
+    if question_set.is_reworded:
+        yield _of_rewording(question_set)
     checks = {split_name(*cell): check for cell, check in question_set.checks.items()}
     if thin := [name for name, check in checks.items() if check["thin"]]:
         yield f"Thin, with fewer pairs than images, so they say little: {first_few(thin, 20)}."
@@ -65,6 +67,16 @@ def of_grid(result: Result, question_set: QuestionSet) -> Iterator[str]:
                 f"The answers are expected to be {high:.0f}% right in {best}, but {low:.0f}% in "
                 f"{worst}. That difference poses as a shift."
             )
+
+
+def _of_rewording(question_set: QuestionSet) -> str:
+    pairs = [item for items in question_set.kept.values() for item in items]
+    unchanged = sum(map(question_set.is_peoples, pairs)) / max(len(pairs), 1)
+    return (
+        f"The pairs reword people's questions, and {unchanged:.0%} are unchanged. So little is "
+        "left unexplained, but what people ask about each source's images counts towards the "
+        "images, and only wording and the mix of answers count towards the questions."
+    )
 
 
 def _of_answers(
@@ -81,12 +93,6 @@ def _of_answers(
         yield (
             "The generated answers are unreviewed. Their errors count against the model, and pose "
             "as an image shift if foreign images have more; `crossvqa review` corrects for that."
-        )
-    if is_reworded:
-        yield (
-            "The pairs reword people's questions. So little is left unexplained, but what people "
-            "ask about each source's images counts towards the images, and only wording and the "
-            "mix of answers count towards the questions."
         )
     if result["filter_model"] == result["model"] and result["estimator"] == "generated":
         yield (

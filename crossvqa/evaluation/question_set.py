@@ -103,6 +103,10 @@ class QuestionSet:
     def resamplers(self) -> dict[str, Resampler]:
         return {source: Resampler(source, found) for source, found in self._images.items()}
 
+    def is_peoples(self, item: Item) -> bool:
+        """Whether a source has this very question about this image."""
+        return (item.query.image_id, item.query.question) in self._real_texts
+
     def limited(self, max_images: int | None) -> "QuestionSet":
         """The same on a fixed sample of each source's images."""
         chosen = {
@@ -118,6 +122,10 @@ class QuestionSet:
             for name in ("kept", "unfiltered", "real")
         }
         return dataclasses.replace(self, **parts) if max_images else self  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def _real_texts(self) -> set[tuple[str, str]]:
+        return {(i.query.image_id, i.query.question) for own in self.real.values() for i in own}
 
     @functools.cached_property
     def _images(self) -> dict[str, set[str]]:

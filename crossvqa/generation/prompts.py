@@ -45,6 +45,10 @@ own words once, and add no fact. Ignore the image, and reply with the yes/no que
 "How does the boy feel?" "sleepy" = Does the boy feel sleepy?
 "What do the two signs have in common?" "arrows" = Do the two signs have arrows in common?
 {question} {answer} ="""
+_OTHER = """\
+Someone asked about an image: {question}
+One possible answer is {answer}. Name another of the same kind, in the same language, that means \
+something else. Ignore the image, and reply with that answer alone."""
 _TWIN_STARTS = ("Is", "Does", "Are", "Do", "Would", "Was")
 TWIN_TURNS = len(_TWIN_STARTS)
 _SAME = """\
@@ -138,6 +142,11 @@ def means_the_same(first: str, second: str) -> Request:
 def twin(text: str, answer: str, turn: int) -> Request:
     prompt = _TWIN.format(question=_quoted(text), answer=_quoted(answer))
     return Request(prompt, _TWIN_STARTS[turn], f"{QUESTION_MARKS}\n", 16 + len(text) // 3)
+
+
+def other_answer(text: str, answer: str, turn: int) -> Request:
+    prompt = _OTHER.format(question=_quoted(text), answer=_quoted(answer))
+    return Request(prompt, f"{answer} or", ".,\n", 8, turn)
 
 
 def _examples(style: Style, count: int, turn: int) -> list[Example]:

@@ -1,85 +1,80 @@
 """Has a chat model write the yes/no twins that the rules cannot.
 
-It writes only the yes twin. The no twin is that with a like question's answer in place of the true
-one, so that nothing else in the wording tells the two apart.
+It writes only the yes twin, and a false answer. The no twin is the same sentence with that in place
+of the true one, so that nothing else in the wording tells the two apart.
 """
 
 import dataclasses
-import random
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from crossvqa.answerers.replies import BLANK, CachedModel
 from crossvqa.generation import prompts
-from crossvqa.text.answers import ranked
-from crossvqa.text.kinds import is_yes_no, kind_of
+from crossvqa.text.answers import normalize
+from crossvqa.text.kinds import is_yes_no
 from crossvqa.text.openings import units
 from crossvqa.text.polar.twins import Open, Twins
 from crossvqa.text.questions import stems
 from crossvqa.text.subjects import may_be_english, subject_words
 
-_MAX_TRIES = 60
 # A twin loses the words that ask, and may gain those that join its answer on.
 _FREE = subject_words("what who whose where when why how kind type sort because so by with from as")
 _FREE |= {"in", "on", "for", "to", "at"}
+_GUESSES = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class TwinWriter:
     model: CachedModel
 
-    def __call__(self, wanted: Sequence[Open], others: Sequence[Open]) -> dict[str, Twins]:
-        """By id, those that it could write. `others` are all that may lend a false answer."""
-        lenders = defaultdict(list)
-        for other in others:
-            for key in _likenesses(other):
-                lenders[key].append(_top(other))
-        false = {
-            one.id: next(_false_answers(one, [lenders[k] for k in _likenesses(one)]), None)
-            for one in wanted
-        }
-        left, found = [one for one in wanted if false[one.id]], {}
-        for turn in range(prompts.TWIN_TURNS if self.model.can_continue else 1):
-            asked = [(BLANK, prompts.twin(one.question, _top(one), turn)) for one in left]
-            for one, reply in zip(left, self.model.ask(asked, "Writing twins"), strict=True):
-                if reply and (both := self._twins(one, reply.text, str(false[one.id]))):
-                    found[one.id] = both
-            left = [one for one in left if one.id not in found]
+    def false_answers(
+        self, wanted: Sequence[Open], suits: Callable[[Open, str], bool]
+    ) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for turn in range(_GUESSES):
+            left = [one for one in wanted if one.id not in found]
+            asked = [(BLANK, prompts.other_answer(one.question, one.top, turn)) for one in left]
+            for one, reply in zip(left, self.model.ask(asked, "Guessing answers"), strict=True):
+                text = normalize(reply.text if reply else "").removeprefix(f"{one.top} or")
+                if _is_other(one, text.strip()) and suits(one, text.strip()):
+                    found[one.id] = text.strip()
         return found
 
-    def _twins(self, source: Open, reply: str, false: str) -> Twins | None:
+    def twins(self, wanted: Sequence[Open]) -> dict[str, Twins]:
+        written: dict[str, list[str]] = {}
+        for turn in range(prompts.TWIN_TURNS if self.model.can_continue else 1):
+            left = [one for one in wanted if one.id not in written]
+            asked = [(BLANK, prompts.twin(one.question, one.top, turn)) for one in left]
+            for one, reply in zip(left, self.model.ask(asked, "Writing twins"), strict=True):
+                if reply and (parts := self._around_answer(one, reply.text)):
+                    written[one.id] = parts
+        done = [one for one in wanted if one.id in written]
+        false = self.false_answers(done, lambda *_: True)
+        return {
+            one.id: Twins(one.top.join(written[one.id]), false[one.id].join(written[one.id]))
+            for one in done
+            if one.id in false
+        }
+
+    def _around_answer(self, source: Open, reply: str) -> list[str] | None:
+        """A sound yes twin's text before and after its answer."""
         text = reply.partition("\n")[0].strip().strip('"')
-        # Whole words, but in a script that has no spaces.
-        around = rf"(?<![a-z0-9]){re.escape(_top(source))}(?![a-z0-9])"
+        # Whole words, except in a script that has no spaces.
+        around = rf"(?<![a-z0-9]){re.escape(source.top)}(?![a-z0-9])"
         parts = re.split(around, text, flags=re.IGNORECASE)
         if len(parts) != 2 or not text.endswith(tuple(prompts.QUESTION_MARKS)):
             return None
-        if may_be_english(source.question) and not self._is_sound(source, text, " ".join(parts)):
-            return None
-        return Twins(_top(source).join(parts), false.join(parts))
-
-    def _is_sound(self, source: Open, text: str, rest: str) -> bool:
-        """A local model may neither lose nor add a subject, since it does both at random."""
-        before, after = (subject_words(q) - _FREE for q in (source.question, rest))
-        return is_yes_no(text) and (before == after or not self.model.can_continue)
-
-
-def _top(question: Open) -> str:
-    return ranked(question.answers)[0]
+        if not may_be_english(source.question):
+            return parts
+        # A local model loses and adds subjects at random.
+        before, after = (subject_words(q) - _FREE for q in (source.question, " ".join(parts)))
+        return (
+            parts if is_yes_no(text) and (before == after or not self.model.can_continue) else None
+        )
 
 
-def _likenesses(question: Open) -> list[tuple[str, ...]]:
-    """From the most alike to the least."""
-    said = units(question.question)
-    return [(kind_of(question.answers), *said[:length]) for length in (4, 3, 2, 1)]
-
-
-def _false_answers(question: Open, groups: Sequence[Sequence[str]]) -> Iterator[str]:
-    known = (question.question, *question.answers, *question.labels)
-    true = {word for text in known for word in (*stems(text), *units(text))}
-    draw = random.Random(question.id)
-    for lent in groups:
-        for answer in draw.sample(lent, min(len(lent), _MAX_TRIES)):
-            if true.isdisjoint((*stems(answer), *units(answer))):
-                yield answer
+def _is_other(source: Open, answer: str) -> bool:
+    """Whether it is about as long as the true one, and shares no word with what is known."""
+    known = " ".join([source.question, *source.answers, *source.labels])
+    is_new = {*stems(known), *units(known)}.isdisjoint((*stems(answer), *units(answer)))
+    return is_new and 0 < len(units(answer)) <= len(units(source.top)) + 1

@@ -6,7 +6,7 @@ from typing import Any
 
 from crossvqa.answerers.chat import family
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet
+from crossvqa.evaluation.question_set import Predictions, QuestionSet
 from crossvqa.evaluation.scores import Scores
 from crossvqa.metrics.fidelity import agreement
 from crossvqa.metrics.intervals import intervals
@@ -33,8 +33,9 @@ def compared_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
         name = split.manifest["image_source"]
         if name == split.manifest["style"] and name in whole.real:
             both = split.image_ids() & {item.query.image_id for item in whole.real[name]}
-            copies = {_text(item) for item in whole.real[name] if whole.is_reworded}
-            own = (item for item in whole.kept[name, name] if _text(item) not in copies)
+            own = (
+                i for i in whole.kept[name, name] if not (whole.is_reworded and whole.is_peoples(i))
+            )
             if generated := [item for item in own if item.query.image_id in both]:
                 kept[name, name] = generated
                 real[name] = [item for item in whole.real[name] if item.query.image_id in both]
@@ -93,10 +94,6 @@ def study_fidelity(
         f"Questions that got no answer are left out: {failed:,}.": failed,
     }
     return result | {"warnings": [note for note, holds in notes.items() if holds]}
-
-
-def _text(item: Item) -> tuple[str, str]:
-    return item.query.image_id, item.query.question
 
 
 def _agreement(cells: list[dict[str, Any]]) -> dict[str, Any]:

@@ -122,10 +122,12 @@ def test_a_writer_makes_the_twins_that_no_rule_can():
     texts = {"boy crying": "Is the boy crying because of hunger?"}
 
     def write(_, request):
+        if request.prompt.startswith("Someone asked"):  # Its first guess is the answer again.
+            return Reply(f"{request.start} {'pain' if request.seed else 'Hunger'}.")
         last = request.prompt.splitlines()[-1]
         return Reply(next((t for key, t in texts.items() if key in last), "Is rain a colour?"))
 
     twins, skipped = polarize(asked, TwinWriter(Local(write)))
-    assert twins["1"] == (texts["boy crying"], "Is the boy crying because of rain?")
+    assert twins["1"] == (texts["boy crying"], "Is the boy crying because of pain?")
     assert set(twins) == {"1", "4"} and skipped == {"no rule for the question": 2}
     assert set(polarize(asked)[0]) == {"4"}

@@ -196,7 +196,10 @@ def test_questions_in_another_language_are_said_to_be_and_a_writer_twins_them(
     assert not crossvqa.polarize(table)["records"] and "not in English" in caplog.text
 
     def writer(images, prompts):
-        return ["¿Es {} el coche?".format(prompt.split('"')[-2]) for prompt in prompts]
+        said = [prompt.split('"')[-2] for prompt in prompts]
+        if prompts[0].startswith("Someone asked"):
+            return [{"rojo": "Azul.", "azul": "Rojo."}[color] for color in said]
+        return [f"¿Es {color} el coche?" for color in said]
 
     twins = crossvqa.polarize(table, writer=writer)["records"]
     assert sorted((twin["question"], *twin["answers"]) for twin in twins) == [

@@ -10,7 +10,7 @@ import itertools
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from crossvqa.text import categories, classes
 from crossvqa.text.answers import POLAR, ranked
@@ -39,14 +39,24 @@ class Open(NamedTuple):
     answers: Sequence[str]
     labels: Collection[str] = ()
 
+    @property
+    def top(self) -> str:
+        return ranked(self.answers)[0]
+
 
 class Twins(NamedTuple):
     yes: str
     no: str
 
 
-# From the questions that no rule covers, and all that have a true answer, to twins by id.
-Write = Callable[[Sequence[Open], Sequence[Open]], dict[str, Twins]]
+class Write(Protocol):
+    """Makes what the rules cannot. Each result is by id, and may lack some."""
+
+    def false_answers(
+        self, wanted: Sequence[Open], suits: Callable[[Open, str], bool]
+    ) -> dict[str, str]: ...
+
+    def twins(self, wanted: Sequence[Open]) -> dict[str, Twins]: ...
 
 
 @dataclasses.dataclass
@@ -108,15 +118,19 @@ def polarize(
     random.Random(0).shuffle(candidates)
     kept = _borrow(candidates)
     skipped["the answer could be guessed"] = len(candidates) - len(kept)
+    if write:
+        lacking = {one.source.id: one for one in kept if not one.borrowed}
+        wanted = [one.source for one in lacking.values()]
+        for key, false in write.false_answers(wanted, lambda q, a: lacking[q.id].takes(a)).items():
+            lacking[key].borrowed = false
+        left = (source for source, _ in opens if source.id in unruled)
+        twins |= write.twins([one for one in left if one.top not in lexicon.NO_ANSWERS])
     for candidate in kept:
         if candidate.borrowed:
             texts = (str(candidate.frame.filled(a)) for a in (candidate.answer, candidate.borrowed))
             twins[candidate.source.id] = Twins(*texts)
         else:
             skipped["no plausible false answer"] += 1
-    if write:
-        real = [source for source, answers in opens if answers[0] not in lexicon.NO_ANSWERS]
-        twins |= write([source for source in real if source.id in unruled], real)
     return twins, skipped + Counter(why for key, why in unruled.items() if key not in twins)
 
 
