@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.evaluation.diagnosis import QUESTION_ONLY
-from crossvqa.evaluation.findings import CAUSES
 from crossvqa.evaluation.scores import Scores
 from crossvqa.report import (
     charts,
@@ -74,11 +73,11 @@ def _diagnosis(result: Mapping[str, Any]) -> Section:
         label: {source: parts[key] for source, parts in result["shift"]["by_source"].items()}
         for key, label in (("image", "images"), ("language", "questions"))
     }
+    real = {name: one["parts"] for name, one in result["real"].items() if one["parts"]}
+    for part in ("both", "answerability", "unexplained"):
+        if found := {name: parts[part] for name, parts in real.items() if part in parts}:
+            drops[part] = found
     title = f"Points lost from {result['home']}"
     figures = [charts.bars("shift", title, drops, "points")] if drops["images"] else []
-    real = {name: one["parts"] for name, one in result["real"].items() if one["parts"]}
-    parts = {part: {name: own.get(part) for name, own in real.items()} for part in CAUSES}
-    if parts := {part: own for part, own in parts.items() if any(own.values())}:
-        figures.insert(0, charts.bars("parts", "The real drop, in parts", parts, "points"))
     tables, name = diagnosis_tables.of(result), result["name"]
     return Section(f"model_{name}", name, tables, figures, result["findings"], result["warnings"])

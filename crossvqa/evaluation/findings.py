@@ -120,18 +120,13 @@ def _failures(result: Result, source: str) -> str | None:
     )
 
 
-def _slices(result: Result) -> Iterator[str]:
-    for one in result["slices"]["named"][:_SLICES_SAID]:
-        which = (
-            f'that start "{one["name"]}"'
-            if one["by"] == "opening"
-            else f"of the kind {one['name']}"
-        )
-        yield (
-            f"In {one['split']}, questions {which} cost {spelled(one['cost'])} points: "
-            f"{result['name']} scores {one['accuracy']['value']:.1f} on those "
-            f"{one['questions']:,}, and {one['rest']['value']:.1f} on the rest."
-        )
+def _slices(result: Result) -> list[str]:
+    forms = {"opening": 'questions that start "{}"', "kind": "{} questions"}
+    each = [
+        f"{forms[one['by']].format(one['name'])} in {one['split']}, {spelled(one['cost'])}"
+        for one in result["slices"]["named"][:_SLICES_SAID]
+    ]
+    return [f"The slices that cost most points: {'; '.join(each)}."] * bool(each)
 
 
 def _grid(result: Result) -> Result:

@@ -12,6 +12,7 @@ Result = Mapping[str, Any]
 
 # A grid is faithful from this rank correlation on, and up to this error in points.
 _GOOD_SPEARMAN, _GOOD_ERROR = 0.85, 8
+_LONGEST_LABEL = 36
 _KEYS = ("model", "source", "generated_questions", "generated", "real_questions", "real", "error")
 _HEADERS = ("model", "source", "pairs", "generated", "questions", "real", "difference")
 
@@ -44,7 +45,7 @@ def scatter(result: Result) -> charts.Chart:
     for key, mark in (("cells", ""), ("own_cells", " (apart)")):
         for cell in result[key]:
             point = (cell["real"], cell["generated"], cell["source"])
-            points.setdefault(cell["model"] + mark, []).append(point)
+            points.setdefault(cell["model"][-_LONGEST_LABEL:] + mark, []).append(point)
     axes = ("accuracy on the source's own questions", "accuracy on generated questions")
     return charts.scatter("scatter", "Generated against real accuracy", points, *axes)
 
