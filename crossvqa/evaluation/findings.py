@@ -44,7 +44,7 @@ def findings(result: Result) -> list[str]:
 
 def _disagreements(result: Result) -> Iterator[str]:
     for source, real in result["real"].items():
-        if real["parts"] and excludes_zero(real["parts"]["unexplained"]):
+        if excludes_zero(real["excess"]):
             generated = spelled(result["shift"]["by_source"][source]["total"])
             yield (
                 f"The generated questions do not reproduce the real drop on {source}, so the "
