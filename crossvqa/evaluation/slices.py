@@ -1,7 +1,7 @@
 """Where in a split a model fails: by kind of answer, and by a question's first words."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,7 +27,7 @@ def by_kind(scores: Scores, items: Sequence[Item]) -> dict[str, dict[str, Any]]:
             "accuracy": scores.accuracy(own),
             "errors_percent": 100 * sum(100 - scores.score(i) for i in own) / lost if lost else 0.0,
         }
-        for kind, own in _grouped(answered, _kind).items()
+        for kind, own in _by_kind(answered).items()
     }
 
 
@@ -36,21 +36,11 @@ def costliest(scores: Scores, groups: Mapping[str, Sequence[Item]]) -> dict[str,
 
     Holm's correction over all that were tried keeps the chance of naming any in error under 5%.
     """
-    tried: list[tuple[float, str, str, str, list[Item]]] = []
-    for split, items in groups.items():
-        answered, seen = scores.answered(items), set[frozenset[str]]()
-        marks = np.array(list(map(scores.score, answered)))
-        images = np.unique([item.query.image_id for item in answered], return_inverse=True)[1]
-        for by, key in (("kind", _kind), ("opening", _opening)):
-            for name, own in _grouped(answered, key).items():
-                ids = frozenset(item.id for item in own)
-                inside = np.array([item.id in ids for item in answered])
-                if (
-                    ids not in seen
-                    and min(_count(images, inside), _count(images, ~inside)) >= MIN_IMAGES
-                ):
-                    seen.add(ids)
-                    tried.append((_chance(marks, images, inside), split, by, name, own))
+    tried = [
+        (chance, split, by, name, own)
+        for split, items in groups.items()
+        for chance, by, name, own in _tested(scores, scores.answered(items))
+    ]
     named, corrected = list[dict[str, Any]](), 0.0
     for rank, (chance, split, by, name, own) in enumerate(sorted(tried, key=lambda one: one[0])):
         if (corrected := max(corrected, chance * (len(tried) - rank))) > _LEVEL:
@@ -59,6 +49,21 @@ def costliest(scores: Scores, groups: Mapping[str, Sequence[Item]]) -> dict[str,
         named.append(about | _cost(scores, own, scores.answered(groups[split])))
     named.sort(key=lambda one: -one["cost"][0])
     return {"tried": len(tried), "named": named[:_MAX_NAMED]}
+
+
+def _tested(scores: Scores, items: Sequence[Item]) -> Iterator[tuple[float, str, str, list[Item]]]:
+    """Each distinct slice that is large enough: its p-value, what it is by, its name and items."""
+    marks, seen = np.array(list(map(scores.score, items))), set[bytes]()
+    images = np.unique([item.query.image_id for item in items], return_inverse=True)[1]
+    for by, key in (("kind", _kind), ("opening", _opening)):
+        names, codes, sizes = np.unique([*map(key, items)], return_inverse=True, return_counts=True)
+        for code in np.flatnonzero(sizes >= MIN_IMAGES):
+            places = np.flatnonzero(inside := codes == code)
+            counts = (np.count_nonzero(np.bincount(images[side])) for side in (inside, ~inside))
+            if places.tobytes() not in seen and min(counts) >= MIN_IMAGES:
+                seen.add(places.tobytes())
+                own = [items[place] for place in places.tolist()]
+                yield _chance(marks, images, inside), by, str(names[code]), own
 
 
 def _cost(scores: Scores, own: Sequence[Item], whole: Sequence[Item]) -> dict[str, Any]:
@@ -84,14 +89,10 @@ def _chance(marks: np.ndarray, images: np.ndarray, inside: np.ndarray) -> float:
     return float(stdtr(len(by_image) - 1, by_image.sum() / np.sqrt(variance)))
 
 
-def _count(images: np.ndarray, chosen: np.ndarray) -> int:
-    return len(np.unique(images[chosen]))
-
-
-def _grouped(items: Sequence[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
+def _by_kind(items: Sequence[Item]) -> dict[str, list[Item]]:
     groups = defaultdict(list)
     for item in items:
-        groups[key(item)].append(item)
+        groups[_kind(item)].append(item)
     return dict(sorted(groups.items()))
 
 

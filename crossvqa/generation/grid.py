@@ -165,9 +165,12 @@ def screened(
     ]
     if isinstance(writer, _ChatWriters) and writer.settings.balance_answers:
         borrowed = borrowed_unanswerable(writer.model, images, style, kept, writer.settings.seed)
-        asked = {(one.image, one.question) for one in kept}
+        # No model here would pass them, but a user's filter may have to hold for every pair.
+        late = Screening(images, style, Filters(batched=filters.own))
+        late.propose(borrowed)
         records += [
-            record_of(c, style.name) for c in borrowed if (c.image, c.question) not in asked
+            record_of(one.candidate, style.name, one.rejected_by, one.reason)
+            for one in late.outcomes()
         ]
     places = {image.id: place for place, image in enumerate(images)}
     return sorted(records, key=lambda record: places[record["image_id"]])

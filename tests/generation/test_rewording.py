@@ -112,6 +112,23 @@ def test_unanswerable_questions_are_borrowed_only_for_images_that_lack_their_sub
     assert all("sign" in one.question and one.answer == "unanswerable" for one in found)
 
 
+def test_a_users_filter_sees_the_borrowed_questions():
+    class NoSigns:
+        name = "signs"
+
+        def reject(self, candidates, style):
+            return ["private" if "sign" in one.question else None for one in candidates]
+
+    blind = style(("What does my sign say?", "unanswerable"), ("What is the bus?", "red"))
+    model = Local(lambda image, request: Reply("?", -9 * (image is not BLANK)))
+    answered = answered_questions(examples(("What is the bus?", "red")), {"a": IMAGE})
+    writer = RewordingWriter(model, Generation(), answered)
+    found = screened(writer, Filters(own=[NoSigns()]), [IMAGE], blind)
+    assert [(r["reason"], r["why"]) for r in found if "sign" in r["question"]] == [
+        ("signs", "private")
+    ]
+
+
 def test_a_writer_makes_the_twins_that_no_rule_can():
     asked = [
         Open("1", "a", "Why is the boy crying?", ["hunger"]),

@@ -26,6 +26,7 @@ class Filters:
         batched: The user's own, and then the filter model. They get many pairs at once.
         of_questions: Those among the others that need no answer.
         checker: The last of `batched`, if there is one.
+        own: The user's, among `batched`.
     """
 
     rules: Sequence[Filter] = ()
@@ -33,6 +34,7 @@ class Filters:
     fingerprint: str = ""
     of_questions: Sequence[Filter] = ()
     checker: Checker | None = None
+    own: Sequence[Filter] = ()
 
 
 def model_filter_of(settings: Generation, num_partitions: int = 1) -> ModelFilter | None:
@@ -62,7 +64,8 @@ def choose_filters(
     last = [model] if model else []
     theirs = map(user_code.rules, [*settings.own_filters, *last])
     seen_by = features.fingerprint if features and settings.needs_features else None
-    batched: list[Filter] = [*map(_OwnFilter, settings.own_filters), *last]
+    own = list(map(_OwnFilter, settings.own_filters))
+    batched: list[Filter] = [*own, *last]
     fingerprint = storage.fingerprint(rules.fingerprint(), seen_by, *theirs)
     if not checks:
         return Filters(by_rule, batched, fingerprint)
@@ -71,7 +74,7 @@ def choose_filters(
     if checks.checker:
         fingerprint = storage.fingerprint(fingerprint, checks.checker.fingerprint)
         batched.append(checks.checker)
-    return Filters(by_rule, batched, fingerprint, checks.of_questions, checks.checker)
+    return Filters(by_rule, batched, fingerprint, checks.of_questions, checks.checker, own)
 
 
 @dataclasses.dataclass(frozen=True)

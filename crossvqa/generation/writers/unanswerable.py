@@ -41,7 +41,8 @@ def borrowed_unanswerable(
             draw = random.Random(storage.fingerprint(seed, image.key, turn, place // len(places)))
             key, question = draw.choice(pool)
             drafts.append(Candidate(image, question, [UNANSWERABLE], original=(key, question)))
-        drafts = [one for one in dict.fromkeys(drafts) if one not in found]
+        asked = {(one.image, one.question) for one in (*kept, *found)}
+        drafts = [one for one in dict.fromkeys(drafts) if (one.image, one.question) not in asked]
         verdicts = _lacks_subject(model, drafts, style)
         found += [one for one, is_lacking in zip(drafts, verdicts, strict=True) if is_lacking]
     return found
