@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtr
@@ -15,6 +15,17 @@ from crossvqa.text.openings import units
 MIN_IMAGES = 10
 _MAX_NAMED = 5
 _LEVEL = 0.05
+
+
+class _Slice(NamedTuple):
+    """`cost` is what its split would gain if it did as well as the rest."""
+
+    split: str
+    by: str
+    name: str
+    items: list[Item]
+    chance: float
+    cost: float
 
 
 def by_kind(scores: Scores, items: Sequence[Item]) -> dict[str, dict[str, Any]]:
@@ -36,23 +47,19 @@ def costliest(scores: Scores, groups: Mapping[str, Sequence[Item]]) -> dict[str,
 
     Holm's correction over all that were tried keeps the chance of naming any in error under 5%.
     """
-    tried = [
-        (chance, split, by, name, own)
-        for split, items in groups.items()
-        for chance, by, name, own in _tested(scores, scores.answered(items))
-    ]
-    named, corrected = list[dict[str, Any]](), 0.0
-    for rank, (chance, split, by, name, own) in enumerate(sorted(tried, key=lambda one: one[0])):
-        if (corrected := max(corrected, chance * (len(tried) - rank))) > _LEVEL:
+    tried = [one for split, items in groups.items() for one in _tested(scores, split, items)]
+    passed, corrected = [], 0.0
+    for rank, one in enumerate(sorted(tried, key=lambda one: one.chance)):
+        if (corrected := max(corrected, one.chance * (len(tried) - rank))) > _LEVEL:
             break
-        about = {"split": split, "by": by, "name": name, "p_value": corrected}
-        named.append(about | _cost(scores, own, scores.answered(groups[split])))
-    named.sort(key=lambda one: -one["cost"][0])
-    return {"tried": len(tried), "named": named[:_MAX_NAMED]}
+        passed.append(one._replace(chance=corrected))
+    named = sorted(passed, key=lambda one: -one.cost)[:_MAX_NAMED]
+    return {"tried": len(tried), "named": [_described(scores, s, groups[s.split]) for s in named]}
 
 
-def _tested(scores: Scores, items: Sequence[Item]) -> Iterator[tuple[float, str, str, list[Item]]]:
-    """Each distinct slice that is large enough: its p-value, what it is by, its name and items."""
+def _tested(scores: Scores, split: str, asked: Sequence[Item]) -> Iterator[_Slice]:
+    """Each distinct slice that is large enough."""
+    items = scores.answered(asked)
     marks, seen = np.array(list(map(scores.score, items))), set[bytes]()
     images = np.unique([item.query.image_id for item in items], return_inverse=True)[1]
     for by, key in (("kind", _kind), ("opening", _opening)):
@@ -63,16 +70,25 @@ def _tested(scores: Scores, items: Sequence[Item]) -> Iterator[tuple[float, str,
             if places.tobytes() not in seen and min(counts) >= MIN_IMAGES:
                 seen.add(places.tobytes())
                 own = [items[place] for place in places.tolist()]
-                yield _chance(marks, images, inside), by, str(names[code]), own
+                cost = inside.mean() * (marks[~inside].mean() - marks[inside].mean())
+                yield _Slice(split, by, str(names[code]), own, _chance(marks, images, inside), cost)
 
 
-def _cost(scores: Scores, own: Sequence[Item], whole: Sequence[Item]) -> dict[str, Any]:
-    """The cost is what the split would gain if the slice did as well as the rest."""
-    ids = {item.id for item in own}
-    inside, rest = scores.accuracy(own), scores.accuracy([i for i in whole if i.id not in ids])
+def _described(scores: Scores, one: _Slice, asked: Sequence[Item]) -> dict[str, Any]:
+    ids, whole = {item.id for item in one.items}, scores.answered(asked)
+    inside = scores.accuracy(one.items)
+    rest = scores.accuracy([item for item in whole if item.id not in ids])
     assert inside is not None and rest is not None
-    cost = len(own) / len(whole) * (rest - inside)
-    return {"questions": len(own), "accuracy": inside, "rest": rest, "cost": cost}
+    return {
+        "split": one.split,
+        "by": one.by,
+        "name": one.name,
+        "p_value": one.chance,
+        "questions": len(ids),
+        "accuracy": inside,
+        "rest": rest,
+        "cost": len(ids) / len(whole) * (rest - inside),
+    }
 
 
 def _chance(marks: np.ndarray, images: np.ndarray, inside: np.ndarray) -> float:

@@ -73,11 +73,12 @@ class GridWriter:
             for job in jobs:  # Here every host is present, which it is not at the joining.
                 checker.calibrate(job.source, job.style.name)
         jobs = [job for job in jobs if self._passes_trial(job)]
+        makes_calls = checker or isinstance(self.writer, _ChatWriters)
         for number, part in list(enumerate(parts))[self.shard.index :: self.shard.count]:
             for job in jobs:
                 which = f", chunk {number + 1} of {len(parts)}" * (len(parts) > 1)
                 _log.info("Generating %s from %d images%s", job.name, len(images), which)
-                if job.has_failed(part):
+                if makes_calls and job.has_failed(part):
                     job.chunks.forget(job.inputs(part))
                 job.chunks.ensure(job.inputs(part), functools.partial(self._chunk, part, job.style))
         for job in jobs:

@@ -149,6 +149,11 @@ def other_answer(text: str, answer: str, turn: int) -> Request:
     return Request(prompt, f"{answer} or", ".,\n", 8, turn)
 
 
+def first_line(reply: str) -> str:
+    """The question in a reply that was to hold nothing else."""
+    return reply.partition("\n")[0].strip().strip('"')
+
+
 def _examples(style: Style, count: int, turn: int) -> list[Example]:
     """The same for every image, so that only the images differ between a style's splits."""
     return random.Random(turn).sample(style.examples, min(count, len(style.examples)))

@@ -1,7 +1,7 @@
 """Takes one chunk's candidates through the filters, and remembers what became of each."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from crossvqa.errors import InputError
 from crossvqa.generation.candidates import Candidate, SourceImage
@@ -75,3 +75,13 @@ class Screening:
                 for one, reason in zip(left, reasons, strict=True):
                     if reason is not None:
                         one.rejected_by, one.reason = test.name, reason
+
+
+def proposed(
+    write: Callable[[Sequence[SourceImage], Style, Screening], None],
+    images: Sequence[SourceImage],
+    style: Style,
+) -> list[Candidate]:
+    """All that a retrying writer proposes when no filter is there to object."""
+    write(images, style, screening := Screening(images, style, Filters()))
+    return [one.candidate for one in screening.outcomes()]

@@ -9,12 +9,14 @@ from statistics import median_low
 from typing import NamedTuple
 
 from crossvqa.data.example import Example
-from crossvqa.text.answers import ranked
+from crossvqa.text.answers import POLAR, normalize, ranked
 from crossvqa.text.kinds import kind_of
-from crossvqa.text.openings import common, openings
+from crossvqa.text.openings import common, openings, units
 from crossvqa.text.questions import prefix, words
 
 UNANSWERABLE = "unanswerable"
+# A question is surely unanswerable if so many of the people who saw its image found it so.
+_MIN_VOTES = 0.8
 
 
 class StyleStatistics(NamedTuple):
@@ -52,6 +54,25 @@ class Style:
         questions = [example.question.strip() for example in self.examples]
         marks = ("" if question[-1:].isalnum() else question[-1:] for question in questions)
         return list(zip(openings(questions), marks, strict=True))
+
+    @functools.cached_property
+    def opening_counts(self) -> Counter[tuple[str, bool]]:
+        """By an opening, and whether its question is answered yes or no."""
+        return Counter(
+            (start, bool({*ranked(example.answers)[:1]} & {*POLAR}))
+            for (start, _), example in zip(self.openings, self.examples, strict=True)
+        )
+
+    @functools.cached_property
+    def unanswerable_questions(self) -> list[tuple[str, str]]:
+        """Each with its id. A common one, such as "What is this?", failed only for a bad image."""
+        return [
+            (f"{self.name}/{e.id}", e.question)
+            for e in self.examples
+            if e.answers
+            and [*map(normalize, e.answers)].count(UNANSWERABLE) >= _MIN_VOTES * len(e.answers)
+            and tuple(units(e.question)) not in self.common_questions
+        ]
 
     @functools.cached_property
     def common_questions(self) -> set[tuple[str, ...]]:

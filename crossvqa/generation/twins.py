@@ -58,7 +58,7 @@ class TwinWriter:
 
     def _around_answer(self, source: Open, reply: str) -> list[str] | None:
         """A sound yes twin's text before and after its answer."""
-        text = reply.partition("\n")[0].strip().strip('"')
+        text = prompts.first_line(reply)
         # Whole words, except in a script that has no spaces.
         around = rf"(?<![a-z0-9]){re.escape(source.top)}(?![a-z0-9])"
         parts = re.split(around, text, flags=re.IGNORECASE)

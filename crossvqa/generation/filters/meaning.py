@@ -7,6 +7,7 @@ from crossvqa.answerers.replies import BLANK, CachedModel
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import MISWORDED
+from crossvqa.generation.filters.question import objections
 from crossvqa.generation.style import Style
 from crossvqa.text.openings import units
 from crossvqa.text.subjects import subject_words
@@ -34,13 +35,7 @@ class MeaningFilter:
 
     def _by_opinion(self, pairs: Sequence[tuple[str, str]]) -> list[str | None]:
         asked = [(BLANK, prompts.means_the_same(*pair)) for pair in pairs]
-        texts = (r.text if r else "" for r in self.model.ask(asked, "Checking questions"))
-        return [
-            None
-            if units(text)[:1] == ["yes"]
-            else f"asked if it means the same, the model said {text!r:.80}"
-            for text in texts
-        ]
+        return objections(self.model, asked, "it means the same")
 
 
 def _by_words(pair: tuple[str, str]) -> str | None:

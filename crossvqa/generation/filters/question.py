@@ -3,7 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from crossvqa.answerers.replies import BLANK, CachedModel
+from crossvqa.answerers.chat import Request
+from crossvqa.answerers.replies import BLANK, CachedModel, Shown
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import UNSUITED
@@ -50,13 +51,18 @@ class QuestionFilter:
 
     def _by_opinion(self, candidates: Sequence[Candidate]) -> list[str | None]:
         asked = [(c.image, prompts.suits(c.question)) for c in candidates]
-        texts = (r.text if r else "" for r in self.model.ask(asked, "Checking questions"))
-        return [
-            None
-            if units(text)[:1] == ["yes"]
-            else f"asked if it suits, the model said {text!r:.80}"
-            for text in texts
-        ]
+        return objections(self.model, asked, "it suits")
+
+
+def objections(
+    model: CachedModel, asked: Sequence[tuple[Shown, Request]], claim: str
+) -> list[str | None]:
+    """For each yes/no request, None if the model says yes; or else a reason with its reply."""
+    texts = (reply.text if reply else "" for reply in model.ask(asked, "Checking questions"))
+    return [
+        None if units(text)[:1] == ["yes"] else f"asked if {claim}, the model said {text!r:.80}"
+        for text in texts
+    ]
 
 
 def gains(model: CachedModel, candidates: Sequence[Candidate]) -> list[float]:

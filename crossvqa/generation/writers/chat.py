@@ -13,8 +13,7 @@ from crossvqa.answerers.replies import CachedModel
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.checking.scores import Scorer
-from crossvqa.generation.filters.chosen import Filters
-from crossvqa.generation.screening import Screening
+from crossvqa.generation.screening import Screening, proposed
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
 from crossvqa.runtime import storage
@@ -51,8 +50,7 @@ class ChatWriter:
         return self.model.fingerprint
 
     def write(self, images: Sequence[SourceImage], style: Style) -> list[Candidate]:
-        self.write_with_retries(images, style, screening := Screening(images, style, Filters()))
-        return [one.candidate for one in screening.outcomes()]
+        return proposed(self.write_with_retries, images, style)
 
     def write_with_retries(
         self, images: Sequence[SourceImage], style: Style, screening: Screening

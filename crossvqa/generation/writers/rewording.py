@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from crossvqa.answerers.chat import Request
@@ -12,8 +12,7 @@ from crossvqa.answerers.replies import BLANK, CachedModel
 from crossvqa.data.example import Example
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import Candidate, SourceImage
-from crossvqa.generation.filters.chosen import Filters
-from crossvqa.generation.screening import Screening
+from crossvqa.generation.screening import Screening, proposed
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import UNANSWERABLE, Style
 from crossvqa.runtime import storage
@@ -52,8 +51,7 @@ class RewordingWriter:
         return storage.fingerprint(self.model.fingerprint, asked)
 
     def write(self, images: Sequence[SourceImage], style: Style) -> list[Candidate]:
-        self.write_with_retries(images, style, screening := Screening(images, style, Filters()))
-        return [one.candidate for one in screening.outcomes()]
+        return proposed(self.write_with_retries, images, style)
 
     def write_with_retries(
         self, images: Sequence[SourceImage], style: Style, screening: Screening
@@ -77,7 +75,7 @@ class RewordingWriter:
 
     def _read(self, original: Candidate, reply: str) -> Candidate:
         """A local model's reply that has no closing mark was cut off."""
-        text = reply.partition("\n")[0].strip().strip('"')
+        text = prompts.first_line(reply)
         is_whole = not self.model.can_continue or text.endswith((*prompts.QUESTION_MARKS, "."))
         score = 0.0 if is_whole else math.nan
         return dataclasses.replace(original, question=text, score=score, output=reply)
@@ -97,10 +95,7 @@ class RewordingWriter:
 
         Its own opening is not among them, since the model would then only copy it.
         """
-        counts = Counter(
-            (start, bool({*ranked(example.answers)[:1]} & {*POLAR}))
-            for (start, _), example in zip(style.openings, style.examples, strict=True)
-        )
+        counts = style.opening_counts
         subjects = {start: subject_words(f"{start} it") for start, _ in counts}
         found = {}
         for one in originals:

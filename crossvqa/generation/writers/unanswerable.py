@@ -13,11 +13,8 @@ from crossvqa.generation.filters.question import MAX_LOSS, gains
 from crossvqa.generation.style import UNANSWERABLE, Style
 from crossvqa.runtime import storage
 from crossvqa.text.answers import normalize
-from crossvqa.text.openings import units
 
 BORROWING_TURNS = 6
-# Of the people who saw its own image, so many found the question unanswerable.
-_MIN_VOTES = 0.8
 
 
 def borrowed_unanswerable(
@@ -31,7 +28,7 @@ def borrowed_unanswerable(
     share, found = style.unanswerable_share, list[Candidate]()
     have = sum(one.answer == UNANSWERABLE for one in kept)
     wanted = round((len(kept) - have) * share / (1 - share)) - have if share < 1 else 0
-    if wanted <= 0 or not (pool := _pool(style)):
+    if wanted <= 0 or not (pool := style.unanswerable_questions):
         return []
     for turn in range(BORROWING_TURNS):
         places = sorted(images, key=lambda image: sum(one.image == image for one in found))
@@ -46,17 +43,6 @@ def borrowed_unanswerable(
         verdicts = _lacks_subject(model, drafts, style)
         found += [one for one, is_lacking in zip(drafts, verdicts, strict=True) if is_lacking]
     return found
-
-
-def _pool(style: Style) -> list[tuple[str, str]]:
-    """A common question, such as "What is this?", failed only for a bad image."""
-    return [
-        (f"{style.name}/{e.id}", e.question)
-        for e in style.examples
-        if e.answers
-        and [*map(normalize, e.answers)].count(UNANSWERABLE) >= _MIN_VOTES * len(e.answers)
-        and tuple(units(e.question)) not in style.common_questions
-    ]
 
 
 def _lacks_subject(model: CachedModel, drafts: Sequence[Candidate], style: Style) -> list[bool]:
