@@ -1,35 +1,46 @@
 """Asks an outside model each question once, so that an interrupted evaluation resumes."""
 
+import dataclasses
 import functools
+import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from crossvqa.answerers import chat
 from crossvqa.answerers.chat import ChatSettings, Spec
+from crossvqa.answerers.outcomes import FINAL, TOKEN_KINDS, Outcome
 from crossvqa.answerers.outside import OutsideAnswerer
-from crossvqa.answerers.query import Query, image_bytes
+from crossvqa.answerers.query import Query, image_bytes, read_each_image
 from crossvqa.data.image_files import digest
 from crossvqa.runtime import hub, paths, storage, user_code
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import progress_bar
 
+# These say nothing of whether the next question will get an answer.
+_ONE_OFF = ("refused", "unreadable_image")
+
 _log = logging.getLogger(__name__)
 
 
 class CachedAnswerer:
-    """Keeps answers under `cache` by model, prompt, image and question, and keeps no failure.
+    """Keeps replies under `cache` by model, settings, image and question.
 
-    An object's name says nothing of its weights, so its answers are stored only if it has a
-    `fingerprint`.
+    Of the failures it keeps only the `FINAL` ones. An object's name says nothing of its weights,
+    so its answers are stored only if it has a `fingerprint`.
 
     Attributes:
         downloads: The hub's models that gave the answers, as `hub.downloads` lists them.
+        outcomes: Those of all the queries so far.
     """
 
     def __init__(
         self, spec: Spec, settings: ChatSettings, cache: Path, refresh: bool = False
     ) -> None:
-        self._spec, self._settings, self._is_stale = spec, settings, refresh
+        chat.check_settings(spec, settings)
+        if chat.can_continue(spec) and not settings.max_tokens:
+            settings = dataclasses.replace(settings, max_tokens=chat.REPLY_TOKENS)
+        self._spec, self.settings, self._is_stale = spec, settings, refresh
         self._name, self._folder = chat.spec_text(spec), None
         if isinstance(spec, str):
             self._folder = cache / storage.fingerprint(spec, settings)
@@ -37,45 +48,86 @@ class CachedAnswerer:
             self._folder = cache / storage.fingerprint(self._name, user_code.rules(spec), settings)
         files = paths.matching(self._folder, "[!.]*.json") if self._folder and not refresh else []
         stored = list(map(storage.read_manifest, files))
-        self._known: dict[str, str] = {k: a for one in stored for k, a in one["answers"].items()}
+        self._known = dict(itertools.chain.from_iterable(map(_stored_outcomes, stored)))
         self.downloads: set[str] = {name for one in stored for name in one.get("downloads", ())}
+        self.outcomes: dict[Query, Outcome] = {}
+        self._used: dict[str, Sequence[int]] = {}
 
     def __call__(self, queries: Sequence[Query]) -> list[str | None]:
-        one_each = {query.image_path: query for query in queries}
-        digests = {path: digest(image_bytes(query)) for path, query in one_each.items()}
-        keys = [storage.fingerprint(digests[query.image_path], query.question) for query in queries]
-        if reused := sum(key in self._known for key in keys):
+        keys, unreadable = _keys(queries)
+        if reused := sum(key in self._known for key in keys.values()):
             _log.info("Reusing %s earlier answers; --refresh asks again", f"{reused:,}")
-        if new := {k: q for k, q in zip(keys, queries, strict=True) if k not in self._known}:
-            self._ask(list(new.items()))
-        return [self._known.get(key) for key in keys]
+        found = self._ask(self._new(keys)) | self._known
+        self._used |= {key: found[key].tokens for key in keys.values() if found[key].tokens}
+        self.outcomes |= {q: unreadable.get(q.image) or found[keys[q]] for q in queries}
+        return [self.outcomes[query].answer for query in queries]
+
+    def unasked(self, queries: Sequence[Query]) -> list[Query]:
+        """Those that a call would put to the model."""
+        return list(self._new(_keys(queries)[0]).values())
+
+    @property
+    def tokens(self) -> dict[str, int] | None:
+        """What an endpoint counted for the queries so far, whenever it was asked them."""
+        totals = map(sum, zip(*self._used.values(), strict=True))
+        return dict(zip(TOKEN_KINDS, totals, strict=True)) if self._used else None
 
     @functools.cached_property
     def _model(self) -> OutsideAnswerer:
-        return OutsideAnswerer.named(self._spec, self._settings)
+        return OutsideAnswerer.named(self._spec, self.settings)
 
-    def _ask(self, new: Sequence[tuple[str, Query]]) -> None:
-        size, failures = self._model.batch_size, 0
+    def _new(self, keys: Mapping[Query, str]) -> dict[str, Query]:
+        return {key: query for query, key in keys.items() if key not in self._known}
+
+    def _ask(self, new: Mapping[str, Query]) -> dict[str, Outcome]:
+        """A source is given up after too many failures in a row, and the next is still asked."""
+        found = dict.fromkeys(new, Outcome("", "not_asked"))
+        if not new:
+            return found
+        size = self._model.batch_size
         with progress_bar(f"Asking {self._name}", total=len(new), unit=" questions") as bar:
-            for start in range(0, len(new), size):
-                batch = dict(new[start : start + size])
-                replies = zip(batch, self._model(list(batch.values())), strict=True)
-                if answers := {key: answer for key, answer in replies if answer is not None}:
-                    self._keep(answers)
-                failures = 0 if answers else failures + len(batch)
-                if failures >= chat.MAX_FAILURES_IN_A_ROW:
-                    _log.warning("Stopped after %d failures; the same command goes on", failures)
-                    return
-                bar.update(len(batch))
+            for source in dict.fromkeys(query.image_source for query in new.values()):
+                own, failures = [key for key in new if new[key].image_source == source], 0
+                for batch in (own[start : start + size] for start in range(0, len(own), size)):
+                    outcomes = self._model.ask([new[key] for key in batch])
+                    found |= (asked := dict(zip(batch, outcomes, strict=True)))
+                    self._keep({k: o for k, o in asked.items() if o.failure in (None, *FINAL)})
+                    bar.update(len(batch))
+                    failures += sum(outcome.failure not in _ONE_OFF for outcome in outcomes)
+                    failures *= all(outcome.failure for outcome in outcomes)
+                    if failures >= chat.MAX_FAILURES_IN_A_ROW:
+                        _log.warning("Left %s after %d failures in a row", source, failures)
+                        break
+        return found
 
-    def _keep(self, answers: Mapping[str, str]) -> None:
+    def _keep(self, outcomes: Mapping[str, Outcome]) -> None:
+        if not outcomes:
+            return
         downloads = hub.downloads(self._name)
-        self._known |= answers
+        self._known |= outcomes
         self.downloads.update(downloads)
         if not self._folder:
             return
         if self._is_stale:  # Only now is there something in the old answers' place.
             storage.remove(self._folder)
             self._is_stale = False
-        name = f"{storage.fingerprint(list(answers))}.json"
-        storage.write_manifest(self._folder / name, answers=answers, downloads=downloads)
+        storage.write_manifest(
+            self._folder / f"{storage.fingerprint(list(outcomes))}.json",
+            answers={key: one.text for key, one in outcomes.items()},
+            failures={key: one.failure for key, one in outcomes.items() if one.failure},
+            tokens={key: one.tokens for key, one in outcomes.items() if one.tokens},
+            downloads=downloads,
+        )
+
+
+def _keys(queries: Sequence[Query]) -> tuple[dict[Query, str], dict[Any, Outcome]]:
+    digests, unreadable = read_each_image(lambda query: digest(image_bytes(query)), queries)
+    readable = (query for query in queries if query.image in digests)
+    keys = {q: storage.fingerprint(digests[q.image], q.question, *q.options) for q in readable}
+    return keys, unreadable
+
+
+def _stored_outcomes(stored: Mapping[str, Any]) -> Iterator[tuple[str, Outcome]]:
+    failures, tokens = stored.get("failures", {}), stored.get("tokens", {})
+    for key, text in stored["answers"].items():
+        yield key, Outcome(text, failures.get(key), tokens.get(key, ()))

@@ -1,12 +1,14 @@
 """Models that are shown an image and a text: their one interface, and loading one by its SPEC."""
 
 import dataclasses
+import functools
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from crossvqa.errors import InputError
-from crossvqa.runtime import user_code
+from crossvqa.runtime import storage, user_code
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -15,12 +17,15 @@ KINDS = ("flax", "hf", "openai", "py")
 SPECS = "flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
 QUESTION = "{question}"
 CHAT_PROMPT = "{question}\nAnswer the question using a single word or phrase."
-# The longest reply of a local model under test.
-ANSWER_TOKENS = 10
+CHOICE_PROMPT = "{question}\nAnswer with only the letter of the right option."
+# A local model's longest reply: where a phrase is wanted, and when it is under test.
+ANSWER_TOKENS, REPLY_TOKENS = 10, 64
 # How a reply is drawn, if it is: among the likeliest tokens, with their odds sharpened.
 TEMPERATURE, TOP_K = 0.7, 20
 # So many failures with no reply between them mean that the model is down.
 MAX_FAILURES_IN_A_ROW = 64
+
+_log = logging.getLogger(__name__)
 
 
 class Answerer(Protocol):
@@ -91,6 +96,9 @@ class ChatSettings:
         prompt: By default the model's `answer_prompt`, or else `CHAT_PROMPT`.
         processor: Arguments for the processor of a `flax:` or `hf:` model.
         num_partitions: How many devices share one copy of a `flax:` model.
+        max_tokens: The longest reply, reasoning included.
+        extra_body: More fields for an endpoint's requests. A None leaves that field out.
+        text_only: Whether the images are blank, so that a model may do without them.
     """
 
     prompt: str | None = None
@@ -100,12 +108,20 @@ class ChatSettings:
     timeout: float = dataclasses.field(default=60, compare=False)
     retries: int = dataclasses.field(default=4, compare=False)
     num_partitions: int = dataclasses.field(default=1, compare=False)
+    max_tokens: int | None = dataclasses.field(default=None, metadata=storage.IF_SET)
+    system: str | None = dataclasses.field(default=None, metadata=storage.IF_SET)
+    extra_body: Mapping[str, Any] | None = dataclasses.field(default=None, metadata=storage.IF_SET)
+    text_only: bool = dataclasses.field(default=False, metadata=storage.IF_SET)
 
     def __post_init__(self) -> None:
         if self.prompt is not None and QUESTION not in self.prompt:
             raise InputError(f"the prompt must hold {QUESTION}, where each question goes")
         if self.concurrency < 1 or self.timeout <= 0 or self.retries < 0:
             raise InputError("concurrency and timeout must be above 0, and retries not below")
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise InputError("--max_tokens must be above 0")
+        if ours := sorted({"model", "messages", "stream"} & {*(self.extra_body or ())}):
+            raise InputError(f"--extra_body cannot set {ours[0]}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,24 +162,37 @@ def family(spec: str) -> str:
     return letters[0] if letters and kind != "py" else spec
 
 
+@functools.cache
+def warn_of_limit(name: str, max_tokens: int) -> None:
+    """Once for a model."""
+    _log.warning("%s: some replies end at the limit of %d tokens", name, max_tokens)
+
+
+def check_settings(spec: Spec, settings: ChatSettings) -> None:
+    """Refuses a setting that the model would ignore."""
+    kind = spec_text(spec).partition(":")[0]
+    if settings.extra_body and kind != "openai":
+        raise InputError("--extra_body is for an openai: model")
+    if (settings.system or settings.max_tokens) and kind == "py":
+        raise InputError("--system and --max_tokens are not passed to a py: model; set them there")
+
+
 def load(spec: Spec, settings: ChatSettings) -> ChatModel:
     kind, _, name = spec.partition(":") if isinstance(spec, str) else ("", "", "")
     if kind == "flax" and name:
         from crossvqa.answerers.flax_model import FlaxModel
 
-        return FlaxModel(name, settings.processor or {}, settings.num_partitions)
+        return FlaxModel(name, settings)
     if kind == "hf" and name:
         try:
-            from crossvqa.answerers.huggingface import HuggingFaceModel
+            from crossvqa.answerers import huggingface
         except ImportError as error:
             raise InputError(f"{spec} needs crossvqa's `hf` extra ({error})") from error
-        return HuggingFaceModel(name, settings.processor or {})
+        return huggingface.load(name, settings)
     if kind == "openai" and name:
         from crossvqa.answerers.endpoint import Endpoint
 
-        return Endpoint(
-            name, settings.base_url, settings.concurrency, settings.timeout, settings.retries
-        )
+        return Endpoint(name, settings)
     model = own_object(spec)
     if isinstance(model, type) or not (isinstance(model, ChatModel) or callable(model)):
         raise InputError(
@@ -178,8 +207,11 @@ def own_object(spec: Any) -> Any:
     if not (isinstance(spec, str) and spec.startswith("py:") and spec.count(":") > 1):
         return spec
     try:
-        return user_code.resolve(spec.removeprefix("py:"))
+        with user_code.printing_to_stderr():
+            return user_code.resolve(spec.removeprefix("py:"))
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(
             f"{spec}: {error}; is it on PYTHONPATH, or in the working directory?"
         ) from error
+    except Exception as error:
+        raise InputError(f"{spec}: importing it raised {type(error).__name__}: {error}") from error

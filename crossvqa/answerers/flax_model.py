@@ -12,7 +12,8 @@ from flax import nnx
 from jaxtyping import Float
 from PIL import Image
 
-from crossvqa.answerers.chat import ANSWER_TOKENS, TEMPERATURE, Reply, Request
+from crossvqa.answerers import chat
+from crossvqa.answerers.chat import TEMPERATURE, ChatSettings, Reply, Request
 from crossvqa.answerers.pool import READING_BLOCK, WRITING_BLOCK, Choices, Pool, Token
 from crossvqa.answerers.recent import Recent, image_keys
 from crossvqa.answerers.slots import Slots, Turn
@@ -48,26 +49,33 @@ class _Seen(NamedTuple):
 class FlaxModel:
     """A `ChatModel` and a `CompletingModel`, on all of this host's devices."""
 
-    def __init__(
-        self, name: str, processor_options: Mapping[str, Any], num_partitions: int
-    ) -> None:
-        tiles.check_options(processor_options)
-        mesh = Partitioning(num_partitions).local_mesh()
+    def __init__(self, name: str, settings: ChatSettings) -> None:
+        tiles.check_options(processor_options := settings.processor or {})
+        mesh = Partitioning(settings.num_partitions).local_mesh()
         compiling.keep_on_disk()
         with smolvlm.opened(name, with_weights=True) as files, ThreadPoolExecutor(1) as worker:
-            self._format = ChatFormat(files)
+            self._format = ChatFormat(files, settings.system)
             self._tiling = tiles.Tiling.of(files, processor_options)
             tower = worker.submit(Tower, files)
             self._pool, self._tower = Pool(_decoder(files, mesh), mesh), tower.result()
         self._name, self._seen = name, Recent(_CACHE_BYTES)
+        self._max_tokens = settings.max_tokens or chat.ANSWER_TOKENS
         self._rows = [Slots(self._pool.num_slots) for _ in range(self._pool.num_rows)]
         self.batch_size = _BATCH_A_ROW * len(self._rows)
 
     def reply(self, images: list[Image.Image], prompts: list[str]) -> list[str]:
-        requests = [Request(prompt, max_tokens=ANSWER_TOKENS) for prompt in prompts]
-        return [reply.text for reply in self.complete(images, requests)]
+        turns = self._finished(images, [Request(p, max_tokens=self._max_tokens) for p in prompts])
+        if any(turn.written[-1] not in self._format.end_tokens for turn in turns):
+            chat.warn_of_limit(self._name, self._max_tokens)
+        return list(map(self._text, turns))
 
     def complete(self, images: Sequence[Image.Image], requests: Sequence[Request]) -> list[Reply]:
+        return [Reply(self._text(t), t.log_probability) for t in self._finished(images, requests)]
+
+    def _text(self, turn: Turn) -> str:
+        return (turn.request.start + self._format.decode(turn.written)).strip()
+
+    def _finished(self, images: Sequence[Image.Image], requests: Sequence[Request]) -> list[Turn]:
         keys = image_keys(images)
         heads = dict(self._heads(dict(zip(keys, images, strict=True))))
         turns = [self._turn(r, key, heads[key]) for key, r in zip(keys, requests, strict=True)]
@@ -80,10 +88,7 @@ class FlaxModel:
             for row in self._rows:
                 row.forget()
             raise
-        texts = (turn.request.start + self._format.decode(turn.written) for turn in turns)
-        return [
-            Reply(text.strip(), t.log_probability) for text, t in zip(texts, turns, strict=True)
-        ]
+        return turns
 
     def _heads(self, images: Mapping[bytes, Image.Image]) -> Iterator[tuple[bytes, list[Any]]]:
         """Each image's tokens and vectors. Only a new image goes through the tower."""

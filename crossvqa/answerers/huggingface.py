@@ -7,43 +7,70 @@ The SmolVLM family's `complete` takes many at once, which needs no padding.
 import collections
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import transformers
 from PIL import Image
 
-from crossvqa.answerers import packed
-from crossvqa.answerers.chat import ANSWER_TOKENS, TEMPERATURE, TOP_K, Reply, Request
+from crossvqa.answerers import chat, packed
+from crossvqa.answerers.chat import TEMPERATURE, TOP_K, ChatModel, ChatSettings, Reply, Request
+from crossvqa.answerers.huggingface_text import TextModel
 from crossvqa.runtime import hub
 from crossvqa.runtime.smolvlm import MODEL_TYPES
-from crossvqa.text.chat_format import ControlTokens
+from crossvqa.text.chat_format import ControlTokens, chat_turns
 
 _VQA_MODELS = transformers.MODEL_FOR_VISUAL_QUESTION_ANSWERING_MAPPING
+_IMAGE_MODELS = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+# How models with no chat template were taught to take a question. Any other gets it bare.
+_QUESTION_FORMS = {"blip-2": "Question: {} Answer:", "paligemma": "<image>answer en {}"}
 # As many as a chunk of generation has. BLIP's take 1.8 MB each.
 _CACHED_IMAGES = 256
 
 
-class HuggingFaceModel:
-    """A `ChatModel`. A VQA model, which follows no prompt, is best asked the bare question."""
+def load(name: str, settings: ChatSettings) -> ChatModel:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with hub.model_folder(name, "config.json", ways_on="name a copy on disk, as hf:FOLDER"):
+        try:
+            config = transformers.AutoConfig.from_pretrained(name)
+            is_vqa = type(config) in _VQA_MODELS
+            if settings.text_only and not (is_vqa or type(config) in _IMAGE_MODELS):
+                return TextModel(name, config)
+            kind = "VisualQuestionAnswering" if is_vqa else "ImageTextToText"
+            model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name)
+            processor = transformers.AutoProcessor.from_pretrained(name, **settings.processor or {})
+        except ValueError as error:  # Its next lines list every architecture.
+            cause = str(error).strip().partition("\n")[0]
+            raise ValueError(f"it is no VQA or chat model: {cause}") from error
+        if settings.system and not processor.chat_template:
+            raise ValueError("it has no chat template, so it takes no --system")
+    # A CPU is slow in 16 bits.
+    model = model.cuda() if torch.cuda.is_available() else model.float()
+    return HuggingFaceModel(model, processor, settings)
 
-    def __init__(self, name: str, processor_options: Mapping[str, Any]) -> None:
-        self._model, self._processor, is_vqa = _load(name, processor_options)
-        self._reply = _answer if is_vqa else _chat
-        if is_vqa:
-            self.answer_prompt = "{question}"
-        self._is_vqa, self._packed = is_vqa, None
-        if self._model.config.model_type in MODEL_TYPES:
-            self._packed = packed.PackedDecoder(self._model, self._processor)
-        tokenizer = self._processor.tokenizer
+
+class HuggingFaceModel:
+    """A `ChatModel`. One with no chat template follows no prompt, and gets the bare question."""
+
+    def __init__(self, model: Any, processor: Any, settings: ChatSettings) -> None:
+        self._model, self._processor, self._packed = model, processor, None
+        self._max_tokens = settings.max_tokens or chat.ANSWER_TOKENS
+        self._chats = bool(processor.chat_template)
+        if not self._chats:
+            self.answer_prompt = chat.QUESTION
+        _share_encodings(model)
+        if model.config.model_type in MODEL_TYPES:
+            self._packed = packed.PackedDecoder(model, processor)
+        tokenizer = processor.tokenizer
         marks = {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}
         self._as_text = ControlTokens(marks).broken_up
+        self._system = settings.system and self._as_text(settings.system)
 
     def reply(self, images: list[Image.Image], prompts: list[str]) -> list[str]:
-        pairs = zip(images, prompts, strict=True)
         with torch.inference_mode():
-            return [self._reply(self._model, self._processor, *pair).strip() for pair in pairs]
+            return list(map(self._reply, images, map(self._as_text, prompts)))
 
     def complete(self, images: Sequence[Image.Image], requests: Sequence[Request]) -> list[Reply]:
         plain = [
@@ -52,18 +79,50 @@ class HuggingFaceModel:
         ]
         with torch.inference_mode():
             if self._packed:
-                texts = [_in_template(self._processor, request.prompt) for request in plain]
+                texts = [self._in_template(request.prompt) for request in plain]
                 return self._packed.complete(images, texts, plain)
             return [self._complete(*pair) for pair in zip(images, plain, strict=True)]
 
+    def _in_template(self, prompt: str) -> str:
+        """A template that knows `enable_thinking` would spend the token limit on reasoning."""
+        if not self._chats:
+            form = _QUESTION_FORMS.get(self._model.config.model_type, "{}")
+            start = form.removeprefix("<image>").partition(" ")[
+                0
+            ]  # A --prompt may have it already.
+            return prompt if prompt.startswith(f"{start} ") else form.format(prompt)
+        return self._processor.apply_chat_template(
+            chat_turns(prompt, self._system), add_generation_prompt=True, enable_thinking=False
+        )
+
+    def _inputs(self, image: Image.Image, text: str) -> Any:
+        first = self._processor.tokenizer.bos_token
+        options = {"add_special_tokens": False} if first and text.startswith(first) else {}
+        options |= {"truncation": True} if type(self._model.config) in _VQA_MODELS else {}
+        inputs = self._processor(images=[image], text=text, return_tensors="pt", **options)
+        inputs.pop("labels", None)  # PaliGemma's processor adds them, for training.
+        device, dtype = self._model.device, self._model.dtype
+        return {k: _placed(value, device, dtype) for k, value in inputs.items()}
+
+    def _reply(self, image: Image.Image, prompt: str) -> str:
+        model, inputs = self._model, self._inputs(image, self._in_template(prompt))
+        if not model.can_generate():
+            return model.config.id2label[int(model(**inputs).logits.argmax())]
+        [tokens] = model.generate(**inputs, max_new_tokens=self._max_tokens, do_sample=False)
+        [given] = inputs["input_ids"]
+        if tokens[: len(given)].equal(given):  # A decoder alone returns its prompt too.
+            tokens = tokens[len(given) :]
+        if len(tokens) >= self._max_tokens:
+            chat.warn_of_limit(model.name_or_path, self._max_tokens)
+        return self._processor.decode(tokens, skip_special_tokens=True).strip()
+
     def _complete(self, image: Image.Image, request: Request) -> Reply:
         model, processor = self._model, self._processor
-        if self._is_vqa:  # It can only answer.
-            return Reply(_answer(model, processor, image, request.prompt).strip())
-        opening = _in_template(processor, request.prompt)
+        if not self._chats:  # It can only answer.
+            return Reply(self._reply(image, request.prompt))
+        opening = self._in_template(request.prompt)
         start = (" " * (not opening[-1].isspace()) + request.start) * bool(request.start)
-        inputs = processor(images=[image], text=opening + start, return_tensors="pt")
-        inputs = inputs.to(model.device)
+        inputs = self._inputs(image, opening + start)
         if not request.max_tokens:
             count = len(processor.tokenizer.encode(start, add_special_tokens=False))
             [scores] = model(**inputs).logits[:, -count - 1 : -1]
@@ -90,21 +149,13 @@ def _log_probability(logits: Any, tokens: Any) -> float:
     return float(logits.float().log_softmax(-1)[range(len(tokens)), tokens].sum())
 
 
-def _load(name: str, processor_options: Mapping[str, Any]) -> tuple[Any, Any, bool]:
-    """Returns the model, its processor, and whether it is a VQA model."""
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    with hub.model_folder(name, "config.json", ways_on="name a copy on disk, as hf:FOLDER"):
-        try:
-            is_vqa = type(transformers.AutoConfig.from_pretrained(name)) in _VQA_MODELS
-            kind = "VisualQuestionAnswering" if is_vqa else "ImageTextToText"
-            model = getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name)
-            processor = transformers.AutoProcessor.from_pretrained(name, **processor_options)
-        except ValueError as error:  # Its next lines list every architecture.
-            cause = str(error).strip().partition("\n")[0]
-            raise ValueError(f"it is no VQA or chat model: {cause}") from error
-    # A CPU is slow in 16 bits.
-    model = model.cuda() if torch.cuda.is_available() else model.float()
+def _placed(value: Any, device: Any, dtype: Any) -> Any:
+    if not torch.is_tensor(value):
+        return value
+    return value.to(device, dtype) if value.is_floating_point() else value.to(device)
+
+
+def _share_encodings(model: Any) -> None:
     if model.config.model_type == "blip":
         _cache_encodings(model.vision_model, _CACHED_IMAGES)
         for layer in model.text_encoder.encoder.layer:
@@ -112,29 +163,6 @@ def _load(name: str, processor_options: Mapping[str, Any]) -> tuple[Any, Any, bo
             _keep_last(layer.crossattention.self.value)
     elif model.config.model_type in MODEL_TYPES:
         _cache_encodings(model.model.vision_model, 1)  # An image's tiles take 50 MB.
-    return model, processor, is_vqa
-
-
-def _answer(model: Any, processor: Any, image: Image.Image, question: str) -> str:
-    inputs = processor(images=image, text=question, return_tensors="pt", truncation=True)
-    inputs = inputs.to(model.device)
-    if not model.can_generate():
-        return model.config.id2label[int(model(**inputs).logits.argmax())]
-    [tokens] = model.generate(**inputs, max_new_tokens=ANSWER_TOKENS, do_sample=False)
-    return processor.decode(tokens, skip_special_tokens=True)
-
-
-def _in_template(processor: Any, prompt: str) -> str:
-    content = [{"type": "image"}, {"type": "text", "text": prompt}]
-    turns = [{"role": "user", "content": content}]
-    return processor.apply_chat_template(turns, add_generation_prompt=True)
-
-
-def _chat(model: Any, processor: Any, image: Image.Image, question: str) -> str:
-    text = _in_template(processor, question)
-    inputs = processor(images=[image], text=text, return_tensors="pt").to(model.device)
-    [tokens] = model.generate(**inputs, max_new_tokens=ANSWER_TOKENS, do_sample=False)
-    return processor.decode(tokens[inputs["input_ids"].shape[1] :], skip_special_tokens=True)
 
 
 def _cache_encodings(tower: Any, count: int) -> None:
@@ -142,7 +170,7 @@ def _cache_encodings(tower: Any, count: int) -> None:
     encode, known = tower.forward, collections.OrderedDict[bytes, Any]()
 
     def forward(pixel_values: Any, **options: Any) -> Any:
-        key = hashlib.sha256(pixel_values.cpu().numpy().tobytes()).digest()
+        key = hashlib.sha256(pixel_values.float().cpu().numpy().tobytes()).digest()
         if key not in known:
             known[key] = encode(pixel_values=pixel_values, **options)
         if len(known) > count:

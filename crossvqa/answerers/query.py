@@ -1,13 +1,17 @@
 """A question about an image that is known by its place, not by its pixels."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from PIL import Image
 
+from crossvqa.answerers.outcomes import Outcome
 from crossvqa.data.image_files import UnreadableImageError, read_image
 from crossvqa.data.images import load_image
 from crossvqa.errors import InputError
+
+_T = TypeVar("_T")
+ImageName = tuple[str, str, str | None]
 
 
 class Query(NamedTuple):
@@ -15,6 +19,11 @@ class Query(NamedTuple):
     image_id: str
     image_path: str | None
     question: str
+    options: tuple[str, ...] = ()
+
+    @property
+    def image(self) -> ImageName:
+        return self.image_source, self.image_id, self.image_path
 
 
 # An answer is None if asking failed.
@@ -36,3 +45,16 @@ def image_pixels(query: Query) -> Image.Image:
         return load_image(image_bytes(query))
     except UnreadableImageError as error:
         raise InputError(f"{query.image_path}: {error}") from error
+
+
+def read_each_image(
+    read: Callable[[Query], _T], queries: Sequence[Query]
+) -> tuple[dict[ImageName, _T], dict[ImageName, Outcome]]:
+    """Returns what was read of each image, and the failure of each that could not be."""
+    found, unreadable = {}, {}
+    for image, query in {query.image: query for query in queries}.items():
+        try:
+            found[image] = read(query)
+        except InputError as error:
+            unreadable[image] = Outcome(str(error), "unreadable_image")
+    return found, unreadable

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import logging
 import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -11,12 +12,15 @@ from PIL import Image
 
 from crossvqa.answerers import chat
 from crossvqa.answerers.chat import ChatSettings, CompletingModel, Reply, Request, Spec
+from crossvqa.answerers.outcomes import outcomes_of
 from crossvqa.errors import InputError
 from crossvqa.runtime import hosts, paths, storage, user_code
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import progress_bar
 
 _BATCH = 128
+
+_log = logging.getLogger(__name__)
 
 
 class Shown(Protocol):
@@ -107,10 +111,10 @@ class CachedModel:
         images, requests = [pixels[image.key] for image, _ in batch], [r for _, r in batch]
         if isinstance(self._model, CompletingModel) and not self.name.startswith("py:"):
             return self._model.complete(images, requests)
-        texts = self._model.reply(images, [request.prompt for request in requests])
-        if not isinstance(texts, list | tuple) or len(texts) != len(batch):
-            raise InputError(f"{self.name} must return a list with one text for each prompt")
-        return [Reply(text.strip()) if isinstance(text, str) else None for text in texts]
+        outcomes = outcomes_of(self.name, self._model, images, [r.prompt for r in requests])
+        if error := next((one.text for one in outcomes if one.failure == "error"), None):
+            _log.warning("%s: a request failed with %s", self.name, error)
+        return [None if one.failure else Reply(one.text.strip()) for one in outcomes]
 
     def _keep(self, replies: dict[str, Reply], asked: int) -> None:
         self._failures = 0 if replies else self._failures + asked

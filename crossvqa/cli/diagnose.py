@@ -5,10 +5,11 @@ import json
 
 import crossvqa
 from crossvqa.cli import flags
-from crossvqa.cli.summary import format_findings
+from crossvqa.cli.summary import format_calls, format_findings
 
 _OPTIONS = """model predictions home name rule max_images interval prompt base_url processor
-concurrency timeout retries refresh twins""".split()
+concurrency timeout retries refresh twins judge judge_url max_tokens system extra_body
+dry_run""".split()
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +23,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_source(parser, "with no run: the drop on these sources' own questions", False)
     flags.add_columns(parser)
     flags.add_rule(parser)
+    flags.add_source_rules(parser)
+    flags.add_judge(parser)
     add(
         *flags.with_old_spelling("max_images"),
         type=int,
@@ -32,6 +35,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true")
     add = parser.add_argument_group("outside models").add_argument
     add("--prompt", help="one for the whole grid, with {question} in it")
+    add("--system", metavar="TEXT", help="a system prompt")
+    add("--max_tokens", type=int, metavar="N", help="of a reply (default: 64, or the endpoint's)")
+    add("--extra_body", type=flags.json_object, metavar="JSON", help="more fields for a request")
+    add("--dry_run", action="store_true", help="count the calls and tokens, and ask nothing")
     add("--processor", type=flags.json_object, metavar="JSON", help="for a flax: or hf: processor")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
     add("--concurrency", type=int, default=8, metavar="N", help="requests at once (default: 8)")
@@ -48,10 +55,13 @@ def call(arguments: argparse.Namespace) -> None:
         arguments.run,
         sources=flags.grouped(arguments.source),
         columns=dict(arguments.column),
+        source_rules=dict(arguments.source_rule),
         **{name: getattr(arguments, name) for name in _OPTIONS},
     )
     if arguments.json:
         print(json.dumps(result))
+    elif arguments.dry_run:
+        print(format_calls(result))
     else:
         tables = (table.text() for table in diagnosis_tables.of(result))
         print(format_findings(result), *tables, sep="\n\n")

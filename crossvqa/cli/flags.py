@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from crossvqa.config import gin_flags
+from crossvqa.data.example import RULES
 from crossvqa.errors import InputError
-from crossvqa.metrics.accuracy import RULES
 from crossvqa.runtime import hosts, released
 
 Parser = argparse.ArgumentParser
@@ -32,7 +32,17 @@ def add_source(parser: Parser, text: str, required: bool) -> None:
 
 
 def add_rule(parser: Parser) -> None:
-    parser.add_argument("--rule", choices=RULES, default="normalized", help="default: %(default)s")
+    parser.add_argument("--rule", choices=RULES, help="default: the source's own, or normalized")
+
+
+def add_source_rules(parser: Parser) -> None:
+    _add_pairs(parser, "--source_rule", "NAME=RULE", "for one source's questions and its style")
+
+
+def add_judge(parser: Parser) -> None:
+    text = "a chat model that marks the replies which the rule cannot settle"
+    parser.add_argument("--judge", metavar="SPEC", help=text)
+    parser.add_argument("--judge_url", metavar="URL", help="of an openai: judge's endpoint")
 
 
 def add_sources(parser: Parser) -> None:

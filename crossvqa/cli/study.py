@@ -18,6 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--model", action="extend", nargs="+", default=[], metavar="SPEC", help=text)
     add("--max_images", type=int, metavar="N", help="from each source (default: all)")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
+    flags.add_rule(parser)
     gin_flags.add(parser)
     flags.add_hosts(parser)
 
@@ -32,6 +33,7 @@ def call(arguments: argparse.Namespace) -> None:
         models=arguments.model,
         max_images=arguments.max_images,
         base_url=arguments.base_url,
+        rule=arguments.rule,
         **gin_flags.read(arguments),
     )
     if arguments.json:

@@ -96,3 +96,20 @@ def _diagnosis(summary: Mapping[str, Any]) -> str:
 
 def format_findings(result: Mapping[str, Any]) -> str:
     return "\n".join([*result["findings"], *(f"Note: {note}" for note in result["warnings"])])
+
+
+def format_calls(dry_run: Mapping[str, Any]) -> str:
+    lines = {
+        "calls": "Calls to {model}: {calls:,}, for {questions:,} questions less those cached.",
+        "prompt_tokens": "Prompt tokens: about {prompt_tokens:,}, counting images as GPT-4o does.",
+        "max_completion_tokens": "Completion tokens: at most {max_completion_tokens:,}.",
+        "max_twin_calls": "Up to {max_twin_calls:,} more calls for twins; --no_twins saves them.",
+        "max_judge_calls": "Up to {max_judge_calls:,} calls to the judge.",
+    }
+    shown = [
+        line.format(**dry_run) for key, line in lines.items() if dry_run[key] or key == "calls"
+    ]
+    unlimited = dry_run["calls"] and not dry_run["max_completion_tokens"]
+    return "\n".join(
+        [*shown, *["Completion tokens have no limit without --max_tokens."] * unlimited]
+    )

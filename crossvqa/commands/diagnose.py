@@ -1,5 +1,6 @@
 """`diagnose`: any model over a run's grid, or over the sources' own questions."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,11 +12,10 @@ from crossvqa.commands import result_types
 from crossvqa.data.example import Example
 from crossvqa.data.sources import check_name, read_source
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation.diagnosis import diagnosis
+from crossvqa.evaluation import wordiness
 from crossvqa.evaluation.grid_predictions import read_for_grid
-from crossvqa.evaluation.question_set import QuestionSet, answers_by_id
-from crossvqa.evaluation.scores import Scores
-from crossvqa.metrics.accuracy import check_rule
+from crossvqa.evaluation.question_set import QuestionSet
+from crossvqa.metrics.rules import check_rule
 from crossvqa.preparation.inputs import NamedPaths, each_path
 from crossvqa.runs import answering, results
 from crossvqa.runs.finished import FinishedRun
@@ -33,7 +33,7 @@ def diagnose(
     columns: Mapping[str, str] | None = None,
     home: str | None = None,
     name: str | None = None,
-    rule: str = "normalized",
+    rule: str | None = None,
     max_images: int | None = None,
     interval: float | None = None,
     prompt: str | None = None,
@@ -44,6 +44,13 @@ def diagnose(
     retries: int = 4,
     refresh: bool = False,
     twins: bool = True,
+    source_rules: Mapping[str, str] | None = None,
+    judge: Spec | None = None,
+    judge_url: str | None = None,
+    max_tokens: int | None = None,
+    system: str | None = None,
+    extra_body: Mapping[str, Any] | None = None,
+    dry_run: bool = False,
 ) -> result_types.Diagnosis:
     """Says how much of a model's drop on each source is the images, and how much the questions.
 
@@ -55,7 +62,7 @@ def diagnose(
         sources, columns: In place of `run`, for the drop on the sources' own questions alone.
         home: The source that the model was trained on. With `sources`, the first by default.
         name: The result's. By default it follows the model's or the file's.
-        rule: As for `score`.
+        rule: As for `score`. By default `chat`, if the replies are wrapped or wordy.
         max_images: Asks about only so many of each source's images.
         interval: Counts the reviews that would narrow each accuracy to so many points either way.
         prompt: One for the whole grid, with `{question}` in it.
@@ -63,6 +70,12 @@ def diagnose(
         processor: Arguments for the processor of a `flax:` or `hf:` model.
         refresh: Forgets the model's earlier answers.
         twins: False saves asking an outside model the yes/no twins that measure consistency.
+        source_rules: By source, the rule for its own questions and for the splits in its style.
+        judge, judge_url: As for `score`. The address is `base_url` by default.
+        max_tokens: The longest reply. By default 64 for a local model, and an endpoint's own.
+        system: A system prompt.
+        extra_body: More fields for an endpoint's requests, such as `reasoning_effort`.
+        dry_run: Only counts the calls and tokens that asking would take, as a `DryRun`.
 
     Returns:
         The keys that docs/diagnosis.md lists.
@@ -71,39 +84,65 @@ def diagnose(
         raise InputError("give either a run or --source, and either --model or --predictions")
     if any(value is not None and value <= 0 for value in (max_images, interval)):
         raise InputError("--max_images and --interval must be above 0")
-    check_rule(rule)
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
-    settings = ChatSettings(prompt, base_url, processor, concurrency, timeout, retries)
+    limits: dict[str, Any] = {"concurrency": concurrency, "timeout": timeout, "retries": retries}
+    settings = ChatSettings(
+        prompt,
+        base_url,
+        processor,
+        max_tokens=max_tokens,
+        system=system,
+        extra_body=extra_body,
+        **limits,
+    )
     finished = FinishedRun(run) if run else None
     whole = finished.question_set if finished else _real_questions(sources or {}, columns)
-    question_set = whole.limited(max_images)
+    asked = _with_rules(whole.limited(max_images), rule, source_rules or {})
     spec = f"file:{paths.as_path(predictions).stem}" if predictions else chat.spec_text(model or "")
-    downloads: set[str] = set()
     name = _checked_name(name or re.sub(r"[^\w.-]+", "_", re.split("[:/]", spec.rstrip("/"))[-1]))
     if finished:
         _check_free(finished, name, spec)
-    if finished and not predictions and not answering.is_outside(spec):
-        answers, trained_on = answering.ask_own(finished, spec, question_set)
-        home = _checked_home(home or trained_on, question_set)
-    else:
-        home = _checked_home(home or next(iter(sources or ()), None), question_set)
-        if predictions:
-            answers = read_for_grid(paths.as_path(predictions), whole, question_set)
-        else:
+    stored = results.StoredAnswers(name, spec, "", {}, rule, max_images, dict(source_rules or {}))
+    is_own, answerer = finished and not predictions and not answering.is_outside(spec), None
+    if not is_own:
+        home = _checked_home(home or next(iter(sources or ()), None), asked)
+        if not predictions:
             answerer = answering.outside_answerer(finished, model or spec, settings, refresh)
-            answers = answers_by_id(question_set.items, answerer)
-            if not any(answer is not None for answer in answers.values()):
-                raise InputError(f"{spec} answered no question")
-            twinned = Scores(question_set, answers, rule).twins_to_ask() if twins else []
-            answers = {**answers, **answers_by_id(twinned, answerer)}
-            downloads = answerer.downloads
-    if not finished:
-        result = diagnosis(Scores(question_set, answers, rule), name, spec, home, {})
-        return cast(result_types.Diagnosis, result | {"downloads": sorted(downloads)})
-    stored = results.StoredAnswers(name, spec, home, answers, rule, max_images, sorted(downloads))
-    result = results.diagnosed(finished, stored, results.current_answers(finished), interval)
-    results.save(finished, stored, result)
+    if dry_run:
+        calls = answering.calls_needed(answerer, asked, twins, bool(judge))
+        return cast(result_types.Diagnosis, {"model": spec, **calls})
+    if answerer:
+        stored = answering.ask_outside(answerer, stored, asked, twins)
+    elif predictions:
+        answers = read_for_grid(paths.as_path(predictions), whole, asked)
+        stored = dataclasses.replace(stored, predictions=answers)
+    elif finished:
+        answers, trained_on = answering.ask_own(finished, spec, asked)
+        stored, home = dataclasses.replace(stored, predictions=answers), home or trained_on
+    stored = dataclasses.replace(stored, home=_checked_home(home, asked))
+    truth, others = (finished.truth, results.current_answers(finished)) if finished else ({}, {})
+    if judge:
+        judging = ChatSettings(base_url=judge_url or base_url, **limits)
+        stored = answering.with_verdicts(
+            finished, stored, stored.scores(whole, truth), judge, judging
+        )
+    result = results.diagnosed_on(stored.scores(whole, truth), stored, others, interval)
+    if finished:
+        results.save(finished, stored, result)
     return cast(result_types.Diagnosis, result)
+
+
+def _with_rules(asked: QuestionSet, rule: str | None, by_source: Mapping[str, str]) -> QuestionSet:
+    """Any fault in the rules shows here, before a model is asked."""
+    for one in (rule, *by_source.values()):
+        check_rule(one)
+    known = dict.fromkeys([*(style for _, style in asked.kept), *asked.real])
+    if unknown := [name for name in by_source if name not in known]:
+        raise InputError(
+            f"--source_rule names {unknown[0]}; those with questions are {first_few(known, 20)}"
+        )
+    wordiness.rules_used([item.question() for item in asked.items], rule)
+    return asked.with_rules(by_source)
 
 
 def _real_questions(sources: NamedPaths, columns: Mapping[str, str] | None) -> QuestionSet:

@@ -11,7 +11,7 @@ from crossvqa.data.sources import source_paths
 from crossvqa.data.splits import find_splits
 from crossvqa.runtime.paths import PathLike
 
-_OPTIONAL = ("caption", "query", "box", "choices", "right_choice")
+_OPTIONAL = ("caption", "query", "box", "choices", "right_choice", "rule")
 
 
 def inspect(

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.evaluation.diagnosis import QUESTION_ONLY
-from crossvqa.evaluation.scores import Scores
 from crossvqa.report import (
     charts,
     composition,
@@ -56,9 +55,7 @@ def write_report(run: PathLike) -> str:
     described = composition.describe(finished.grid, styles, rows.get("I2QA", {}))
     sections.append(Section("splits", "The splits", *described))
     sections += [studies.section(name, result) for name, result in studied.items()]
-    scores = {
-        n: Scores(finished.question_set, stored[n].predictions, stored[n].rule) for n in names
-    }
+    scores = {name: stored[name].scores(finished.question_set) for name in names}
     shown = {
         "cards": gallery.cards(finished.question_set, scores),
         "limit": gallery.IMAGES_PER_SOURCE,

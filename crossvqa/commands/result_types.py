@@ -71,6 +71,7 @@ class Accuracy(TypedDict):
     images: int
     failed: int
     overlong: int
+    judged_right: int
     accuracy: Interval | None
     kinds: dict[str, Kind]
     image_source: NotRequired[str]
@@ -93,7 +94,41 @@ class Check(TypedDict):
 
 class Comparison(Check):
     home: str
+    rule: str
     mean: Interval | None
+
+
+class Failure(TypedDict):
+    questions: int
+    first: str
+    reason: str
+
+
+class Tokens(TypedDict):
+    prompt: int
+    completion: int
+    reasoning: int
+
+
+class Judge(TypedDict):
+    model: str
+    unsettled: int
+    right: int
+    failed: int
+    clear: int
+    agreement: float | None
+
+
+class DryRun(TypedDict):
+    """What a diagnosis would ask."""
+
+    model: str
+    questions: int
+    calls: int
+    prompt_tokens: int
+    max_completion_tokens: int | None
+    max_twin_calls: int
+    max_judge_calls: int
 
 
 class Diagnosis(TypedDict):
@@ -103,6 +138,10 @@ class Diagnosis(TypedDict):
     model: str
     downloads: list[str]
     rule: str
+    rules: dict[str, int]
+    failures: dict[str, Failure]
+    tokens: Tokens | None
+    judge: Judge | None
     estimator: str
     home: str
     filter_model: str | None
@@ -213,6 +252,7 @@ class Record(TypedDict):
     box: NotRequired[tuple[float, ...]]
     choices: NotRequired[tuple[str, ...]]
     right_choice: NotRequired[int]
+    rule: NotRequired[str]
     image_source: NotRequired[str]
     style: NotRequired[str]
     prefix: NotRequired[str]
@@ -246,10 +286,14 @@ class Inspection(TypedDict):
 
 class Score(TypedDict):
     rule: str
+    rules: dict[str, int]
     questions: int
     accuracy: float
     per_answer_type: dict[str, float]
     per_question: dict[str, float]
+    judge: Judge | None
+    without_judge: float
+    warnings: list[str]
 
 
 class TextScores(TypedDict):

@@ -4,13 +4,16 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import cast
 
+from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
 from crossvqa.data.parts import read_parts
 from crossvqa.errors import InputError, first_few
+from crossvqa.evaluation import verdicts, wordiness
 from crossvqa.evaluation.predictions import IMAGE, read_predictions
-from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.metrics.rules import Question, check_rule, mark
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path, PathLike
 from crossvqa.text.answers import ranked
@@ -26,21 +29,27 @@ def score(
     predictions: PathLike,
     *,
     split: str | None = None,
-    rule: str = "normalized",
+    rule: str | None = None,
     columns: Mapping[str, str] | None = None,
+    judge: Spec | None = None,
+    judge_url: str | None = None,
 ) -> result_types.Score:
-    """Returns the VQA accuracy of a file of predictions, from 0 to 100.
+    """Returns the accuracy of a file of predictions, from 0 to 100.
 
     Args:
         path: A source, an annotation file or a generated split.
         predictions: `[{question_id, answer}]` or `[{image, answer}]`, as JSON or JSON Lines.
         split: The part to score. By default, every part that the predictions touch.
-        rule: `normalized`, `vqa`, `vqa2016` or `vizwiz`.
+        rule: `normalized`, `vqa`, `vqa2016`, `vizwiz`, `chat`, `exact`, `anls`, `relaxed` or
+            `choice`. By default the source's own, or else `normalized`.
         columns: Maps a table's standard column names to its own headers.
+        judge: A chat model, or its SPEC, that marks the replies which the rule cannot settle.
+        judge_url: Where an `openai:` judge is.
 
     Returns:
-        `rule`, `questions`, `accuracy`, `per_answer_type` and `per_question`.
+        The keys that docs/scoring.md lists.
     """
+    check_rule(rule)
     parts = read_parts(path, split, columns, find_images=False)
     asked = {name: [e for e in examples if e.question] for name, examples in parts.items()}
     if not any(e.answers for examples in asked.values() for e in examples):
@@ -57,16 +66,32 @@ def score(
         raise InputError(f"{file}: none of its questions has answers in {path}")
     if missing := [example.id for example in scored if example.id not in answers]:
         raise InputError(f"{file}: no prediction for {first_few(missing)}")
-    scores = {e.id: vqa_accuracy(answers[e.id], e.answers, rule) for e in scored}
+    cases = {
+        e.id: (answers[e.id], Question(e.question, e.answers, e.choices, e.rule)) for e in scored
+    }
+    used = wordiness.rules_used([question for _, question in cases.values()], rule)
+    notes = list(wordiness.notes(used, wordiness.are_wordy([list(cases.values())]), False))
+    said, about = dict[str, bool](), None
+    if judge:
+        from crossvqa.evaluation.judging import judged  # It loads Pillow.
+
+        cache = paths.user_cache() / verdicts.FOLDER
+        said, about = judged(judge, ChatSettings(base_url=judge_url), cache, cases.values(), rule)
+        notes += verdicts.notes(about)
+    scores = {key: verdicts.judged_mark(*case, rule, said) for key, case in cases.items()}
     by_type = defaultdict(list)
     for example in scored:
         by_type[_answer_type(example)].append(scores[example.id])
     return {
-        "rule": rule,
+        "rule": wordiness.rule_name(used),
+        "rules": used,
         "questions": len(scores),
         "accuracy": fmean(scores.values()),
         "per_answer_type": {name: fmean(by_type[name]) for name in sorted(by_type)},
         "per_question": scores,
+        "judge": cast(result_types.Judge | None, about),
+        "without_judge": fmean(mark(*case, rule) for case in cases.values()),
+        "warnings": notes,
     }
 
 

@@ -8,6 +8,7 @@ from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.errors import InputError, first_few
 from crossvqa.evaluation.question_set import QuestionSet, answers_by_id
+from crossvqa.metrics.rules import check_rule
 from crossvqa.report.fidelity import scatter
 from crossvqa.runs import answering, results
 from crossvqa.runs.finished import FinishedRun
@@ -26,6 +27,7 @@ def study(
     models: Sequence[Spec] = (),
     max_images: int | None = None,
     base_url: str | None = None,
+    rule: str | None = None,
     gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
     gin_search_paths: Sequence[PathLike] = (),
@@ -39,7 +41,7 @@ def study(
         rows: Only these of a table, by name.
         models: The panel of `fidelity`: each as for `diagnose`, or the name of a stored result.
             By default, every stored result.
-        max_images, base_url: For `fidelity`, as for `diagnose`.
+        max_images, base_url, rule: For `fidelity`, as for `diagnose`.
         gin_files, gin_bindings, gin_search_paths: Change the settings, as in `TRAIN_STEPS = 500`.
 
     Returns:
@@ -51,16 +53,22 @@ def study(
     if name == "fidelity":
         if rows or gin_files or gin_bindings:
             raise InputError("`fidelity` trains nothing, so it takes no --rows or gin settings")
-        return _fidelity(FinishedRun(run), models, max_images, ChatSettings(base_url=base_url))
-    if models or max_images or base_url:
-        raise InputError("only `fidelity` takes --model, --max_images and --base_url")
+        check_rule(rule)
+        settings = ChatSettings(base_url=base_url)
+        return _fidelity(FinishedRun(run), models, max_images, settings, rule)
+    if models or max_images or base_url or rule:
+        raise InputError("only `fidelity` takes --model, --max_images, --base_url and --rule")
     from crossvqa.studies.papers import study_of_paper  # It loads TensorFlow.
 
     return study_of_paper(name, FinishedRun(run), rows, gin_files, gin_bindings, gin_search_paths)
 
 
 def _fidelity(
-    run: FinishedRun, models: Sequence[Spec], max_images: int | None, settings: ChatSettings
+    run: FinishedRun,
+    models: Sequence[Spec],
+    max_images: int | None,
+    settings: ChatSettings,
+    rule: str | None,
 ) -> dict[str, Any]:
     if max_images is not None and max_images <= 0:
         raise InputError("--max_images must be above 0")
@@ -70,7 +78,8 @@ def _fidelity(
     panel = {chat.spec_text(one): _answers(run, one, questions, stored, settings) for one in chosen}
     if len(panel) < len(chosen):
         raise InputError("two of the models have the same name")
-    result, folder = study_fidelity(run, questions, panel), run.folder / "studies" / "fidelity"
+    result = study_fidelity(run, questions, panel, rule)
+    folder = run.folder / "studies" / "fidelity"
     storage.claim(folder, "results.json", "scatter.svg")
     storage.write_text(plot := folder / "scatter.svg", scatter(result).svg)
     storage.write_manifest(folder / "results.json", **result)

@@ -8,6 +8,7 @@ from crossvqa.errors import InputError
 PARTS = ("train", "val", "test")
 MAX_TEXT_LENGTH = 2000
 MAX_CAPTION_LENGTH = 10_000
+RULES = ("normalized", "vqa", "vqa2016", "vizwiz", "chat", "exact", "anls", "relaxed", "choice")
 NUM_CHOICES = 4
 CHOICE_FEATURES = tuple(f"choice_{n}" for n in range(NUM_CHOICES))
 
@@ -32,7 +33,9 @@ class Example:
         category: The answer's category, if a user's table gives one.
         query: An auxiliary task's text, which is no style's question. It has a `box` or `choices`.
         box: What the query refers to: x1, y1, x2 and y2, as fractions of the image.
-        right_choice: A place in `choices`, or None if it is not published.
+        choices: A query's, or a multiple-choice question's options.
+        right_choice: A place in a query's `choices`, or None if it is not published.
+        rule: The scoring rule that its source names, one of `RULES`.
     """
 
     id: str
@@ -48,6 +51,7 @@ class Example:
     box: tuple[float, ...] = ()
     choices: tuple[str, ...] = ()
     right_choice: int | None = None
+    rule: str | None = None
 
     def __post_init__(self) -> None:
         for text in (self.question, self.caption, self.query, *self.answers, *self.choices):

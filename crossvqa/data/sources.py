@@ -81,7 +81,7 @@ def read_source(
     """
     if unknown := set(columns or {}) - set(COLUMNS):
         raise InputError(
-            f"unknown column {first_few(unknown)}; the columns are {first_few(COLUMNS, 10)}"
+            f"unknown column {first_few(unknown)}; the columns are {', '.join(COLUMNS)}"
         )
     examples: dict[str, Example] = {}
     images: dict[str, Example] = {}

@@ -16,6 +16,7 @@ CHECKS = {
     "one_mix": "With one mix of answer types",
     "answerable": 'Without "unanswerable"',
     "unfiltered": "Without the filter model",
+    "without_judge": "Without the judge",
     "question_only": "The question-only model",
 }
 
@@ -129,7 +130,7 @@ def _of_checks(result: Result) -> Iterator[str]:
     for part in ("image", "language"):
         if not excludes_zero(found := result["shift"][part]):
             continue
-        for check in ("one_mix", "answerable", "unfiltered"):
+        for check in ("one_mix", "answerable", "unfiltered", "without_judge"):
             other = result["checks"].get(check, {}).get("shift", {}).get(part)
             is_comparable = other and result["estimator"] == "generated"
             if is_comparable and not found["low"] <= other["value"] <= found["high"]:

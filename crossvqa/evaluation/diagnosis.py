@@ -1,11 +1,11 @@
 """Which shift costs a model how much, with the checks that could show the finding false."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from crossvqa.data.splits import split_name
-from crossvqa.evaluation import caveats, findings, slices
+from crossvqa.evaluation import caveats, findings, slices, wordiness
 from crossvqa.evaluation.bounds import bounds
 from crossvqa.evaluation.question_set import Predictions
 from crossvqa.evaluation.real_drop import real_drops
@@ -41,14 +41,16 @@ def diagnosis(
     measure = Scores.corrected if is_corrected else Scores.plain
     shift = attribute(grid := measure(scores), home)
     real = real_drops(scores, home, shift["by_source"])
-    rivals = {n: dataclasses.replace(scores, predictions=p) for n, p in others.items()}
+    rivals = {n: dataclasses.replace(scores, predictions=p, verdicts={}) for n, p in others.items()}
     if is_corrected:
         rivals = {
             n: r for n, r in rivals.items() if all(map(r.asked, question_set.unfiltered.values()))
         }
     checks = {"one_mix": scores.one_mix(), "answerable": scores.answerable()}
     if QUESTION_ONLY in rivals and homes[QUESTION_ONLY] == home:
-        checks[QUESTION_ONLY] = measure(rivals[QUESTION_ONLY])
+        checks[QUESTION_ONLY] = measure(scores.beside(rivals[QUESTION_ONLY])[1])
+    if scores.verdicts:
+        checks["without_judge"] = measure(dataclasses.replace(scores, verdicts={}))
     if question_set.filter_model and has_unfiltered:
         checks["unfiltered"] = scores.unfiltered()
     if is_corrected:
@@ -81,7 +83,8 @@ def diagnosis(
         {
             "name": name,
             "model": model,
-            "rule": scores.rule,
+            "rule": wordiness.rule_name(scores.rules_used),
+            "rules": scores.rules_used,
             "estimator": estimator,
             "home": home,
             "filter_model": question_set.filter_model,
@@ -94,7 +97,8 @@ def diagnosis(
             "mix": scores.mix,
             "checks": {check: _view(found, home) for check, found in checks.items() if found},
             "comparisons": {
-                n: _compare(grid, measure(rival), home, homes[n]) for n, rival in rivals.items()
+                n: _compare(*scores.beside(rival), measure, home, homes[n])
+                for n, rival in rivals.items()
             },
         }
     )
@@ -102,6 +106,7 @@ def diagnosis(
     return result | {
         "findings": findings.findings(result),
         "warnings": [
+            *wordiness.notes(scores.rules_used, scores.is_wordy, scores.rule != scores.given_rule),
             *caveats.of_grid(result, question_set),
             *caveats.warnings(result, lacking, has_unfiltered, question_set.is_reworded),
         ],
@@ -113,8 +118,11 @@ def _view(grid: Grid, home: str) -> dict[str, Any]:
     return {"accuracy": accuracy, "shift": attribute(grid, home)}
 
 
-def _compare(ours: Grid, theirs: Grid, home: str, their_home: str) -> dict[str, Any]:
+def _compare(
+    scores: Scores, rival: Scores, measure: Callable[[Scores], Grid], home: str, their_home: str
+) -> dict[str, Any]:
     """Each model's drops are from its own home, so those of two homes cannot be subtracted."""
+    ours, theirs, rule = measure(scores), measure(rival), wordiness.rule_name(scores.rules_used)
     lead = {cell: ours[cell] - theirs[cell] for cell in ours if cell in theirs}
-    found = {"home": their_home, "mean": mean_of(lead.values()), **_view(lead, home)}
+    found = {"home": their_home, "rule": rule, "mean": mean_of(lead.values()), **_view(lead, home)}
     return found if their_home == home else found | {"shift": attribute({}, home)}

@@ -9,6 +9,7 @@ from crossvqa.answerers.query import Query, QueryAnswerer
 from crossvqa.data.example import Example
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.metrics.intervals import Resampler
+from crossvqa.metrics.rules import Question
 from crossvqa.metrics.shift import Cell
 from crossvqa.runtime import storage
 
@@ -18,11 +19,12 @@ Predictions = Mapping[str, str | None]
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Item:
-    """A question to answer. Its id is unique in its set."""
+    """A question to answer. Its id is unique in its set, and its rule is its source's."""
 
     id: str
     query: Query
     answers: Sequence[str]
+    rule: str | None = None
 
     @classmethod
     def generated(cls, pair: GeneratedPair) -> "Item":
@@ -30,8 +32,15 @@ class Item:
 
     @classmethod
     def of(cls, source: str, example: Example, id_prefix: str = "") -> "Item":
-        query = Query(source, example.image_id, example.image_path, example.question)
-        return cls(id_prefix + example.id, query, list(example.answers))
+        query = Query(
+            source, example.image_id, example.image_path, example.question, example.choices
+        )
+        return cls(id_prefix + example.id, query, list(example.answers), example.rule)
+
+    def question(self, answers: Sequence[str] | None = None) -> Question:
+        """As a rule marks it, against its own answers or these."""
+        references = tuple(self.answers if answers is None else answers)
+        return Question(self.query.question, references, self.query.options, self.rule)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,6 +115,20 @@ class QuestionSet:
     def is_peoples(self, item: Item) -> bool:
         """Whether a source has this very question about this image."""
         return (item.query.image_id, item.query.question) in self._real_texts
+
+    def with_rules(self, rules: Mapping[str, str]) -> "QuestionSet":
+        """A source's rule marks its own questions, and the splits in its style."""
+
+        def ruled(items: Sequence[Item], source: str) -> Sequence[Item]:
+            rule = rules.get(source)
+            return [dataclasses.replace(item, rule=rule) for item in items] if rule else items
+
+        return dataclasses.replace(
+            self,
+            kept={cell: ruled(items, cell[1]) for cell, items in self.kept.items()},
+            unfiltered={cell: ruled(items, cell[1]) for cell, items in self.unfiltered.items()},
+            real={source: ruled(items, source) for source, items in self.real.items()},
+        )
 
     def limited(self, max_images: int | None) -> "QuestionSet":
         """The same on a fixed sample of each source's images."""

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from crossvqa.evaluation import wordiness
 from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet
-from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.evaluation.verdicts import Verdicts, judged_mark
 from crossvqa.metrics.intervals import Estimate, intervals
+from crossvqa.metrics.rules import CHAT, Question, mark, marked_text
 from crossvqa.metrics.shift import Cell
 from crossvqa.text.kinds import kind_of
 
@@ -28,12 +30,47 @@ _MAX_WORDS = 4
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """A question on which the model failed to answer is left out of every figure."""
+    """A question on which the model failed to answer is left out of every figure.
+
+    Attributes:
+        given_rule: The one that the user named, if any.
+        verdicts: A judge's.
+    """
 
     question_set: QuestionSet
     predictions: Predictions
-    rule: str
+    given_rule: str | None
     truth: Truth = dataclasses.field(default_factory=dict)
+    verdicts: Verdicts = dataclasses.field(default_factory=dict)
+
+    @functools.cached_property
+    def is_wordy(self) -> bool:
+        groups = (*self.question_set.kept.values(), *self.question_set.real.values())
+        return wordiness.are_wordy(map(self.replies, groups))
+
+    @functools.cached_property
+    def rule(self) -> str | None:
+        """None leaves it to each question's source."""
+        return self.given_rule or (CHAT if self.is_wordy else None)
+
+    @functools.cached_property
+    def rules_used(self) -> dict[str, int]:
+        asked = [item for item in self.question_set.items if item.id in self.predictions]
+        return wordiness.rules_used([item.question() for item in asked], self.rule)
+
+    def beside(self, other: "Scores") -> tuple["Scores", "Scores"]:
+        """Both under one rule and without a judge, so that they can be compared."""
+        rule = self.rule or other.rule
+        ours, theirs = (
+            one
+            if one.rule == rule and not one.verdicts
+            else dataclasses.replace(one, given_rule=rule, verdicts={})
+            for one in (self, other)
+        )
+        return ours, theirs
+
+    def replies(self, items: Sequence[Item]) -> list[tuple[str, Question]]:
+        return [(str(self.predictions[i.id]), i.question()) for i in self.answered(items)]
 
     def asked(self, items: Sequence[Item]) -> bool:
         """A file of predictions may hold the splits alone."""
@@ -43,11 +80,11 @@ class Scores:
         return [item for item in items if self.predictions.get(item.id) is not None]
 
     def overlong(self, items: Sequence[Item]) -> int:
-        """Counts the answers that are too wordy to match, however right."""
+        """Counts the answers that are too wordy to match, however right, under their rule."""
         return sum(
-            len(str(self.predictions[item.id]).split())
-            > max(_MAX_WORDS, *(len(answer.split()) for answer in item.answers))
-            for item in self.answered(items)
+            len(marked_text(reply, question, self.rule).split())
+            > max(_MAX_WORDS, *(len(answer.split()) for answer in question.references))
+            for reply, question in self.replies(items)
         )
 
     def accuracy(self, items: Sequence[Item]) -> Estimate | None:
@@ -56,10 +93,10 @@ class Scores:
             return None
         return self.mean(list(map(self.score, answered)), answered)
 
-    def filled(self, items: Sequence[Item], mark: float) -> Estimate:
-        """The accuracy if each failed question had scored `mark`."""
+    def filled(self, items: Sequence[Item], score: float) -> Estimate:
+        """The accuracy if each failed question had got `score`."""
         ids = {item.id for item in self.answered(items)}
-        return self.mean([self.score(item) if item.id in ids else mark for item in items], items)
+        return self.mean([self.score(item) if item.id in ids else score for item in items], items)
 
     def mean(self, values: Sequence[float], items: Sequence[Item], of: str = "score") -> Estimate:
         """Of a percentage for each of some questions about one source's images."""
@@ -72,11 +109,16 @@ class Scores:
             "images": len(set(_images(items))),
             "failed": len(items) - len(self.answered(items)),
             "overlong": self.overlong(items),
+            "judged_right": self.judged_right(items),
         }
 
     def score(self, item: Item, answers: Sequence[str] | None = None) -> float:
-        references = item.answers if answers is None else answers
-        return vqa_accuracy(str(self.predictions[item.id]), references, self.rule)
+        reply = str(self.predictions[item.id])
+        return judged_mark(reply, item.question(answers), self.rule, self.verdicts)
+
+    def judged_right(self, items: Sequence[Item]) -> int:
+        replies = self.replies(items) if self.verdicts else []
+        return sum(judged_mark(*c, self.rule, self.verdicts) > mark(*c, self.rule) for c in replies)
 
     def plain(self) -> Grid:
         return _each(self.question_set.kept, self.accuracy)

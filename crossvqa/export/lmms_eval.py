@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from crossvqa.export import lmms_hooks, parquet
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
-from crossvqa.text import answers
+from crossvqa.text import answers, matching
 
 FILES = ("utils.py", "crossvqa_*.yaml")
 
@@ -36,12 +36,14 @@ metric_list:
     aggregation: !function utils.aggregate
     higher_is_better: true
 """
-_IMPORT = f"from {answers.__name__} import normalize\n"
+_IMPORTS = {matching: "comparable", answers: "normalize"}
 
 
 def write_tasks(folder: Path, names: Sequence[str], prompt: str) -> None:
     """The tasks run where crossvqa is not installed."""
-    hooks = inspect.getsource(lmms_hooks).replace(_IMPORT, inspect.getsource(answers))
+    hooks = inspect.getsource(lmms_hooks)
+    for module, name in _IMPORTS.items():
+        hooks = hooks.replace(f"from {module.__name__} import {name}\n", inspect.getsource(module))
     storage.write_text(folder / "utils.py", hooks)
     quoted = json.dumps(prompt, ensure_ascii=False)
     for name in names:

@@ -4,7 +4,7 @@ import json
 import pathlib
 from typing import Any
 
-from crossvqa.text.answers import normalize
+from crossvqa.text.matching import comparable
 
 
 def doc_to_visual(doc: dict[str, Any]) -> list[Any]:
@@ -16,9 +16,9 @@ def doc_to_text(doc: dict[str, Any], lmms_eval_specific_kwargs: dict[str, str]) 
 
 
 def process_results(doc: dict[str, Any], results: list[str]) -> dict[str, Any]:
-    is_right = normalize(results[0]) in map(normalize, doc["answers"])
+    is_right = (given := comparable(results[0])) and given in map(comparable, doc["answers"])
     prediction = {"question_id": doc["id"], "answer": results[0]}
-    return {"accuracy": {"score": float(is_right), "image_id": doc["image_id"], **prediction}}
+    return {"accuracy": {"score": float(bool(is_right)), "image_id": doc["image_id"], **prediction}}
 
 
 def aggregate(results: list[dict[str, Any]], args: Any = None) -> float:

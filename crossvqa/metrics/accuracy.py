@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from crossvqa.errors import InputError
 from crossvqa.text.answers import normalize, strip_punctuation, trim
+from crossvqa.text.matching import comparable
 
 MIN_REFERENCES = 4
 
@@ -39,26 +39,26 @@ RULES: dict[str, Callable[[str, Sequence[str]], _Compared]] = {
 }
 
 
-def check_rule(rule: str) -> None:
-    if rule not in RULES:
-        raise InputError(f"unknown rule {rule!r}; the rules are {', '.join(RULES)}")
-
-
 def vqa_accuracy(prediction: str, references: Sequence[str], rule: str = "normalized") -> float:
-    """Scores one prediction from 0 to 100.
-
-    Each reference is left out in turn, and three matches among the rest earn full marks.
-    Under four references that could never happen, so any match after normalisation does.
+    """Scores one prediction from 0 to 100. Under four references, the four rules are alike.
 
     >>> vqa_accuracy("Two", ["2"] * 3 + ["3"] * 7), vqa_accuracy("Two", ["2"])
     (90.0, 100.0)
     """
-    check_rule(rule)
-    count = len(references)
-    compare = RULES[rule] if count >= MIN_REFERENCES else _normalized
-    prediction, references = compare(prediction, references)
-    matches = references.count(prediction)
+    if len(references) < MIN_REFERENCES:
+        given = comparable(prediction)
+        return 100.0 * (bool(given) and given in map(comparable, references))
+    prediction, references = RULES[rule](prediction, references)
+    return credit(references.count(prediction), len(references))
+
+
+def credit(matches: int, count: int) -> float:
+    """For matching so many of `count` references.
+
+    Each is left out in turn, and three matches among the rest earn full marks. Under four
+    references that could never happen, so any match does.
+    """
     if count < MIN_REFERENCES:
         return 100.0 * (matches > 0)
-    credit = matches * min(3, matches - 1) + (count - matches) * min(3, matches)
-    return 100 * credit / (3 * count)
+    earned = matches * min(3, matches - 1) + (count - matches) * min(3, matches)
+    return 100 * earned / (3 * count)

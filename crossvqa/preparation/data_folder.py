@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import logging
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -104,9 +105,11 @@ def _write_examples(
         for part in PARTS
     }
     missing = {example.image_id for example in texts if example.image_id} - present
+    rules = Counter(example.rule for example in texts if example.question)
     storage.write_manifest(
         target.manifest_path,
         **features,
+        rule=max(rules, key=rules.__getitem__, default=None),
         training_text=digests["train"] if any(e.part == "train" for e in texts) else None,
         counts={
             "questions": sum(bool(example.question) for example in texts),

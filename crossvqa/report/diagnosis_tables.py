@@ -5,6 +5,7 @@ from typing import Any
 
 from crossvqa.evaluation.caveats import CHECKS
 from crossvqa.evaluation.findings import CAUSES
+from crossvqa.evaluation.wordiness import rule_text
 from crossvqa.report.table import Table
 
 Result = Mapping[str, Any]
@@ -41,9 +42,13 @@ def accuracy_of_models(results: Mapping[str, Result]) -> Table:
 
 def _accuracy_title(result: Result) -> str:
     return (
-        f"Accuracy {_ANSWERS[result['estimator']]}, by the `{result['rule']}` rule, with 95% "
+        f"Accuracy {_ANSWERS[result['estimator']]}, by {rule_text(result['rule'])}, with 95% "
         "intervals over images"
     )
+
+
+def _counts(result: Result) -> list[str]:
+    return [*_COUNTS, *["judged_right"] * bool(result.get("judge"))]
 
 
 def _grid(result: Result) -> Table:
@@ -74,11 +79,11 @@ def _checks(result: Result) -> Table:
 def _real(result: Result) -> Table:
     generated, has_grid = result["shift"]["by_source"], result["estimator"] != "real"
     rows = [
-        [name, *(real[key] for key in (*_COUNTS, "accuracy", "drop"))]
+        [name, *(real[key] for key in (*_counts(result), "accuracy", "drop"))]
         + [generated.get(name, {}).get("total")] * has_grid
         for name, real in result["real"].items()
     ]
-    headers = ["source", *_COUNTS, "accuracy", "real drop", *["generated drop"] * has_grid]
+    headers = ["source", *_counts(result), "accuracy", "real drop", *["generated drop"] * has_grid]
     title = "On each source's own held-out questions" if has_grid else _accuracy_title(result)
     return Table("real", title, headers, rows)
 
@@ -112,11 +117,12 @@ def _kinds(result: Result) -> Table:
 
 def _comparisons(result: Result) -> Table:
     rows = [
-        [name, lead["mean"], lead["shift"]["image"], lead["shift"]["language"]]
+        [name, lead["rule"], lead["mean"], lead["shift"]["image"], lead["shift"]["language"]]
         for name, lead in result["comparisons"].items()
     ]
     title = f"{result['name']} minus each other model, paired by image"
-    return Table("comparisons", title, ["", "mean accuracy", "image drop", "language drop"], rows)
+    headers = ["", "rule for both", "mean accuracy", "image drop", "language drop"]
+    return Table("comparisons", title, headers, rows)
 
 
 def _consistency(result: Result) -> Table:
@@ -131,7 +137,7 @@ def _consistency(result: Result) -> Table:
 def _splits(result: Result) -> Table:
     checks = [name for name in ("unfiltered", "question_only") if name in result["checks"]]
     has_need = any("reviews_needed" in split for split in result["splits"].values())
-    keys = (*_COUNTS, "reviewed", "retained")
+    keys = (*_counts(result), "reviewed", "retained")
     rows = [
         [name, *map(split.get, keys), *(result["checks"][c]["accuracy"].get(name) for c in checks)]
         + [_need(split.get("reviews_needed"))] * has_need

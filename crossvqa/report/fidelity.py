@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from crossvqa.evaluation.wordiness import rule_text
 from crossvqa.metrics.intervals import spelled
 from crossvqa.report import charts
 from crossvqa.report.section import Section
@@ -19,7 +20,7 @@ _HEADERS = ("model", "source", "pairs", "generated", "questions", "real", "diffe
 
 def section(result: Result) -> Section:
     titles = {
-        "cells": f"Accuracy on the same images, by the `{result['rule']}` rule, with 95% intervals",
+        "cells": f"Accuracy on the same images, by {rule_text(result['rule'])}, with 95% intervals",
         "own_cells": "Apart, since the model wrote, checked or filtered the pairs",
     }
     tables = [

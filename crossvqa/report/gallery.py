@@ -22,7 +22,7 @@ def cards(question_set: QuestionSet, models: Mapping[str, Scores]) -> list[dict[
     found: dict[tuple[str, str], dict[str, Any]] = {}
     for cell, items in question_set.limited(IMAGES_PER_SOURCE).kept.items():
         for item in items:
-            source, image, _, question = item.query
+            source, image, _, question, _ = item.query
             if (source, image) not in found:
                 url = _thumbnail(item.query)
                 found[source, image] = {"source": source, "id": image, "url": url, "rows": []}

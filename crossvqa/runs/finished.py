@@ -1,5 +1,6 @@
 """A finished run, as the commands that come after it read it. Nothing here loads JAX."""
 
+import dataclasses
 import functools
 import itertools
 import logging
@@ -63,7 +64,9 @@ class FinishedRun:
     def question_set(self) -> QuestionSet:
         real = {name: _held_out(source) for name, source in self.sources.items()}
         twins = [self.twins(split)[0] for split in self.grid]
-        return QuestionSet.of(self.grid, real, twins, without_filter_model)
+        rules = {name: rule for name, s in self.sources.items() if (rule := s.manifest.get("rule"))}
+        found = QuestionSet.of(self.grid, real, twins, without_filter_model)
+        return dataclasses.replace(found.with_rules(rules), real=found.real)  # Rows name their own.
 
     @functools.cached_property
     def pairs(self) -> dict[str, list[GeneratedPair]]:

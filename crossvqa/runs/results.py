@@ -5,9 +5,11 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from crossvqa.evaluation import asking, verdicts
 from crossvqa.evaluation.diagnosis import diagnosis
 from crossvqa.evaluation.question_set import Predictions, QuestionSet
-from crossvqa.evaluation.scores import Scores
+from crossvqa.evaluation.scores import Scores, Truth
+from crossvqa.metrics.rules import DEFAULT
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import released, storage
 
@@ -19,27 +21,41 @@ class StoredAnswers:
     """What a model answered. All else in a result follows from this and the run's verdicts.
 
     Attributes:
+        given_rule, source_rules: The rules that the user named.
         downloads: The hub's models that answered, each as `NAME@COMMIT`.
+        tokens: What an endpoint counted.
+        judge, judge_verdicts: As `judging.judged` gives them.
     """
 
     name: str
     model: str
     home: str
     predictions: Predictions
-    rule: str = "normalized"
+    given_rule: str | None = None
     max_images: int | None = None
+    source_rules: Mapping[str, str] = dataclasses.field(default_factory=dict)
     downloads: Sequence[str] = ()
+    causes: asking.Causes = dataclasses.field(default_factory=dict)
+    tokens: Mapping[str, int] | None = None
+    judge: Mapping[str, Any] | None = None
+    judge_verdicts: verdicts.Verdicts = dataclasses.field(default_factory=dict)
 
     def covers(self, question_set: QuestionSet) -> bool:
         return all(
             item.id in self.predictions for items in question_set.kept.values() for item in items
         )
 
+    def scores(self, whole: QuestionSet, truth: Truth | None = None) -> Scores:
+        asked = whole.limited(self.max_images).with_rules(self.source_rules)
+        return Scores(asked, self.predictions, self.given_rule, truth or {}, self.judge_verdicts)
+
 
 def current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
     """Those that were made on the run's present splits."""
     fields, current = {field.name for field in dataclasses.fields(StoredAnswers)} - {"name"}, {}
     for name, result in run.results().items():
+        # Format 1 did not say whether the user had named the default rule.
+        result.setdefault("given_rule", None if result["rule"] == DEFAULT else result["rule"])
         stored = StoredAnswers(name, **{key: result[key] for key in fields & result.keys()})
         if stored.covers(run.question_set.limited(stored.max_images)):
             current[name] = stored
@@ -54,14 +70,30 @@ def diagnosed(
     others: Mapping[str, StoredAnswers],
     half_width: float | None = None,
 ) -> dict[str, Any]:
-    question_set = run.question_set.limited(stored.max_images)
-    rivals = {
-        n: o.predictions for n, o in others.items() if n != stored.name and o.covers(question_set)
-    }
-    scores = Scores(question_set, stored.predictions, stored.rule, run.truth)
+    return diagnosed_on(stored.scores(run.question_set, run.truth), stored, others, half_width)
+
+
+def diagnosed_on(
+    scores: Scores,
+    stored: StoredAnswers,
+    others: Mapping[str, StoredAnswers],
+    half_width: float | None = None,
+) -> dict[str, Any]:
+    asked = scores.question_set
+    rivals = {n: o.predictions for n, o in others.items() if n != stored.name and o.covers(asked)}
     homes = {name: other.home for name, other in others.items()}
     found = diagnosis(scores, stored.name, stored.model, stored.home, rivals, half_width, homes)
-    return found | {"downloads": list(stored.downloads)}
+    found |= {
+        "downloads": list(stored.downloads),
+        "failures": asking.failures(stored.causes),
+        "tokens": stored.tokens,
+        "judge": stored.judge,
+    }
+    found["warnings"] += [
+        *asking.notes(found),
+        *(verdicts.notes(stored.judge) if stored.judge else ()),
+    ]
+    return found
 
 
 def save(run: FinishedRun, stored: StoredAnswers, result: dict[str, Any]) -> None:

@@ -18,12 +18,15 @@ from crossvqa.runtime.paths import Path
 
 # Marks a folder as an output: it may be written again, and is never read as part of a source.
 OUTPUT_TAG = "crossvqa.tag"
+# A field's metadata. It is described only if it is set, so that adding it changes no fingerprint.
+IF_SET = {"if_set": True}
 
 
 def describe(value: Any) -> Any:
     """Turns settings into plain JSON data. A dataclass keeps its stored name as `type`."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = (field.name for field in dataclasses.fields(value) if field.compare)
+        compared = (field for field in dataclasses.fields(value) if field.compare)
+        names = (f.name for f in compared if f.metadata != IF_SET or getattr(value, f.name))
         fields = {formats.field_name(type(value), name): getattr(value, name) for name in names}
         return {"type": describe(type(value)), **describe(fields)}
     if isinstance(value, Mapping):

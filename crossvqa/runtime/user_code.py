@@ -36,6 +36,21 @@ def working_directory_importable() -> Iterator[None]:
             sys.path.remove(here)
 
 
+@contextlib.contextmanager
+def printing_to_stderr() -> Iterator[None]:
+    """Keeps what a model prints out of the results, even from a child process."""
+    sys.stdout.flush()
+    results = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()  # A logging handler may hold it.
+        os.dup2(results, 1)
+        os.close(results)
+
+
 def resolve(path: str) -> Any:
     """What `MODULE:NAME` stands for."""
     with working_directory_importable():

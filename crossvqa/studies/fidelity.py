@@ -6,13 +6,14 @@ from typing import Any
 
 from crossvqa.answerers.chat import family
 from crossvqa.errors import InputError, first_few
+from crossvqa.evaluation import wordiness
 from crossvqa.evaluation.question_set import Predictions, QuestionSet
 from crossvqa.evaluation.scores import Scores
 from crossvqa.metrics.fidelity import agreement
 from crossvqa.metrics.intervals import intervals
+from crossvqa.metrics.rules import CHAT
 from crossvqa.runs.finished import FinishedRun
 
-RULE = "normalized"
 _FEW_MODELS = 4
 
 
@@ -48,13 +49,16 @@ def compared_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
 
 
 def study_fidelity(
-    run: FinishedRun, questions: QuestionSet, panel: Mapping[str, PanelModel]
+    run: FinishedRun, questions: QuestionSet, panel: Mapping[str, PanelModel], rule: str | None
 ) -> dict[str, Any]:
     """Returns the keys that docs/fidelity.md lists."""
     makers = {*questions.chat_models.values(), *filter(None, [questions.filter_model])}
     cells, own_cells, unanswered = list[dict[str, Any]](), list[dict[str, Any]](), []
+    is_wordy = any(Scores(questions, one.predictions, rule).is_wordy for one in panel.values())
+    shared = rule or (CHAT if is_wordy else None)
+    used = wordiness.rules_used([item.question() for item in questions.items], shared)
     for name, model in panel.items():
-        scores = Scores(questions, model.predictions, RULE)
+        scores = Scores(questions, model.predictions, shared)
         is_maker = _weights(model.spec) in map(_weights, makers)
         for source, real in questions.real.items():
             sides = {"generated": questions.kept[source, source], "real": real}
@@ -68,7 +72,7 @@ def study_fidelity(
             (own_cells if is_maker else cells).append({"model": name, "source": source} | cell)
     result = {
         "home": run.summary["home"],
-        "rule": RULE,
+        "rule": wordiness.rule_name(used),
         "writer": run.summary["writer"],
         "reworded": questions.is_reworded,
         "cells": intervals(cells),
@@ -93,7 +97,12 @@ def study_fidelity(
         f"Left out, with no answers: {first_few(unanswered)}.": unanswered,
         f"Questions that got no answer are left out: {failed:,}.": failed,
     }
-    return result | {"warnings": [note for note, holds in notes.items() if holds]}
+    return result | {
+        "warnings": [
+            *wordiness.notes(used, is_wordy, shared != rule),
+            *(note for note, holds in notes.items() if holds),
+        ]
+    }
 
 
 def _agreement(cells: list[dict[str, Any]]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import jinja2.sandbox
 import tokenizers
@@ -25,6 +26,13 @@ class ControlTokens:
         return self._marks.sub(lambda mark: f"{mark[0][0]} {mark[0][1:]}", text)
 
 
+def chat_turns(prompt: str, system: str | None) -> list[dict[str, Any]]:
+    """One turn about one image, as a model's template takes it."""
+    turns = {"system": [{"type": "text", "text": system}]} if system else {}
+    turns["user"] = [{"type": "image"}, {"type": "text", "text": prompt}]
+    return [{"role": role, "content": content} for role, content in turns.items()]
+
+
 class ChatFormat:
     """
     Attributes:
@@ -32,12 +40,13 @@ class ChatFormat:
         end_tokens: Any of them ends a reply. The first is the one that the model was taught.
     """
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, system: str | None = None) -> None:
         self.tokenizer = tokenizers.Tokenizer.from_file(str(files.folder / "tokenizer.json"))
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         added = self.tokenizer.get_added_tokens_decoder().values()
         self._controls = ControlTokens(token.content for token in added)
+        self._system = system and self._controls.broken_up(system)
         self._names = {
             name: token["content"] if isinstance(token, dict) else token
             for name, token in files.settings("tokenizer_config").items()
@@ -72,8 +81,7 @@ class ChatFormat:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def _around(self, prompt: str) -> list[str]:
-        content = [{"type": "image"}, {"type": "text", "text": prompt}]
-        turns = [{"role": "user", "content": content}]
+        turns = chat_turns(prompt, self._system)
         text = self._template.render(messages=turns, add_generation_prompt=True, **self._names)
         return text.split(_IMAGE, 1)
 

@@ -73,7 +73,7 @@ def test_faults_are_retried_within_bounds_and_then_reported(ask, server, caplog)
     ]
     assert ask(*passing, "500", "empty", "400") == ["cat"] * 7 + [None] * 3
     assert server.attempts == dict.fromkeys(passing, 2) | {"500": 3, "empty": 3, "400": 1}
-    assert 7 in server.waits and "an empty reply" in caplog.text and KEY not in caplog.text
+    assert 7 in server.waits and "gave no reply" in caplog.text and KEY not in caplog.text
     path, authorization, body = server.requests[0]
     assert (path, authorization) == ("/v1/chat/completions", f"Bearer {KEY}")
     assert (body["model"], body["temperature"]) == ("m", 0)

@@ -6,6 +6,7 @@ import typing
 import typeguard
 
 import crossvqa
+from crossvqa.commands import result_types
 from crossvqa.runtime import released
 
 
@@ -31,6 +32,12 @@ def test_results_are_plain_dicts_of_the_declared_shape(old_run, tmp_path, monkey
     summary = call(crossvqa.demo, run, gin_bindings=old_run.settings)
     call(crossvqa.diagnose, run, model="classifier", interval=5)
     call(crossvqa.diagnose, sources={"a": scenes / "clean"}, model=lambda images, asked: asked)
+    judged = dict(
+        model=lambda images, asked: asked, judge=lambda images, asked: ["no"] * len(asked)
+    )
+    call(crossvqa.diagnose, sources={"a": scenes / "clean"}, **judged)
+    dry_run = crossvqa.diagnose(run, home="clean", dry_run=True, **judged)
+    typeguard.check_type(dry_run, result_types.DryRun)
     call(crossvqa.review_splits, run, serve=False)
     call(crossvqa.Asker(run).ask, scenes / "night/val/00000.png")
     call(crossvqa.generate, run, {"new": scenes / "night"}, tmp_path / "more")

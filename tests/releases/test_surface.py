@@ -18,6 +18,8 @@ from crossvqa.runtime import paths
 
 FILES = sorted(Path(__file__).parent.glob("*/surface.json"))
 POSITIONAL = "POSITIONAL_OR_KEYWORD"
+# None still means `normalized`, but for the cases in docs/upgrading.md.
+NOW_OPTIONAL = {("crossvqa:diagnose", "rule"), ("crossvqa:score", "rule")}
 
 
 @pytest.fixture(scope="module", params=FILES, ids=lambda file: file.parent.name)
@@ -45,7 +47,9 @@ def test_each_name_takes_the_arguments_that_it_did(surface):
             current = current if current in defaults else argument
             if kind == POSITIONAL:
                 assert now[place][:2] == [current, kind], name
-            if default not in ("required", "?"):
+            if (name, argument) in NOW_OPTIONAL:
+                assert defaults[current] == "None"
+            elif default not in ("required", "?"):
                 assert defaults[current] == default, f"{name}: {argument}"
             assert default == "required" or defaults[current] != "required"
         known = {argument.replace("picture", "image") for argument, *_ in then}
@@ -59,7 +63,10 @@ def test_every_flag_route_and_task_is_there(surface):
     import seqio
 
     now = record_surface.flags()
-    assert {flag: now.get(flag) for flag in surface["flags"]} == surface["flags"]
+    optional = {
+        f"{name.partition(':')[2]} --{key}": ["None", None, False] for name, key in NOW_OPTIONAL
+    }
+    assert {flag: now.get(flag) for flag in surface["flags"]} == surface["flags"] | optional
     assert [f for f, (*_, needed) in now.items() if needed and f not in surface["flags"]] == []
     assert set(surface["routes"]) <= set(record_surface.routes())
     assert set(surface["tasks"]) <= {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()}

@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import itertools
 import re
+import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ COLUMNS = {
     "split": (),
     "category": (),
     "caption": (),
+    "options": ("choices",),
+    "rule": ("scoring_rule",),
 }
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_ROWS = 20
@@ -53,7 +56,7 @@ class NotATableError(InputError):
 
 
 def read_rows(file: Path, layout: Layout) -> Iterator[Row]:
-    """Yields the rows that are not empty. Numbered answer columns arrive as `answer_N`."""
+    """Yields the rows that are not empty. Numbered columns arrive as `answer_N` or `option_N`."""
     is_json = file.suffix.lower() in (".json", ".jsonl", ".ndjson")
     for where, cells in _json_rows(file, layout) if is_json else _csv_rows(file, layout):
         if any(cell not in (None, "", []) for cell in cells.values()):
@@ -95,7 +98,19 @@ def _match_headers(headers: Iterable[str], layout: Layout) -> dict[str, str]:
     for header in free:
         if number := re.fullmatch(r"answer_?(\d+)", header):
             matched[f"answer_{number[1]}"] = header
+        elif "options" in layout.known and (label := _option_label(header, free)):
+            matched[f"option_{label}"] = header
     return matched
+
+
+def _option_label(header: str, headers: Sequence[str]) -> str | None:
+    """A bare letter heads an option only if all the letters before it are there, and B is."""
+    if named := re.fullmatch(r"(?:option|choice)(?:_([a-z])|_?(\d+))", header):
+        return named[1] or named[2]
+    place = string.ascii_lowercase.find(header) if len(header) == 1 else -1
+    return (
+        header if place >= 0 and {*string.ascii_lowercase[:place], "a", "b"} <= {*headers} else None
+    )
 
 
 def _check_headers(

@@ -2,13 +2,15 @@
 
 import ast
 import dataclasses
+import logging
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from crossvqa.data.example import Example, part_named
+from crossvqa.data.example import RULES, Example, part_named
 from crossvqa.data.listing import Listing, blame, id_of_image, parse_json
+from crossvqa.data.readers import options
 from crossvqa.data.readers.rows import Layout, NotATableError, read_rows
 from crossvqa.data.readers.vqa import answer_texts
 from crossvqa.errors import InputError
@@ -17,6 +19,8 @@ from crossvqa.runtime.paths import Path
 
 _TABLES = r".*\.(csv|tsv|jsonl|ndjson)"
 _JSON_TABLES = r".*(question|train|val|test|qa|data).*\.json"
+
+_log = logging.getLogger(__name__)
 
 
 def read_table(listing: Listing) -> Iterator[Example]:
@@ -37,9 +41,16 @@ def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
     examples: dict[str, Example] = {}
     captions: dict[str, Example] = {}
     asked: Counter[tuple[str, str]] = Counter()
+    unused: list[str] = []
     for where, cells in read_rows(file, Layout.of_questions(listing.columns)):
         with blame(where):
             example = _read_row(listing, file, cells)
+            try:
+                example = _with_options(example := _with_rule(example, cells), cells)
+            except InputError as error:
+                if example.rule == "choice":
+                    raise
+                unused.append(f"{where}: {error}")
             if caption := _caption(example, cells):
                 captions[caption.id] = caption
             if example.id in examples:
@@ -50,12 +61,16 @@ def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
                 content = (example.image_id, example.question)
                 asked[content] += not example.image_id
                 content_id = storage.fingerprint(content, asked[content])
+                if examples.get(content_id, example).choices != example.choices:
+                    content_id = storage.fingerprint(content, example.choices)
                 example = dataclasses.replace(example, id=content_id)
             if earlier := examples.get(example.id):  # One row for each person's answer.
                 example = dataclasses.replace(earlier, answers=earlier.answers + example.answers)
             examples[example.id] = example
     if not examples:
         raise NotATableError(f"{file}: has a header and no rows")
+    if unused:  # Such columns may have been meant for something else.
+        _log.warning("%s. So the options or rule of %d rows are not used", unused[0], len(unused))
     yield from examples.values()
     yield from captions.values()
 
@@ -85,6 +100,29 @@ def _read_row(listing: Listing, file: Path, cells: dict[str, Any]) -> Example:
         part=part_named(split or file.stem),
         category=_text(cells, "category").lower() or None,
     )
+
+
+def _with_rule(example: Example, cells: dict[str, Any]) -> Example:
+    if (rule := _text(cells, "rule").lower()) and rule not in RULES:
+        raise InputError(f"the rule {rule!r} is not one of {', '.join(RULES)}")
+    return dataclasses.replace(example, rule=rule) if rule else example
+
+
+def _with_options(example: Example, cells: dict[str, Any]) -> Example:
+    """An answer that is an option's letter becomes that option's text."""
+    columns = options.option_columns(cells)
+    listed = cells.get("options")
+    if not isinstance(listed, list):
+        listed = _split_answers(_text(cells, "options"))
+    given = [_text({"options": option}, "options") for option in listed]
+    texts = list(map(_tidy, given or (_text(cells, column) for column in columns)))
+    while texts and not texts[-1]:
+        texts.pop()
+    if not (texts or example.rule == "choice"):
+        return example
+    choices = options.without_labels(texts)
+    answers = options.named_options(example.answers, choices, by_letter=not listed)
+    return dataclasses.replace(example, choices=choices, answers=tuple(answers))
 
 
 def _text(cells: dict[str, Any], column: str) -> str:

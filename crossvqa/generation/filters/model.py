@@ -8,7 +8,6 @@ from crossvqa.answerers import chat
 from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.answerers.outside import OutsideAnswerer
 from crossvqa.answerers.query import Query
-from crossvqa.errors import InputError
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import DISAGREED
 from crossvqa.generation.style import Style
@@ -28,7 +27,7 @@ class ModelFilter:
     def __init__(self, spec: Spec, settings: ChatSettings | None = None) -> None:
         self._spec, self._settings = spec, settings
         self._answerer: OutsideAnswerer | None = None
-        self._known: dict[Query, str | None] = {}
+        self._known: dict[Query, str] = {}
         model = chat.own_object(spec)
         self.fingerprint = model if isinstance(model, str) else user_code.rules(model)
 
@@ -43,12 +42,8 @@ class ModelFilter:
         new = [query for query in dict.fromkeys(queries) if query not in self._known]
         turns = [new[start : start + _TURN] for start in range(0, len(new), _TURN)]
         self._known |= zip(new, itertools.chain(*hosts.spread(self.load(), turns)), strict=True)
-        reasons: list[str | None] = []
-        for candidate, query in zip(candidates, queries, strict=True):
-            if (answer := self._known[query]) is None:
-                raise InputError(f"the filter model gave no answer to {query.question!r}")
-            reasons.append(None if agree(answer, candidate.answers[0]) else answer)
-        return reasons
+        answers = zip(candidates, map(self._known.__getitem__, queries), strict=True)
+        return [None if agree(answer, one.answers[0]) else answer for one, answer in answers]
 
 
 def agree(first: str, second: str) -> bool:

@@ -23,8 +23,9 @@ generation.filters.mix generation.filters.model generation.filters.question gene
 generation.filters.style generation.filters.variety generation.checking.checker
 generation.checking.scores generation.prompts generation.style generation.trial
 generation.writers.chat generation.writers.rewording generation.writers.unanswerable
-metrics.calibration text.answers text.categories text.classes text.kinds text.labels
-text.open_questions text.openings text.questions text.subjects vision.detections""".split()
+metrics.accuracy metrics.calibration text.answers text.categories text.classes text.kinds
+text.labels text.matching text.open_questions text.openings text.questions text.subjects
+vision.detections""".split()
 _REASONS = {
     "misfit": "the question cannot have this kind of answer",
     "leaked": "the question holds its answer",

@@ -1,0 +1,36 @@
+"""A judge's verdicts, as marks and in words. Nothing here loads a model."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from crossvqa.metrics.rules import Question, mark
+from crossvqa.runtime import storage
+
+Verdicts = Mapping[str, bool]
+
+# Where a judge's replies are kept, among a run's results or in the user's cache.
+FOLDER = "_verdicts"
+# A judge is tried on so many clearly right replies, and as many clearly wrong ones.
+CLEAR_CASES = 50
+
+_POOR_AGREEMENT = 90
+
+
+def verdict_key(reply: str, question: Question) -> str:
+    return storage.fingerprint(reply, question)
+
+
+def judged_mark(reply: str, question: Question, rule: str | None, verdicts: Verdicts) -> float:
+    """The rule's mark, unless the judge found the reply right."""
+    score = mark(reply, question, rule)
+    return 100.0 if not score and verdicts and verdicts.get(verdict_key(reply, question)) else score
+
+
+def notes(judge: Mapping[str, Any]) -> Iterator[str]:
+    yield (
+        "The judge {model} marked the {unsettled:,} distinct replies that the rule could not "
+        "settle, and found {right:,} right. It gave no verdict on {failed:,}, which stay wrong."
+    ).format(**judge)
+    if (agreement := judge["agreement"]) is not None:
+        doubt = " That is too few to trust its verdicts." * (agreement < _POOR_AGREEMENT)
+        yield f"It agrees with the rule on {agreement:.0f}% of {judge['clear']} clear cases.{doubt}"

@@ -1,0 +1,53 @@
+"""When two short answers are the same, without the accidents of the official normaliser."""
+
+import functools
+import re
+import unicodedata
+
+from crossvqa.text.answers import normalize
+
+_LOOK_ALIKES = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}  # Full-width ASCII.
+_LOOK_ALIKES |= dict.fromkeys((0x2018, 0x2019, 0x02BC), ord("'"))
+_LOOK_ALIKES |= dict.fromkeys((0x201C, 0x201D, 0x201E, 0xAB, 0xBB, 0x300C, 0x300D), ord('"'))
+_LOOK_ALIKES |= dict.fromkeys((0x2010, 0x2011, 0x2013, 0x2212), ord("-"))
+_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(,\d{3})+(?!\d|,\d)")
+_MEANINGFUL = re.compile(
+    r"""(?<![\w+-])-(?=[^\w\s-]?\d)              # -5, -$5
+    | (?<=\w)(?:\++|-(?!-))(?![\w+-])            # O+, O-, C++
+    | (?<=\d)[:+'"](?=\d) | (?<=\d)' | (?<![^\W\d])\.(?=\d)
+    | (?<=\w)'(?=\w) | [<>]=? | [%&\#] | (?<=\d)\*(?=\d)
+    | (?<![\d,/])\d+[,/]\d+(?![,/]?\d)           # 1,5 and 1/2, but no list and no date
+    """,
+    re.VERBOSE,
+)
+_DROPPED = frozenset("+=`")
+
+
+def in_ascii_marks(text: str) -> str:
+    """With one spelling for the quotes, hyphens and full-width signs that look the same."""
+    return unicodedata.normalize("NFC", text).translate(_LOOK_ALIKES)
+
+
+@functools.lru_cache(maxsize=2**16)
+def comparable(answer: str) -> str:
+    """As `normalize`, in any script, and keeping the marks and articles that carry meaning.
+
+    >>> [comparable(a) for a in ("The two T-shirts.", "¡Sí!", "-1,000", "1,5", "O-", "Vitamin A")]
+    ['2 t shirts', 'sí', '-1000', '1,5', 'o-', 'vitamin a']
+    """
+    text = _THOUSANDS.sub(lambda n: n[0].replace(",", ""), in_ascii_marks(answer).casefold())
+    kept = {place for mark in _MEANINGFUL.finditer(text) for place in range(*mark.span())}
+    spaced = "".join(c if place in kept else _as_space(c) for place, c in enumerate(text))
+    *first, last = re.sub("([<>]=?) +", r"\1", spaced).split() or [text.strip()]
+    return " ".join(filter(None, [*map(_word, first), _word(last) or last]))
+
+
+def _as_space(character: str) -> str:
+    if character == ".":
+        return ""
+    category = unicodedata.category(character)
+    return " " if category[0] == "P" or category == "Cf" or character in _DROPPED else character
+
+
+def _word(word: str) -> str:
+    return normalize(word) if word.replace("'", "").isalpha() else word

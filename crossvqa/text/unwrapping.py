@@ -1,0 +1,100 @@
+"""Takes a chat model's reasoning, tags, labels and Markdown off its reply."""
+
+import json
+import re
+from typing import Any
+
+from crossvqa.text.matching import in_ascii_marks
+
+_THOUGHT = r"(?:think|thinking|thought|reason|reasoning|analysis|reflection|scratchpad)"
+_OPENS = re.compile(
+    rf"[<\[◁]\|?(?:\w+:|begin_of_)?{_THOUGHT}\|?[>\]▷]|<\|channel\|>analysis|```{_THOUGHT}", re.I
+)
+_CLOSES = re.compile(
+    rf"[<\[◁]\|?(?:/(?:\w+:)?|end_of_){_THOUGHT}\|?[>\]▷]|<\|channel\|>final(?:<\|message\|>)?"
+    r"|</details>|(?<=\n)```\n(?=\s*\S)",
+    re.I,
+)
+_TAGGED = re.compile(
+    r"<((?:final_?)?answer|conclusion|output|result|response|final)>(.{0,2000}?)(?:</\1>|\Z)"
+    r"|<\|begin_of_(box|solution)\|>(.{0,2000}?)<\|end_of_\3\|>"
+    r"|\\(boxed)\{((?:[^{}]|\{[^{}]*\}){0,2000})\}",
+    re.I | re.S,
+)
+_FIELD = re.compile(
+    r"""["'](?:final_?|short_?)?answer["']\s*:\s*("(?:[^"\\]|\\.)*"|'[^']*'|[^,}\n]+)""", re.I
+)
+_KINDS = r"(?:(?:the|my|final|short|correct|best|right|direct|likely|most) )"
+_LABEL = re.compile(
+    rf"(?:\b{_KINDS}{{0,3}}(?:answer|conclusion)|final|result|respuesta|réponse|antwort)"
+    r"[*_ ]*(?::|=|→|\s-\s|—|\|)"
+    r"|答案[是为]?:?|\A\W{0,3}assistant:"
+    rf"|^[#*_ ]*{_KINDS}{{0,3}}(?:answer|conclusion)[*_ ]*$"
+    rf"|\b{_KINDS}{{1,3}}answer(?: to [^\n]{{1,200}}?| here)?,? (?:is|would be|should be)\b:?",
+    re.I | re.M,
+)
+_LATEX = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
+_MARKUP = re.compile(
+    r"<\|\w+\|>|</?[a-z_]+>|```\w*|\\[()\[\]]|\\(?=[%$&# ])|\$\$"
+    r"|^[ \t]*(?:#+|>) (?!\d)|^[-*_]{3,}$",
+    re.M | re.I,
+)
+_EMPHASIS = re.compile(r"(?<!\w)(\*{1,3}|_{1,3}|`)(?=[^\s*_])([^\n]{1,300}?)(?<=\S)\1(?!\w)")
+_BULLET = re.compile(r"^[ \t]*(?:[-*•]|\d{1,2}[.)]) +(?=\S)", re.M)
+# Of a long reply, only so many characters at each end are read.
+_END_LENGTH = 2000
+_PICTOGRAPH = re.compile("[\u2190-\u21ff\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
+
+
+def without_reasoning(reply: str) -> str:
+    """A template may have opened the block, and a token limit may have left it open.
+
+    >>> without_reasoning("It could be red.</think>Blue"), without_reasoning("<think>Red, or")
+    ('Blue', '')
+    """
+    before, *blocks = _OPENS.split(reply)
+    if re.search(rf"/{_THOUGHT}|</details>", before, re.I):
+        before = _CLOSES.split(before)[-1]
+    after = (parts[-1] for block in blocks if len(parts := _CLOSES.split(block, 1)) > 1)
+    return " ".join([before, *after]).strip()
+
+
+def unwrapped(reply: str) -> str:
+    """What a reply gives as its answer, which may still be a sentence. Emphasis becomes quotes.
+
+    >>> unwrapped("<think>Red?</think>\\n**Final answer:** It is *blue*.")
+    'It is "blue".'
+    """
+    text = in_ascii_marks(without_reasoning(reply)).encode(errors="replace").decode()
+    if len(text) > 2 * _END_LENGTH:
+        text = f"{text[:_END_LENGTH]}\n\n{text[-_END_LENGTH:]}"
+    if tagged := [
+        next(g for g in m.groups()[1::2] if g is not None) for m in _TAGGED.finditer(text)
+    ]:
+        inner = dict.fromkeys(map(_plain, tagged))
+        return " or ".join(inner)  # Several different ones are guesses.
+    if fields := _FIELD.findall(text):
+        return _plain(_json_text(fields[-1]))
+    return _plain(text)
+
+
+def _json_text(value: str) -> str:
+    try:
+        parsed: Any = json.loads(value, parse_int=str, parse_float=str)
+    except (ValueError, RecursionError):
+        return "" if value[0] == "[" else value.strip("'")  # A list of several is guesses.
+    if isinstance(parsed, bool):
+        return "yes" if parsed else "no"
+    return str(parsed[0] if isinstance(parsed, list) and parsed else parsed or "")
+
+
+def _plain(text: str) -> str:
+    text = _LATEX.sub(r"\1", re.sub(r"\\boxed\{(.*)\}", r"\1", text))
+    rests = (text[label.end() :] for label in reversed(list(_LABEL.finditer(text))))
+    if rest := next((rest for rest in rests if re.search(r"\w", rest)), None):
+        text = re.sub(r"^[*_]+(?=\s)", "", rest).lstrip(" :\n").partition("\n\n")[0]
+    text = _EMPHASIS.sub(r'"\2"', _MARKUP.sub("", text)).replace("**", "")
+    if len(_BULLET.findall(text)) > 1 and _BULLET.match(text.strip()):
+        text = ", ".join(_BULLET.sub("", text).strip().splitlines())
+    text = _BULLET.sub("", text) if not re.match(r"\s*\d", text) else text
+    return (_PICTOGRAPH.sub(" ", text).strip(" \t\n|") or text).strip()
