@@ -117,7 +117,9 @@ class Clause:
             new and not _negates(w) for w, new in zip(self._words, self._is_new, strict=True)
         )
         is_short = len(self._words) <= 3 and not said & self._asked
-        return self._is_sentence and not adds and (self._asked - {"any"} <= said or is_short)
+        # "There is no dog" settles whether a dog is here, and "There is a dog" not whether it runs.
+        covers = said & self._asked if "no" in self._words else self._asked - {"any"} <= said
+        return self._is_sentence and not adds and bool(covers or is_short)
 
     def _of_asked_kind(self, places: Sequence[int]) -> list[int]:
         """Those of the numbers or the colors, if the question asks for one."""

@@ -29,7 +29,7 @@ _LABEL = re.compile(
     rf"(?:\b{_KINDS}{{0,3}}(?:answer|conclusion)|final|result|respuesta|réponse|antwort)"
     r"[*_ ]*(?::|=|→|\s-\s|—|\|)"
     r"|答案[是为]?:?|\A\W{0,3}assistant:"
-    rf"|^[#*_ ]*{_KINDS}{{0,3}}(?:answer|conclusion)[*_ ]*$"
+    rf"|^[#*_ ]*{_KINDS}{{0,3}}(?:answer|conclusion)[*_ \r]*$"
     rf"|\b{_KINDS}{{1,3}}answer(?: to [^\n]{{1,200}}?| here)?,? (?:is|would be|should be)\b:?",
     re.I | re.M,
 )
@@ -43,7 +43,7 @@ _EMPHASIS = re.compile(r"(?<!\w)(\*{1,3}|_{1,3}|`)(?=[^\s*_])([^\n]{1,300}?)(?<=
 _BULLET = re.compile(r"^[ \t]*(?:[-*•]|\d{1,2}[.)]) +(?=\S)", re.M)
 # Of a long reply, only so many characters at each end are read.
 _END_LENGTH = 2000
-_PICTOGRAPH = re.compile("[\u2190-\u21ff\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
+_PICTOGRAPH = re.compile("[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
 
 
 def without_reasoning(reply: str) -> str:
@@ -90,6 +90,7 @@ def _json_text(value: str) -> str:
 
 def _plain(text: str) -> str:
     text = _LATEX.sub(r"\1", re.sub(r"\\boxed\{(.*)\}", r"\1", text))
+    text = _PICTOGRAPH.sub(" ", text).strip() or text
     rests = (text[label.end() :] for label in reversed(list(_LABEL.finditer(text))))
     if rest := next((rest for rest in rests if re.search(r"\w", rest)), None):
         text = re.sub(r"^[*_]+(?=\s)", "", rest).lstrip(" :\n").partition("\n\n")[0]
@@ -97,4 +98,4 @@ def _plain(text: str) -> str:
     if len(_BULLET.findall(text)) > 1 and _BULLET.match(text.strip()):
         text = ", ".join(_BULLET.sub("", text).strip().splitlines())
     text = _BULLET.sub("", text) if not re.match(r"\s*\d", text) else text
-    return (_PICTOGRAPH.sub(" ", text).strip(" \t\n|") or text).strip()
+    return text.strip(" \t\r\n|")

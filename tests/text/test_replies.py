@@ -20,6 +20,7 @@ CASES = {
             "The mug on the red table is blue.",
             "- blue",
             "# Blue",
+            "### Analysis\n- It is in view.\n\n### ✅ Answer\n**Blue**",
             "`blue`",
             "Answer: blue",
             "A: blue",
@@ -154,6 +155,7 @@ CASES = {
         ["There are no dogs.", "None.", "Zero", "There aren't any dogs."],
         ["There are 2 dogs, no cats."],
     ),
+    "absent": ("Is a rib in the above image?", "no", ["There is no rib."], ["There is a rib."]),
     "sign": (
         "What does the sign say?",
         "no left turn",
