@@ -1,6 +1,7 @@
 """`diagnose`: any model over a run's grid, or over the sources' own questions."""
 
 import dataclasses
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,8 @@ from crossvqa.runs import answering, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, released
 from crossvqa.runtime.paths import PathLike
+
+_log = logging.getLogger(__name__)
 
 
 @released.keeps_old_names
@@ -162,7 +165,13 @@ def _test_part(
     """Nothing is trained here, so a question that names no part is asked too."""
     check_name(name)
     examples = read_source(each_path(given), columns, default_part="val")
-    return [example for example in examples if example.part != "train" and example.image_path]
+    held_out = [example for example in examples if example.part != "train"]
+    if missing := [e.image_id for e in held_out if e.answers and e.image_id and not e.image_path]:
+        names = first_few(dict.fromkeys(missing), 3)
+        _log.warning(
+            "%s: left out %d questions whose images are missing: %s", name, len(missing), names
+        )
+    return [example for example in held_out if example.image_path]
 
 
 def _checked_home(home: str | None, question_set: QuestionSet) -> str:

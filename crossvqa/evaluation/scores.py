@@ -82,9 +82,9 @@ class Scores:
     def overlong(self, items: Sequence[Item]) -> int:
         """Counts the answers that are too wordy to match, however right, under their rule."""
         return sum(
-            len(marked_text(reply, question, self.rule).split())
-            > max(_MAX_WORDS, *(len(answer.split()) for answer in question.references))
-            for reply, question in self.replies(items)
+            len(str(self._answer(item)).split())
+            > max(_MAX_WORDS, *(len(answer.split()) for answer in item.answers))
+            for item in self.answered(items)
         )
 
     def accuracy(self, items: Sequence[Item]) -> Estimate | None:
@@ -213,7 +213,11 @@ class Scores:
 
     def _key(self, of: str, items: Sequence[Item]) -> str:
         """Equal scores are then a certain tie only for the same answers to the same questions."""
-        return repr([of, *((item.id, self.predictions.get(item.id)) for item in items)])
+        return repr([of, *((item.id, self._answer(item)) for item in items)])
+
+    def _answer(self, item: Item) -> str | None:
+        reply = self.predictions.get(item.id)
+        return reply and marked_text(reply, item.question(), self.rule)
 
     def _is_right(self, item: Item) -> bool:
         return self.score(item) >= PASS_MARK

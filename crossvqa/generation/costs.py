@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from crossvqa.answerers import chat
 from crossvqa.answerers.chat import Request, Spec
+from crossvqa.answerers.estimate import CHARACTERS_A_TOKEN, image_tokens
 from crossvqa.generation import prompts
 from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.generation.sampling import captions_of
@@ -15,8 +16,7 @@ from crossvqa.generation.writers.unanswerable import BORROWING_TURNS
 from crossvqa.preparation.inputs import Source
 
 # A rough figure: it depends on the model and on the image's size.
-_IMAGE_TOKENS = 765
-_CHARACTERS_A_TOKEN = 4
+_IMAGE_TOKENS = image_tokens(1024, 1024)
 _TOKENS_A_PAIR, _TOKENS_AN_ANSWER = 30, 4
 
 
@@ -29,7 +29,7 @@ class _Cost:
     def add(self, calls: int, requests: Sequence[Request], reply: int = _TOKENS_AN_ANSWER) -> None:
         for request in requests:
             self.calls += calls
-            self.read += calls * (_IMAGE_TOKENS + len(request.prompt) // _CHARACTERS_A_TOKEN)
+            self.read += calls * (_IMAGE_TOKENS + len(request.prompt) // CHARACTERS_A_TOKEN)
             self.written += calls * reply
 
 

@@ -60,7 +60,8 @@ def find_answer(reply: str, question: str) -> Found:
     found = list(map(_trimmed, _in_sentences(sentences[:_MAX_SENTENCES], question)))
     answer, first = next(iter(found), ""), bare(next(iter(sentences), ""))
     as_given = [reply.strip()] * (reply.isprintable() and len(reply.split()) <= _MAX_WORDS)
-    is_wordy = first != reply.strip().rstrip(".") or is_sentence(first)
+    is_wrapped = first != reply.strip().rstrip(".") and bool(re.search(r"\w", reply))
+    is_wordy = is_wrapped or is_sentence(first)
     is_wordy |= answer in POLAR and len(first.split()) > 1
     return Found(
         answer, tuple(dict.fromkeys(filter(None, [*found, _trimmed(text), *as_given]))), is_wordy

@@ -27,11 +27,8 @@ def test_the_classifier_in_sentences_gets_the_same_finding(run, tmp_path):
     assert (bare["rule"], result["rule"]) == ("normalized", "chat")
     assert "the `chat` rule finds" in result["warnings"][0]
     assert not any("too long" in note for note in result["warnings"])
-    for name, split in bare["splits"].items():
-        assert result["splits"][name]["accuracy"]["value"] == split["accuracy"]["value"]
-    for part in ("image", "language"):
-        assert result["shift"][part] == pytest.approx(bare["shift"][part], abs=0.1)
-    assert result["findings"] == bare["findings"]
+    assert all(result[key] == bare[key] for key in ("splits", "real", "shift"))
+    assert [text.replace("wordy", "classifier") for text in result["findings"]] == bare["findings"]
     assert stored(run, "wordy")["predictions"] == replies
     compared = crossvqa.diagnose(run, model="classifier")["comparisons"]
     assert (compared["wordy"]["rule"], compared["wordy"]["mean"]["value"]) == ("chat", 0)
@@ -65,7 +62,9 @@ def test_one_bad_item_costs_one_item_and_printing_spoils_nothing(python, image, 
     names = [image(tmp_path / "a" / f"{n}.png", (n, 0, 0)).name for n in range(6)]
     (tmp_path / "a" / "0.png").write_text("not an image")
     rows = [f"{n},{name},Q{n}?,red" for n, name in enumerate(names)]
-    (tmp_path / "a" / "qa.csv").write_text("\n".join(["id,image,question,answer", *rows]))
+    (tmp_path / "a" / "qa.csv").write_text(
+        "\n".join(["id,image,question,answer", *rows, "9,gone.png,Q?,red"])
+    )
     (tmp_path / "mine.py").write_text(
         "import os\n"
         "print('loading')\n"
@@ -81,6 +80,7 @@ def test_one_bad_item_costs_one_item_and_printing_spoils_nothing(python, image, 
     assert first == {"unreadable_image": "a/0", "empty": "a/4", "error": "a/5"}
     assert "KeyError: 'Q5?'" in result["failures"]["error"]["reason"]
     assert "0.png" in result["failures"]["unreadable_image"]["reason"]
+    assert "images are missing: gone.png" in done.stderr
     assert "from a library" in done.stderr and "Traceback" not in done.stderr
 
 
