@@ -9,20 +9,25 @@ from crossvqa.text.matching import comparable
 from crossvqa.text.replies import find_answer
 
 # In any one group of questions. Each such reply would otherwise be marked wrong.
-MAX_WORDY_SHARE = 0.02
+_MAX_SHARE = 0.02
 
 
 def are_wordy(groups: Iterable[Sequence[tuple[str, Question]]]) -> bool:
     """A reply that is some question's reference is an answer, however long."""
-    groups = [[(reply, q) for reply, q in group if not q.options] for group in groups]
+    groups = list(groups)
+    wordy = [([case[0] for case in group if _is_wordy(*case)], len(group)) for group in groups]
+    if not (wordy := [(own, size) for own, size in wordy if len(own) > _MAX_SHARE * size]):
+        return False
     references = {comparable(text) for group in groups for _, q in group for text in q.references}
+    return any(
+        sum(not r.isascii() or comparable(r) not in references for r in own) > _MAX_SHARE * size
+        for own, size in wordy
+    )
 
-    def is_wordy(reply: str, question: Question) -> bool:
-        if reply.strip(". ").isalnum() or not find_answer(reply, question.text).is_wordy:
-            return False
-        return not reply.isascii() or comparable(reply) not in references
 
-    return any(sum(is_wordy(*case) for case in g) > MAX_WORDY_SHARE * len(g) for g in groups)
+def _is_wordy(reply: str, question: Question) -> bool:
+    is_plain = question.options or reply.strip(". ").isalnum()
+    return not is_plain and find_answer(reply, question.text).is_wordy
 
 
 def rules_used(questions: Collection[Question], rule: str | None) -> dict[str, int]:
@@ -44,11 +49,11 @@ def notes(used: Mapping[str, int], is_wordy: bool, is_chosen: bool) -> Iterator[
     """`is_chosen` says that crossvqa took `chat`, and the user named no rule."""
     if is_chosen:
         yield (
-            "The replies are wrapped or wordy, so the `chat` rule finds each answer before it is "
+            "Some replies are wrapped or wordy, so the `chat` rule finds each answer before it is "
             "marked. --rule names another."
         )
     elif is_wordy and not any(CHAT in name for name in used):
-        yield "Many replies are wrapped or wordy, and so marked wrong. Try --rule chat."
+        yield "Some replies are wrapped or wordy, and so marked wrong. Try --rule chat."
     if len(used) > 1:
         counts = ", ".join(f"`{name}` for {count:,}" for name, count in used.items())
         yield (

@@ -26,7 +26,7 @@ _OPENING = re.compile(
 )
 _ASIDE = re.compile(
     r"(let me|let's|i need to|i'll (?!say|go)|to answer|first,|here(?: is|'s) (?:the|my|what)"
-    r"|(?:i )?hope th|confidence\b|(?:sure|okay|hmm+|certainly|of course)$)",
+    r"|(?:i )?hope th|confidence\b|(?:sure|okay|hmm+|certainly|of course)\W*$)",
     re.I,
 )
 _CONCLUSION = re.compile(rf"({_TURNS}|no, wait)\b", re.I)
@@ -44,6 +44,7 @@ _CLAUSE = re.compile(
     re.I | re.X,
 )
 _REASON = re.compile(r"(because|since|as|which|judging|based|given|according|if)\b", re.I)
+_RETRACTS = re.compile(r"but\b.*\b(actually|in fact)\b", re.I)
 _PHRASE, _LAST_LINE = 4, 8
 
 
@@ -81,8 +82,9 @@ def stated(text: str, question: str) -> list[str]:
 
 
 def clauses(sentence: str) -> list[str]:
-    """Without those that give a reason."""
+    """Without those that give a reason, or that a later one takes back."""
     parts = [part.strip() for part in _CLAUSE.split(sentence) if re.search(r"\w", part)]
+    parts = parts[max((n for n, part in enumerate(parts) if _RETRACTS.match(part)), default=0) :]
     return parts[:1] + [part for part in parts[1:] if not _REASON.match(part)]
 
 

@@ -22,8 +22,9 @@ _FRAME = _VERBS | frozenset(
     do does did can would will should must might may could image picture photo photograph scene
     answer guess shown showing seen visible appear appears seem seems look looks think believe go
     going depicted pictured displayed written printed located called named titled labeled made
-    clearly likely most probably definitely fairly pretty quite sure confident about approximately
-    around only just exactly total currently being indicates tell maybe perhaps possibly""".split()
+    actually fact clearly likely most probably definitely fairly pretty quite sure confident about
+    approximately around only just exactly total currently being indicates tell maybe
+    perhaps possibly""".split()
 )
 _PREPOSITIONS = frozenset(
     "out up near over under across into behind along next inside above below beside".split()

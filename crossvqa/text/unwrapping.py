@@ -7,12 +7,10 @@ from typing import Any
 from crossvqa.text.matching import in_ascii_marks
 
 _THOUGHT = r"(?:think|thinking|thought|reason|reasoning|analysis|reflection|scratchpad)"
-_OPENS = re.compile(
-    rf"[<\[◁]\|?(?:\w+:|begin_of_)?{_THOUGHT}\|?[>\]▷]|<\|channel\|>analysis|```{_THOUGHT}", re.I
-)
+_OPENS = re.compile(rf"[<\[◁]\|?(?:\w+:|begin_of_)?{_THOUGHT}\|?[>\]▷]|<\|channel\|>analysis", re.I)
 _CLOSES = re.compile(
     rf"[<\[◁]\|?(?:/(?:\w+:)?|end_of_){_THOUGHT}\|?[>\]▷]|<\|channel\|>final(?:<\|message\|>)?"
-    r"|</details>|(?<=\n)```\n(?=\s*\S)",
+    r"|</details>",
     re.I,
 )
 _TAGGED = re.compile(
@@ -28,12 +26,12 @@ _KINDS = r"(?:(?:the|my|final|short|correct|best|right|direct|likely|most) )"
 _LABEL = re.compile(
     rf"(?:\b{_KINDS}{{0,3}}(?:answer|conclusion)|final|result|respuesta|réponse|antwort)"
     r"[*_ ]*(?::|=|→|\s-\s|—|\|)"
-    r"|答案[是为]?:?|\A\W{0,3}assistant:"
+    r"|答案[是为]?:?|\A\W{0,3}(?:assistant|response|reply)[*_]*:"
     rf"|^[#*_ ]*{_KINDS}{{0,3}}(?:answer|conclusion)[*_ \r]*$"
     rf"|\b{_KINDS}{{1,3}}answer(?: to [^\n]{{1,200}}?| here)?,? (?:is|would be|should be)\b:?",
     re.I | re.M,
 )
-_LATEX = re.compile(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}")
+_LATEX = re.compile(r"\$?\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}\$?")
 _MARKUP = re.compile(
     r"<\|\w+\|>|</?[a-z_]+>|```\w*|\\[()\[\]]|\\(?=[%$&# ])|\$\$"
     r"|^[ \t]*(?:#+|>) (?!\d)|^[-*_]{3,}$",
@@ -53,10 +51,8 @@ def without_reasoning(reply: str) -> str:
     ('Blue', '')
     """
     before, *blocks = _OPENS.split(reply)
-    if re.search(rf"/{_THOUGHT}|</details>", before, re.I):
-        before = _CLOSES.split(before)[-1]
-    after = (parts[-1] for block in blocks if len(parts := _CLOSES.split(block, 1)) > 1)
-    return " ".join([before, *after]).strip()
+    after = (parts[-1] for block in blocks if len(parts := _CLOSES.split(block)) > 1)
+    return " ".join([_CLOSES.split(before)[-1], *after]).strip()
 
 
 def unwrapped(reply: str) -> str:
@@ -68,11 +64,8 @@ def unwrapped(reply: str) -> str:
     text = in_ascii_marks(without_reasoning(reply)).encode(errors="replace").decode()
     if len(text) > 2 * _END_LENGTH:
         text = f"{text[:_END_LENGTH]}\n\n{text[-_END_LENGTH:]}"
-    if tagged := [
-        next(g for g in m.groups()[1::2] if g is not None) for m in _TAGGED.finditer(text)
-    ]:
-        inner = dict.fromkeys(map(_plain, tagged))
-        return " or ".join(inner)  # Several different ones are guesses.
+    if tagged := ["".join(groups[1::2]) for groups in _TAGGED.findall(text)]:
+        return " or ".join(dict.fromkeys(map(_plain, tagged)))  # Different ones are guesses.
     if fields := _FIELD.findall(text):
         return _plain(_json_text(fields[-1]))
     return _plain(text)
@@ -97,5 +90,5 @@ def _plain(text: str) -> str:
     text = _EMPHASIS.sub(r'"\2"', _MARKUP.sub("", text)).replace("**", "")
     if len(_BULLET.findall(text)) > 1 and _BULLET.match(text.strip()):
         text = ", ".join(_BULLET.sub("", text).strip().splitlines())
-    text = _BULLET.sub("", text) if not re.match(r"\s*\d", text) else text
+    text = _BULLET.sub("", text) if not re.match(r"\s*(?!1\. )\d", text) else text
     return text.strip(" \t\r\n|")

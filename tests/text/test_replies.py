@@ -53,6 +53,7 @@ CASES = {
             "<think>It is blue.</think>Red",
             "<think>It is blue",
             "<think>blue</think>",
+            "<think><analysis>Hmm</analysis>Blue.</think>",
             "It is red, not blue.",
             "It is light blue.",
             "It is blue and white.",
@@ -87,6 +88,8 @@ CASES = {
         [
             "This is a dog.",
             "A dog.",
+            "Response: dog",
+            "Hmm... dog",
             "It looks like a dog to me.",
             "The photo features a dog lying on a sofa.",
             "That's a dog!",
@@ -95,6 +98,7 @@ CASES = {
         [
             "It is a hot dog.",
             "a dog or a cat",
+            "It looks like a dog, but it is actually a cat.",
             "It is a cat, not a dog.",
             "There is no dog.",
             "It's a dog, a cat, a bird.",
