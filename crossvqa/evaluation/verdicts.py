@@ -27,10 +27,11 @@ def judged_mark(reply: str, question: Question, rule: str | None, verdicts: Verd
 
 
 def notes(judge: Mapping[str, Any]) -> Iterator[str]:
+    unclear = " It gave no verdict on {failed:,}, which stay wrong." * bool(judge["failed"])
     yield (
         "The judge {model} marked the {unsettled:,} distinct replies that the rule could not "
-        "settle, and found {right:,} right. It gave no verdict on {failed:,}, which stay wrong."
+        "settle, and found {right:,} right." + unclear
     ).format(**judge)
     if (agreement := judge["agreement"]) is not None:
-        doubt = " That is too few to trust its verdicts." * (agreement < _POOR_AGREEMENT)
+        doubt = " That is too low to trust its verdicts." * (agreement < _POOR_AGREEMENT)
         yield f"It agrees with the rule on {agreement:.0f}% of {judge['clear']} clear cases.{doubt}"
