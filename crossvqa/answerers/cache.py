@@ -9,7 +9,7 @@ from typing import Any
 
 from crossvqa.answerers import chat
 from crossvqa.answerers.chat import ChatSettings, Spec
-from crossvqa.answerers.outcomes import FINAL, TOKEN_KINDS, Outcome
+from crossvqa.answerers.outcomes import TOKEN_KINDS, Outcome
 from crossvqa.answerers.outside import OutsideAnswerer
 from crossvqa.answerers.query import Query, image_bytes, read_each_image
 from crossvqa.data.image_files import digest
@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 class CachedAnswerer:
     """Keeps replies under `cache` by model, settings, image and question.
 
-    Of the failures it keeps only the `FINAL` ones. An object's name says nothing of its weights,
+    Of the failures it keeps only the final ones. An object's name says nothing of its weights,
     so its answers are stored only if it has a `fingerprint`.
 
     Attributes:
@@ -80,24 +80,17 @@ class CachedAnswerer:
         return {key: query for query, key in keys.items() if key not in self._known}
 
     def _ask(self, new: Mapping[str, Query]) -> dict[str, Outcome]:
-        """A source is given up after too many failures in a row, and the next is still asked."""
         found = dict.fromkeys(new, Outcome("", "not_asked"))
         if not new:
             return found
-        size = self._model.batch_size
+        model = self._model  # Loading it has progress of its own.
         with progress_bar(f"Asking {self._name}", total=len(new), unit=" questions") as bar:
             for source in dict.fromkeys(query.image_source for query in new.values()):
-                own, failures = [key for key in new if new[key].image_source == source], 0
-                for batch in (own[start : start + size] for start in range(0, len(own), size)):
-                    outcomes = self._model.ask([new[key] for key in batch])
-                    found |= (asked := dict(zip(batch, outcomes, strict=True)))
-                    self._keep({k: o for k, o in asked.items() if o.failure in (None, *FINAL)})
-                    bar.update(len(batch))
-                    failures += sum(outcome.failure not in _ONE_OFF for outcome in outcomes)
-                    failures *= all(outcome.failure for outcome in outcomes)
-                    if failures >= chat.MAX_FAILURES_IN_A_ROW:
-                        _log.warning("Left %s after %d failures in a row", source, failures)
-                        break
+                own = [(key, query) for key, query in new.items() if query.image_source == source]
+                for asked in _in_batches(model, source, own):
+                    self._keep({key: one for key, one in asked.items() if one.is_final})
+                    found |= asked
+                    bar.update(len(asked))
         return found
 
     def _keep(self, outcomes: Mapping[str, Outcome]) -> None:
@@ -118,6 +111,24 @@ class CachedAnswerer:
             tokens={key: one.tokens for key, one in outcomes.items() if one.tokens},
             downloads=downloads,
         )
+
+
+def _in_batches(
+    model: OutsideAnswerer, source: str, keyed: Sequence[tuple[str, Query]]
+) -> Iterator[dict[str, Outcome]]:
+    """It gives a source up after too many failures in a row."""
+    failures = 0
+    for start in range(0, len(keyed), model.batch_size):
+        batch = dict(keyed[start : start + model.batch_size])
+        outcomes = model.ask(list(batch.values()))
+        yield dict(zip(batch, outcomes, strict=True))
+        if all(outcome.failure for outcome in outcomes):
+            failures += sum(outcome.failure not in _ONE_OFF for outcome in outcomes)
+        else:
+            failures = 0
+        if failures >= chat.MAX_FAILURES_IN_A_ROW:
+            _log.warning("Left %s after %d failures in a row", source, failures)
+            return
 
 
 def _keys(queries: Sequence[Query]) -> tuple[dict[Query, str], dict[Any, Outcome]]:

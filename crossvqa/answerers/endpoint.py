@@ -18,7 +18,7 @@ from PIL import Image
 
 from crossvqa.answerers import completions
 from crossvqa.answerers.chat import TEMPERATURE, ChatSettings, Reply, Request
-from crossvqa.answerers.outcomes import FINAL, MAX_REASON_LENGTH, Outcome, explained
+from crossvqa.answerers.outcomes import MAX_REASON_LENGTH, Outcome, explained
 from crossvqa.data.images import jpeg_bytes
 from crossvqa.errors import InputError
 from crossvqa.text.unwrapping import without_reasoning
@@ -91,7 +91,7 @@ class Endpoint:
                 reply = self._scored(send) if scored and not temperature else send()
                 outcome = completions.outcome(reply)
                 tokens = [*map(sum, itertools.zip_longest(tokens, outcome.tokens, fillvalue=0))]
-                if outcome.failure in (None, *FINAL):
+                if outcome.is_final:
                     return outcome._replace(tokens=tokens), completions.log_probability(reply)
             except openai.APIStatusError as error:
                 if isinstance(error, _HOPELESS) or error.code == "insufficient_quota":
@@ -162,7 +162,7 @@ def _blames(error: openai.APIStatusError, field: str) -> bool:
 
 
 def _as_reply(outcome: Outcome, log_probability: float | None) -> Reply | None:
-    if outcome.failure not in (None, *FINAL):
+    if not outcome.is_final:
         return None
     text = "" if outcome.failure == "refused" else without_reasoning(outcome.text)
     return Reply(text, log_probability if text == outcome.text else None)

@@ -87,10 +87,9 @@ class HuggingFaceModel:
         """A template that knows `enable_thinking` would spend the token limit on reasoning."""
         if not self._chats:
             form = _QUESTION_FORMS.get(self._model.config.model_type, "{}")
-            start = form.removeprefix("<image>").partition(" ")[
-                0
-            ]  # A --prompt may have it already.
-            return prompt if prompt.startswith(f"{start} ") else form.format(prompt)
+            first_word = form.removeprefix("<image>").split()[0]
+            is_formed = prompt.startswith(f"{first_word} ")  # By the user's own --prompt.
+            return prompt if is_formed else form.format(prompt)
         return self._processor.apply_chat_template(
             chat_turns(prompt, self._system), add_generation_prompt=True, enable_thinking=False
         )

@@ -21,8 +21,6 @@ FAILURES = {
     "unreadable_image": "the image could not be read",
     "not_asked": "too many others of the source had failed; the same command goes on",
 }
-# The model has had its say, so asking again with the same settings would only cost more.
-FINAL = ("refused", "cut_off", "reasoning_only")
 TOKEN_KINDS = ("prompt", "completion", "reasoning")
 MAX_REASON_LENGTH = 300
 
@@ -42,6 +40,11 @@ class Outcome(NamedTuple):
     @property
     def answer(self) -> str | None:
         return None if self.failure else self.text
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the model has had its say, so that asking again would only cost more."""
+        return self.failure in (None, "refused", "cut_off", "reasoning_only")
 
 
 def outcomes_of(

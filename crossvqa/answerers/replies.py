@@ -127,3 +127,11 @@ class CachedModel:
             self._known.update(replies)
             # Shards may ask the same thing at the same time, so the name is not the content's.
             storage.write_manifest(self._folder / f"{uuid.uuid4().hex}.json", replies=replies)
+
+
+def prompted_model(spec: Spec, settings: ChatSettings, cache: Path, role: str) -> CachedModel:
+    """For a role, such as writer, that a model which only answers questions cannot fill."""
+    model = CachedModel(spec, settings, cache)
+    if model.can_continue and not model.follows_prompts:
+        raise InputError(f"{model.name} only answers questions; a {role} must be a chat model")
+    return model

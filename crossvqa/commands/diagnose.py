@@ -129,7 +129,7 @@ def diagnose(
         stored = answering.with_verdicts(
             finished, stored, stored.scores(whole, truth), judge, judging
         )
-    result = results.diagnosed_on(stored.scores(whole, truth), stored, others, interval)
+    result = results.diagnosed(whole, truth, stored, others, interval)
     if finished:
         results.save(finished, stored, result)
     return cast(result_types.Diagnosis, result)

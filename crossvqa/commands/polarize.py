@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import cast
 
 from crossvqa.answerers.chat import ChatSettings, Spec
+from crossvqa.answerers.replies import prompted_model
 from crossvqa.commands import result_types
 from crossvqa.data import splits
 from crossvqa.data.example import Example
@@ -17,7 +18,7 @@ from crossvqa.data.sources import source_paths
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError, first_few
-from crossvqa.generation.checking.chosen import REPLIES, writing_model
+from crossvqa.generation.checking.chosen import REPLIES
 from crossvqa.generation.derived import write_split
 from crossvqa.generation.twins import TwinWriter
 from crossvqa.runs.finished import FinishedRun
@@ -97,7 +98,7 @@ def polarize(
 
 def _twin_writer(spec: Spec, base_url: str | None) -> TwinWriter:
     settings = ChatSettings(base_url=base_url, processor={"do_image_splitting": False})
-    return TwinWriter(writing_model(spec, settings, paths.user_cache() / REPLIES))
+    return TwinWriter(prompted_model(spec, settings, paths.user_cache() / REPLIES, "writer"))
 
 
 def _twins(

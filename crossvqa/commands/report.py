@@ -37,7 +37,10 @@ def write_report(run: PathLike) -> str:
     stored = results.current_answers(finished)
     # A model that the user brought leads.
     names = sorted(stored, key=lambda name: (name == QUESTION_ONLY, name == "classifier"))
-    diagnoses = {name: results.diagnosed(finished, stored[name], stored) for name in names}
+    diagnoses = {
+        name: results.diagnosed(finished.question_set, finished.truth, stored[name], stored)
+        for name in names
+    }
     sections = [_diagnosis(result) for name, result in diagnoses.items() if name != QUESTION_ONLY]
     if tables := review_tables.of(finished.review_tables()):
         sections.append(Section("review", "The review", tables))

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from crossvqa.data.splits import split_name
 from crossvqa.evaluation import caveats, findings, slices, wordiness
@@ -46,9 +46,10 @@ def diagnosis(
         rivals = {
             n: r for n, r in rivals.items() if all(map(r.asked, question_set.unfiltered.values()))
         }
+    compared = {n: _side_by_side(scores, grid, rival, measure) for n, rival in rivals.items()}
     checks = {"one_mix": scores.one_mix(), "answerable": scores.answerable()}
     if QUESTION_ONLY in rivals and homes[QUESTION_ONLY] == home:
-        checks[QUESTION_ONLY] = measure(scores.beside(rivals[QUESTION_ONLY])[1])
+        checks[QUESTION_ONLY] = compared[QUESTION_ONLY].theirs
     if scores.verdicts:
         checks["without_judge"] = measure(dataclasses.replace(scores, verdicts={}))
     if question_set.filter_model and has_unfiltered:
@@ -96,10 +97,7 @@ def diagnosis(
             "slices": slices.costliest(scores, groups),
             "mix": scores.mix,
             "checks": {check: _view(found, home) for check, found in checks.items() if found},
-            "comparisons": {
-                n: _compare(*scores.beside(rival), measure, home, homes[n])
-                for n, rival in rivals.items()
-            },
+            "comparisons": {n: _compare(both, home, homes[n]) for n, both in compared.items()},
         }
     )
     lacking = [split_name(*cell) for cell in short] if scores.truth else []
@@ -118,11 +116,24 @@ def _view(grid: Grid, home: str) -> dict[str, Any]:
     return {"accuracy": accuracy, "shift": attribute(grid, home)}
 
 
-def _compare(
-    scores: Scores, rival: Scores, measure: Callable[[Scores], Grid], home: str, their_home: str
-) -> dict[str, Any]:
+class _Compared(NamedTuple):
+    ours: Grid
+    theirs: Grid
+    rule: str
+
+
+def _side_by_side(
+    scores: Scores, grid: Grid, rival: Scores, measure: Callable[[Scores], Grid]
+) -> _Compared:
+    """`grid` is that of `scores`, and serves unless the comparison marks them otherwise."""
+    ours, theirs = scores.beside(rival)
+    rule = wordiness.rule_name(ours.rules_used)
+    return _Compared(grid if ours is scores else measure(ours), measure(theirs), rule)
+
+
+def _compare(both: _Compared, home: str, their_home: str) -> dict[str, Any]:
     """Each model's drops are from its own home, so those of two homes cannot be subtracted."""
-    ours, theirs, rule = measure(scores), measure(rival), wordiness.rule_name(scores.rules_used)
+    ours, theirs, rule = both
     lead = {cell: ours[cell] - theirs[cell] for cell in ours if cell in theirs}
     found = {"home": their_home, "rule": rule, "mean": mean_of(lead.values()), **_view(lead, home)}
     return found if their_home == home else found | {"shift": attribute({}, home)}

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from crossvqa.answerers.chat import ChatSettings, Request, Spec
-from crossvqa.answerers.replies import BLANK, CachedModel
-from crossvqa.errors import InputError
-from crossvqa.evaluation.verdicts import CLEAR_CASES, verdict_key
+from crossvqa.answerers.replies import BLANK, CachedModel, prompted_model
+from crossvqa.evaluation.verdicts import verdict_key
 from crossvqa.metrics.rules import Question, is_settled, mark
 from crossvqa.runtime.paths import Path
 from crossvqa.text.options import with_options
@@ -21,6 +20,8 @@ Question: {}
 Correct answer: {}
 Their answer: {}
 Does their answer mean the same as the correct answer? Reply with yes or no."""
+# A judge is tried on so many clearly right replies, and as many clearly wrong ones.
+_CLEAR_CASES = 50
 _MAX_REPLY_LENGTH = 1000
 _VERDICT = re.compile(r"\W*(?:(yes|correct|true)|no|incorrect|false)\b", re.I)
 
@@ -37,11 +38,9 @@ def judged(
     clear = {
         key: bool(score)
         for score in (0, 100)
-        for key in [key for key in marks if marks[key] == score][:CLEAR_CASES]
+        for key in [key for key in marks if marks[key] == score][:_CLEAR_CASES]
     }
-    judge = CachedModel(spec, dataclasses.replace(settings, text_only=True), cache)
-    if judge.can_continue and not judge.follows_prompts:
-        raise InputError(f"{judge.name} only answers questions; a judge must be a chat model")
+    judge = prompted_model(spec, dataclasses.replace(settings, text_only=True), cache, "judge")
     said = _verdicts(judge, unsettled | {key: distinct[key] for key in clear})
     verdicts = {key: said[key] for key in unsettled if key in said}
     agreed = sum(said.get(key) == is_right for key, is_right in clear.items())

@@ -118,6 +118,8 @@ class QuestionSet:
 
     def with_rules(self, rules: Mapping[str, str]) -> "QuestionSet":
         """A source's rule marks its own questions, and the splits in its style."""
+        if not rules:
+            return self  # With its items and resamplers, which a copy would make again.
 
         def ruled(items: Sequence[Item], source: str) -> Sequence[Item]:
             rule = rules.get(source)

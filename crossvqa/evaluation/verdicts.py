@@ -10,8 +10,6 @@ Verdicts = Mapping[str, bool]
 
 # Where a judge's replies are kept, among a run's results or in the user's cache.
 FOLDER = "_verdicts"
-# A judge is tried on so many clearly right replies, and as many clearly wrong ones.
-CLEAR_CASES = 50
 
 _POOR_AGREEMENT = 90
 

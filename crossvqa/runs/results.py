@@ -65,20 +65,13 @@ def current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
 
 
 def diagnosed(
-    run: FinishedRun,
+    whole: QuestionSet,
+    truth: Truth,
     stored: StoredAnswers,
     others: Mapping[str, StoredAnswers],
     half_width: float | None = None,
 ) -> dict[str, Any]:
-    return diagnosed_on(stored.scores(run.question_set, run.truth), stored, others, half_width)
-
-
-def diagnosed_on(
-    scores: Scores,
-    stored: StoredAnswers,
-    others: Mapping[str, StoredAnswers],
-    half_width: float | None = None,
-) -> dict[str, Any]:
+    scores = stored.scores(whole, truth)
     asked = scores.question_set
     rivals = {n: o.predictions for n, o in others.items() if n != stored.name and o.covers(asked)}
     homes = {name: other.home for name, other in others.items()}

@@ -170,7 +170,10 @@ def _diagnose(plan: RunPlan, data: DataDir, models: Mapping[str, SavedModel]) ->
         )
         for name, model in models.items()
     }
-    found = {name: results.diagnosed(run, own, answers) for name, own in answers.items()}
+    found = {
+        name: results.diagnosed(run.question_set, run.truth, own, answers)
+        for name, own in answers.items()
+    }
     for name, result in found.items():
         results.save(run, answers[name], result)
     return found

@@ -3,9 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from crossvqa.answerers.chat import ChatSettings, Spec
-from crossvqa.answerers.replies import CachedModel
-from crossvqa.errors import InputError
+from crossvqa.answerers.chat import ChatSettings
+from crossvqa.answerers.replies import CachedModel, prompted_model
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.checking.checker import Checker
 from crossvqa.generation.checking.scores import Scorer
@@ -41,7 +40,9 @@ class ChatModels:
 
         settings.check_rewording()
         how = _chat_settings(settings, num_partitions), out / REPLIES
-        writer = writing_model(settings.chat_writer, *how) if settings.chat_writer else None
+        writer = (
+            prompted_model(settings.chat_writer, *how, "writer") if settings.chat_writer else None
+        )
         if settings.checker and settings.checker != settings.chat_writer:
             return cls(writer, CachedModel(settings.checker, *how))
         return cls(writer, writer)
@@ -63,13 +64,6 @@ class ChatModels:
         of_questions: list[Filter] = [StyleFilter(styles)] if self.writer else []
         of_questions += map(QuestionFilter, judges[:1])
         return Checks(of_questions, Checker(scorer, proposer, human, styles, settings.correctness))
-
-
-def writing_model(spec: Spec, settings: ChatSettings, cache: Path) -> CachedModel:
-    model = CachedModel(spec, settings, cache)
-    if model.can_continue and not model.follows_prompts:
-        raise InputError(f"{model.name} only answers questions; a writer must be a chat model")
-    return model
 
 
 def _chat_settings(settings: Generation, num_partitions: int) -> ChatSettings:
