@@ -71,6 +71,13 @@ def shared_compilations(pytestconfig):
         os.environ[name.upper()] = str(value)
 
 
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    """An empty cache in place of the user's."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def made_once(tmp_path_factory):
     """Has one worker fill a folder of some name for all."""

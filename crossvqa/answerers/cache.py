@@ -12,7 +12,7 @@ from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.answerers.outcomes import TOKEN_KINDS, Outcome
 from crossvqa.answerers.outside import OutsideAnswerer
 from crossvqa.answerers.query import Query, image_bytes, read_each_image
-from crossvqa.data.image_files import digest
+from crossvqa.data.images import image_key
 from crossvqa.runtime import hub, paths, storage, user_code
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import progress_bar
@@ -132,7 +132,7 @@ def _in_batches(
 
 
 def _keys(queries: Sequence[Query]) -> tuple[dict[Query, str], dict[Any, Outcome]]:
-    digests, unreadable = read_each_image(lambda query: digest(image_bytes(query)), queries)
+    digests, unreadable = read_each_image(lambda query: image_key(image_bytes(query)), queries)
     readable = (query for query in queries if query.image in digests)
     keys = {q: storage.fingerprint(digests[q.image], q.question, *q.options) for q in readable}
     return keys, unreadable

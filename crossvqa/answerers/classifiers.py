@@ -1,12 +1,11 @@
 """Our own models as answerers."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from crossvqa.answerers.query import Query
-from crossvqa.data.prepared import DataDir
 from crossvqa.text.questions import model_text
 from crossvqa.training.inference import Runner
 from crossvqa.training.saved_model import SavedModel
@@ -14,19 +13,20 @@ from crossvqa.training.saved_model import SavedModel
 
 @dataclasses.dataclass(frozen=True)
 class ClassifierAnswerer:
-    """A trained classifier, which sees an image through its stored features."""
+    """A trained classifier, which sees an image through its stored features.
+
+    Attributes:
+        row_of: Gives the row of a query's image in its source's store.
+    """
 
     saved: SavedModel
     runner: Runner
-    data: DataDir
+    row_of: Callable[[Query], int]
     question_length: int
 
     def __call__(self, queries: Sequence[Query]) -> list[str]:
         vocabulary, bank = self.saved.vocabulary, self.runner.bank
-        rows = [
-            bank.row(query.image_source, self.data.source(query.image_source).row(query.image_id))
-            for query in queries
-        ]
+        rows = [bank.row(query.image_source, self.row_of(query)) for query in queries]
         inputs = vocabulary.encode((model_text(q.question) for q in queries), self.question_length)
         predictions = self.runner.predict({"row": np.array(rows), "inputs": inputs})
         return [self.saved.config.read(prediction, vocabulary) for prediction in predictions]

@@ -14,14 +14,14 @@ dry_run""".split()
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", nargs="?", help="a finished run; or give --source")
+    add("run", metavar="RUN", nargs="?", help="a run, or what `generate` wrote; or give --source")
     text = "a model of the run, a folder, flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
     add("--model", metavar="SPEC", help=text)
-    add("--predictions", metavar="FILE", help="JSON, JSON Lines or a folder of them")
+    add("--predictions", metavar="FILE", help="a table of them, or a folder of tables")
     add("--home", metavar="SOURCE", help="what an outside model was trained on")
     add("--name", help="the result's (default: the model's or the file's)")
     flags.add_source(parser, "with no run: the drop on these sources' own questions", False)
-    flags.add_columns(parser)
+    flags.add_reading(parser)
     flags.add_rule(parser)
     flags.add_source_rules(parser)
     flags.add_judge(parser)
@@ -54,8 +54,8 @@ def call(arguments: argparse.Namespace) -> None:
     result = crossvqa.diagnose(
         arguments.run,
         sources=flags.grouped(arguments.source),
-        columns=dict(arguments.column),
         source_rules=dict(arguments.source_rule),
+        **flags.reading(arguments),
         **{name: getattr(arguments, name) for name in _OPTIONS},
     )
     if arguments.json:

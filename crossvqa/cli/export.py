@@ -6,7 +6,7 @@ import crossvqa
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a finished run")
+    parser.add_argument("run", metavar="RUN", help="a finished run, or what `generate` wrote")
     text = "vqa, vizwiz, parquet or lmms-eval; or train, for new pairs to train on"
     parser.add_argument("--format", required=True, help=text)
     parser.add_argument("--out", required=True, metavar="DIR", help="gets a folder for each split")

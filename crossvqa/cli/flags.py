@@ -23,8 +23,18 @@ def add_job(parser: Parser) -> None:
     add_hosts(parser)
 
 
-def add_columns(parser: Parser) -> None:
-    _add_pairs(parser, "--column", "NAME=HEADER", "a table's own header, as in question=Text")
+def add_reading(parser: Parser) -> None:
+    text = "a table's own header, as in question=Text; NAME= leaves a column unread"
+    _add_pairs(parser, "--column", "NAME=HEADER", text, may_be_blank=True)
+    add_encoding(parser)
+
+
+def add_encoding(parser: Parser) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="of text files (default: UTF-8)")
+
+
+def reading(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"columns": dict(arguments.column), "encoding": arguments.encoding}
 
 
 def add_source(parser: Parser, text: str, required: bool) -> None:
@@ -48,7 +58,7 @@ def add_judge(parser: Parser) -> None:
 def add_sources(parser: Parser) -> None:
     add_source(parser, "a folder or file; repeat a name to add", required=True)
     _add_pairs(parser, "--features", "NAME=PATH", "bottom-up TSV files in place of the featurizer")
-    add_columns(parser)
+    add_reading(parser)
     gin_flags.add(parser)
     add_hosts(parser)
 
@@ -79,7 +89,10 @@ def generation(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def json_object(text: str) -> dict[str, Any]:
-    return dict(json.loads(text))
+    try:
+        return dict(json.loads(text))
+    except RecursionError as error:
+        raise argparse.ArgumentTypeError("nested too deeply to read") from error
 
 
 def add_profile(parser: Parser) -> None:
@@ -113,14 +126,21 @@ def sources(arguments: argparse.Namespace) -> dict[str, Any]:
     return gin_flags.read(arguments) | {
         "sources": grouped(arguments.source),
         "features": grouped(arguments.features),
-        "columns": dict(arguments.column),
+        **reading(arguments),
     }
 
 
-def _add_pairs(parser: Parser, flag: str, form: str, text: str, required: bool = False) -> None:
+def _add_pairs(
+    parser: Parser,
+    flag: str,
+    form: str,
+    text: str,
+    required: bool = False,
+    may_be_blank: bool = False,
+) -> None:
     def pair(argument: str) -> tuple[str, str]:
-        name, _, value = argument.partition("=")
-        if not name or not value:
+        name, sign, value = argument.partition("=")
+        if not (name and sign and (value or may_be_blank)):
             raise argparse.ArgumentTypeError(f"{argument!r} is not {form}")
         return name, value
 

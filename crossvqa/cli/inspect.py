@@ -13,19 +13,19 @@ from crossvqa.cli import flags
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH")
     parser.add_argument("--split", help="only this part")
-    flags.add_columns(parser)
+    flags.add_reading(parser)
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="the counts as JSON")
     output.add_argument("--jsonl", action="store_true", help="every record, one a line")
 
 
 def call(arguments: argparse.Namespace) -> None:
-    split, columns = arguments.split, dict(arguments.column)
+    split, reading = arguments.split, flags.reading(arguments)
     if arguments.jsonl:
-        for record in crossvqa.records(arguments.path, split=split, columns=columns):
+        for record in crossvqa.records(arguments.path, split=split, **reading):
             print(json.dumps(record))
         return
-    found = crossvqa.inspect(arguments.path, split=split, columns=columns)
+    found = crossvqa.inspect(arguments.path, split=split, **reading)
     if arguments.json:
         print(json.dumps(found, indent=1))
         return

@@ -19,7 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--data_dir", help="use the labels that `prepare` found, so that none is a false answer")
     add("--writer", metavar="SPEC", help="a chat model writes those that the rules cannot")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
-    flags.add_columns(parser)
+    flags.add_reading(parser)
 
 
 def call(arguments: argparse.Namespace) -> None:
@@ -28,9 +28,9 @@ def call(arguments: argparse.Namespace) -> None:
         arguments.out,
         split=arguments.split,
         data_dir=arguments.data_dir,
-        columns=dict(arguments.column),
         writer=arguments.writer,
         base_url=arguments.base_url,
+        **flags.reading(arguments),
     )
     records, total = result["records"], result["open_questions"]
     count = len(records) // 2

@@ -6,7 +6,7 @@ import crossvqa
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a finished run")
+    parser.add_argument("run", metavar="RUN", help="a finished run, or what `generate` wrote")
 
 
 def call(arguments: argparse.Namespace) -> None:

@@ -4,13 +4,14 @@ import argparse
 import json
 
 import crossvqa
+from crossvqa.cli import flags
 
-_OPTIONS = "sample reviewers blind host port export verdicts by_model serve".split()
+_OPTIONS = "sample reviewers blind host port export verdicts by_model serve encoding".split()
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", help="a finished run")
+    add("run", metavar="RUN", help="a finished run, or what `generate` wrote")
     add("--sample", type=int, metavar="N", help="from each split (default: 200, or as last given)")
     add("--reviewers", type=int, metavar="N", help="for each (default: 3, or as last given)")
     add("--blind", action="store_true", help="ask for the reviewer's answer before showing ours")
@@ -20,6 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--verdicts", metavar="FILE", help="read id, reviewer, relevant, correct and answer")
     add("--by_model", action="store_true", help="mark those verdicts as a model's")
     add("--results", action="store_false", dest="serve", help="only print the results so far")
+    flags.add_encoding(parser)
     add("--json", action="store_true")
 
 

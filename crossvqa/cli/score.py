@@ -9,12 +9,14 @@ from crossvqa.cli import flags
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("path", metavar="PATH", help="a source, annotation file or generated split")
-    parser.add_argument("predictions", metavar="PREDICTIONS", help="JSON or JSON Lines")
+    parser.add_argument(
+        "predictions", metavar="PREDICTIONS", help="a table of them, or a folder of tables"
+    )
     parser.add_argument("--split", help="default: every part that the predictions touch")
     flags.add_rule(parser)
     flags.add_judge(parser)
     parser.add_argument("--json", action="store_true", help="with the score of every question")
-    flags.add_columns(parser)
+    flags.add_reading(parser)
 
 
 def call(arguments: argparse.Namespace) -> None:
@@ -27,7 +29,7 @@ def call(arguments: argparse.Namespace) -> None:
         rule=arguments.rule,
         judge=arguments.judge,
         judge_url=arguments.judge_url,
-        columns=dict(arguments.column),
+        **flags.reading(arguments),
     )
     if arguments.json:
         print(json.dumps(result))

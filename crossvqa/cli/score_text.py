@@ -14,7 +14,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--train", metavar="PATH", help="default: the train part of REFERENCES")
     parser.add_argument("--json", action="store_true")
-    flags.add_columns(parser)
+    flags.add_reading(parser)
 
 
 def call(arguments: argparse.Namespace) -> None:
@@ -22,7 +22,7 @@ def call(arguments: argparse.Namespace) -> None:
         arguments.references,
         arguments.results,
         train=arguments.train,
-        columns=dict(arguments.column),
+        **flags.reading(arguments),
     )
     if arguments.json:
         print(json.dumps(scores))

@@ -3,25 +3,24 @@
 import dataclasses
 import logging
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, cast
 
 from crossvqa.answerers import chat
 from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
-from crossvqa.data.example import Example
 from crossvqa.data.sources import check_name, read_source
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation import wordiness
+from crossvqa.evaluation import left_out, wordiness
 from crossvqa.evaluation.grid_predictions import read_for_grid
+from crossvqa.evaluation.prediction_files import of_source
 from crossvqa.evaluation.question_set import QuestionSet
 from crossvqa.metrics.rules import check_rule
-from crossvqa.preparation.inputs import NamedPaths, each_path
-from crossvqa.runs import answering, results
-from crossvqa.runs.finished import FinishedRun
+from crossvqa.preparation.inputs import NamedPaths, each_path, warn_of_missing
+from crossvqa.runs import answering, result_names, results
+from crossvqa.runs.generated import GeneratedFolder, open_run
 from crossvqa.runtime import paths, released
-from crossvqa.runtime.paths import PathLike
+from crossvqa.runtime.paths import Path, PathLike
 
 _log = logging.getLogger(__name__)
 
@@ -34,6 +33,7 @@ def diagnose(
     predictions: PathLike | None = None,
     sources: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     home: str | None = None,
     name: str | None = None,
     rule: str | None = None,
@@ -58,11 +58,12 @@ def diagnose(
     """Says how much of a model's drop on each source is the images, and how much the questions.
 
     Args:
-        run: A finished run. The result is stored there, as `results/<name>.json`.
+        run: A finished run, or what `generate` wrote. It keeps the result in `results/`.
         model: A model of the run, a model folder, `flax:NAME`, `hf:NAME`, `openai:NAME` or
             `py:MODULE:FUNCTION`; or an `Answerer` or a `ChatModel` itself.
         predictions: A file of them, or a folder of files, in place of `model`.
-        sources, columns: In place of `run`, for the drop on the sources' own questions alone.
+        sources: In place of `run`, for the drop on the sources' own questions alone.
+        columns, encoding: As for `score`.
         home: The source that the model was trained on. With `sources`, the first by default.
         name: The result's. By default it follows the model's or the file's.
         rule: As for `score`. By default `chat`, if the replies are wrapped or wordy.
@@ -98,14 +99,22 @@ def diagnose(
         extra_body=extra_body,
         **limits,
     )
-    finished = FinishedRun(run) if run else None
-    whole = finished.question_set if finished else _real_questions(sources or {}, columns)
+    finished = open_run(run) if run else None
+    file = paths.as_path(predictions) if predictions else None
+    whole = (
+        finished.question_set
+        if finished
+        else _real_questions(sources or {}, of_source(columns), encoding, file)
+    )
     asked = _with_rules(whole.limited(max_images), rule, source_rules or {})
-    spec = f"file:{paths.as_path(predictions).stem}" if predictions else chat.spec_text(model or "")
-    name = _checked_name(name or re.sub(r"[^\w.-]+", "_", re.split("[:/]", spec.rstrip("/"))[-1]))
-    if finished:
-        _check_free(finished, name, spec)
-    stored = results.StoredAnswers(name, spec, "", {}, rule, max_images, dict(source_rules or {}))
+    spec = f"file:{file.stem}" if file else chat.spec_text(model or "")
+    stored = results.StoredAnswers(
+        result_names.checked(name or result_names.default_name(spec)),
+        *(spec, "", {}, rule, max_images, dict(source_rules or {})),
+        origin=result_names.origin_of(file, base_url if spec.startswith("openai:") else None),
+    )
+    if finished and not file:  # A taken name is refused before a model is asked.
+        result_names.free_name(stored, finished.results(), None, bool(name))
     is_own, answerer = finished and not predictions and not answering.is_outside(spec), None
     if not is_own:
         home = _checked_home(home or next(iter(sources or ()), None), asked)
@@ -116,13 +125,16 @@ def diagnose(
         return cast(result_types.Diagnosis, {"model": spec, **calls})
     if answerer:
         stored = answering.ask_outside(answerer, stored, asked, twins)
-    elif predictions:
-        answers = read_for_grid(paths.as_path(predictions), whole, asked)
+    elif file:
+        answers = read_for_grid(file, whole, asked, columns, encoding)
         stored = dataclasses.replace(stored, predictions=answers)
     elif finished:
         answers, trained_on = answering.ask_own(finished, spec, asked)
         stored, home = dataclasses.replace(stored, predictions=answers), home or trained_on
     stored = dataclasses.replace(stored, home=_checked_home(home, asked))
+    if finished:
+        free = result_names.free_name(stored, finished.results(), file, bool(name))
+        stored = dataclasses.replace(stored, name=free)
     truth, others = (finished.truth, results.current_answers(finished)) if finished else ({}, {})
     if judge:
         judging = ChatSettings(base_url=judge_url or base_url, **limits)
@@ -130,8 +142,16 @@ def diagnose(
             finished, stored, stored.scores(whole, truth), judge, judging
         )
     result = results.diagnosed(whole, truth, stored, others, interval)
-    if finished:
+    if finished and result_names.is_smaller(stored, others.get(stored.name)):
+        _log.warning("Not stored, since %s has a result on more images; give a --name", stored.name)
+    elif finished:
         results.save(finished, stored, result)
+        _log.info("Stored the result as %s", stored.name)
+    if isinstance(finished, GeneratedFolder) and stored.home not in asked.sources:
+        result["warnings"].append(
+            f"No image shift can be measured without the images of {stored.home}. Give those to "
+            "`generate` as a --source too, with the same --out."
+        )
     return cast(result_types.Diagnosis, result)
 
 
@@ -148,30 +168,28 @@ def _with_rules(asked: QuestionSet, rule: str | None, by_source: Mapping[str, st
     return asked.with_rules(by_source)
 
 
-def _real_questions(sources: NamedPaths, columns: Mapping[str, str] | None) -> QuestionSet:
-    question_set = QuestionSet.of(
-        [], {name: _test_part(name, given, columns) for name, given in sources.items()}
-    )
-    if empty := [name for name in sources if name not in question_set.real]:
-        raise InputError(
-            f"{first_few(empty)}: no held-out question has both an image and an answer"
-        )
-    return question_set
-
-
-def _test_part(
-    name: str, given: PathLike | Sequence[PathLike], columns: Mapping[str, str] | None
-) -> list[Example]:
+def _real_questions(
+    sources: NamedPaths, columns: Mapping[str, str], encoding: str | None, predictions: Path | None
+) -> QuestionSet:
     """Nothing is trained here, so a question that names no part is asked too."""
-    check_name(name)
-    examples = read_source(each_path(given), columns, default_part="val")
-    held_out = [example for example in examples if example.part != "train"]
-    if missing := [e.image_id for e in held_out if e.answers and e.image_id and not e.image_path]:
-        names = first_few(dict.fromkeys(missing), 3)
-        _log.warning(
-            "%s: left out %d questions whose images are missing: %s", name, len(missing), names
+    real, others = {}, dict[str, dict[str, int]]()
+    apart = [predictions] if predictions else []
+    for name, given in sources.items():
+        check_name(name)
+        read = read_source(
+            each_path(given), columns, default_part="val", encoding=encoding, apart=apart
         )
-    return [example for example in held_out if example.image_path]
+        warn_of_missing(
+            name, [e for e in read if e.part != "train" and e.answers], "so they are left out"
+        )
+        real[name], counts = left_out.sorted_out(
+            read, lambda e: None if e.image_path else "missing_image"
+        )
+        if not real[name]:
+            found = f"; it has {left_out.spelled(counts)}" * bool(counts)
+            raise InputError(f"{name}: no held-out question has both an image and an answer{found}")
+        others |= {name: counts} if counts else {}
+    return dataclasses.replace(QuestionSet.of([], real), left_out=others)
 
 
 def _checked_home(home: str | None, question_set: QuestionSet) -> str:
@@ -184,14 +202,3 @@ def _checked_home(home: str | None, question_set: QuestionSet) -> str:
             f"one of {first_few(known, 20)}"
         )
     return str(home)
-
-
-def _checked_name(name: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
-        raise InputError(f"{name!r} cannot name a result; give --name of letters, digits and _.-")
-    return name
-
-
-def _check_free(run: FinishedRun, name: str, spec: str) -> None:
-    if (earlier := run.results().get(name, {}).get("model", spec)) != spec:
-        raise InputError(f"{name} is already the result of {earlier}; give another --name")

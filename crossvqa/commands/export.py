@@ -1,14 +1,17 @@
 """`export`: a run's splits, and its models' predictions, for other tools."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from crossvqa.answerers.chat import CHAT_PROMPT, ChatSettings
+from crossvqa.data.splits import Split
 from crossvqa.errors import InputError, first_few
-from crossvqa.export import cards, lmms_eval, official, parquet, training
+from crossvqa.export import cards, hub_card, lmms_eval, official, parquet, training
 from crossvqa.export.contents import Contents
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import paths, storage
+from crossvqa.runs.generated import GeneratedFolder, open_run
+from crossvqa.runtime import folders, paths, storage
 from crossvqa.runtime.paths import Path, PathLike
 
 _WRITERS: dict[str, Callable[[Contents, Path], None]] = {
@@ -18,7 +21,7 @@ _WRITERS: dict[str, Callable[[Contents, Path], None]] = {
     "lmms-eval": parquet.write_parquet,
 }
 _CARD, _MANIFEST = "README.md", "export.json"
-_TRAIN, _WORK = "train", "_writing"
+_TRAIN, _WORK, _SPLITS = "train", "_writing", "i_*_qa_*"
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +39,7 @@ def export_splits(
     """Writes a folder for each split, with its dataset card.
 
     Args:
-        run: A finished run.
+        run: A finished run, or what `generate` wrote.
         format: `vqa` or `vizwiz`, each with the stored predictions; `parquet`; or `lmms-eval`.
             `train` has the run's writer make new pairs about training images, in one folder.
         out: The folder to fill.
@@ -54,20 +57,46 @@ def export_splits(
         raise InputError(
             "only `train` takes --max_images, and it takes no --validated or --unfiltered"
         )
-    finished, folder, settings = FinishedRun(run), paths.as_path(out), ChatSettings(prompt)
+    finished, folder, asking = open_run(run), paths.as_path(out), ChatSettings(prompt).prompt
     if format == _TRAIN:
-        return _export_training(finished, folder, settings.prompt or CHAT_PROMPT, max_images)
+        return _export_training(finished, folder, asking or CHAT_PROMPT, max_images)
     grid = list(finished.validated.values()) if validated else finished.grid
     if not grid:
         raise InputError(f"{finished.folder}: no split is validated yet; see `crossvqa review`")
-    earlier = storage.read_manifest(folder / _MANIFEST).get("format")
-    if earlier != format and (held := paths.matching(folder, "i_*_qa_*")):
+    _earlier_export(folder, format)  # Before the folder is claimed, and again once it is locked.
+    with storage.locked(folder, _MANIFEST):
+        card = _earlier_export(folder, format).get("card")
+        storage.write_manifest(folder / _MANIFEST, format=format, card=card)
+        sections = _write_splits(finished, grid, folder, format, unfiltered and not validated)
+        if format == "lmms-eval":
+            lmms_eval.write_tasks(folder, list(sections), asking or CHAT_PROMPT)
+        if sections and _WRITERS[format] is parquet.write_parquet:
+            card = hub_card.write_card(folder, sections, card)
+            storage.write_manifest(folder / _MANIFEST, format=format, card=card)
+    if others := [f.name for f in paths.matching(folder, _SPLITS) if f.name not in sections]:
+        _log.warning("%s still holds %s, from an earlier export", folder, first_few(others))
+    return {name: str(folder / name) for name in sections}
+
+
+def _earlier_export(folder: Path, format: str) -> dict[str, Any]:
+    """Its manifest, if it is of this format. Anything else in the way is refused."""
+    if (earlier := storage.read_manifest(folder / _MANIFEST)).get("format") == format:
+        return earlier
+    if held := paths.matching(folder, _SPLITS):
         raise InputError(f"{folder}: holds {held[0].name} in another layout; choose another folder")
-    storage.claim(folder, _MANIFEST, *lmms_eval.FILES)
-    storage.write_manifest(folder / _MANIFEST, format=format)
-    reviewed, results, written = finished.review_tables()["splits"], finished.results(), {}
+    patterns = lmms_eval.FILES if format == "lmms-eval" else ()
+    if theirs := [file.name for glob in patterns for file in paths.matching(folder, glob)]:
+        raise folders.not_ours(folder, theirs)
+    return {}
+
+
+def _write_splits(
+    run: FinishedRun, grid: Sequence[Split], folder: Path, format: str, unfiltered: bool
+) -> dict[str, str]:
+    """Returns, for each that is not empty, its section of the whole export's card."""
+    reviewed, results, sections = run.review_tables()["splits"], run.results(), {}
     for split in grid:
-        chosen = finished.pairs[split.name] if unfiltered and not validated else split.pairs()
+        chosen = run.pairs[split.name] if unfiltered else split.pairs()
         if not (pairs := list(map(split.with_own_image, chosen))):
             _log.warning("Leaving out %s, which is empty", split.name)
             continue
@@ -76,34 +105,38 @@ def export_splits(
             for name, result in results.items()
             if all(result["predictions"].get(pair.id) is not None for pair in pairs)
         }
-        contents = Contents(split.name, pairs, complete)
-        card = cards.card(contents, split, _writer(finished), reviewed[split.name])
+        contents = Contents(split.name, pairs, complete, run.rules.get(split.manifest["style"]))
+        about = (contents, split, _writer(run, split), reviewed[split.name])
         with storage.staged(folder / split.name, _CARD) as draft:
             draft.mkdir()
             _WRITERS[format](contents, draft)
-            (draft / _CARD).write_text(card)
-        written[split.name] = str(folder / split.name)
-    if format == "lmms-eval":
-        lmms_eval.write_tasks(folder, list(written), settings.prompt or CHAT_PROMPT)
-    return written
+            (draft / _CARD).write_text(cards.card(*about))
+        sections[split.name] = cards.section(*about)
+    return sections
 
 
 def _export_training(
     run: FinishedRun, folder: Path, prompt: str, max_images: int | None
 ) -> dict[str, str]:
+    if isinstance(run, GeneratedFolder):
+        raise InputError(f"{run.folder}: has no training images; export `train` from its run")
     from crossvqa.runs.training_pairs import training_pairs  # It loads JAX.
 
     training.check_free(folder / _TRAIN)
     with storage.locked(folder, _WORK):
+        storage.claim(folder / _WORK)
         if not (pairs := training_pairs(run, folder / _WORK, max_images)):
             raise InputError(f"the filters rejected every pair; see {folder / _WORK / 'splits'}")
         training.write_training(pairs, folder / _TRAIN, prompt, _writer(run))
     return {_TRAIN: str(folder / _TRAIN)}
 
 
-def _writer(run: FinishedRun) -> str:
-    if not (about := run.summary["generator_model"]):
-        return f"`{run.summary['writer']}`, which is not part of crossvqa."
+def _writer(run: FinishedRun, split: Split | None = None) -> str:
+    spec = split.chat_models.get("writer") if split else run.summary["writer"]
+    if spec:
+        return f"`{spec}`, which is not part of crossvqa."
+    if not (about := run.summary.get("generator_model")):
+        return "The generator that a crossvqa run trained."
     return (
         f"`{about['network']}`, at step {about['step']:,} of the `{run.summary['recipe']}` recipe, "
         f"trained on {', '.join(about['sources'])}."

@@ -9,6 +9,7 @@ from crossvqa.answerers.chat import Spec
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.prepared import NO_ROW, ImageRecord
+from crossvqa.data.splits import split_name
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.checking.chosen import REPLIES, ChatModels
@@ -22,10 +23,11 @@ from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.rewording import answered_questions
 from crossvqa.generation.writers.writer import Writer
+from crossvqa.preparation.data_folder import write_listed
 from crossvqa.preparation.featurizing import decoded_key, image_keys, warn_of_skipped
 from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
 from crossvqa.report.correctness import split_warnings
-from crossvqa.runs import trained
+from crossvqa.runs import generated, trained
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.chunks import Shard
@@ -51,6 +53,7 @@ def generate(
     filter_model: Spec | None = None,
     features: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     shard_id: int = 0,
     num_shards: int = 1,
     gin_files: Sequence[PathLike] = (),
@@ -63,12 +66,12 @@ def generate(
         run: A finished run. Nothing in it changes.
         sources: From a name to a folder or file, or to a list of them. Their questions make no
             style, but can calibrate a checker.
-        out: The folder to fill.
+        out: The folder to fill. `diagnose`, `review`, `report` and `export` take it as a run.
         data_dir: Keeps the features here, and uses those that it has.
         writer, reword, checker, max_images, correctness, base_url, processor: As for `run`. By
             default, those of the run's gin settings.
         filters, filter_model: Likewise.
-        features, columns: As for `run`.
+        features, columns, encoding: As for `run`.
         shard_id, num_shards: Separate jobs can share the work. The last to end joins the splits.
         gin_files, gin_bindings, gin_search_paths: Change the run's settings, as in `Generation`.
 
@@ -90,10 +93,12 @@ def generate(
     settings, preparation = recipe.generation, recipe.preparation
     networks = None if settings.writer else trained.networks_of(finished, recipe)
     store = paths.as_path(data_dir or folder / "data" / f"shard-{shard_id}")
-    read = read_sources(sources, features, columns, preparation.readers, [folder, store])
-    images = {s.name: source_images(s.name, _images(s), s.examples) for s in read}
+    read = read_sources(sources, features, columns, preparation.readers, [folder, store], encoding)
+    trained_on = _trained_keys(finished)
+    listed = {source.name: _images(source, trained_on) for source in read}
+    images = {s.name: source_images(s.name, listed[s.name][0], s.examples) for s in read}
     found = {name: own.values() for name, own in images.items()}
-    samples = held_out_images(found, _trained_keys(finished), settings.max_images)
+    samples = held_out_images(found, trained_on, settings.max_images)
     if not samples:
         raise InputError(f"{first_few(sources)}: no image that the run did not train on")
     loader = None
@@ -112,6 +117,12 @@ def generate(
     grid = GridWriter(folder / "splits", settings, chosen, tests, shard)
     storage.claim(folder, "data", "splits", *[REPLIES] * bool(models.checker))
     with storage.locked(store):
+        if shard_id == 0:
+            storage.claim(folder / "data")
+            for source in (source for source in read if source.name in samples):
+                write_listed(source, folder / generated.SOURCES, *listed[source.name])
+            names = [split_name(name, style.name) for name in samples for style in styles]
+            generated.write_manifest(folder, finished, store, names)
         written = grid.write(samples, styles)
     summaries = {split.name: split.summary() for split in written}
     return {"splits": summaries, "warnings": split_warnings(summaries)}
@@ -133,12 +144,15 @@ def _human(
     return human | {name: own for name, own in new.items() if len(own) >= MIN_QUESTIONS}
 
 
-def _images(source: Source) -> list[ImageRecord]:
-    """Every image of a source, before any has features."""
+def _images(source: Source, trained_on: set[str]) -> tuple[list[ImageRecord], dict[str, str]]:
+    """Every image of a source, before any has features; and why other files cannot be read."""
     files = source.image_files()
     keys, skipped = image_keys(source, files)
     warn_of_skipped(source, skipped)
-    return [ImageRecord(name, files[name], key, NO_ROW, False) for name, key in keys.items()]
+    found = [ImageRecord(i, files[i], key, NO_ROW, key in trained_on) for i, key in keys.items()]
+    if seen := sum(image.trained for image in found):
+        _log.info("%s: left out %d images that the run trained on", source.name, seen)
+    return found, skipped
 
 
 def _readable(source: Source, sample: Sequence[SourceImage]) -> list[SourceImage]:

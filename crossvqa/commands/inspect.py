@@ -9,13 +9,18 @@ from crossvqa.data.image_files import map_images
 from crossvqa.data.parts import read_parts
 from crossvqa.data.sources import source_paths
 from crossvqa.data.splits import find_splits
+from crossvqa.data.tables import embedded
 from crossvqa.runtime.paths import PathLike
 
 _OPTIONAL = ("caption", "query", "box", "choices", "right_choice", "rule")
 
 
 def inspect(
-    path: PathLike, *, split: str | None = None, columns: Mapping[str, str] | None = None
+    path: PathLike,
+    *,
+    split: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> result_types.Inspection:
     """Counts what a source, an annotation file or a generated split holds.
 
@@ -25,31 +30,39 @@ def inspect(
         path: A folder or a file.
         split: Only this part.
         columns: Maps a table's standard column names to its own headers.
+        encoding: That of the text files, if it is not UTF-8.
 
     Returns:
         `splits`: for each, the counts `questions`, `answered`, `captions`, `images` (readable),
         `missing_images` and `unreadable_images`; and `unreadable`, from file to reason.
     """
     is_generated = bool(find_splits(source_paths(path)[0]))
-    parts = read_parts(path, split, columns)
+    parts = read_parts(path, split, columns, encoding=encoding)
     return {"splits": {name: _count(examples, is_generated) for name, examples in parts.items()}}
 
 
 def records(
-    path: PathLike, *, split: str | None = None, columns: Mapping[str, str] | None = None
+    path: PathLike,
+    *,
+    split: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> Iterator[result_types.Record]:
     """Yields each question, caption or query; from a source with none, each image.
 
     The arguments are those of `inspect`. A generated record also has its style and controls.
+    The `image_path` of an image that a table holds is that of a copy in the user's cache.
     """
     found = find_splits(source_paths(path)[0])
     generated = {pair.id: vars(pair) for one in found for pair in one.pairs()}
-    examples = [e for part in read_parts(path, split, columns).values() for e in part]
+    examples = [
+        e for part in read_parts(path, split, columns, encoding=encoding).values() for e in part
+    ]
     for example in [e for e in examples if e.has_text] or examples:
         record = {
             "id": example.id,
             "image_id": example.image_id,
-            "image_path": example.image_path,
+            "image_path": example.image_path and embedded.unpacked(example.image_path),
             "question": example.question,
             "answers": list(example.answers),
             "split": example.part,

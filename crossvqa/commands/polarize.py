@@ -11,7 +11,8 @@ from crossvqa.answerers.replies import prompted_model
 from crossvqa.commands import result_types
 from crossvqa.data import splits
 from crossvqa.data.example import Example
-from crossvqa.data.image_files import digest, map_images
+from crossvqa.data.image_files import map_images
+from crossvqa.data.images import image_key
 from crossvqa.data.parts import read_parts
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.sources import source_paths
@@ -43,6 +44,7 @@ def polarize(
     split: str | None = None,
     data_dir: PathLike | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     writer: Spec | None = None,
     base_url: str | None = None,
 ) -> result_types.Twins:
@@ -55,6 +57,7 @@ def polarize(
         data_dir: Where `prepare` put these images' labels, which no false answer may then be.
             A run's splits use the run's.
         columns: Maps a table's standard column names to its own headers.
+        encoding: That of the text files, if it is not UTF-8.
         writer: A chat model or its SPEC, which writes those that the rules cannot.
         base_url: Of the endpoint, for an `openai:` writer.
 
@@ -64,7 +67,9 @@ def polarize(
     """
     records, skipped, written = [], Counter[str](), {}
     write = _twin_writer(writer, base_url) if writer else None
-    for (source, style), (twins, reasons) in _twins(path, split, data_dir, columns, write):
+    for (source, style), (twins, reasons) in _twins(
+        path, split, data_dir, columns, encoding, write
+    ):
         skipped += reasons
         pairs = {key: [_pair(e, source, style) for e in both] for key, both in twins.items()}
         records += [
@@ -74,11 +79,11 @@ def polarize(
         ]
         if out and twins:
             name = splits.split_name(source, style)
-            storage.claim(paths.as_path(out), name)
             written[name] = str(target := paths.as_path(out) / name / splits.VERSION)
             more = {pair.id: {"source_id": key} for key, both in pairs.items() for pair in both}
             flat = [pair for both in pairs.values() for pair in both]
-            write_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
+            with storage.locked(paths.as_path(out), name):
+                write_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
     if not (count := len(records) // 2 + skipped.total()):
         raise InputError(f"{path}: has no answered question that is not already yes/no")
     if write and write.model.failed_calls:
@@ -106,6 +111,7 @@ def _twins(
     split: str | None,
     data_dir: PathLike | None,
     columns: Mapping[str, str] | None,
+    encoding: str | None,
     write: TwinWriter | None,
 ) -> Iterator[tuple[tuple[str, str], _Found]]:
     """For each part, the source and style that name its split, and its twins."""
@@ -122,7 +128,7 @@ def _twins(
         return
     cells = {one.name if grid[1:] else "test": _cell(one) for one in grid}
     source = "_".join(re.findall("[a-z0-9]+", first.stem.lower())) or "source"
-    for part, examples in read_parts(path, split, columns).items():
+    for part, examples in read_parts(path, split, columns, encoding=encoding).items():
         labels = _labels(paths.as_path(data_dir), examples) if data_dir else lambda _: ()
         yield cells.get(part, (source, f"{part}_polar")), twin_examples(examples, labels, write)
 
@@ -135,7 +141,7 @@ def _labels(folder: Path, examples: Sequence[Example]) -> Callable[[Example], Co
     if not (sources := DataDir(folder).sources):
         raise InputError(f"{folder}: holds no prepared data; run `crossvqa prepare` on it")
     known = {p.key: s.labels[p.row] for s in sources.values() for p in s.images.values()}
-    keys, _ = map_images(digest, sorted({e.image_path for e in examples if e.image_path}))
+    keys, _ = map_images(image_key, sorted({e.image_path for e in examples if e.image_path}))
     return lambda example: known.get(keys.get(example.image_path or "", ""), ())
 
 

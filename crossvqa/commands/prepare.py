@@ -17,6 +17,7 @@ def prepare(
     recipe: str | None = None,
     features: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
     gin_search_paths: Sequence[PathLike] = (),
@@ -29,6 +30,7 @@ def prepare(
         recipe: Picks the featurizer: `small` on a CPU and `base` on an accelerator by default.
         features: From a source's name to bottom-up TSV files, which replace the featurizer.
         columns: Maps a table's standard column names to its own headers.
+        encoding: That of the text files, if it is not UTF-8.
         gin_files, gin_bindings, gin_search_paths: Change the recipe.
 
     Returns:
@@ -37,6 +39,6 @@ def prepare(
     name = recipe or default_recipe()
     [chosen], _ = load_recipe(name, gin_files, gin_bindings, gin_search_paths)
     folder = paths.as_path(data_dir)
-    read = read_sources(sources, features, columns, chosen.preparation.readers, [folder])
+    read = read_sources(sources, features, columns, chosen.preparation.readers, [folder], encoding)
     data = prepare_sources(read, folder, chosen.preparation)
     return {name: data.source(name).manifest["counts"] for name in sources}

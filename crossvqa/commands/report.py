@@ -17,7 +17,7 @@ from crossvqa.report import (
 )
 from crossvqa.report.section import Section
 from crossvqa.runs import results
-from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.generated import open_run
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 
@@ -33,7 +33,7 @@ def write_report(run: PathLike) -> str:
         The page's path.
     """
     _log.info("Writing the report")
-    finished = FinishedRun(run)
+    finished = open_run(run)
     stored = results.current_answers(finished)
     # A model that the user brought leads.
     names = sorted(stored, key=lambda name: (name == QUESTION_ONLY, name == "classifier"))
@@ -65,7 +65,8 @@ def write_report(run: PathLike) -> str:
         "splits": list(finished.summary["splits"]),
         "models": names,
     }
-    return str(page.write(finished.folder, sections, shown))
+    with storage.locked(finished.folder):
+        return str(page.write(finished.folder, sections, shown))
 
 
 def _diagnosis(result: Mapping[str, Any]) -> Section:

@@ -149,6 +149,7 @@ class Diagnosis(TypedDict):
     shift: Shift
     consistency: Interval | None
     real: dict[str, Accuracy]
+    left_out: dict[str, dict[str, int]]
     bounds: dict[str, dict[str, Bounds]]
     slices: Slices
     mix: dict[str, float]

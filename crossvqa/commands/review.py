@@ -8,7 +8,7 @@ from crossvqa.errors import InputError
 from crossvqa.review import crowd, sampling, validated
 from crossvqa.review.queue import ReviewQueue
 from crossvqa.review.verdicts import by_question
-from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.generated import open_run
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 
@@ -27,11 +27,12 @@ def review_splits(
     verdicts: PathLike | None = None,
     by_model: bool = False,
     serve: bool = True,
+    encoding: str | None = None,
 ) -> result_types.Review:
     """Serves the review page until interrupted, then writes the validated splits.
 
     Args:
-        run: A finished run.
+        run: A finished run, or what `generate` wrote.
         sample: Questions from each split: 200 at first, and then as last given.
         reviewers: Different people for each question: 3 at first, and then as last given.
         blind: Asks for the reviewer's answer before showing ours, and also collects answers to
@@ -41,11 +42,12 @@ def review_splits(
         verdicts: Reads this table of verdicts, and does not serve.
         by_model: Marks those verdicts as a model's.
         serve: False only reports.
+        encoding: That of the verdicts, if it is not UTF-8.
 
     Returns:
         The tables that docs/review.md lists.
     """
-    finished = FinishedRun(run)
+    finished = open_run(run)
     store, given = finished.store, {"sample": sample, "reviewers": reviewers}
     changes = {name: value for name, value in given.items() if value is not None}
     if any(not 0 < value < 2**31 for value in changes.values()):
@@ -56,7 +58,7 @@ def review_splits(
     if verdicts:
         known = {pair.id for pairs in finished.pairs.values() for pair in pairs}
         known |= {item.id for items in unanswered.values() for item in items}
-        read = crowd.read_verdicts(paths.as_path(verdicts), known, by_model)
+        read = crowd.read_verdicts(paths.as_path(verdicts), known, by_model, encoding)
         stored = set(store.verdicts())
         store.add(new := [verdict for verdict in read if verdict not in stored])
         _log.info("Read %d verdicts, of which %d are new or changed", len(read), len(new))

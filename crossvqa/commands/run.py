@@ -34,6 +34,7 @@ def run(
     filter_model: Spec | None = None,
     features: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
     gin_search_paths: Sequence[PathLike] = (),
@@ -60,6 +61,7 @@ def run(
         filter_model: A SPEC, or the model itself. Only the pairs that it agrees with stay.
         features: From a source's name to bottom-up TSV files, which replace the featurizer.
         columns: Maps a table's standard column names to its own headers.
+        encoding: That of the text files, if it is not UTF-8.
         gin_files, gin_bindings, gin_search_paths: Change the recipe.
         dry_run: Stops after the plan, having written nothing.
 
@@ -75,7 +77,9 @@ def run(
         name, gin_files, gin_bindings, gin_search_paths, overrides=overrides.bindings
     )
     chosen, data = overrides.applied(loaded), paths.as_path(data_dir or folder / "data")
-    read = read_sources(sources, features, columns, chosen.preparation.readers, [folder, data])
+    read = read_sources(
+        sources, features, columns, chosen.preparation.readers, [folder, data], encoding
+    )
     return carry_out(RunPlan(name, chosen, text, read, folder, data, [*overrides.objects]), dry_run)
 
 

@@ -1,8 +1,8 @@
 """`score`: a file of predictions against its questions. It loads neither JAX nor TensorFlow."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import cast
 
@@ -12,10 +12,11 @@ from crossvqa.data.example import Example
 from crossvqa.data.parts import read_parts
 from crossvqa.errors import InputError, first_few
 from crossvqa.evaluation import verdicts, wordiness
-from crossvqa.evaluation.predictions import IMAGE, read_predictions
+from crossvqa.evaluation.prediction_files import of_source
+from crossvqa.evaluation.predictions import Asked, original_id, read_predictions
 from crossvqa.metrics.rules import Question, check_rule, mark
 from crossvqa.runtime import paths
-from crossvqa.runtime.paths import Path, PathLike
+from crossvqa.runtime.paths import PathLike
 from crossvqa.text.answers import ranked
 from crossvqa.text.categories import categorize
 
@@ -31,6 +32,7 @@ def score(
     split: str | None = None,
     rule: str | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
     judge: Spec | None = None,
     judge_url: str | None = None,
 ) -> result_types.Score:
@@ -38,11 +40,12 @@ def score(
 
     Args:
         path: A source, an annotation file or a generated split.
-        predictions: `[{question_id, answer}]` or `[{image, answer}]`, as JSON or JSON Lines.
+        predictions: A file or folder of them, in a form that docs/scoring.md lists.
         split: The part to score. By default, every part that the predictions touch.
         rule: `normalized`, `vqa`, `vqa2016`, `vizwiz`, `chat`, `exact`, `anls`, `relaxed` or
             `choice`. By default the source's own, or else `normalized`.
-        columns: Maps a table's standard column names to its own headers.
+        columns: Maps a table's standard column names, or `prediction`, to its own headers.
+        encoding: That of the text files, if it is not UTF-8.
         judge: A chat model, or its SPEC, that marks the replies which the rule cannot settle.
         judge_url: Where an `openai:` judge is.
 
@@ -50,12 +53,13 @@ def score(
         The keys that docs/scoring.md lists.
     """
     check_rule(rule)
-    parts = read_parts(path, split, columns, find_images=False)
+    file = paths.as_path(predictions)
+    parts = read_parts(path, split, of_source(columns), False, encoding, apart=[file])
     asked = {name: [e for e in examples if e.question] for name, examples in parts.items()}
     if not any(e.answers for examples in asked.values() for e in examples):
         raise InputError(f"{path}: has no answers to score against")
-    file = paths.as_path(predictions)
-    answers = _read_for(file, [e for examples in asked.values() for e in examples])
+    known = [[Asked(e.id, e.image_id, e.question) for e in part] for part in asked.values()]
+    answers = read_predictions(file, known, columns, encoding)
     touched = [part for part in asked.values() if any(e.id in answers for e in part)]
     scored = [example for part in touched for example in part if example.answers]
     if unknown := answers.keys() - {example.id for part in touched for example in part}:
@@ -71,6 +75,7 @@ def score(
     }
     used = wordiness.rules_used([question for _, question in cases.values()], rule)
     notes = list(wordiness.notes(used, wordiness.are_wordy([list(cases.values())]), False))
+    notes += _of_unscored(asked, answers)
     said, about = dict[str, bool](), None
     if judge:
         from crossvqa.evaluation.judging import judged  # It loads Pillow.
@@ -95,10 +100,17 @@ def score(
     }
 
 
-def _read_for(file: Path, examples: Sequence[Example]) -> dict[str, str]:
-    crowded = {name for name, n in Counter(e.image_id for e in examples).items() if n > 1}
-    ids = {IMAGE + e.image_id: e.id for e in examples} | {e.id: e.id for e in examples}
-    return read_predictions(file, ids, crowded=crowded)
+def _of_unscored(
+    parts: Mapping[str, Sequence[Example]], answers: Mapping[str, str]
+) -> Iterator[str]:
+    for name, part in parts.items():
+        if any(example.id in answers for example in part):
+            if count := sum(not example.answers for example in part):
+                yield f"Not scored, since they have no answer: {count:,} questions of {name}."
+        elif any(original_id(example.id) in answers for example in part):
+            yield f"{name} has these ids too. If the predictions are for it, give --split {name}."
+        elif part:
+            _log.info("Not scored, with no prediction: the %d questions of %s", len(part), name)
 
 
 def _answer_type(example: Example) -> str:

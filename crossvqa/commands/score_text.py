@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import cast
 
 from crossvqa.commands import result_types
-from crossvqa.data.listing import blame
 from crossvqa.data.parts import read_parts
-from crossvqa.data.readers.rows import json_records
 from crossvqa.data.splits import find_splits
-from crossvqa.errors import InputError, first_few
+from crossvqa.data.tables.json_files import json_records
+from crossvqa.errors import InputError, blame, first_few
 from crossvqa.metrics.text import Text, measure
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path, PathLike
@@ -21,6 +20,7 @@ def score_text(
     *,
     train: PathLike | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
 ) -> result_types.TextScores:
     """Measures generated captions or questions against people's on the same images.
 
@@ -29,12 +29,13 @@ def score_text(
         results: COCO's `[{image_id, caption}]`, what `infer` wrote, or one generated split.
         train: The training text, if it is not the `train` part of `references`.
         columns: Maps a table's standard column names to its own headers.
+        encoding: That of the text files, if it is not UTF-8.
 
     Returns:
         The figures that docs/metrics.md lists, each None if it cannot be had. `missing` says why
-        METEOR or SPICE is.
+        CIDEr, METEOR or SPICE is.
     """
-    known = _texts(references, columns)
+    known = _texts(references, columns, encoding, paths.as_path(results))
     true = [text for part in known.values() for text in part]
     file = paths.as_path(results)
     if splits := find_splits(file):
@@ -52,13 +53,15 @@ def score_text(
     images = {text.image for text in generated}
     trained = [text for text in known.get("train", ()) if text.image not in images]
     if train:
-        parts = _texts(train, columns)
+        parts = _texts(train, columns, encoding, file)
         trained = parts.get("train") or [text for part in parts.values() for text in part]
     return cast(result_types.TextScores, measure(generated, true, trained))
 
 
-def _texts(path: PathLike, columns: Mapping[str, str] | None) -> dict[str, list[Text]]:
-    parts = read_parts(path, None, columns, find_images=False)
+def _texts(
+    path: PathLike, columns: Mapping[str, str] | None, encoding: str | None, results: Path
+) -> dict[str, list[Text]]:
+    parts = read_parts(path, None, columns, find_images=False, encoding=encoding, apart=[results])
     texts = {
         name: [Text.of(e) for e in part if e.question or e.caption] for name, part in parts.items()
     }

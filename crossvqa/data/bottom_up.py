@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from crossvqa.data.listing import id_of_image
+from crossvqa.data.image_names import id_of_image
 from crossvqa.data.store import ImageFeatures
 from crossvqa.errors import InputError
 from crossvqa.runtime import paths

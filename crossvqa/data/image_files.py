@@ -1,18 +1,21 @@
-"""Where an image's bytes are: in a file, or at `ARCHIVE#bytes=START-END` inside one."""
+"""Where an image's bytes are: in a file, at `ARCHIVE#bytes=START-END`, or in a table."""
 
-import hashlib
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-from crossvqa.runtime import paths
+from crossvqa.data.tables import embedded
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.budget import Budget
 
 _T = TypeVar("_T")
 
 # Neighbours in an archive are fetched with one request.
 _MOST_NEIGHBOURS, _WIDEST_GAP = 8, 2**16
+_FILE_BYTES = Budget(2**28)
 
 
 class UnreadableImageError(Exception):
@@ -31,12 +34,11 @@ def inside(archive: paths.Path, start: int, size: int) -> str:
 
 
 def read_image(location: paths.PathLike) -> bytes:
-    return paths.read_bytes(*_span(os.fspath(location)))
+    return paths.read_bytes(*_span(embedded.unpacked(os.fspath(location))))
 
 
-def digest(content: bytes) -> str:
-    """Identifies an image by its bytes, wherever it is and whatever it is called."""
-    return hashlib.sha256(content).hexdigest()[:32]
+def digest_at(location: str) -> str:
+    return embedded.digest_in(location) or storage.digest(read_image(location))
 
 
 def map_images(
@@ -48,21 +50,31 @@ def map_images(
 
     def work(group: dict[str, _Span]) -> None:
         first, *_ = spans = list(group.values())
-        try:
-            content = paths.read_bytes(first.file, first.start, spans[-1].end)
-        except OSError as error:
-            problems.update(dict.fromkeys(group, error.strerror or str(error)))
-            return
-        for location, (_, start, end) in group.items():
+        whole = _Span(embedded.unpacked(first.file), first.start, spans[-1].end)
+        with contextlib.ExitStack() as held:
             try:
-                piece = content[start - first.start : end and end - first.start]
-                results[location] = function(piece)
-            except UnreadableImageError as error:
-                problems[location] = str(error)
+                held.enter_context(_FILE_BYTES.holding(_size(whole)))
+                content = paths.read_bytes(*whole)
+            except OSError as error:
+                problems.update(dict.fromkeys(group, error.strerror or str(error)))
+                return
+            for location, (_, start, end) in group.items():
+                try:
+                    piece = content[start - first.start : end and end - first.start]
+                    results[location] = function(piece)
+                except UnreadableImageError as error:
+                    problems[location] = str(error)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, _neighbours(locations)))
     return results, dict(sorted(problems.items()))
+
+
+def _size(span: _Span) -> int:
+    """Asking a bucket would double the requests, so a whole file there counts as a typical one."""
+    if span.end is not None:
+        return span.end - span.start
+    return 2**20 if paths.is_remote(span.file) else os.path.getsize(span.file)
 
 
 def _span(location: str) -> _Span:

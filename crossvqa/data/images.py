@@ -1,17 +1,25 @@
 """Decodes images as cameras and the web produce them: upright and in RGB."""
 
+import contextlib
 import io
+import math
+from collections.abc import Iterator
 
-import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from crossvqa.data import deep_images
 from crossvqa.data.image_files import UnreadableImageError
+from crossvqa.runtime import storage
+from crossvqa.runtime.budget import Budget
 
 MAX_PIXELS = 80_000_000
+# No model reads more, and a batch of larger images would take gigabytes.
+MAX_PIXELS_SHOWN = 4096 * 4096
 
 # The content picks the decoder, not the suffix: downloads are often misnamed.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+_DECODED_PIXELS = Budget(MAX_PIXELS)
 
 pillow_heif.register_heif_opener()
 
@@ -23,29 +31,62 @@ def load_image(content: bytes, at_least: int | None = None) -> Image.Image:
         content: The image's file.
         at_least: Lets a large JPEG decode faster at a reduced size, no side under this.
     """
-    try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise ValueError(f"over the limit of {MAX_PIXELS:,} pixels")
-            if at_least:
-                image.draft("RGB", (at_least, at_least))
-            return _to_rgb(ImageOps.exif_transpose(image))
-    except UnidentifiedImageError as error:
-        raise UnreadableImageError("not an image") from error
-    except Exception as error:  # Decoders raise many types, and no one file may end a job.
-        raise UnreadableImageError(str(error)) from error
+    with decoded(content, at_least) as image:
+        return image
+
+
+@contextlib.contextmanager
+def decoded(
+    content: bytes, at_least: int | None = None, most_pixels: int = MAX_PIXELS_SHOWN
+) -> Iterator[Image.Image]:
+    """As `load_image`. Until the block ends, its pixels count against what all threads may hold."""
+    with contextlib.ExitStack() as held:
+        try:
+            with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise ValueError(f"over the limit of {MAX_PIXELS:,} pixels")
+                if at_least:
+                    image.draft("RGB", (at_least, at_least))
+                held.enter_context(_DECODED_PIXELS.holding(image.width * image.height))
+                is_deep = deep_images.is_deep(image)
+                shown = _to_rgb(
+                    deep_images.in_eight_bits(image, content) if is_deep else image, most_pixels
+                )
+                image.close()
+        except UnidentifiedImageError as error:
+            raise UnreadableImageError("not an image") from error
+        except Exception as error:  # Decoders raise many types, and no one file may end a job.
+            raise UnreadableImageError(str(error)) from error
+        yield shown
+
+
+def image_key(content: bytes) -> str:
+    """The digest under which an image's features and answers are stored.
+
+    Format 1 scaled deep images otherwise, so they have other keys than it gave them.
+    """
+    if content.startswith((b"\x89PNG", b"II", b"MM")):
+        # What is wrong with a file shows when it is decoded.
+        with (
+            contextlib.suppress(Exception),
+            Image.open(io.BytesIO(content), formats=_FORMATS) as image,
+        ):
+            if deep_images.is_deep(image):
+                return storage.digest(storage.digest(content).encode())
+    return storage.digest(content)
 
 
 def portable_bytes(content: bytes) -> bytes:
     """The file itself if every decoder shows it as we do, else an upright RGB copy."""
     with Image.open(io.BytesIO(content), formats=_FORMATS) as original:
-        upright = original.getexif().get(ExifTags.Base.Orientation, 1) == 1
         plain = original.mode == "RGB" and not original.has_transparency_data
-        if upright and plain and original.format in ("JPEG", "PNG"):
+        plain &= original.format in ("JPEG", "PNG") and not deep_images.is_deep(original)
+        if plain and original.getexif().get(ExifTags.Base.Orientation, 1) == 1:
             return content
         is_photo = original.format in ("JPEG", "MPO", "HEIF", "AVIF")
     copy = io.BytesIO()
-    load_image(content).save(copy, "JPEG" if is_photo else "PNG", quality=95, icc_profile=None)
+    with decoded(content, most_pixels=MAX_PIXELS) as image:
+        image.save(copy, "JPEG" if is_photo else "PNG", quality=95, icc_profile=None)
     return copy.getvalue()
 
 
@@ -62,10 +103,12 @@ def jpeg_bytes(image: Image.Image, max_side: int, quality: int = 95) -> bytes:
     return content.getvalue()
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16 bits to white.
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        white = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(white, image.convert("RGBA"))
+def _to_rgb(image: Image.Image, most_pixels: int) -> Image.Image:
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode != (mode := "RGBA" if image.has_transparency_data else "RGB"):
+        image = image.convert(mode)
+    if (factor := math.ceil(math.sqrt(image.width * image.height / most_pixels))) > 1:
+        image = image.reduce(factor)
+    if mode == "RGBA":
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image.convert("RGB")

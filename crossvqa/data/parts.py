@@ -1,12 +1,12 @@
 """The examples of a source, a generated split or a run, by part."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from crossvqa.data.example import PARTS, Example, part_named
 from crossvqa.data.sources import read_source, source_paths
 from crossvqa.data.splits import find_splits
 from crossvqa.errors import InputError, first_few
-from crossvqa.runtime.paths import PathLike
+from crossvqa.runtime.paths import Path, PathLike
 
 
 def read_parts(
@@ -14,6 +14,8 @@ def read_parts(
     split: str | None = None,
     columns: Mapping[str, str] | None = None,
     find_images: bool = True,
+    encoding: str | None = None,
+    apart: Sequence[Path] = (),
 ) -> dict[str, list[Example]]:
     """A source's examples by part; one generated split's as `test`; a run's by split name."""
     named = source_paths(path)
@@ -24,7 +26,9 @@ def read_parts(
             for name, found in zip(names, generated, strict=True)
         }
     else:
-        examples = read_source(named, columns, find_images=find_images)
+        examples = read_source(
+            named, columns, find_images=find_images, encoding=encoding, apart=apart
+        )
         parts = {
             part: found for part in PARTS if (found := [e for e in examples if e.part == part])
         }

@@ -5,9 +5,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
+from crossvqa.data import moved
 from crossvqa.data.example import PARTS, Example
 from crossvqa.data.store import FeatureStore
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, blame, first_few
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.text.vocabulary import Vocabulary
@@ -40,6 +41,7 @@ class PreparedSource:
         self.name = folder.name
         self.manifest_path = folder / "source.json"
         self.images_path = folder / "pictures.jsonl"
+        self.absent_path = folder / "absent.jsonl"
         self.labels_path = folder / "labels.json"
 
     def examples_path(self, part: str) -> Path:
@@ -66,7 +68,21 @@ class PreparedSource:
 
     @functools.cached_property
     def images(self) -> dict[str, ImageRecord]:
-        return {p["image_id"]: ImageRecord(**p) for p in storage.read_lines(self.images_path)}
+        records = list(storage.read_lines(self.images_path, self._count(self.images_path)))
+        with blame(self.images_path):
+            for record in records:
+                record["path"] = record["path"] and paths.located(record["path"], self.folder)
+            keys = {record["path"]: record["key"] for record in records if record["path"]}
+            new = moved.new_locations(keys, self.folder)
+            for record in records:
+                record["path"] = new.get(record["path"], record["path"])
+            return {record["image_id"]: ImageRecord(**record) for record in records}
+
+    @functools.cached_property
+    def absent(self) -> dict[str, str]:
+        """By id, why an image that held-out text names is not among `images`. Format 1 has none."""
+        lines = storage.read_lines(self.absent_path) if self.absent_path.exists() else ()
+        return {line["image_id"]: line["reason"] for line in lines}
 
     @functools.cached_property
     def labels(self) -> list[dict[str, float]]:
@@ -77,16 +93,26 @@ class PreparedSource:
 
     def examples(self, part: str) -> Iterator[Example]:
         """The part's questions, captions and queries."""
-        for record in storage.read_lines(self.examples_path(part)):
-            image = self.images.get(record["image_id"])
+        images, file = self.images, self.examples_path(part)
+        for number, record in enumerate(storage.read_lines(file, self._count(file)), 1):
             record = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
-            yield Example(**record, image_path=image.path if image else None)
+            try:
+                image = images.get(record["image_id"])
+                example = Example(**record, image_path=image.path if image else None)
+            except (KeyError, TypeError) as error:
+                raise InputError(f"{file}, line {number}: damaged ({error})") from error
+            yield example
 
     def all_examples(self) -> list[Example]:
         return [example for part in PARTS for example in self.examples(part)]
 
     def row(self, image_id: str) -> int:
         return self.images[image_id].row if image_id in self.images else NO_ROW
+
+    def _count(self, file: Path) -> int:
+        """Format 1 counted only the images."""
+        images = self.manifest.get("counts", {}).get("images", 0)
+        return self.manifest.get("lines", {self.images_path.name: images}).get(file.name, 0)
 
 
 class DataDir:

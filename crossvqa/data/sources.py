@@ -1,25 +1,29 @@
 """A source: everything under one name, read, merged and divided into parts."""
 
 import dataclasses
-import logging
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from crossvqa.data.example import Example, part_named
-from crossvqa.data.image_files import read_image
-from crossvqa.data.listing import Listing
+from crossvqa.data import unused
+from crossvqa.data.example import Example
+from crossvqa.data.listing import Listing, part_of_folder
+from crossvqa.data.merging import Merged
+from crossvqa.data.readers import generated
 from crossvqa.data.readers.coco_captions import read_coco_captions
+from crossvqa.data.readers.columns import COLUMNS
 from crossvqa.data.readers.gqa import read_gqa
 from crossvqa.data.readers.img2dataset import read_img2dataset
 from crossvqa.data.readers.refcocog import read_refcocog
-from crossvqa.data.readers.rows import COLUMNS
-from crossvqa.data.readers.table import read_table
+from crossvqa.data.readers.table import read_tables
 from crossvqa.data.readers.tfds import read_tfds, tfds_paths
 from crossvqa.data.readers.vcr import read_vcr
 from crossvqa.data.readers.vizwiz import read_vizwiz
 from crossvqa.data.readers.vqa import read_vqa
+from crossvqa.data.splits import find_splits
+from crossvqa.data.tables.files import TABLE_NAME
+from crossvqa.data.tables.text_files import check_encoding
 from crossvqa.errors import InputError, first_few
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
@@ -32,7 +36,9 @@ class Reader(Protocol):
         """Yields the examples of the files that it knows, and `take`s each such file."""
 
 
+# Tables come last, and have the files that these leave.
 READERS: tuple[Reader, ...] = (
+    generated.read_generated,
     read_tfds,
     read_img2dataset,
     read_gqa,
@@ -41,11 +47,8 @@ READERS: tuple[Reader, ...] = (
     read_vqa,
     read_vizwiz,
     read_coco_captions,
-    read_table,
 )
 HELD_OUT_SHARE = 0.2
-
-_log = logging.getLogger(__name__)
 
 
 def check_name(name: str) -> None:
@@ -69,6 +72,8 @@ def read_source(
     readers: Sequence[Reader] = (),
     find_images: bool = True,
     default_part: str | None = None,
+    encoding: str | None = None,
+    apart: Sequence[Path] = (),
 ) -> list[Example]:
     """Reads the paths of one source. An image with no text comes as an example without any.
 
@@ -78,20 +83,31 @@ def read_source(
         readers: A user's readers, which get the first pick of the files.
         find_images: False saves walking the folders around a file, when only text is needed.
         default_part: For text that names no part. By default, a hash of the image's id decides.
+        encoding: That of the text files.
+        apart: Files and folders that the command reads as something else, such as predictions.
     """
     if unknown := set(columns or {}) - set(COLUMNS):
         raise InputError(
             f"unknown column {first_few(unknown)}; the columns are {', '.join(COLUMNS)}"
         )
-    examples: dict[str, Example] = {}
-    images: dict[str, Example] = {}
+    check_encoding(encoding)
+    merged, passed_over, empty = Merged(), [], []
     for number, path in enumerate(dict.fromkeys(named), 1):
-        listing = Listing(path, columns or {}, find_images)
-        for example in _read_listing(listing, (*readers, *READERS)):
-            example = _add_image(images, example, number)
-            if example.has_text:
-                _add_text(examples, example)
-    return _assign_parts(list(examples.values()), images, default_part)
+        if splits := find_splits(path):
+            found = list(generated.examples_of(splits))
+        else:
+            listing = Listing(path, columns or {}, find_images, encoding)
+            found = _read_listing(listing, (*readers, *READERS), apart)
+            passed_over += listing.passed_over
+        empty += [path] * (not found)
+        for example in found:
+            merged.add(example, number)
+    # A path that gave nothing is a mistake, whatever the others gave.
+    unused.report(passed_over, has_text=bool(merged.texts) and not empty)
+    if empty:
+        raise InputError(f"{empty[0]}: found no images and no questions")
+    merged.report(named)
+    return _assign_parts(list(merged.texts.values()), merged.images, default_part)
 
 
 def hold_out(examples: Iterable[Example]) -> list[Example]:
@@ -102,64 +118,20 @@ def hold_out(examples: Iterable[Example]) -> list[Example]:
     ]
 
 
-def _read_listing(listing: Listing, readers: Sequence[Reader]) -> Iterator[Example]:
+def _read_listing(
+    listing: Listing, readers: Sequence[Reader], apart: Sequence[Path]
+) -> list[Example]:
+    others = tuple(f"{os.path.realpath(path)}/" for path in apart if path != listing.path)
+    for file in listing.files(TABLE_NAME) if others and listing.is_folder else ():
+        if f"{os.path.realpath(file)}/".startswith(others):
+            listing.take(file)
     texts = [example for reader in readers for example in reader(listing)]
-    for file, reason in listing.passed_over.items():
-        # A lone table beside the images was surely meant to be read.
-        if not texts and (file.parent == listing.root or not listing.images()):
-            beside = listing.is_folder and listing.images()
-            raise InputError(
-                reason + (". If it holds no questions, move it away" if beside else "")
-            )
-        _log.warning("Passed over %s", reason)
-    if not texts and not listing.images():
-        raise InputError(f"{listing.path}: found no images and no questions")
+    texts += list(read_tables(listing, texts))
+    unused.pass_over_the_rest(listing)
     # A table in a folder that happens to be called `test` is still meant for training.
     top = listing.root if texts else listing.root.parent
-    for image in listing.images():
-        folders = reversed(image.parts[len(top.parts) : -1])
-        parts = (part_named(f) for f in folders if re.fullmatch(r"[A-Za-z]+\d*", f))
-        image_id = listing.id_of(image)
-        yield Example(image_id, image_id, str(image), part=next(filter(None, parts), None))
-    yield from texts
-
-
-def _add_image(images: dict[str, Example], example: Example, path_number: int) -> Example:
-    """Records the example's image, under a new id if another folder's image has this one."""
-    if not example.image_id or not (example.image_path or not example.has_text):
-        return example
-    known = images.get(example.image_id)
-    if known and _differ(known.image_path, example.image_path):
-        example = dataclasses.replace(example, image_id=f"{example.image_id}@{path_number}")
-    known = images.get(image_id := example.image_id)
-    is_evidence = example.caption and example.part == "test"  # It holds no question out.
-    images[image_id] = Example(
-        id=image_id,
-        image_id=image_id,
-        image_path=(known.image_path if known else None) or example.image_path,
-        part=(None if is_evidence else example.part) or (known.part if known else None),
-    )
-    return example
-
-
-def _differ(first: str | None, second: str | None) -> bool:
-    if not first or not second or first == second:
-        return False
-    return read_image(first) != read_image(second)
-
-
-def _add_text(examples: dict[str, Example], example: Example) -> None:
-    """Counts a repeated question once, and renames a different one that has its id."""
-    content = (example.image_id, example.question, example.caption, example.query)
-    new_id, attempt = example.id, 1
-    while known := examples.get(new_id):
-        if (known.image_id, known.question, known.caption, known.query) == content:
-            if not known.answers:
-                examples[new_id] = dataclasses.replace(example, id=new_id)
-            return
-        attempt += 1
-        new_id = f"{example.id}@{attempt}"
-    examples[new_id] = example if attempt == 1 else dataclasses.replace(example, id=new_id)
+    images = ((listing.id_of(image), image) for image in listing.images())
+    return [*(Example(i, i, str(f), part=part_of_folder(f, top)) for i, f in images), *texts]
 
 
 def _assign_parts(

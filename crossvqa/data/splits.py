@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from crossvqa.data.example import Example
+from crossvqa.errors import blame
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 
@@ -16,6 +16,7 @@ MANIFEST = "split.json"
 RECORDS = "records.jsonl"
 REJECTED = "rejected.jsonl"
 IMAGES = "pictures.json"
+FILES = (MANIFEST, RECORDS, REJECTED, IMAGES, "dataset_info.json", "features.json", "*.tfrecord-*")
 
 
 def split_name(image_source: str, style: str) -> str:
@@ -102,18 +103,17 @@ class Split:
         return 100.0 - self.manifest["removed_percent"].get("disagreed", 0)
 
     def pairs(self) -> Iterator[GeneratedPair]:
-        return map(self._pair, storage.read_lines(self.folder / RECORDS))
+        return map(self._pair, self._lines(RECORDS))
 
     def image_ids(self) -> set[str]:
         """Those about which anything was proposed, whether or not it was kept."""
-        files = (self.folder / name for name in (RECORDS, REJECTED))
-        return {record["image_id"] for file in files for record in storage.read_lines(file)}
+        return {record["image_id"] for name in (RECORDS, REJECTED) for record in self._lines(name)}
 
     def unfiltered(self) -> list[GeneratedPair]:
         """What reached the filter model: each question of an image, with its first answer."""
         if not self.manifest["filter_model"] or self.is_validated:
             return list(self.pairs())
-        rejected = storage.read_lines(self.folder / REJECTED)
+        rejected = self._lines(REJECTED)
         late = [r for r in rejected if r["reason"] in ("disagreed", "unbalanced", "overused")]
         first: dict[tuple[str, str], GeneratedPair] = {}
         for pair in (*map(self._pair, late), *self.pairs()):
@@ -130,18 +130,23 @@ class Split:
     def _own_images(self) -> Mapping[str, str]:
         return storage.read_manifest(self.folder / IMAGES).get("locations", {})
 
+    def _lines(self, name: str) -> Iterator[dict[str, Any]]:
+        kept, rejected = self.manifest["statistics"]["questions"], self.manifest["rejected"]
+        count = kept if name == RECORDS else sum(rejected.values())
+        return storage.read_lines(self.folder / name, count)
+
     def _pair(self, record: Mapping[str, Any]) -> GeneratedPair:
         names = (field.name for field in dataclasses.fields(GeneratedPair))
         fields = {name: record[name] for name in names if name in record}
-        if path := fields["image_path"]:
-            fields["image_path"] = str(paths.normalized(self.folder / Path(path)))
-        return GeneratedPair(**fields)
+        with blame(self.folder / RECORDS):
+            if path := fields["image_path"]:
+                fields["image_path"] = paths.located(path, self.folder)
+            return GeneratedPair(**fields)
 
     def relocatable(self, record: dict[str, Any]) -> dict[str, Any]:
         """A record to store. An image inside the run gets a relative path, to move with it."""
         path, run = record["image_path"], self.folder.parents[2]
-        inside = path and Path(path).is_relative_to(run)
-        return record | {"image_path": os.path.relpath(path, self.folder) if inside else path}
+        return record | {"image_path": path and paths.relocatable(path, self.folder, run)}
 
 
 def find_splits(path: Path) -> list[Split]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from crossvqa.data.splits import split_name
-from crossvqa.evaluation import caveats, findings, slices, wordiness
+from crossvqa.evaluation import caveats, findings, left_out, slices, wordiness
 from crossvqa.evaluation.bounds import bounds
 from crossvqa.evaluation.question_set import Predictions
 from crossvqa.evaluation.real_drop import real_drops
@@ -102,9 +102,11 @@ def diagnosis(
     )
     lacking = [split_name(*cell) for cell in short] if scores.truth else []
     return result | {
+        "left_out": {source: dict(counts) for source, counts in question_set.left_out.items()},
         "findings": findings.findings(result),
         "warnings": [
             *wordiness.notes(scores.rules_used, scores.is_wordy, scores.rule != scores.given_rule),
+            *left_out.notes(question_set.left_out),
             *caveats.of_grid(result, question_set),
             *caveats.warnings(result, lacking, has_unfiltered, question_set.is_reworded),
         ],

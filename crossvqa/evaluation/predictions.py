@@ -1,45 +1,150 @@
-"""Reads a file of predictions. Nothing here imports NumPy, JAX or TensorFlow."""
+"""Matches predictions to their questions. Nothing here imports NumPy, JAX or TensorFlow."""
 
-import itertools
-from collections.abc import Container, Mapping
-from typing import Any
+import functools
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any, NamedTuple
 
-from crossvqa.data.listing import blame
-from crossvqa.data.readers.rows import json_records
-from crossvqa.errors import InputError
+from crossvqa.data.splits import id_number
+from crossvqa.data.tables.files import TABLE_NAME
+from crossvqa.data.tables.table import NotATableError
+from crossvqa.errors import InputError, blame
+from crossvqa.evaluation.prediction_files import Prediction, predictions_in
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 
-IMAGE = "\0"  # Before the name of a question's image, to keep it apart from the ids.
+_log = logging.getLogger(__name__)
+
+
+class Asked(NamedTuple):
+    """A question, with the other ids that an export or its own source gives it."""
+
+    id: str
+    image_id: str
+    question: str
+    aliases: Sequence[str] = ()
 
 
 def read_predictions(
-    file: Path, ids: Mapping[str, str], may_fail: bool = False, crowded: Container[str] = ()
+    path: Path,
+    parts: Sequence[Sequence[Asked]],
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    may_fail: bool = False,
 ) -> dict[str, Any]:
     """Returns the answers by question id, from a file or a folder of them.
 
     Args:
-        ids: From each name that a question may go by to its id. Other names are kept as they are.
+        parts: The questions, in the order of their files. An id that none has is kept as it is.
         may_fail: Whether an answer may be null.
-        crowded: The images that name no one question.
     """
-    answers: dict[str, Any] = {}
-    files = paths.matching(file, "*.json*") if file.is_dir() else [file]
-    for where, record in itertools.chain.from_iterable(map(json_records, files)):
-        with blame(where):
-            if not isinstance(record, dict) or not record.keys() & {"question_id", "id", "image"}:
-                raise InputError("needs `question_id` or `image`, and `answer`")
-            if (name := record.get("question_id", record.get("id"))) is None:
-                if (name := record["image"]) in crowded:
-                    raise InputError(f"{name} has several questions; give question_id")
-                name = ids.get(IMAGE + name, name)
-            whole = str(name).removesuffix(".0")  # Data frames turn whole numbers into 1.0.
-            name = ids.get(name) or ids.get(whole, whole)
-            if not (isinstance(record["answer"], str) or (may_fail and record["answer"] is None)):
-                raise InputError(f"the answer to {name} is not text")
+    names, answers = _Names(parts), dict[str, Any]()
+    for records in _each_file(path, columns or {}, encoding):
+        for record, name in zip(records, names.of_all(records), strict=True):
+            if record.answer is None and not may_fail:
+                raise InputError(f'{record.where}: the answer to {name} is not text; "" scores 0')
             if name in answers:
-                raise InputError(f"repeats the prediction for {name}")
-            answers[name] = record["answer"]
+                raise InputError(f"{record.where}: repeats the prediction for {name}")
+            answers[name] = record.answer
     if not answers:
-        raise InputError(f"{file}: holds no predictions")
+        raise InputError(f"{path}: holds no predictions")
     return answers
+
+
+def original_id(question_id: str) -> str:
+    """What its file calls a question that was renamed, since another file has the same id."""
+    return re.sub(r"@\d+$", "", question_id)
+
+
+def _each_file(
+    path: Path, columns: Mapping[str, str], encoding: str | None
+) -> Iterator[list[Prediction]]:
+    if not path.is_dir():
+        yield predictions_in(path, columns, encoding)
+    for file in paths.matching(path, "[!.~]*"):
+        try:
+            if re.fullmatch(TABLE_NAME, file.name.lower()):
+                yield predictions_in(file, columns, encoding)
+        except NotATableError as error:
+            _log.warning("Did not use %s", error)
+
+
+class _Names:
+    def __init__(self, parts: Sequence[Sequence[Asked]]) -> None:
+        self._parts, self._asked = parts, {one.id: one for part in parts for one in part}
+
+    def of_all(self, records: Sequence[Prediction]) -> list[str]:
+        found = []
+        for record in records:
+            with blame(record.where):
+                found.append(self._by_id(record.ids) or self._by_image(record))
+        if records[0].place is not None and not all(found):
+            return self._by_place(records)
+        given = (next(iter(record.ids), record.image) for record in records)
+        return [name or other for name, other in zip(found, given, strict=True)]
+
+    def _by_id(self, ids: Iterable[str]) -> str | None:
+        for name in (spelling for given in ids for spelling in _spellings(given)):
+            if name in self._asked:
+                return name
+            if len(known := self._aliases.get(name, ())) == 1:
+                return next(iter(known))
+        return None
+
+    def _by_image(self, record: Prediction) -> str | None:
+        if record.ids or not record.image:
+            return None
+        image = PurePosixPath(record.image.replace("\\", "/"))
+        asked = self._on_image.get(str(image)) or self._on_image.get(image.name, [])
+        if record.question:
+            same = [one for one in asked if one.question.split() == record.question.split()]
+            asked = same or asked
+        if len(asked) > 1:
+            raise InputError(f"{record.image} has several questions; give question_id")
+        # VizWiz's layout knows a question by its image's name.
+        return asked[0].id if asked else self._by_id([record.image, image.stem])
+
+    def _by_place(self, records: Sequence[Prediction]) -> list[str]:
+        """lmms-eval may keep no id, and then only its prompts can show that the order is ours."""
+        for part in self._parts:
+            asked = [part[r.place or 0] for r in records if r.place in range(len(part))]
+            pairs = zip(asked, records, strict=False)
+            if len(asked) == len(records) and all(
+                _bare(q.question) in _bare(r.prompt) for q, r in pairs
+            ):
+                return [one.id for one in asked]
+        raise InputError(
+            f"{records[0].where}: has no known id, and by `doc_id` the prompts are those of no "
+            "part of the source; give the dataset that lmms-eval read"
+        )
+
+    @functools.cached_property
+    def _aliases(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for one in self._asked.values():
+            for name in (one.id, *one.aliases):
+                found[name].add(one.id)
+                found[original_id(name).removesuffix(".0")].add(one.id)
+        return found
+
+    @functools.cached_property
+    def _on_image(self) -> dict[str, list[Asked]]:
+        found = defaultdict(list)
+        for one in self._asked.values():
+            for name in {one.image_id, PurePosixPath(one.image_id).name}:
+                found[name].append(one)
+        return found
+
+
+def _spellings(name: str) -> Iterator[str]:
+    yield name
+    yield name.removesuffix(".0")  # Data frames turn whole numbers into 1.0.
+    if name.startswith("i_"):  # A generated question, as the VQA and VizWiz layouts know it.
+        yield from (str(id_number(name)), f"{name}.jpg", f"{name}.png")
+
+
+def _bare(text: str) -> str:
+    return "".join(text.casefold().split())

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from crossvqa.answerers.query import Query, QueryAnswerer
 from crossvqa.data.example import Example
 from crossvqa.data.splits import GeneratedPair, Split
+from crossvqa.evaluation.left_out import LeftOut
 from crossvqa.metrics.intervals import Resampler
 from crossvqa.metrics.rules import Question
 from crossvqa.metrics.shift import Cell
@@ -55,6 +57,7 @@ class QuestionSet:
         chat_models: The SPECs of the grid's `writer` and `checker`.
         checks: What the checker says of each split.
         is_reworded: Whether the pairs are people's questions in other words.
+        left_out: The sources' other questions.
     """
 
     kept: Mapping[Cell, Sequence[Item]]
@@ -66,6 +69,7 @@ class QuestionSet:
     chat_models: Mapping[str, str] = dataclasses.field(default_factory=dict)
     checks: Mapping[Cell, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     is_reworded: bool = False
+    left_out: LeftOut = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -134,6 +138,8 @@ class QuestionSet:
 
     def limited(self, max_images: int | None) -> "QuestionSet":
         """The same on a fixed sample of each source's images."""
+        if not max_images:
+            return self
         chosen = {
             (source, image)
             for source, found in self._images.items()
@@ -146,7 +152,11 @@ class QuestionSet:
             }
             for name in ("kept", "unfiltered", "real")
         }
-        return dataclasses.replace(self, **parts) if max_images else self  # type: ignore[arg-type]
+        left_out = {source: Counter(counts) for source, counts in self.left_out.items()}
+        for source in left_out.keys() & self.real.keys():
+            fewer = len(self.real[source]) - len(parts["real"][source])
+            left_out[source] += Counter(not_sampled=fewer)
+        return dataclasses.replace(self, **parts, left_out=left_out)  # type: ignore[arg-type]
 
     @functools.cached_property
     def _real_texts(self) -> set[tuple[str, str]]:

@@ -47,6 +47,17 @@ and answers are generated, in the style of `{style}`.{originals}
 A prediction is right if it equals an answer after VQA's normalisation. Questions about one image
 are not independent, so resample images for an interval.
 """
+_SECTION = """\
+## {name}
+
+{questions:,} questions about {images:,} held-out images of `{image_source}`, in the style of
+`{style}`.{originals}
+
+- **Written by:** {writer}
+- **Filters:** {filter_names}. [Its own card]({name}/README.md) says how much each removed.
+- **Checked by a model:** {filter_model}
+- **Checked by people:** {review}
+"""
 
 
 def card(contents: Contents, split: Split, writer: str, review: Mapping[str, Any]) -> str:
@@ -55,20 +66,32 @@ def card(contents: Contents, split: Split, writer: str, review: Mapping[str, Any
         writer: A sentence on what wrote the pairs.
         review: The split's part of the review's tables.
     """
+    return _CARD.format(**_facts(contents, split, writer, review))
+
+
+def section(contents: Contents, split: Split, writer: str, review: Mapping[str, Any]) -> str:
+    """The same in short, for the card of a whole export."""
+    return _SECTION.format(**_facts(contents, split, writer, review))
+
+
+def _facts(
+    contents: Contents, split: Split, writer: str, review: Mapping[str, Any]
+) -> dict[str, Any]:
     manifest = split.manifest
     removed = [[f"`{name}`", share] for name, share in manifest["removed_percent"].items()]
-    return _CARD.format(
-        name=contents.name,
-        questions=len(contents.pairs),
-        images=len({pair.image_id for pair in contents.pairs}),
-        image_source=manifest["image_source"],
-        style=manifest["style"],
-        filters=tabulate(removed, ["Filter", "Removed % of what reached it"], "github", ".1f"),
-        filter_model=_filter_model(split, len(contents.pairs)),
-        review=_review(split, review),
-        writer=writer,
-        originals=_originals(contents),
-    )
+    return {
+        "filter_names": ", ".join(name for name, _ in removed) or "none",
+        "name": contents.name,
+        "questions": len(contents.pairs),
+        "images": len({pair.image_id for pair in contents.pairs}),
+        "image_source": manifest["image_source"],
+        "style": manifest["style"],
+        "filters": tabulate(removed, ["Filter", "Removed % of what reached it"], "github", ".1f"),
+        "filter_model": _filter_model(split, len(contents.pairs)),
+        "review": _review(split, review),
+        "writer": writer,
+        "originals": _originals(contents),
+    }
 
 
 def _originals(contents: Contents) -> str:

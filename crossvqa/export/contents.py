@@ -16,11 +16,13 @@ class Contents:
     """
     Attributes:
         predictions: By model, for those that answered all of it.
+        rule: The scoring rule of its style's source, if that names one.
     """
 
     name: str
     pairs: Sequence[GeneratedPair]
     predictions: Mapping[str, Predictions]
+    rule: str | None = None
 
 
 def image_of(pair: GeneratedPair) -> bytes:

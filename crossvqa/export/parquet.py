@@ -23,8 +23,12 @@ _SCHEMA = pa.schema(
 
 
 def write_parquet(contents: Contents, folder: Path) -> None:
-    with parquet.ParquetWriter(str(folder / FILE), _SCHEMA) as writer:
+    schema = _SCHEMA.append(pa.field("rule", pa.string())) if contents.rule else _SCHEMA
+    with parquet.ParquetWriter(str(folder / FILE), schema) as writer:
         for start in range(0, len(contents.pairs), _ROWS_PER_GROUP):
             pairs = contents.pairs[start : start + _ROWS_PER_GROUP]
-            rows = [vars(pair) | {"image": {"bytes": image_of(pair)}} for pair in pairs]
-            writer.write_table(pa.Table.from_pylist(rows, _SCHEMA))
+            rows = [
+                vars(pair) | {"image": {"bytes": image_of(pair)}, "rule": contents.rule}
+                for pair in pairs
+            ]
+            writer.write_table(pa.Table.from_pylist(rows, schema))

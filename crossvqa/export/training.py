@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from crossvqa.answerers.chat import QUESTION
-from crossvqa.data.image_files import digest
 from crossvqa.data.images import suffix_of
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.errors import InputError, first_few
 from crossvqa.export.contents import image_of
-from crossvqa.runtime import paths, storage
+from crossvqa.runtime import folders, paths, storage
 from crossvqa.runtime.paths import Path
 
 _MODULE, _CARD = "generated_task.py", "README.md"
@@ -39,14 +37,10 @@ The writer: {writer}
 
 
 def check_free(target: Path) -> None:
-    """An export replaces the whole folder."""
-    names = {path.name for path in paths.matching(target)}
-    ours = {_MODULE, _CARD, "train.jsonl", "val.jsonl", "images", "__pycache__"}
-    if theirs := sorted(names - ours if _MODULE in names else names):
-        raise InputError(
-            f"{target}: holds {first_few(theirs)}, which crossvqa did not write; "
-            "choose another folder"
-        )
+    """A folder called `train` may well be the user's own."""
+    names = [path.name for path in paths.matching(target)]
+    if names and not {_MODULE, folders.WRITTEN} & set(names):
+        raise folders.not_ours(target, names)
 
 
 def write_training(pairs: Sequence[GeneratedPair], target: Path, prompt: str, writer: str) -> None:
@@ -55,7 +49,7 @@ def write_training(pairs: Sequence[GeneratedPair], target: Path, prompt: str, wr
         files = {}
         for path, pair in {pair.image_path: pair for pair in pairs}.items():
             content = image_of(pair)
-            files[path] = f"images/{digest(content)}{suffix_of(content)}"
+            files[path] = f"images/{storage.digest(content)}{suffix_of(content)}"
             (draft / files[path]).write_bytes(content)
         apart = sorted(set(files.values()), key=storage.stable_fraction)
         held_back = set(apart[: max(round(_VAL_SHARE * len(apart)), len(apart) > 1)])

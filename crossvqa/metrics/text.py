@@ -38,7 +38,7 @@ def measure(
     trained: Sequence[Text] = (),
     categorize: Callable[[str], str] = categorize,
 ) -> dict[str, Any]:
-    """Returns each figure or None, and under `missing` why a Java program gave none.
+    """Returns each figure or None, and under `missing` why CIDEr or a Java program gave none.
 
     Args:
         references: People's texts. A generated one is compared with all those on its image.
@@ -70,8 +70,12 @@ def _relevance(generated: Sequence[Text], references: Sequence[Sequence[Text]]) 
     theirs = [[overlap.tokenize(text.text) for text in texts] for texts in references]
     figures |= zip(_RELEVANCE, overlap.bleu(ours, theirs), strict=False)
     figures["rouge_l"] = fmean(map(overlap.rouge_l, ours, theirs))
-    ciders = overlap.cider(ours, theirs)
-    figures |= {"cider": fmean(map(fmean, ciders)), "oracle_cider": fmean(map(max, ciders))}
+    if len({text.image for text in generated}) > 1:
+        ciders = overlap.cider(ours, theirs)
+        figures |= {"cider": fmean(map(fmean, ciders)), "oracle_cider": fmean(map(max, ciders))}
+    else:
+        reason = "it weighs words by how few images have them, so it needs two images or more"
+        figures["missing"] |= {"cider": reason, "oracle_cider": reason}
     joined = list(map(" ".join, ours)), [list(map(" ".join, texts)) for texts in theirs]
     for name, metric in (("meteor", java.meteor), ("spice", java.spice)):
         try:

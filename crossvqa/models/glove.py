@@ -3,8 +3,7 @@
 import numpy as np
 from jaxtyping import Float
 
-from crossvqa.data.listing import blame
-from crossvqa.errors import InputError
+from crossvqa.errors import InputError, blame
 from crossvqa.runtime import paths
 from crossvqa.text.pieces import WORD_START
 from crossvqa.text.vocabulary import Vocabulary

@@ -1,6 +1,7 @@
 """Fills a data folder: examples, features, a vocabulary and labels."""
 
 import dataclasses
+import functools
 import hashlib
 import logging
 import time
@@ -58,9 +59,16 @@ def list_sources(sources: Sequence[Source], folder: Path, max_spare: int) -> Dat
             storage.claim(folder / source.name, "*")
         for source in sources:
             images, skipped = readable_images(source, max_spare)
-            target, present = PreparedSource(folder / source.name), set(source.image_files())
-            _write_examples(source, target, images, skipped, present, {"featurizer": None})
+            write_listed(source, folder, images, skipped)
     return DataDir(folder)
+
+
+def write_listed(
+    source: Source, folder: Path, images: Sequence[ImageRecord], skipped: Mapping[str, str]
+) -> None:
+    """Stores a source's examples and images, without features."""
+    target, present = PreparedSource(folder / source.name), set(source.image_files())
+    _write_examples(source, target, images, skipped, present, {"featurizer": None})
 
 
 def _write_source(
@@ -87,7 +95,11 @@ def _write_examples(
 ) -> None:
     texts = [example for example in source.examples if example.has_text]
     skipped_path = target.folder / "unreadable.jsonl"
-    storage.write_lines(skipped_path, ({"image": k, "reason": v} for k, v in skipped.items()))
+    top = storage.outermost_output(target.folder)
+    stored = functools.partial(paths.relocatable, folder=target.folder, top=top)
+    storage.write_lines(
+        skipped_path, ({"image": stored(k), "reason": v} for k, v in skipped.items())
+    )
     if skipped:
         _log.warning(
             "%s: skipped %d unreadable images, listed in %s: %s",
@@ -97,7 +109,9 @@ def _write_examples(
         what = "has a row in its TSV files" if source.feature_files else "can be read"
         raise InputError(f"{source.name}: none of its images {what}")
     storage.remove(target.manifest_path)
-    storage.write_lines(target.images_path, map(dataclasses.asdict, images))
+    records = (dataclasses.asdict(i) | {"path": i.path and stored(i.path)} for i in images)
+    storage.write_lines(target.images_path, records)
+    storage.write_lines(target.absent_path, _absent(texts, images, skipped, present))
     digests = {
         part: storage.write_lines(
             target.examples_path(part), (_stored(e) for e in texts if e.part == part)
@@ -111,6 +125,8 @@ def _write_examples(
         **features,
         rule=max(rules, key=rules.__getitem__, default=None),
         training_text=digests["train"] if any(e.part == "train" for e in texts) else None,
+        lines={target.images_path.name: len(images)}
+        | {target.examples_path(p).name: n for p, n in Counter(str(e.part) for e in texts).items()},
         counts={
             "questions": sum(bool(example.question) for example in texts),
             "images": len(images),
@@ -118,6 +134,19 @@ def _write_examples(
             "unreadable_images": len(skipped),
         },
     )
+
+
+def _absent(
+    texts: Sequence[Example],
+    images: Sequence[ImageRecord],
+    skipped: Mapping[str, str],
+    present: set[str],
+) -> Iterator[dict[str, str]]:
+    named = {e.image_id: e.image_path for e in texts if e.image_id and e.part != "train"}
+    for image_id in sorted(named.keys() - {image.image_id for image in images}):
+        reason = "not_sampled" if image_id in present else "missing_image"
+        is_unreadable = image_id in skipped or named[image_id] in skipped
+        yield {"image_id": image_id, "reason": "unreadable_image" if is_unreadable else reason}
 
 
 def _stored(example: Example) -> dict[str, Any]:

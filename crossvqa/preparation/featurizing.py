@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from crossvqa.data import bottom_up
-from crossvqa.data.image_files import digest, map_images
-from crossvqa.data.images import load_image
+from crossvqa.data.image_files import map_images
+from crossvqa.data.images import image_key, load_image
 from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
 from crossvqa.data.store import FeatureStore
 from crossvqa.preparation.inputs import Source
@@ -84,7 +84,7 @@ def readable_images(
 def decoded_key(content: bytes) -> str:
     """For an image that no featurizer will try to read."""
     load_image(content, at_least=1)
-    return digest(content)
+    return image_key(content)
 
 
 def _chosen(
@@ -123,7 +123,7 @@ def label_store(
 
 
 def image_keys(
-    source: Source, files: Mapping[str, Any], key_of: Callable[[bytes], str] = digest
+    source: Source, files: Mapping[str, Any], key_of: Callable[[bytes], str] = image_key
 ) -> tuple[dict[str, str], dict[str, str]]:
     """From ids and their files, each image's key in a store, and why files cannot be read."""
     if source.feature_files:

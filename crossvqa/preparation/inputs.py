@@ -48,6 +48,7 @@ def read_sources(
     columns: Mapping[str, str] | None,
     readers: Sequence[Reader],
     outputs: Sequence[Path],
+    encoding: str | None = None,
 ) -> list[Source]:
     """Reads every source. None may be one of the `outputs`, or it would read what we write."""
     if not sources:
@@ -65,7 +66,10 @@ def read_sources(
             )
         _log.info("Reading %s", name)
         files = bottom_up.tsv_files(each_path(features.get(name, ())))
-        source = Source(name, read_source(named, columns, readers), files)
+        examples = read_source(named, columns, readers, encoding=encoding, apart=files)
+        source = Source(name, examples, files)
+        if not files:
+            warn_of_missing(name, examples, "so only their text is used")
         if not any(e.part == "val" and e.has_text for e in source.examples):
             # Without a val part, nothing could be validated, and perhaps nothing asked about.
             source = dataclasses.replace(source, examples=hold_out(source.examples))
@@ -76,6 +80,14 @@ def read_sources(
             )
         read.append(source)
     return read
+
+
+def warn_of_missing(name: str, examples: Sequence[Example], consequence: str) -> None:
+    if missing := [e.image_id for e in examples if e.question and e.image_id and not e.image_path]:
+        _log.warning(
+            "%s: the images of %s questions are missing, %s: %s",
+            *(name, f"{len(missing):,}", consequence, first_few(dict.fromkeys(missing), 3)),
+        )
 
 
 def each_path(given: PathLike | Sequence[PathLike]) -> list[Path]:

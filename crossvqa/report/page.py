@@ -21,7 +21,8 @@ def write(run: Path, sections: Sequence[Section], gallery: Mapping[str, Any]) ->
         for table in section.tables:
             stem = f"{section.name}_{table.name}"
             files |= {f"{stem}.csv": table.csv(), f"{stem}.tex": table.latex()}
-    with storage.staged(run / "report", _INDEX) as draft:
+    earlier = storage.read_manifest(run / "report" / _INDEX).get("files", ())
+    with storage.staged(run / "report", _INDEX, earlier) as draft:
         draft.mkdir()
         for name, text in files.items():
             (draft / name).write_bytes(text.encode())

@@ -5,10 +5,11 @@ from collections.abc import Container, Sequence
 
 from crossvqa.answerers.query import image_bytes
 from crossvqa.data.images import portable_bytes, suffix_of
-from crossvqa.data.listing import blame
-from crossvqa.data.readers.rows import Layout, read_rows
 from crossvqa.data.spreadsheets import csv_text
-from crossvqa.errors import InputError
+from crossvqa.data.tables import cells
+from crossvqa.data.tables.layout import Layout
+from crossvqa.data.tables.rows import read_rows
+from crossvqa.errors import InputError, blame
 from crossvqa.evaluation.question_set import Item
 from crossvqa.review.verdicts import MODEL, Verdict, reviewer_name
 from crossvqa.runtime import paths, storage
@@ -38,20 +39,22 @@ def export_sample(items: Sequence[Item], file: Path) -> None:
     storage.write_text(file, text)
 
 
-def read_verdicts(file: Path, known: Container[str], by_model: bool) -> list[Verdict]:
+def read_verdicts(
+    file: Path, known: Container[str], by_model: bool, encoding: str | None = None
+) -> list[Verdict]:
     """Rows that nobody filled in are passed over. Any fault refuses the whole file."""
     verdicts: dict[tuple[str, str], Verdict] = {}
-    for where, row in read_rows(file, _LAYOUT):
+    for where, row in read_rows(file, _LAYOUT, encoding):
         with blame(where):
-            cells = {name: " ".join((row[name] or "").split()) for name in _COLUMNS}
-            if not any(cells[name] for name in ("relevant", "correct", "answer")):
+            given = {name: " ".join(cells.text(row[name], name).split()) for name in _COLUMNS}
+            if not any(given[name] for name in ("relevant", "correct", "answer")):
                 continue
-            if (key := cells["id"].lower()) not in known:
-                raise InputError(f"the run has no question with the id {cells['id']!r}")
-            name = reviewer_name(cells["reviewer"])
+            if (key := given["id"].lower()) not in known:
+                raise InputError(f"the run has no question with the id {given['id']!r}")
+            name = reviewer_name(given["reviewer"])
             name = MODEL + name.removeprefix(MODEL) if by_model else name
-            choices = (cells[column].lower() for column in ("relevant", "correct"))
-            verdict = Verdict(key, name, next(choices), next(choices), cells["answer"])
+            choices = (given[column].lower() for column in ("relevant", "correct"))
+            verdict = Verdict(key, name, next(choices), next(choices), given["answer"])
             if verdicts.setdefault((key, name), verdict) != verdict:
                 raise InputError(f"{name} has given {key} another verdict above")
     if not verdicts:

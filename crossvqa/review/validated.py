@@ -9,7 +9,7 @@ from crossvqa.data.spreadsheets import csv_text
 from crossvqa.evaluation.question_set import Item
 from crossvqa.generation.derived import write_split
 from crossvqa.review.verdicts import Outcome, Verdict
-from crossvqa.runtime import storage
+from crossvqa.runtime import folders, paths, storage
 from crossvqa.runtime.paths import Path
 
 _ABOUT = "Generated questions that people found relevant, with answers that they confirmed or gave."
@@ -26,20 +26,21 @@ def write_validated(raw: Split, pairs: Sequence[GeneratedPair], judged: Judged) 
     target = Split(raw.folder.with_name(splits.VALIDATED_VERSION))
     inputs = storage.fingerprint(raw.manifest["fingerprint"], [(p.id, p.answers) for p in kept])
     if not kept:
-        storage.remove(target.folder)
+        folders.discard(target.folder, splits.MANIFEST, splits.FILES)
     elif target.manifest.get("fingerprint") != inputs:
         shown, manifest = (
             list(map(raw.with_own_image, kept)),
             raw.manifest | {"fingerprint": inputs},
         )
         has_images = raw.manifest["settings"]["include_images"]
-        write_split(target, shown, _ABOUT, manifest, include_images=has_images)
+        with storage.locked(raw.folder.parents[1], wait=True):
+            write_split(target, shown, _ABOUT, manifest, include_images=has_images)
 
 
 def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:
     """A table of the answers that people gave to a source's own questions, to use as a source."""
     rows = [
-        [item.query.image_path, item.query.question, verdict.answer]
+        [_image(item, file.parent), item.query.question, verdict.answer]
         for item in items
         if item.id in judged and Outcome.of((), judged[item.id]).is_relevant
         for verdict in judged[item.id]
@@ -49,3 +50,7 @@ def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:
         storage.write_text(file, csv_text(["image", "question", "answer"], rows))
     else:
         storage.remove(file)
+
+
+def _image(item: Item, folder: Path) -> str:
+    return paths.relocatable(item.query.image_path or "", folder, top=folder.parent)

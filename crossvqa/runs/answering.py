@@ -12,6 +12,7 @@ from crossvqa.evaluation import judging, verdicts
 from crossvqa.evaluation.question_set import Predictions, QuestionSet, answers_by_id
 from crossvqa.evaluation.scores import Scores
 from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runs.results import StoredAnswers
 from crossvqa.runtime import paths
 
@@ -80,9 +81,14 @@ def ask_own(
     run: FinishedRun, model: str, question_set: QuestionSet
 ) -> tuple[Predictions, str | None]:
     """Returns the predictions, and the source that the model was trained on, if just one."""
-    folder = run.folder / "models" / model
+    if not (trained := run.origin if isinstance(run, GeneratedFolder) else run):
+        raise InputError(
+            f"{run.folder}: the run that wrote it is not known, or has moved, so its models cannot "
+            f"be used; repeat `crossvqa generate`, or write {chat.SPECS}"
+        )
+    folder = trained.folder / "models" / model
     if not folder.exists() and not (folder := paths.as_path(model)).exists():
-        own = [found.name for found in paths.matching(run.folder / "models", "[!_]*")]
+        own = [found.name for found in paths.matching(trained.folder / "models", "[!_]*")]
         raise InputError(
             f"{model!r} names no model; write one of {first_few([*own, 'a model folder'], 20)}, "
             f"{chat.SPECS}"
@@ -91,6 +97,10 @@ def ask_own(
     from crossvqa.runs.trained import recipe_of
     from crossvqa.training.saved_model import SavedModel
 
-    saved, recipe = SavedModel(folder), recipe_of(run)
+    saved, recipe = SavedModel(folder), recipe_of(trained)
     first, *more = saved.manifest["sources"]
-    return own_models.predict(saved, question_set, run.data, recipe), None if more else first
+    if isinstance(run, GeneratedFolder):
+        answers = own_models.predict_on_new_images(saved, question_set, run, recipe)
+    else:
+        answers = own_models.predict(saved, question_set, run.data, recipe)
+    return answers, None if more else first

@@ -5,7 +5,7 @@ import functools
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from crossvqa.data.example import Example
@@ -13,6 +13,7 @@ from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.data.splits import VALIDATED_VERSION, VERSION, GeneratedPair, Split
 from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError
+from crossvqa.evaluation.left_out import sorted_out
 from crossvqa.evaluation.question_set import QuestionSet
 from crossvqa.evaluation.scores import Truth
 from crossvqa.generation.filters.unfiltered import without_filter_model
@@ -29,12 +30,15 @@ _log = logging.getLogger(__name__)
 class FinishedRun:
     def __init__(self, folder: PathLike) -> None:
         self.folder = paths.as_path(folder)
-        self.summary = storage.read_manifest(self.folder / "run.json")
-        if not self.summary:
-            raise InputError(f"{self.folder}: not a finished run")
+        self.summary = self._summary()
         self.data = DataDir(self.folder / Path(self.summary["data_dir"]))
         self.store = Store(self.folder)
         self.results_folder = self.folder / "results"
+
+    def _summary(self) -> dict[str, Any]:
+        if not (summary := storage.read_manifest(self.folder / "run.json")):
+            raise InputError(f"{self.folder}: not a finished run")
+        return summary
 
     @functools.cached_property
     def grid(self) -> list[Split]:
@@ -62,11 +66,18 @@ class FinishedRun:
 
     @functools.cached_property
     def question_set(self) -> QuestionSet:
-        real = {name: _held_out(source) for name, source in self.sources.items()}
+        own = {name: _held_out(source) for name, source in self.sources.items()}
         twins = [self.twins(split)[0] for split in self.grid]
-        rules = {name: rule for name, s in self.sources.items() if (rule := s.manifest.get("rule"))}
+        real = {name: usable for name, (usable, _) in own.items()}
         found = QuestionSet.of(self.grid, real, twins, without_filter_model)
-        return dataclasses.replace(found.with_rules(rules), real=found.real)  # Rows name their own.
+        left_out = {name: counts for name, (_, counts) in own.items() if counts}
+        # A source's own questions keep the rules that their rows name.
+        return dataclasses.replace(found.with_rules(self.rules), real=found.real, left_out=left_out)
+
+    @property
+    def rules(self) -> Mapping[str, str]:
+        """By style, the scoring rule that its source names."""
+        return {name: rule for name, s in self.sources.items() if (rule := s.manifest.get("rule"))}
 
     @functools.cached_property
     def pairs(self) -> dict[str, list[GeneratedPair]]:
@@ -115,7 +126,13 @@ class FinishedRun:
         return {file.stem: storage.read_manifest(file) for file in files}
 
 
-def _held_out(source: PreparedSource) -> Iterator[Example]:
-    for example in itertools.chain(source.examples("val"), source.examples("test")):
-        if (image := source.images.get(example.image_id)) and not image.trained:
-            yield example
+def _held_out(source: PreparedSource) -> tuple[list[Example], dict[str, int]]:
+    def fault(example: Example) -> str | None:
+        if image := source.images.get(example.image_id):
+            return "trained_image" if image.trained else None
+        return source.absent.get(example.image_id, "unprepared_image")
+
+    examples = [*source.examples("val"), *source.examples("test")]
+    usable, counts = sorted_out(examples, fault)
+    trained = source.manifest["counts"]["questions"] - len(usable) - sum(counts.values())
+    return usable, ({"train_part": trained} if trained else {}) | counts

@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from crossvqa.data.prepared import DataDir
-from crossvqa.runtime import hosts, paths, storage
+from crossvqa.runtime import folders, hosts, paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.training import saved_model
 from crossvqa.training.auxiliary import with_auxiliary
@@ -44,9 +44,9 @@ def _make_room(folder: Path, job: dict[str, Any]) -> None:
     if present and present != job:
         shelved = shelf / f"{folder.name}-{storage.fingerprint(present)}"
         _log.info("Moving %s to %s: %s", folder, shelved, saved_model.differences(present, job))
-        storage.move(folder, shelved, manifest)
+        folders.move(folder, shelved, manifest)
     elif not present and paths.is_remote(folder):
         paths.remove(folder)  # What an interrupted move left.
     earlier = shelf / f"{folder.name}-{storage.fingerprint(job)}"
     if (earlier / manifest).exists() and not folder.exists():
-        storage.move(earlier, folder, manifest)
+        folders.move(earlier, folder, manifest)

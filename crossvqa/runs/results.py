@@ -23,6 +23,7 @@ class StoredAnswers:
     Attributes:
         given_rule, source_rules: The rules that the user named.
         downloads: The hub's models that answered, each as `NAME@COMMIT`.
+        origin: As `result_names.origin_of` gives it.
         tokens: What an endpoint counted.
         judge, judge_verdicts: As `judging.judged` gives them.
     """
@@ -39,6 +40,7 @@ class StoredAnswers:
     tokens: Mapping[str, int] | None = None
     judge: Mapping[str, Any] | None = None
     judge_verdicts: verdicts.Verdicts = dataclasses.field(default_factory=dict)
+    origin: str | None = None
 
     def covers(self, question_set: QuestionSet) -> bool:
         return all(

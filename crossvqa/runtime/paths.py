@@ -55,6 +55,17 @@ def normalized(path: Path) -> Path:
     return Path(os.path.normpath(os.path.join(*path.parts)))
 
 
+def relocatable(location: str, folder: Path, top: Path) -> str:
+    """A path to store in `folder`. One under `top` is relative, so that they can move together."""
+    return os.path.relpath(location, folder) if location.startswith(f"{top}/") else location
+
+
+def located(stored: str, folder: Path) -> str:
+    """Undoes `relocatable`."""
+    is_whole = os.path.isabs(stored) or is_remote(stored)
+    return stored if is_whole else str(normalized(folder / stored))
+
+
 def matching(folder: Path, pattern: str = "*") -> list[Path]:
     """A folder's entries, by name. Unlike with `glob`, brackets in its own path are plain text."""
     names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()

@@ -9,17 +9,18 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from crossvqa.errors import InputError, first_few
-from crossvqa.runtime import formats, hosts, paths, released, user_code
+from crossvqa.errors import InputError
+from crossvqa.runtime import folders, formats, hosts, paths, released, user_code
 from crossvqa.runtime.paths import Path
 
 # Marks a folder as an output: it may be written again, and is never read as part of a source.
 OUTPUT_TAG = "crossvqa.tag"
 # A field's metadata. It is described only if it is set, so that adding it changes no fingerprint.
 IF_SET = {"if_set": True}
+_DAMAGED = "cut off or damaged; copy it again, or delete its folder and repeat the command"
 
 
 def describe(value: Any) -> Any:
@@ -57,6 +58,11 @@ def fingerprint(*inputs: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def digest(content: bytes) -> str:
+    """Identifies a file by its bytes, wherever it is and whatever it is called."""
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def stable_fraction(text: str) -> float:
     """Maps text to [0, 1), uniformly and the same in every process."""
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:6], "big") / 2**48
@@ -67,10 +73,7 @@ def claim(folder: Path, *patterns: str) -> None:
     tag = folder / OUTPUT_TAG
     if not hosts.on_lead(tag.exists)():
         if theirs := [path.name for glob in patterns for path in paths.matching(folder, glob)]:
-            raise InputError(
-                f"{folder}: holds {first_few(theirs)}, which crossvqa did not write; "
-                "choose another folder"
-            )
+            raise folders.not_ours(folder, theirs)
         _write_tag(tag)
     if not all(hosts.each(tag.exists)):
         raise InputError(f"{folder}: not every host sees it; use gs:// or a shared file system")
@@ -82,6 +85,13 @@ def _write_tag(tag: Path) -> None:
     if not paths.is_remote(tag):
         tag.parent.mkdir(parents=True, exist_ok=True)
     tag.write_text("crossvqa writes to this folder.\n")
+
+
+def outermost_output(folder: Path) -> Path:
+    """The run that holds a folder, or else that folder. All within it moves together."""
+    while folder.parent != folder and (folder.parent / OUTPUT_TAG).exists():
+        folder = folder.parent
+    return folder
 
 
 @contextlib.contextmanager
@@ -107,11 +117,13 @@ def locked(folder: Path, *patterns: str, wait: bool = False) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def staged(target: Path, manifest: str | None = None) -> Iterator[Path]:
+def staged(
+    target: Path, manifest: str | None = None, earlier: Sequence[str] = ()
+) -> Iterator[Path]:
     """Yields a local path to fill with a file or folder, which then replaces `target`.
 
     Args:
-        manifest: The file that vouches for a folder. See `move`.
+        manifest, earlier: For a folder, as `folders.replace` takes them.
     """
     try:
         with contextlib.ExitStack() as cleanup:
@@ -123,41 +135,12 @@ def staged(target: Path, manifest: str | None = None) -> Iterator[Path]:
                 paths.remove(draft)
                 cleanup.callback(paths.remove, draft)
             yield draft
-            move(draft, target, manifest)
+            if manifest:
+                folders.replace(draft, target, manifest, earlier)
+            else:
+                folders.move(draft, target)
     except OSError as error:
         raise OSError(f"cannot write {target}: {error}") from error
-
-
-def move(source: Path, target: Path, manifest: str | None = None) -> None:
-    """Replaces `target`, such that an interruption leaves nothing that passes for whole.
-
-    A bucket cannot rename a folder. There the `manifest` is the first file to go, and the last
-    to come.
-    """
-    if not paths.is_remote(target):
-        old = target.with_name(f".{target.name}.old")
-        paths.remove(old)
-        if target.is_dir():
-            target.rename(old)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        os.replace(source, target)
-        paths.remove(old)
-    elif not source.is_dir():
-        paths.copy(source, target)
-    else:
-        names = [str(file.relative_to(source)) for file in paths.files_under(source)]
-        _remove_folder(target, manifest)
-        for batch in ([n for n in names if n != manifest], [n for n in names if n == manifest]):
-            paths.for_each_file(
-                target, lambda name: paths.copy(source / name, target / name), batch
-            )
-        _remove_folder(source, manifest)
-
-
-def _remove_folder(folder: Path, manifest: str | None) -> None:
-    if manifest:
-        paths.remove(folder / manifest)
-    paths.remove(folder)
 
 
 remove = hosts.on_lead(paths.remove)
@@ -176,19 +159,27 @@ def write_text(path: Path, text: str) -> None:
 @hosts.on_lead
 def write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> str:
     """Writes JSON Lines, and returns a fingerprint of them. Only the lead reads `records`."""
-    digest = hashlib.sha256()
+    written = hashlib.sha256()
     with staged(path) as draft, open(draft, "wb") as file:
         for record in records:
             line = json.dumps(record).encode() + b"\n"
-            digest.update(line)
+            written.update(line)
             file.write(line)
-    return digest.hexdigest()[:16]
+    return written.hexdigest()[:16]
 
 
-def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """Reads what `write_lines` wrote."""
-    with paths.open_text(path) as file:
-        yield from map(json.loads, file)
+def read_lines(path: Path, count: int = 0) -> Iterator[dict[str, Any]]:
+    """Reads what `write_lines` wrote. A file with fewer than `count` lines has been cut."""
+    number = 0
+    with paths.open_bytes(path) as file:
+        for number, line in enumerate(file, 1):
+            try:
+                record = dict(json.loads(line))
+            except (ValueError, TypeError, RecursionError) as error:
+                raise InputError(f"{path}, line {number}: {_DAMAGED}") from error
+            yield record
+    if number < count:
+        raise InputError(f"{path}: has {number:,} of its {count:,} records, so it is {_DAMAGED}")
 
 
 def write_manifest(path: Path, **fields: Any) -> None:
@@ -199,10 +190,10 @@ def read_manifest(path: Path) -> dict[str, Any]:
     """Returns the manifest's fields, or none if it has not been written."""
     try:
         fields: dict[str, Any] = json.loads(paths.read_bytes(path))
-        version = fields.pop("format_version")
+        version = int(fields.pop("format_version"))
     except (FileNotFoundError, NotADirectoryError):
         return {}
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path}: damaged, or not written by crossvqa ({error})") from error
     if version > formats.VERSION:
         raise InputError(f"{path}: format {version} needs a newer crossvqa")

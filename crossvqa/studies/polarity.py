@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from crossvqa.config.recipe import Recipe
-from crossvqa.data.listing import read_json
+from crossvqa.data.tables.json_files import read_json
 from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.metrics.coverage import matched_percent, mentions

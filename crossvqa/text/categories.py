@@ -107,7 +107,7 @@ def read_category_map(path: Path) -> dict[str, str]:
     """Reads a JSON object of `category: [answers]` or of `answer: category`."""
     try:
         entries = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot read the category map: {error}") from error
     if not isinstance(entries, dict):
         raise InputError(f"{path}: a category map must be a JSON object")

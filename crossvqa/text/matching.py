@@ -20,6 +20,8 @@ _MEANINGFUL = re.compile(
     """,
     re.VERBOSE,
 )
+_WHOLE = re.compile(r"(?<![\d.])(\d+)\.0(?!\.?\d)")
+_TRUTH = {"true": "yes", "false": "no"}
 _DROPPED = frozenset("+=`")
 
 
@@ -34,12 +36,16 @@ def comparable(answer: str) -> str:
 
     >>> [comparable(a) for a in ("The two T-shirts.", "¡Sí!", "-1,000", "1,5", "O-", "Vitamin A")]
     ['2 t shirts', 'sí', '-1000', '1,5', 'o-', 'vitamin a']
+    >>> [comparable(a) for a in ("2.0", "2.05", "1.0.0", "True")]
+    ['2', '2.05', '1.0.0', 'yes']
     """
     text = _THOUSANDS.sub(lambda n: n[0].replace(",", ""), in_ascii_marks(answer).casefold())
+    text = _WHOLE.sub(r"\1", text)
     kept = {place for mark in _MEANINGFUL.finditer(text) for place in range(*mark.span())}
     spaced = "".join(c if place in kept else _as_space(c) for place, c in enumerate(text))
     *first, last = re.sub("([<>]=?) +", r"\1", spaced).split() or [text.strip()]
-    return " ".join(filter(None, [*map(_word, first), _word(last) or last]))
+    words = " ".join(filter(None, [*map(_word, first), _word(last) or last]))
+    return _TRUTH.get(words, words)
 
 
 def _as_space(character: str) -> str:

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from PIL import Image
 
 from crossvqa.data.image_files import map_images
-from crossvqa.data.images import load_image
+from crossvqa.data.images import decoded
 from crossvqa.data.store import FeatureStore, ImageFeatures
 from crossvqa.runtime import hosts, hub, storage
 from crossvqa.runtime.progress import progress_bar
@@ -59,8 +59,8 @@ def fill_store(
     skipped: dict[str, str] = {}
 
     def decode(content: bytes) -> np.ndarray:
-        image = load_image(content, at_least=2 * side)
-        return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC))
+        with decoded(content, at_least=2 * side) as image:
+            return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC))
 
     def write(number: int) -> dict[str, str]:
         chunk = chunks[number]
@@ -68,8 +68,8 @@ def fill_store(
         done: list[tuple[str, ImageFeatures]] = []
         size = featurizer.batch_size
         batches = [{k: files[k] for k in chunk[i : i + size]} for i in range(0, len(chunk), size)]
-        decoded = _one_ahead(lambda batch: map_images(decode, list(batch.values())), batches)
-        for batch, (pixels, problems) in zip(batches, decoded, strict=True):
+        loaded = _one_ahead(lambda batch: map_images(decode, list(batch.values())), batches)
+        for batch, (pixels, problems) in zip(batches, loaded, strict=True):
             reasons |= {key: problems[file] for key, file in batch.items() if file in problems}
             if keys := [key for key in batch if key not in reasons]:
                 features = featurizer.featurize(np.stack([pixels[batch[key]] for key in keys]))

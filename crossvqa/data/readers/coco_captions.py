@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from crossvqa.data.example import Example, part_named
-from crossvqa.data.listing import Listing, blame
-from crossvqa.errors import InputError
+from crossvqa.data.listing import Listing
+from crossvqa.errors import InputError, blame
 
 
 def read_coco_captions(listing: Listing) -> Iterator[Example]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from crossvqa.data.example import Example, part_named
-from crossvqa.data.listing import Listing, blame
+from crossvqa.data.listing import Listing
+from crossvqa.errors import blame
 
 _OFFICIAL = r".*_all_questions.*\.json"
 _NAMES = rf"{_OFFICIAL}|.*(_balanced_questions|gqa).*\.json"
@@ -12,8 +13,8 @@ _NAMES = rf"{_OFFICIAL}|.*(_balanced_questions|gqa).*\.json"
 
 def read_gqa(listing: Listing) -> Iterator[Example]:
     if listing.files(r"(train|val)_balanced_questions\.json"):
-        for file in listing.files(_OFFICIAL):  # The same again, among fourteen times as many.
-            listing.take(file)
+        for file in listing.files(_OFFICIAL):
+            listing.pass_over(file, "the balanced questions are read instead")
     for file in listing.files(_NAMES if listing.is_folder else r".*\.json"):
         if not _is_gqa(content := listing.json(file)):
             continue

@@ -1,13 +1,15 @@
 """Captioned images as img2dataset writes them: `<key>.jpg` and `<key>.txt`, in tars or not."""
 
 import logging
+import re
 import tarfile
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from crossvqa.data import image_files
 from crossvqa.data.example import MAX_TEXT_LENGTH, Example, part_named
-from crossvqa.data.listing import IMAGE_SUFFIXES, Listing
+from crossvqa.data.image_names import IMAGE_SUFFIXES
+from crossvqa.data.listing import Listing
 from crossvqa.runtime import hosts, paths, storage
 from crossvqa.runtime.paths import Path
 
@@ -27,9 +29,15 @@ def read_img2dataset(listing: Listing) -> Iterator[Example]:
     for archive, (samples, fault) in zip(archives, hosts.spread(_index, archives), strict=True):
         if fault:
             _log.warning("%s: %s; kept the %d images before that", archive, fault, len(samples))
+        if samples:
+            listing.take(archive)
         shard = listing.id_of(archive).removesuffix(".tar")
         yield from _examples(archive, [(f"{shard}/{key}", at, text) for key, at, text in samples])
     shards = [f.with_name(f.name.partition("_")[0]) for f in listing.files(r"\d+_stats\.json")]
+    own = {*shards, *(archive.with_suffix("") for archive in archives)}
+    for file in listing.files(r"\d+(_stats\.json|\.json|\.parquet)") if own else ():
+        if own & {file.parent, file.with_name(re.sub(r"\D.*", "", file.name))}:
+            listing.take(file)  # Its record of the download.
     for shard_folder, samples in zip(shards, hosts.spread(_list, shards), strict=True):
         named = [(listing.id_of(Path(file)), file, caption) for _, file, caption in samples]
         yield from _examples(shard_folder, named)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from crossvqa.data.example import Example, part_named
-from crossvqa.data.listing import Listing, blame, read_json
-from crossvqa.errors import InputError
+from crossvqa.data.listing import Listing
+from crossvqa.data.tables.json_files import read_json
+from crossvqa.errors import InputError, blame
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 
@@ -15,7 +16,12 @@ from crossvqa.runtime.paths import Path
 def read_refcocog(listing: Listing) -> Iterator[Example]:
     # The download also has `refs(google).p`: the same expressions, in parts that share images.
     files = listing.files(r"refs\(.*\)\.p")
-    for file in listing.files(r"refs\(umd\)\.p") or files:
+    chosen = listing.files(r"refs\(umd\)\.p") or files
+    for file in (other for other in files if other not in chosen):
+        listing.pass_over(file, "refs(umd).p has the same expressions")
+    for file in chosen:
+        listing.take(file)
+        listing.take(file.with_name("instances.json"))
         refs, boxes = _read_refs(file), _read_boxes(file.with_name("instances.json"))
         for number, ref in enumerate(refs, 1):
             with blame(f"{file}, record {number}"):

@@ -1,194 +1,205 @@
-"""The rows of a CSV, TSV, JSON or JSON Lines table, under standard column names."""
+"""The examples in a table's rows, with an account of those that give none."""
 
-import csv
 import dataclasses
-import itertools
-import re
-import string
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import logging
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-from crossvqa.data.listing import blame, parse_json, read_json
-from crossvqa.errors import InputError, first_few
-from crossvqa.runtime import paths
+from crossvqa.data.example import MAX_TEXT_LENGTH, RULES, Example, part_named
+from crossvqa.data.image_names import id_of_image
+from crossvqa.data.listing import Listing, part_of_folder
+from crossvqa.data.readers import options, turns
+from crossvqa.data.tables import cells, embedded
+from crossvqa.data.tables.table import Row
+from crossvqa.errors import InputError, blame
+from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 
-# Each column, with the other headers that it is known by.
-COLUMNS = {
-    "id": ("question_id",),
-    "image": ("image_path", "image_file", "image_name", "file_name", "filename", "image_id"),
-    "question": ("questions",),
-    "answer": (),
-    "answers": (),
-    "split": (),
-    "category": (),
-    "caption": (),
-    "options": ("choices",),
-    "rule": ("scoring_rule",),
-}
-_SEPARATORS = ",;\t|"
-_MAX_TITLE_ROWS = 20
-_MAX_HEADER_LENGTH = 10_000
+_DIGITS_OF_AN_IMAGE = 16
 
-Row = tuple[str, dict[str, Any]]  # Where it stands, and its cells.
+_log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass(frozen=True)
-class Layout:
-    """The columns of a kind of table, each with its other headers, and the user's own for some.
+@dataclasses.dataclass
+class RowReader:
+    """Reads one table.
 
     Attributes:
-        instead: Columns that together do as well as the `required` ones.
+        part, rule: For the rows that name none.
     """
 
-    known: Mapping[str, Sequence[str]]
-    required: Sequence[str]
-    chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    instead: Sequence[str] = ()
+    listing: Listing
+    file: Path
+    part: str | None
+    rule: str | None
 
-    @classmethod
-    def of_questions(cls, columns: Mapping[str, str]) -> "Layout":
-        return cls(COLUMNS, ["question"], columns, ["image", "caption"])
+    def __post_init__(self) -> None:
+        self._examples: dict[str, Example] = {}
+        self._captions: dict[str, Example] = {}
+        self._uses: Counter[object] = Counter()
+        self._skipped: dict[str, list[str]] = defaultdict(list)
+        self._misfits: list[str] = []
+        self._joined = 0
+
+    def read(self, where: str, rows: Sequence[Row]) -> list[Example]:
+        _share_images(rows)
+        for at, row in rows:
+            with blame(at):
+                self._read_row(at, row)
+        for reason, places in self._skipped.items():
+            _log.warning("Skipped %d with %s, the first being %s", len(places), reason, places[0])
+        if self._misfits:  # Such columns may have been meant for something else.
+            count = len(self._misfits)
+            _log.warning(
+                "%s. So the options or rule of %d rows are not used", self._misfits[0], count
+            )
+        if self._joined:
+            _log.info("%s: rows that add to an earlier row's answers: %d", where, self._joined)
+        return [*self._examples.values(), *self._captions.values()]
+
+    def _read_row(self, where: str, row: dict[str, Any]) -> None:
+        if len(row.get("image", ())) > 1:
+            self._skipped["several images"].append(where)
+        elif not turns.has_turns(row):
+            self._add(where, row)
+        elif not (found := turns.turns(row)):
+            self._skipped["no question"].append(where)
+        else:
+            for turn in found:
+                texts = (cells.text(turn["question"], "question"), *_answers(turn))
+                if max(map(len, texts)) > MAX_TEXT_LENGTH:  # Chat data has essays among its turns.
+                    self._skipped[f"a turn of over {MAX_TEXT_LENGTH:,} characters"].append(where)
+                else:
+                    self._add(where, turn, is_turn=True)
+
+    def _add(self, where: str, row: dict[str, Any], is_turn: bool = False) -> None:
+        example = self._example(row)
+        try:
+            example = _with_options(example := _with_rule(example, row), row)
+        except InputError as error:
+            if example.rule == "choice":
+                raise
+            self._misfits.append(f"{where}: {error}")
+        self._captions |= {caption.id: caption for caption in _captions(example, row)}
+        key = example.id or self._content_id(example)
+        if (earlier := self._examples.get(key)) and _asked(earlier) != _asked(example):
+            if not is_turn:  # LLaVA's ids are its images', and repeat.
+                raise InputError(
+                    f"repeats the id {key} for another question; --column id= leaves ids unread"
+                )
+            self._uses[key] += 1
+            key = f"{key}@{self._uses[key] + 1}"
+        elif earlier:  # One row for each person's answer.
+            example = dataclasses.replace(earlier, answers=earlier.answers + example.answers)
+            self._joined += bool(example.question)
+        self._examples[key] = dataclasses.replace(example, id=key)
+
+    def _content_id(self, example: Example) -> str:
+        """Sorting a table changes none. In a log, the same words twice are two questions."""
+        content = (example.image_id, example.question)
+        self._uses[content] += not example.image_id
+        earlier = self._examples.get(key := storage.fingerprint(content, self._uses[content]))
+        if earlier and earlier.image_path != (path := example.image_path or "") and path:
+            image = embedded.digest_in(path) or path.removeprefix(str(self.listing.root))
+            return storage.fingerprint(content, example.choices, image)
+        if earlier and earlier.choices != example.choices:
+            return storage.fingerprint(content, example.choices)
+        return key
+
+    def _example(self, row: dict[str, Any]) -> Example:
+        [name] = row.get("image") or [""]
+        question, answers, split = _text(row, "question"), _answers(row), _text(row, "split")
+        if not question and (answers or not name):
+            raise InputError("the question is blank")
+        if split and not part_named(split):
+            raise InputError(
+                f"the split is {split!r}; use train, val or test, or --column split= to ignore it"
+            )
+        image, root = None, self.listing.root
+        if digest := embedded.digest_in(name):
+            image_id, location = _text(row, "image_id") or digest[:_DIGITS_OF_AN_IMAGE], name
+        elif image := self.listing.find_image(name, self.file, for_id=True):
+            image_id, location = self.listing.id_of(image), str(image)
+        else:
+            image_id, location = id_of_image(name.replace("\\", "/")), ""
+        part = part_named(split) or self.part
+        if not part and (folder := part_of_folder(self.file, root)):
+            part = (image and part_of_folder(image, root)) or folder
+        return Example(
+            id=cells.text(row.get("id"), "id"),
+            image_id=image_id,
+            image_path=location or None,
+            question=question,
+            answers=answers,
+            part=part,
+            category=_text(row, "category").lower() or None,
+            rule=self.rule,
+        )
 
 
-class NotATableError(InputError):
-    """The file lacks a required column."""
+def _share_images(rows: Sequence[Row]) -> None:
+    """VLMEvalKit stores an image once, and other rows name the id of the row that has it."""
+    held = {
+        str(row["id"]): images
+        for _, row in rows
+        if "id" in row and (images := row.get("image")) and embedded.digest_in(images[0])
+    }
+    for _, row in rows if held else ():
+        if len(row["image"]) == 1:
+            row["image"] = held.get(row["image"][0], row["image"])
 
 
-def read_rows(file: Path, layout: Layout) -> Iterator[Row]:
-    """Yields the rows that are not empty. Numbered columns arrive as `answer_N` or `option_N`."""
-    is_json = file.suffix.lower() in (".json", ".jsonl", ".ndjson")
-    for where, cells in _json_rows(file, layout) if is_json else _csv_rows(file, layout):
-        if any(cell not in (None, "", []) for cell in cells.values()):
-            yield where, cells
+def _asked(example: Example) -> tuple[object, ...]:
+    return example.image_id, example.image_path, example.question, example.choices
 
 
-def json_records(file: Path) -> list[tuple[str, Any]]:
-    """The records of a JSON list or of JSON Lines, each with where it stands."""
-    if _is_json_list(file):
-        return [(f"{file}, record {n}", record) for n, record in enumerate(read_json(file), 1)]
-    with blame(file):
-        text = paths.read_text(file)
-    records = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.strip():
-            with blame(where := f"{file}, line {number}"):
-                records.append((where, parse_json(line)))
-    return records
-
-
-def _is_json_list(file: Path) -> bool:
-    with blame(file), paths.open_text(file) as text:
-        return text.read(_MAX_HEADER_LENGTH).lstrip().startswith("[")
-
-
-def _simplify(header: str) -> str:
-    return re.sub(r"[\s_-]+", "_", header.strip().casefold())
-
-
-def _match_headers(headers: Iterable[str], layout: Layout) -> dict[str, str]:
-    """Maps each standard column that is present to its simplified header."""
-    present = [_simplify(header) for header in headers]
-    chosen = {column: _simplify(header) for column, header in layout.chosen.items()}
-    matched = {column: header for column, header in chosen.items() if header in present}
-    free = [header for header in present if header not in matched.values()]
-    for column, others in layout.known.items():
-        if column not in matched and (names := [n for n in (column, *others) if n in free]):
-            matched[column] = names[0]
-    for header in free:
-        if number := re.fullmatch(r"answer_?(\d+)", header):
-            matched[f"answer_{number[1]}"] = header
-        elif "options" in layout.known and (label := _option_label(header, free)):
-            matched[f"option_{label}"] = header
-    return matched
-
-
-def _option_label(header: str, headers: Sequence[str]) -> str | None:
-    """A bare letter heads an option only if all the letters before it are there, and B is."""
-    if named := re.fullmatch(r"(?:option|choice)(?:_([a-z])|_?(\d+))", header):
-        return named[1] or named[2]
-    place = string.ascii_lowercase.find(header) if len(header) == 1 else -1
-    return (
-        header if place >= 0 and {*string.ascii_lowercase[:place], "a", "b"} <= {*headers} else None
+def _captions(example: Example, row: dict[str, Any]) -> list[Example]:
+    """They are evidence for a writer, and are in `test` so that nothing trains on them."""
+    given = row.get("caption") if example.image_id else None
+    texts = (
+        _tidy(cells.text(one, "caption")) for one in (given if isinstance(given, list) else [given])
     )
-
-
-def _check_headers(
-    file: Path, headers: list[str], matched: Mapping[str, str], layout: Layout
-) -> None:
-    has_others = layout.instead and all(column in matched for column in layout.instead)
-    required = layout.instead if has_others else layout.required
-    if lacking := next((column for column in required if column not in matched), None):
-        raise NotATableError(
-            f"{file}: no `{layout.chosen.get(lacking, lacking)}` column among "
-            f"{first_few((repr(header[:40]) for header in headers), 10) or 'its headers'}"
-            + "; name it with --column question=HEADER"
-            * (lacking == "question")
-        )
-    if absent := [header for column, header in layout.chosen.items() if column not in matched]:
-        raise InputError(
-            f"{file}: no column {first_few(map(repr, absent))} among {first_few(headers, 10)}"
-        )
-    simple = [_simplify(header) for header in headers]
-    if repeated := [header for header in matched.values() if simple.count(header) > 1]:
-        raise InputError(f"{file}: more than one column is called {first_few(repeated)}")
-
-
-def _json_rows(file: Path, layout: Layout) -> Iterator[Row]:
-    if file.suffix.lower() == ".json" and not _is_json_list(file):
-        raise NotATableError(f"{file}: not in the VQA, VizWiz or COCO layout, nor a list of rows")
-    records = json_records(file)
-    keys = (key for _, record in records if isinstance(record, dict) for key in record)
-    headers = list(dict.fromkeys(map(_simplify, keys)))
-    matched = _match_headers(headers, layout)
-    _check_headers(file, headers, matched, layout)
-    for where, record in records:
-        if not isinstance(record, dict):
-            raise InputError(f"{where}: not a JSON object")
-        cells = {_simplify(key): value for key, value in record.items()}
-        yield where, {column: cells.get(header) for column, header in matched.items()}
-
-
-def _csv_rows(file: Path, layout: Layout) -> Iterator[Row]:
-    # Only the first lines are read of a file that is no table of questions, which may be huge.
-    with paths.open_text(file) as lines:
-        with blame(file):
-            head = list(itertools.islice(lines, _MAX_TITLE_ROWS))
-            separator, skip, headers = _find_header(head, layout)
-        matched = _match_headers(headers, layout)
-        _check_headers(file, headers, matched, layout)
-        simple = [_simplify(header) for header in headers]
-        body = itertools.chain(head[skip:], lines)
-        reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
-        while True:
-            with blame(where := f"{file}, line {skip + reader.line_num + 1}"):
-                if (row := next(reader, None)) is None:
-                    return
-                if any(cell.strip() for cell in row[len(headers) :]):
-                    raise InputError(
-                        f"{len(row)} cells under {len(headers)} headers; "
-                        f"put quotes around text that holds {separator!r}"
-                    )
-            cells = dict(zip(simple, map(str.strip, row), strict=False))
-            if [_simplify(cell) for cell in row] != simple:  # Joined exports repeat the header.
-                yield where, {column: cells.get(name, "") for column, name in matched.items()}
-
-
-def _find_header(head: list[str], layout: Layout) -> tuple[str, int, list[str]]:
-    """The separator, line number and cells of the early line that names the most columns."""
-    lines = [line[:_MAX_HEADER_LENGTH] for line in head]
-    candidates = [
-        (separator, number, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(lines, 1)
-        for separator in _SEPARATORS
-        if line.strip()
+    image = example.image_id, example.image_path
+    return [
+        Example(f"caption-{storage.fingerprint(image[0], text)}", *image, caption=text, part="test")
+        for text in filter(None, texts)
     ]
 
-    def merit(candidate: tuple[str, int, list[str]]) -> tuple[bool, int, int]:
-        matched = _match_headers(candidate[2], layout)
-        return layout.required[0] in matched, len(matched), -candidate[1]
 
-    separator, number, headers = max(candidates, key=merit, default=(",", 0, []))
-    if len(headers) == 1:  # A bare list of questions: a comma in one separates nothing.
-        separator = "\t"
-    return separator, number, headers
+def _with_rule(example: Example, row: dict[str, Any]) -> Example:
+    if (rule := _text(row, "rule").lower()) and rule not in RULES:
+        raise InputError(f"the rule {rule!r} is not one of {', '.join(RULES)}")
+    return dataclasses.replace(example, rule=rule) if rule else example
+
+
+def _with_options(example: Example, row: dict[str, Any]) -> Example:
+    """An answer that is an option's letter becomes that option's text."""
+    listed = cells.listed(row.get("options"), "options")
+    texts = list(map(_tidy, listed)) or [_text(row, c) for c in options.option_columns(row)]
+    while texts and not texts[-1]:
+        texts.pop()
+    if not (texts or example.rule == "choice"):
+        return example
+    choices = options.without_labels(texts)
+    answers = options.named_options(example.answers, choices, by_letter=not listed)
+    return dataclasses.replace(example, choices=choices, answers=tuple(answers))
+
+
+def _text(row: dict[str, Any], column: str) -> str:
+    return _tidy(cells.text(row[column], column)) if column in row else ""
+
+
+def _tidy(text: str) -> str:
+    """One spelling for text that looks the same, whatever typed or saved it."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def _answers(row: dict[str, Any]) -> tuple[str, ...]:
+    """The `answers` list; failing that, `answer` and the numbered answer columns."""
+    single = (column for column in row if column == "answer" or column.startswith("answer_"))
+    texts = cells.listed(row.get("answers"), "answers") or [
+        text for column in single for text in cells.one_or_listed(row[column], "answer")
+    ]
+    return tuple(filter(None, map(_tidy, texts)))

@@ -1,158 +1,119 @@
-"""A user's own table of images, questions, answers and captions."""
+"""A source's tables of images, questions, answers and captions, in any kind of file."""
 
-import ast
-import dataclasses
-import logging
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Iterator, Sequence
 
-from crossvqa.data.example import RULES, Example, part_named
-from crossvqa.data.listing import Listing, blame, id_of_image, parse_json
-from crossvqa.data.readers import options
-from crossvqa.data.readers.rows import Layout, NotATableError, read_rows
-from crossvqa.data.readers.vqa import answer_texts
+from crossvqa.data.example import Example, part_named
+from crossvqa.data.listing import Listing
+from crossvqa.data.readers import columns, saved_datasets
+from crossvqa.data.readers.rows import RowReader
+from crossvqa.data.tables import json_files
+from crossvqa.data.tables.files import TABLE_NAME, tables_in
+from crossvqa.data.tables.layout import Layout
+from crossvqa.data.tables.rows import as_meant, rows_of
+from crossvqa.data.tables.table import NotATableError, Table
+from crossvqa.data.tables.text_files import suffix_of
 from crossvqa.errors import InputError
-from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 
-_TABLES = r".*\.(csv|tsv|jsonl|ndjson)"
-_JSON_TABLES = r".*(question|train|val|test|qa|data).*\.json"
+_PREDICTIONS = re.compile("pred|result|submi|output|repl[yi]|respons", re.I)
+# More files than this that are named after images are notes on them, and are not opened.
+_MOST_NOTES = 20
 
-_log = logging.getLogger(__name__)
+# By image or id, and by question: its answers, and where they stand.
+_Known = dict[tuple[str, str, str], tuple[Example, str]]
 
 
-def read_table(listing: Listing) -> Iterator[Example]:
-    for file in listing.files(r".*\.(xlsx?|ods|numbers)"):
-        listing.passed_over[file] = f"{file}: save this spreadsheet as CSV in UTF-8"
-    others = _JSON_TABLES if listing.is_folder else r".*\.(json|txt)"
-    for file in listing.files(f"{_TABLES}|{others}"):
+def read_tables(listing: Listing, earlier: Sequence[Example]) -> Iterator[Example]:
+    """`earlier` is what other readers found, which a file of predictions may repeat."""
+    parts = saved_datasets.parts_of_files(listing)
+    files = {f: bool(_PREDICTIONS.search(listing.id_of(f))) for f in _table_files(listing)}
+    known: _Known = {}
+    _remember(known, earlier if files else (), "another file")
+    for file in sorted(files, key=files.__getitem__):
         listing.take(file)
-        try:
-            yield from _read_file(listing, file)
-        except NotATableError as error:
-            # Downloads hold many JSON files that were never meant as tables.
-            if file.suffix != ".json" or file == listing.path or "question" in file.name.lower():
-                listing.passed_over[file] = str(error)
+        for where, examples in _read_file(listing, file, parts.get(file)):
+            if _repeats(known, examples, where, files[file]):
+                reason = "it repeats another file's questions, and its name suggests predictions"
+                listing.pass_over(file, reason)
+            else:
+                _remember(known, examples, where)
+                yield from examples
 
 
-def _read_file(listing: Listing, file: Path) -> Iterator[Example]:
-    examples: dict[str, Example] = {}
-    captions: dict[str, Example] = {}
-    asked: Counter[tuple[str, str]] = Counter()
-    unused: list[str] = []
-    for where, cells in read_rows(file, Layout.of_questions(listing.columns)):
-        with blame(where):
-            example = _read_row(listing, file, cells)
+def _table_files(listing: Listing) -> list[Path]:
+    if not listing.is_folder:
+        return listing.files(rf"{TABLE_NAME}|.*\.(txt|tab)(\.gz)?")
+    stems = {image.stem for image in listing.images()}
+    notes = [file for file in listing.files(TABLE_NAME) if file.stem in stems]
+    for file in notes if len(notes) > _MOST_NOTES else ():
+        listing.pass_over(file, "each is named after an image; questions go in one table")
+    return listing.files(TABLE_NAME)
+
+
+def _read_file(
+    listing: Listing, file: Path, part: str | None
+) -> Iterator[tuple[str, list[Example]]]:
+    layout = columns.layout_for(file, listing.columns)
+    try:
+        if listing.is_folder and suffix_of(file) in json_files.SUFFIXES:
+            if (start := json_files.start_of(file)).startswith('{\n "format_version"'):
+                return  # One of our own manifests.
+            _check_start(file, start, layout)
+        for table in tables_in(file, layout, listing.encoding):
             try:
-                example = _with_options(example := _with_rule(example, cells), cells)
-            except InputError as error:
-                if example.rule == "choice":
-                    raise
-                unused.append(f"{where}: {error}")
-            if caption := _caption(example, cells):
-                captions[caption.id] = caption
-            if example.id in examples:
-                raise InputError(f"repeats the id {example.id}")
-            if not example.id:
-                # The id follows the content, so that sorting the table changes nothing. In a log
-                # without images, the same words twice are two questions.
-                content = (example.image_id, example.question)
-                asked[content] += not example.image_id
-                content_id = storage.fingerprint(content, asked[content])
-                if examples.get(content_id, example).choices != example.choices:
-                    content_id = storage.fingerprint(content, example.choices)
-                example = dataclasses.replace(example, id=content_id)
-            if earlier := examples.get(example.id):  # One row for each person's answer.
-                example = dataclasses.replace(earlier, answers=earlier.answers + example.answers)
-            examples[example.id] = example
-    if not examples:
-        raise NotATableError(f"{file}: has a header and no rows")
-    if unused:  # Such columns may have been meant for something else.
-        _log.warning("%s. So the options or rule of %d rows are not used", unused[0], len(unused))
-    yield from examples.values()
-    yield from captions.values()
+                yield table.where, _read_table(listing, file, table, layout, part)
+            except NotATableError as error:
+                listing.passed_over.append(error)
+    except NotATableError as error:
+        listing.passed_over.append(error)
 
 
-def _caption(row: Example, cells: dict[str, Any]) -> Example | None:
-    """It is evidence for a writer, and is in `test` so that nothing trains on it."""
-    if not (row.image_id and (text := _tidy(_text(cells, "caption")))):
-        return None
-    name = f"caption-{storage.fingerprint(row.image_id, text)}"
-    return Example(name, row.image_id, row.image_path, caption=text, part="test")
+def _check_start(file: Path, start: str, layout: Layout) -> None:
+    """Downloads hold huge JSON files of other things, which are not worth parsing."""
+    if not layout.fits(keys := json_files.keys_in(start)):
+        if re.search(r"\[\s*\{|\}\s*\n\s*\{", start) or suffix_of(file) != ".json":
+            raise layout.lacks(file, keys)
+        raise NotATableError(file, "holds no list of records", has_records=False)
 
 
-def _read_row(listing: Listing, file: Path, cells: dict[str, Any]) -> Example:
-    name, question, split = (_text(cells, column) for column in ("image", "question", "split"))
-    question, answers = _tidy(question), _answers(cells)
-    if not question and (answers or not name):
-        raise InputError("the question is blank")
-    if split and not part_named(split):
-        raise InputError(f"the split is {split!r}; use train, val or test")
-    image = listing.find_image(name, file, for_id=True)
-    return Example(
-        id=_text(cells, "id"),
-        image_id=listing.id_of(image) if image else id_of_image(name.replace("\\", "/")),
-        image_path=str(image) if image else None,
-        question=question,
-        answers=answers,
-        part=part_named(split or file.stem),
-        category=_text(cells, "category").lower() or None,
-    )
+def _read_table(
+    listing: Listing, file: Path, table: Table, layout: Layout, part: str | None
+) -> list[Example]:
+    matched = layout.columns_of(table)
+    if matched.get("answer") == "label" and any(re.match("answer.", name) for name in matched):
+        del matched["answer"]
+    columns.check_unread(file, table, layout, matched)
+    if not (rows := rows_of(file, table, matched, listing.encoding)):
+        raise NotATableError(table.where, "has a header and no rows")
+    for column in matched if table.is_text else ():
+        if re.fullmatch(r"id|image_id|answers?(_\d+)?", column):
+            as_meant(rows, column)
+    part = part_named(table.name) or part_named(file.name.rpartition(".")[0]) or part
+    part = "test" if columns.is_generated(table) else part
+    return RowReader(listing, file, part, columns.rule_of(table)).read(table.where, rows)
 
 
-def _with_rule(example: Example, cells: dict[str, Any]) -> Example:
-    if (rule := _text(cells, "rule").lower()) and rule not in RULES:
-        raise InputError(f"the rule {rule!r} is not one of {', '.join(RULES)}")
-    return dataclasses.replace(example, rule=rule) if rule else example
+def _remember(known: _Known, examples: Sequence[Example], where: str) -> None:
+    for e in examples:
+        if e.question and e.image_id:
+            known[e.image_id, "", e.question] = known["", e.id, e.question] = e, where
 
 
-def _with_options(example: Example, cells: dict[str, Any]) -> Example:
-    """An answer that is an option's letter becomes that option's text."""
-    columns = options.option_columns(cells)
-    listed = cells.get("options")
-    if not isinstance(listed, list):
-        listed = _split_answers(_text(cells, "options"))
-    given = [_text({"options": option}, "options") for option in listed]
-    texts = list(map(_tidy, given or (_text(cells, column) for column in columns)))
-    while texts and not texts[-1]:
-        texts.pop()
-    if not (texts or example.rule == "choice"):
-        return example
-    choices = options.without_labels(texts)
-    answers = options.named_options(example.answers, choices, by_letter=not listed)
-    return dataclasses.replace(example, choices=choices, answers=tuple(answers))
-
-
-def _text(cells: dict[str, Any], column: str) -> str:
-    value = cells.get(column)
-    if isinstance(value, list | dict):
-        raise InputError(f"`{column}` must be text")
-    # pandas writes a blank as NaN, the only float that `parse_json` gives.
-    return "" if value is None or isinstance(value, float) else str(value).strip()
-
-
-def _tidy(text: str) -> str:
-    """One spelling for text that looks the same, whatever typed or saved it."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
-def _answers(cells: dict[str, Any]) -> tuple[str, ...]:
-    """The `answers` list; failing that, `answer` and the numbered answer columns."""
-    many = cells.get("answers")
-    if not isinstance(many, list):
-        many = _split_answers(_text(cells, "answers"))
-    for column in [] if many else [c for c in cells if c == "answer" or c.startswith("answer_")]:
-        many += cells[column] if isinstance(cells[column], list) else [_text(cells, column)]
-    texts = answer_texts([answer for answer in many if answer is not None])
-    return tuple(filter(None, map(_tidy, texts)))
-
-
-def _split_answers(cell: str) -> list[Any]:
-    if not (cell.startswith("[") and cell.endswith("]")):
-        return cell.split("|") if cell else []
-    try:  # pandas writes a list as Python spells it.
-        return list(ast.literal_eval(cell) if cell.startswith(("['", "[{'")) else parse_json(cell))
-    except (ValueError, SyntaxError) as error:
-        raise InputError(f'cannot read {cell!r}; write ["a", "b"] or a|b') from error
+def _repeats(known: _Known, examples: Sequence[Example], where: str, is_suspect: bool) -> bool:
+    """Whether a table is a model's answers to the questions of another."""
+    asked = [example for example in examples if example.question]
+    keys = ((e.image_id, "" if e.image_id else e.id, e.question) for e in asked)
+    both = [
+        (example, *known[key]) for example, key in zip(asked, keys, strict=True) if key in known
+    ]
+    if len(both) <= len(asked) / 2:
+        return False
+    for example, first, other in () if is_suspect else both:
+        if example.answers and first.answers and set(example.answers) != set(first.answers):
+            raise InputError(
+                f"{where}: asks the questions of {other}, with other answers, as to "
+                f"{example.question!r}. If one file holds predictions or is out of date, move it "
+                "away. If both hold people's answers, put their rows in one table"
+            )
+    return is_suspect

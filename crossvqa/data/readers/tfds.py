@@ -9,8 +9,10 @@ from typing import Any
 
 from crossvqa.data import image_files
 from crossvqa.data.example import Example, part_named
-from crossvqa.data.listing import Listing, blame, id_of_image
-from crossvqa.errors import InputError, first_few
+from crossvqa.data.image_names import id_of_image
+from crossvqa.data.listing import Listing
+from crossvqa.data.tables.json_files import read_json
+from crossvqa.errors import InputError, blame, first_few
 from crossvqa.runtime import cloud, hosts, paths
 from crossvqa.runtime.paths import Path
 
@@ -41,7 +43,7 @@ def read_tfds(listing: Listing) -> Iterator[Example]:
     shards = [f for f in listing.files(_SHARD) if _is_dataset(f.parent)]
     if others := [shard.name for shard in shards if ".tfrecord-" not in shard.name]:
         raise InputError(f"{first_few(others, 1)}: prepare the dataset with --file_format=tfrecord")
-    for file in listing.files(r"dataset_info\.json|features\.json"):
+    for file in (*shards, *listing.files(r"dataset_info\.json|features\.json|.*\.labels\.txt")):
         listing.take(file)
     for shard, records in zip(shards, hosts.spread(_index, shards), strict=True):
         for number, fields in records:
@@ -61,6 +63,7 @@ def _index(shard: Path) -> list[tuple[int, dict[str, Any]]]:
     parse = tf.train.Example.FromString
     part = part_named(re.sub(_SHARD, r"\1", shard.name))
     examples = []
+    number = 0
     for number, (offset, record) in enumerate(_records(shard), 1):
         try:
             features = parse(record).features.feature
@@ -75,7 +78,19 @@ def _index(shard: Path) -> list[tuple[int, dict[str, Any]]]:
         with blame(f"{shard}, record {number}"):
             texts = list(_texts_about(image_id, values)) or [{}]
         examples += [(number, fields | text) for text in texts]
+    if number < (count := _stated_length(shard)):
+        raise InputError(f"{shard}: has {number:,} of its {count:,} records, so it is cut off")
     return examples
+
+
+def _stated_length(shard: Path) -> int:
+    if not (file := shard.with_name("dataset_info.json")).exists():
+        return 0
+    *_, split, place, _, _ = re.split(r"-|\.tfrecord-", shard.name)
+    about = read_json(file)
+    with blame(file):
+        lengths = {one["name"]: one.get("shardLengths", []) for one in about.get("splits", ())}
+        return sum(map(int, lengths.get(split, [])[int(place) :][:1]))
 
 
 def _texts_about(image_id: str, values: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:

@@ -4,21 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa.data.example import NUM_CHOICES, Example, part_named
-from crossvqa.data.listing import Listing, blame, parse_json
-from crossvqa.errors import InputError
-from crossvqa.runtime import paths
+from crossvqa.data.listing import Listing
+from crossvqa.data.tables.json_files import parse_json
+from crossvqa.data.tables.text_files import lines
+from crossvqa.errors import InputError, blame
 from crossvqa.runtime.paths import Path
 
 
 def read_vcr(listing: Listing) -> Iterator[Example]:
     for file in listing.files(r".*\.jsonl"):
-        with blame(file), paths.open_text(file) as lines:
-            if '"answer_choices"' not in next(filter(str.strip, lines), ""):
-                continue
+        first = next(filter(str.strip, lines(file, listing.encoding)), "")
+        if '"answer_choices"' not in first or '"img_fn"' not in first:
+            continue
         listing.take(file)
-        with blame(file):
-            text = paths.read_text(file)
-        for number, line in enumerate(text.split("\n"), 1):
+        for number, line in enumerate(lines(file, listing.encoding), 1):
             if line.strip():
                 with blame(f"{file}, line {number}"):
                     yield from _examples(listing, file, number, parse_json(line))

@@ -1,12 +1,14 @@
 """VizWiz: `train.json`, `val.json` and `test.json`, each a bare list of records."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from crossvqa.data.example import Example, part_named
-from crossvqa.data.listing import Listing, blame
+from crossvqa.data.listing import Listing
 from crossvqa.data.readers.vqa import answer_texts
-from crossvqa.errors import InputError
+from crossvqa.errors import InputError, blame
+from crossvqa.runtime.paths import Path
 
 
 def read_vizwiz(listing: Listing) -> Iterator[Example]:
@@ -16,7 +18,7 @@ def read_vizwiz(listing: Listing) -> Iterator[Example]:
         if not isinstance(records, list) or not any(map(_is_vizwiz, records)):
             continue
         listing.take(file)
-        seen, part = set(), part_named(file.name)
+        seen, found, part = set[str](), set[str](), part_named(file.name)
         for number, record in enumerate(records, 1):
             with blame(f"{file}, record {number}"):
                 # There are no ids, and releases number images differently, so the name is both.
@@ -26,7 +28,8 @@ def read_vizwiz(listing: Listing) -> Iterator[Example]:
                 if not isinstance(record["question"], str) or not record["question"].strip():
                     raise InputError(f"the question on {name} has no text")
                 seen.add(name)
-                image = listing.find_image(name, file)
+                if image := listing.find_image(name, file):
+                    found.add(name)
                 yield Example(
                     id=name,
                     image_id=name,
@@ -36,9 +39,27 @@ def read_vizwiz(listing: Listing) -> Iterator[Example]:
                     part=part or part_named(name),
                     answer_type=record.get("answer_type"),
                 )
+        if not found:
+            _check_release(listing, file, seen)
+
+
+def _check_release(listing: Listing, file: Path, names: Collection[str]) -> None:
+    """One release numbers its images with 8 digits, and another numbers others with 12."""
+    for name in sorted(names):
+        if parts := re.fullmatch(r"(VizWiz_[a-z]+_)(\d+)(\.jpg)", name):
+            digits = parts[2].lstrip("0").zfill(8 if len(parts[2]) == 12 else 12)
+            if other := listing.find_image(f"{parts[1]}{digits}{parts[3]}", file):
+                raise InputError(
+                    f"{file}: names {name}, and the folder has {other.name}. The annotations and "
+                    "the images are of different releases, which number the images differently; "
+                    "download both from one release"
+                )
 
 
 def _is_vizwiz(record: Any) -> bool:
-    if not isinstance(record, dict) or "question" not in record:
+    """A record with an `answer` of its own is a table's row."""
+    if not isinstance(record, dict) or not {"question", "image"} <= record.keys():
+        return False
+    if "answer" in record:
         return False
     return "answerable" in record or str(record.get("image")).startswith("VizWiz_")

@@ -5,19 +5,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from crossvqa.data.example import Example, part_named
-from crossvqa.data.listing import Listing, blame, read_json
-from crossvqa.errors import InputError, first_few
+from crossvqa.data.listing import Listing
+from crossvqa.data.tables.json_files import read_json, start_of
+from crossvqa.errors import InputError, blame, first_few
 from crossvqa.runtime.paths import Path
+
+_OF_TABLES = frozenset({"answer", "answers", "label", "image", "image_path", "file_name"})
 
 
 def read_vqa(listing: Listing) -> Iterator[Example]:
-    files = listing.files(r".*(questions|annotations).*\.json")
+    files = listing.files(r".*(questions|annotations).*\.json(\.gz)?")
     if not listing.is_folder and files:  # Either file of a pair stands for both.
         files = [f for f in sorted(listing.path.parent.iterdir()) if _key(f) == _key(files[0])]
     annotation_files = [file for file in files if "annotations" in file.name.lower()]
     paired = set()
     for file in files if listing.is_folder or files else listing.files(r".*\.json"):
-        if file in annotation_files or not _holds(listing.json(file), "questions"):
+        if file in annotation_files or not _is_questions(listing.json(file)):
             continue
         # VQA v1's multiple-choice files ask the same questions, so a partner may serve twice.
         partners = [other for other in annotation_files if _key(other) == _key(file)]
@@ -27,28 +30,38 @@ def read_vqa(listing: Listing) -> Iterator[Example]:
             paired.add(taken)
         yield from _read_pair(listing, file, partner)
     for file in set(annotation_files) - paired:
-        if _holds(listing.json(file), "annotations"):
+        first = _first(listing.json(file), "annotations") if _may_be_vqa(file) else {}
+        if "question_id" in first and "question" not in first:
             raise InputError(f"{file}: found no *_questions.json file of the same name and part")
 
 
 def _key(file: Path) -> tuple[str, ...]:
     """What the two names of a pair share: `v2_OpenEnded_mscoco_val2014_questions.json`."""
     words = re.findall("[a-z0-9]+", file.name.lower())
-    kinds = ("questions", "annotations", "openended", "multiplechoice")
+    kinds = ("questions", "annotations", "openended", "multiplechoice", "gz")
     return tuple(word for word in words if word not in kinds) if file.name[0] != "." else ()
 
 
-def _holds(content: Any, key: str) -> bool:
+def _may_be_vqa(file: Path) -> bool:
+    return '"question_id"' in start_of(file)
+
+
+def _is_questions(content: Any) -> bool:
+    """Records that hold their own answers or file names are a table's rows."""
+    first = _first(content, "questions")
+    return {"question_id", "image_id"} <= first.keys() and not first.keys() & _OF_TABLES
+
+
+def _first(content: Any, key: str) -> dict[str, Any]:
     records = content.get(key) if isinstance(content, dict) else None
-    return isinstance(records, list) and any(
-        isinstance(record, dict) and "question_id" in record for record in records
-    )
+    found = (r for r in records if isinstance(r, dict)) if isinstance(records, list) else iter(())
+    return next(found, {})
 
 
 def _read_pair(listing: Listing, file: Path, partner: Path | None) -> Iterator[Example]:
     content = listing.json(file)
     part = part_named(file.name) or part_named(str(content.get("data_subtype")))
-    annotations = _read_annotations(partner) if partner else {}
+    annotations = _read_annotations(partner, listing.encoding) if partner else {}
     seen = set()
     for number, record in enumerate(content["questions"], 1):
         with blame(f"{file}, record {number}"):
@@ -75,8 +88,10 @@ def _read_pair(listing: Listing, file: Path, partner: Path | None) -> Iterator[E
         raise InputError(f"{partner}: annotates {first_few(annotations)}, not asked in {file.name}")
 
 
-def _read_annotations(file: Path) -> dict[str, tuple[tuple[str, ...], str | None]]:
-    content = read_json(file)
+def _read_annotations(
+    file: Path, encoding: str | None
+) -> dict[str, tuple[tuple[str, ...], str | None]]:
+    content = read_json(file, encoding)
     with blame(file):
         records = list(content["annotations"])
     annotations = {}

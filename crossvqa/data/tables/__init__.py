@@ -1,0 +1,1 @@
+"""Records from every kind of table file, under standard column names."""

@@ -1,0 +1,104 @@
+"""Cells as text, whatever a data frame or a spreadsheet has made of them."""
+
+import ast
+import datetime
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from crossvqa.data.tables.json_files import parse_json
+from crossvqa.errors import InputError
+
+_TRUTH = {"true": "yes", "false": "no"}
+_FLOAT = re.compile(r"-?(0|[1-9]\d*)\.(0|\d*[1-9])")
+_QUOTED_LIST = re.compile(r"""\[\s*(['"{].*)?\]|\(['"].*\)|\{['"].*\}""", re.S)
+# An item of a list as Python or NumPy prints it, and the space that stands for NumPy's comma.
+_ITEM = re.compile(
+    r"""(?: (?P<kept> '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | True | False | None | \} )
+        | (?P<number> -?\d+\.?\d* ) | nan )
+        (?P<gap> \s+ (?=[^\s,:\])}]) )?""",
+    re.VERBOSE,
+)
+
+
+def text(value: Any, column: str = "a cell") -> str:
+    """
+    >>> [text(value) for value in (" 007", 2.0, 1.5, True, None, math.nan)]
+    ['007', '2', '1.5', 'yes', '', '']
+    """
+    if isinstance(value, list | dict):
+        raise InputError(f"`{column}` must be text")
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(value).removesuffix(".0")
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return (
+        "" if value is None else value.decode() if isinstance(value, bytes) else str(value)
+    ).strip()
+
+
+def as_meant(column: Sequence[str]) -> Sequence[str]:
+    """A column of text, unless every cell is spelt as a data frame's float or truth value is.
+
+    >>> as_meant(["2.0", "", "1.5"]), as_meant(["TRUE", "False"]), as_meant(["2.0", "1.50"])
+    (['2', '', '1.5'], ['yes', 'no'], ['2.0', '1.50'])
+    """
+    if all(_FLOAT.fullmatch(cell) for cell in column if cell):
+        return [cell.removesuffix(".0") for cell in column]
+    if all(cell.lower() in _TRUTH for cell in column if cell):
+        return [_TRUTH.get(cell.lower(), "") for cell in column]
+    return column
+
+
+def listed(value: Any, column: str) -> list[str]:
+    """The texts of a column that holds lists.
+
+    >>> listed("a|b", "answers"), listed("['a' 'b']", "answers"), listed("[1. 2.]", "answers")
+    (['a', 'b'], ['a', 'b'], ['1', '2'])
+    """
+    if isinstance(value, str) and (_QUOTED_LIST.fullmatch(value) or value[:1] + value[-1:] == "[]"):
+        return _texts(_parsed(value), column)
+    return value.split("|") if isinstance(value, str) and value else _texts(value, column)
+
+
+def one_or_listed(value: Any, column: str) -> list[str]:
+    """The texts of a column that mostly holds one. Only a list of quoted texts is several.
+
+    >>> one_or_listed("['2', '2']", "answer"), one_or_listed("[2003, 2004]", "answer")
+    (['2', '2'], ['[2003, 2004]'])
+    """
+    is_quoted = isinstance(value, str) and _QUOTED_LIST.fullmatch(value)
+    try:
+        return _texts(_parsed(value) if is_quoted else value, column)
+    except InputError:
+        if is_quoted and value[0] != "[":  # Text that only looks like a tuple or an object.
+            return [value]
+        raise
+
+
+def _texts(value: Any, column: str) -> list[str]:
+    if isinstance(value, dict):
+        if not (keys := [key for key in ("answer", "text", "choices") if key in value]):
+            raise InputError(f"`{column}` holds an object with no `answer` or `text`")
+        value = value[keys[0]]
+    if not isinstance(value, list | tuple | set):
+        return [] if value in (None, "") else [text(value, column)]
+    ordered = sorted(value, key=str) if isinstance(value, set) else value
+    return [found for item in ordered for found in _texts(item, column) or [""]]
+
+
+def _parsed(cell: str) -> Any:
+    def in_python(item: re.Match[str]) -> str:
+        number = repr(re.sub(r"\.0?$", "", item["number"] or ""))
+        return (item["kept"] or number) + "," * bool(item["gap"])
+
+    try:
+        return parse_json(cell)
+    except ValueError:
+        try:
+            return ast.literal_eval(_ITEM.sub(in_python, cell))
+        except (ValueError, TypeError, SyntaxError, MemoryError) as error:
+            raise InputError(f'cannot read {cell!r:.200}; write ["a", "b"] or a|b') from error

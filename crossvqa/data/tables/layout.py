@@ -1,0 +1,100 @@
+"""Which of a table's headers stand for which standard columns."""
+
+import dataclasses
+import re
+import string
+from collections.abc import Iterable, Mapping, Sequence
+
+from crossvqa.data.tables.table import NotATableError, Table, simplified
+from crossvqa.errors import InputError, first_few
+
+MAX_TITLE_ROWS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The columns of a kind of table.
+
+    Attributes:
+        known: Each column, with the other headers that it is known by.
+        required: The columns that such a table has.
+        chosen: The user's own headers for some. A blank one leaves its column unread.
+        instead: Other sets of columns that do as well as the `required` ones.
+        beside: A column, a header that can stand for it, and the columns or headers beside which
+            it does.
+    """
+
+    known: Mapping[str, Sequence[str]]
+    required: Sequence[str]
+    chosen: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    instead: Sequence[Sequence[str]] = ()
+    beside: Sequence[tuple[str, str, Sequence[str]]] = ()
+
+    def match(self, headers: Iterable[str]) -> dict[str, str]:
+        """From column to simplified header. Numbered ones are `answer_N`, `option_N` and so on."""
+        present = list(dict.fromkeys(map(simplified, headers)))
+        chosen = {column: simplified(header) for column, header in self.chosen.items()}
+        matched = {column: header for column, header in chosen.items() if header in present}
+        unread = {column for column, header in chosen.items() if not header}
+        if {"answer", "answers"} & {*matched, *unread}:  # The user has said where they all are.
+            unread |= {"answer", "answers"}
+        for column, others in self.known.items():
+            free = (name for name in (column, *others) if name not in matched.values())
+            if column not in {*matched, *unread} and (names := [n for n in free if n in present]):
+                matched[column] = names[0]
+        for column, header, needed in self.beside:
+            is_free = header in present and header not in matched.values()
+            is_beside = set(needed) <= {*matched, *matched.values()}
+            if is_free and is_beside and column not in {*matched, *unread}:
+                matched[column] = header
+        rest = [header for header in present if header not in matched.values()]
+        for header in rest:
+            name = _numbered(header, rest, "question" in matched)
+            kind = {"option": "options"}.get(stem := name.partition("_")[0], stem)
+            if kind in self.known.keys() - unread:
+                matched[name] = header
+        return {column: header for column, header in matched.items() if header}
+
+    def fits(self, headers: Iterable[str]) -> bool:
+        matched = self.match(headers)
+        return any(set(columns) <= matched.keys() for columns in (self.required, *self.instead))
+
+    def merit(self, headers: Sequence[str]) -> tuple[bool, int]:
+        """How likely a row is to be the header."""
+        return self.fits(headers), len(self.match(headers))
+
+    def lacks(self, where: object, headers: Sequence[str]) -> NotATableError:
+        column = next(column for column in self.required if column not in self.match(headers))
+        shown = first_few((repr(header[:40]) for header in headers), 12) or "its headers"
+        advice = f"; name it with --column {column}=HEADER" * (column in ("question", "prediction"))
+        name = self.chosen.get(column) or column
+        return NotATableError(where, f"no `{name}` column among {shown}{advice}")
+
+    def columns_of(self, table: Table) -> dict[str, str]:
+        """As `match`, for a table that must fit."""
+        if not self.fits(table.headers):
+            raise self.lacks(table.where, table.headers)
+        matched, simple = self.match(table.headers), list(map(simplified, table.headers))
+        if absent := [h for column, h in self.chosen.items() if h and column not in matched]:
+            raise InputError(
+                f"{table.where}: no column {first_few(map(repr, absent))} among "
+                f"{first_few(table.headers, 12)}"
+            )
+        if repeated := [header for header in matched.values() if simple.count(header) > 1]:
+            raise InputError(
+                f"{table.where}: more than one column is called {first_few(repeated)}; rename one"
+            )
+        return matched
+
+
+def _numbered(header: str, headers: Sequence[str], has_question: bool) -> str:
+    """A bare letter heads an option only if all the letters before it are there, and B is."""
+    if found := re.fullmatch(r"answer_?(\d+)", header):
+        return f"answer_{found[1]}"
+    if found := re.fullmatch(r"q(?:uestion)?_?(\d+)", header):
+        return "" if has_question else f"question_{found[1]}"
+    if found := re.fullmatch(r"(?:option|choice)(?:_([a-z])|_?(\d+))", header):
+        return f"option_{found[1] or found[2]}"
+    place = string.ascii_lowercase.find(header) if len(header) == 1 else -1
+    is_option = place >= 0 and {*string.ascii_lowercase[:place], "a", "b"} <= {*headers}
+    return f"option_{header}" * is_option

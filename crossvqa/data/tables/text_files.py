@@ -1,0 +1,48 @@
+"""The lines of a text file, gzipped or not."""
+
+import contextlib
+import gzip
+import io
+from collections.abc import Iterator
+from typing import IO, Any
+
+from crossvqa.errors import InputError, blame
+from crossvqa.runtime import paths
+from crossvqa.runtime.paths import Path
+
+_HOW = "name its encoding, as in --encoding cp1252 or --encoding utf-16"
+
+
+def suffix_of(file: Path) -> str:
+    """
+    >>> suffix_of(Path("Questions.CSV.gz"))
+    '.csv'
+    """
+    return Path(file.name.lower().removesuffix(".gz")).suffix
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding or "utf-8")
+    except LookupError as error:
+        raise InputError(f"--encoding {encoding} is unknown; try cp1252 or utf-16") from error
+
+
+@contextlib.contextmanager
+def open_bytes(file: Path) -> Iterator[IO[bytes]]:
+    with paths.open_bytes(file) as stored:
+        content: Any = gzip.GzipFile(fileobj=stored) if file.suffix.lower() == ".gz" else stored
+        yield content
+
+
+def lines(file: Path, encoding: str | None = None) -> Iterator[str]:
+    check_encoding(encoding)
+    with blame(file), open_bytes(file) as content:
+        try:
+            text = io.TextIOWrapper(content, encoding or "utf-8")
+            if "\0" in (first := text.readline()):  # UTF-16 with no mark passes for UTF-8.
+                raise UnicodeError
+            yield first.removeprefix("\N{BYTE ORDER MARK}")
+            yield from text
+        except UnicodeError as error:
+            raise InputError(f"not {encoding or 'UTF-8'} text; {_HOW}") from error

@@ -1,0 +1,65 @@
+"""What a result is called. A new one never takes the place of another model's, or of a larger."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from crossvqa.errors import InputError
+from crossvqa.runs.results import StoredAnswers
+from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path
+
+_Results = Mapping[str, Mapping[str, Any]]
+
+
+def default_name(spec: str) -> str:
+    return _tidy(re.split("[:/]", spec.rstrip("/"))[-1])
+
+
+def checked(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise InputError(f"{name!r} cannot name a result; give --name of letters, digits and _.-")
+    return name
+
+
+def origin_of(predictions: Path | None, base_url: str | None) -> str | None:
+    """Tells apart two files of one name, and two endpoints that serve one."""
+    if predictions and not paths.is_remote(predictions):
+        return storage.fingerprint(os.path.realpath(predictions))
+    return storage.fingerprint(predictions or base_url) if predictions or base_url else None
+
+
+def free_name(new: StoredAnswers, results: _Results, file: Path | None, is_given: bool) -> str:
+    """A name that the user gave is kept or refused. A file's gives way to a longer one."""
+    names = _longer_names(new.name, file) if file and not is_given else [new.name]
+    for name in names:
+        if name not in results or _is_same_model(new, results[name]):
+            return name
+    earlier = results[new.name]["model"]
+    other = f"another {earlier}" if earlier == new.model else earlier
+    raise InputError(f"{new.name} is already the result of {other}; give another --name")
+
+
+def is_smaller(new: StoredAnswers, earlier: StoredAnswers | None) -> bool:
+    if not (earlier and new.max_images):
+        return False
+    return not earlier.max_images or earlier.max_images > new.max_images
+
+
+def _is_same_model(new: StoredAnswers, result: Mapping[str, Any]) -> bool:
+    if result["model"] != new.model:
+        return False
+    if not new.model.startswith("file:"):
+        return result.get("origin", new.origin) == new.origin
+    return result.get("origin") == new.origin or result["predictions"] == new.predictions
+
+
+def _longer_names(name: str, file: Path) -> Iterator[str]:
+    yield name
+    yield (longer := f"{_tidy(file.parent.name).strip('.-')[:40]}_{name}"[:90])
+    yield from (f"{longer}_{number}" for number in range(2, 10_000))
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text)
