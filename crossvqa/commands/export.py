@@ -132,7 +132,7 @@ def _export_training(
 
 
 def _writer(run: FinishedRun, split: Split | None = None) -> str:
-    spec = split.chat_models.get("writer") if split else run.summary["writer"]
+    spec = split.chat_models.get("writer") if split else run.summary.get("writer")
     if spec:
         return f"`{spec}`, which is not part of crossvqa."
     if not (about := run.summary.get("generator_model")):

@@ -36,7 +36,7 @@ def write_manifest(folder: Path, run: FinishedRun, store: Path, splits: Sequence
         features=paths.relocatable(str(store), folder, top=folder),
         splits=list(splits),
         rules=run.rules,
-        **{key: run.summary[key] for key in ("recipe", "home", "writer", "generator_model")},
+        **{key: run.summary.get(key) for key in ("recipe", "home", "writer", "generator_model")},
     )
 
 

@@ -1,4 +1,8 @@
 import io
+import struct
+import threading
+import zlib
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -6,7 +10,9 @@ from PIL import Image
 
 from crossvqa.data import images
 from crossvqa.data.image_files import inside, map_images, read_image
-from crossvqa.data.images import load_image, portable_bytes
+from crossvqa.data.images import decoded, image_key, load_image, portable_bytes
+from crossvqa.runtime import storage
+from crossvqa.runtime.budget import Budget
 
 
 @pytest.mark.parametrize(
@@ -49,6 +55,61 @@ def test_transparency_is_white_and_sixteen_bits_are_scaled(tmp_path):
     Image.fromarray(np.full((4, 4), 0x8000, np.uint16)).save(tmp_path / "deep.png")
     assert load_image((tmp_path / "clear.png").read_bytes()).getpixel((0, 0)) == (255, 255, 255)
     assert load_image((tmp_path / "deep.png").read_bytes()).getpixel((0, 0)) == (128, 128, 128)
+
+
+def saved(values, kind):
+    Image.fromarray(values).save(content := io.BytesIO(), kind)
+    return content.getvalue()
+
+
+def in_colour(values):
+    """A 16-bit RGB PNG, which Pillow cannot write."""
+
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    rows = b"".join(b"\0" + row.repeat(3).astype(">u2").tobytes() for row in values)
+    header = b"IHDR" + struct.pack(">IIBBBBB", *values.shape[::-1], 16, 2, 0, 0, 0)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        map(chunk, (header, b"IDAT" + zlib.compress(rows), b"IEND"))
+    )
+
+
+RAMP = np.arange(256)[None].repeat(2, 0)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(saved((RAMP * step).astype(np.uint16), "PNG") for step in (1, 16, 257)),
+        saved((RAMP * 8 + 32768).astype(np.uint16), "TIFF"),
+        saved((RAMP * 8 - 1024).astype(np.int32), "TIFF"),
+        saved((RAMP / 255).astype(np.float32), "TIFF"),
+        saved(np.where(np.add(RAMP, [[1], [0]]), RAMP / 255, np.nan).astype(np.float32), "TIFF"),
+        in_colour(RAMP * 16),
+    ],
+    ids=lambda content: len(content),
+)
+def test_a_deep_image_keeps_its_grey_levels(content):
+    for image in (load_image(content), Image.open(io.BytesIO(portable_bytes(content)))):
+        np.testing.assert_array_equal(image, np.stack([RAMP] * 3, -1))
+    assert image_key(content) != storage.digest(content)
+
+
+def test_a_huge_image_is_reduced_and_decoded_alone(monkeypatch):
+    monkeypatch.setattr(images, "_DECODED_PIXELS", Budget(1000))
+    content, held, most = saved(np.zeros((30, 60), np.uint8), "PNG"), [], []
+
+    def work(_):
+        with decoded(content, most_pixels=500) as image:
+            held.append(image)
+            threading.Event().wait(0.01)  # Any other thread could come in now.
+            most.append(len(held))
+            return held.pop().size
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set(pool.map(work, range(8))) == {(30, 15)}
+    assert max(most) == 1
 
 
 def test_a_plain_jpeg_keeps_its_bytes(image, tmp_path):

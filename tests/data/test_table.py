@@ -5,6 +5,7 @@ import pytest
 
 import crossvqa
 from crossvqa import InputError
+from crossvqa.data.spreadsheets import csv_text
 
 CLEAN = 'image,question,answer\na.jpg,"Red, or not?",007\nb.jpg,What is it?,N/A\n,Who?,\n'
 
@@ -71,10 +72,44 @@ def test_columns_can_be_mapped(read):
         "image,question,answers\na.jpg,Q?,\"['1.50', '1/2']\"\n",
         "image,question,Answer 1,answer2\na.jpg,Q?,1.50,1/2\n",
         "image,question,answer\na.jpg,Q?,1.50\na.jpg,Q?,1/2\n",
+        "id,image,question,answer\n7,a.jpg,Q?,1.50\n7,a.jpg,Q?,1/2\n",
+        "image,question,answers\na.jpg,Q?,['1.50' '1/2']\n",
+        "image,question,answers\na.jpg,Q?,\"[{'answer': '1.50'}\n {'answer': '1/2'}]\"\n",
+        "image,question,answer\na.jpg,Q?,\"('1.50', '1/2')\"\n",
     ],
 )
 def test_several_answers(read, text):
     assert [record["answers"] for record in read(text)] == [["1.50", "1/2"]]
+
+
+def test_a_cell_may_span_lines(read):
+    [record] = read('image,question\na.jpg,"Look, here:\nis it 1,000, or more?"\n')
+    assert record["question"] == "Look, here: is it 1,000, or more?"
+
+
+@pytest.mark.parametrize(
+    ("cells", "meant"),
+    [
+        (["2.0", "3.0"], ["2", "3"]),
+        (["True", "False"], ["yes", "no"]),
+        (["2.0", "1.50"], ["2.0", "1.50"]),
+        (["True", "red"], ["True", "red"]),
+    ],
+)
+def test_a_column_that_a_data_frame_respelt(read, cells, meant):
+    records = read("id,question,answer\n1.0,Q?,{}\n2.0,R?,{}\n".format(*cells))
+    assert [(r["id"], *r["answers"]) for r in records] == list(zip("12", meant, strict=True))
+
+
+def test_our_own_csv_reads_back(read):
+    answers = ["-5", "=1+1", "@home", "'-5", "'+' sign", "'tis", "-5 o'clock"]
+    text = csv_text(["question", "answer"], enumerate(answers))
+    assert [record["answers"][0] for record in read(text)] == answers
+
+
+def test_a_tables_folder_names_its_part(read, tmp_path):
+    (tmp_path / "test").mkdir()
+    assert {record["split"] for record in read(CLEAN, "test/questions.csv")} == {"test"}
 
 
 def test_a_bare_log_keeps_commas_and_repeats(read):
@@ -95,6 +130,9 @@ def test_a_bare_log_keeps_commas_and_repeats(read):
         ("question\n" + "x" * 2001, "line 2: 2,001 characters is over the limit"),
         ("question\nCafé?\n".encode("cp1252"), "not UTF-8"),
         ("image,question\n", "no rows"),
+        ('image\tquestion\na.jpg\t"What?\nb.jpg\tIs it 5"\n', "line 2: a quote that opens here"),
+        ('image,question\na.jpg,"What?\nb.jpg,Is it 5"\n', "line 2: a quote that opens here"),
+        ("question,answers\nQ?,['a' ... 'z']\n", "line 2: cannot read"),
     ],
 )
 def test_a_fault_names_file_and_line(read, text, message):

@@ -98,3 +98,11 @@ def test_divergence_is_scipys_and_its_floor_falls_with_more_text():
     few, many = (diversity.style_distance(style[:count], style) for count in (20, 2000))
     assert few["unigram_floor"] > 10 * many["unigram_floor"] > 0
     assert few["unigram_divergence"] == pytest.approx(few["unigram_floor"], rel=0.2)
+
+
+def test_cider_on_one_image_is_null_with_the_reason(tmp_path):
+    (tmp_path / "a.csv").write_text("image,caption\n1,a red bus")
+    (tmp_path / "b.json").write_text('[{"image_id": 1, "caption": "a red bus"}]')
+    scores = crossvqa.score_text(tmp_path, tmp_path / "b.json")
+    assert scores["cider"] is None and "two images" in scores["missing"]["cider"]
+    assert scores["bleu_1"] == 1

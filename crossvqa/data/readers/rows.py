@@ -124,9 +124,9 @@ class RowReader:
             image_id, location = self.listing.id_of(image), str(image)
         else:
             image_id, location = id_of_image(name.replace("\\", "/")), ""
-        part = part_named(split) or self.part
-        if not part and (folder := part_of_folder(self.file, root)):
-            part = (image and part_of_folder(image, root)) or folder
+        # A missing image's folder still keeps its questions out of `train`.
+        in_folder = part_of_folder(image or root / image_id, root) if name else None
+        part = part_named(split) or self.part or in_folder or part_of_folder(self.file, root)
         return Example(
             id=cells.text(row.get("id"), "id"),
             image_id=image_id,

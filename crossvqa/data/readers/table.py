@@ -103,10 +103,11 @@ def _remember(known: _Known, examples: Sequence[Example], where: str) -> None:
 def _repeats(known: _Known, examples: Sequence[Example], where: str, is_suspect: bool) -> bool:
     """Whether a table is a model's answers to the questions of another."""
     asked = [example for example in examples if example.question]
-    keys = ((e.image_id, "" if e.image_id else e.id, e.question) for e in asked)
-    both = [
-        (example, *known[key]) for example, key in zip(asked, keys, strict=True) if key in known
-    ]
+    both = []
+    for e in asked:
+        first, other = known.get((e.image_id, "" if e.image_id else e.id, e.question), (None, ""))
+        if first and len({first.image_path, e.image_path} - {None}) < 2:
+            both.append((e, first, other))
     if len(both) <= len(asked) / 2:
         return False
     for example, first, other in () if is_suspect else both:

@@ -21,7 +21,7 @@ def read_vizwiz(listing: Listing) -> Iterator[Example]:
         seen, found, part = set[str](), set[str](), part_named(file.name)
         for number, record in enumerate(records, 1):
             with blame(f"{file}, record {number}"):
-                # There are no ids, and releases number images differently, so the name is both.
+                # There are no ids, and releases number images differently, so the name is the id.
                 name = record["image"]
                 if name in seen:
                     raise InputError(f"repeats the image {name}")
@@ -32,7 +32,7 @@ def read_vizwiz(listing: Listing) -> Iterator[Example]:
                     found.add(name)
                 yield Example(
                     id=name,
-                    image_id=name,
+                    image_id=listing.id_of(image) if image else name,
                     image_path=str(image) if image else None,
                     question=record["question"].strip(),
                     answers=answer_texts(record.get("answers", [])),

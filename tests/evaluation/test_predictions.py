@@ -1,0 +1,123 @@
+"""Predictions as people and other tools write them."""
+
+import json
+
+import pandas as pd
+import pytest
+
+import crossvqa
+from crossvqa import InputError
+
+ROWS = [("101", "a.png", "Color?", "blue", "blue"), ("102", "a.png", "Count?", "3", "4")]
+ROWS += [("103", "b.png", "Price?", "1.50", "1.50")]
+SCORES = {"101": 100, "102": 0, "103": 100}
+TABLE = pd.DataFrame(ROWS, columns=["index", "image", "question", "answer", "prediction"])
+
+
+def lines(make):
+    def write(file):
+        file.write_text("\n".join(json.dumps(make(n, *row)) for n, row in enumerate(ROWS)))
+
+    return write
+
+
+def columns(**names):
+    return TABLE[list(names.values())].set_axis(list(names), axis=1)
+
+
+def lmms_eval(number, key, image, question, answer, reply):
+    prompt = f"{question.upper()}\nAnswer in one word."
+    return {"doc_id": number, "target": answer, "filtered_resps": reply, "input": prompt}
+
+
+WRITERS = {
+    "p.csv": columns(question_id="index", answer="prediction").to_csv,
+    "by_question.csv": columns(Image="image", question="question", answer="prediction").to_csv,
+    "p.parquet": columns(id="index", response="prediction").to_parquet,
+    "map.json": lambda f: f.write_text(json.dumps({row[0]: row[-1] for row in ROWS})),
+    "under_a_key.json": lambda f: f.write_text(
+        json.dumps({"model": "m", "results": [{"questionId": r[0], "answer": r[-1]} for r in ROWS]})
+    ),
+    "answer_id.jsonl": lines(lambda n, *r: {"question_id": r[0], "answer": r[-1], "answer_id": n}),
+    "llava.jsonl": lines(
+        lambda n, *r: {"question_id": int(r[0]), "prompt": r[2], "text": r[-1], "answer_id": "x"}
+    ),
+    "vlmevalkit.xlsx": lambda f: TABLE.drop(columns="image").to_excel(f, index=False),
+    "lmms_eval.jsonl": lines(lmms_eval),
+    "lmms_eval_with_ids.jsonl": lines(
+        lambda n, *r: {
+            "doc_id": 9 - n,
+            "filtered_resps": [r[-1]],
+            "submission": {"question_id": r[0]},
+        }
+    ),
+}
+
+
+@pytest.fixture
+def source(image, tmp_path):
+    for name in ("a.png", "b.png"):
+        image(tmp_path / "source" / "photos" / name)
+    file = tmp_path / "source" / "val.csv"
+    columns(id="index", image="image", question="question", answer="answer").to_csv(
+        file, index=False
+    )
+    return file
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_form_scores_the_same(source, name, tmp_path):
+    WRITERS[name](file := tmp_path / name)
+    assert crossvqa.score(source, file)["per_question"] == SCORES
+    result = crossvqa.diagnose(sources={"shop": source}, predictions=file)
+    assert result["real"]["shop"]["accuracy"]["value"] == pytest.approx(200 / 3)
+
+
+def test_lmms_evals_order_is_checked_and_its_summary_passed_over(source, tmp_path, caplog):
+    (out := tmp_path / "out").mkdir()
+    (out / "1_results.json").write_text('{"results": {"task": {"acc": 1}}, "date": "1"}')
+    lines(lmms_eval)(out / "1_samples_task.jsonl")
+    assert crossvqa.score(source, out)["per_question"] == SCORES and "1_results.json" in caplog.text
+    lines(lambda n, *row: lmms_eval(2 - n, *row))(out / "1_samples_task.jsonl")
+    with pytest.raises(InputError, match="by `doc_id` the prompts are those of no part"):
+        crossvqa.score(source, out)
+
+
+def test_a_reference_that_may_pass_for_the_prediction_is_pointed_out(source, tmp_path, caplog):
+    columns(id="index", answer="answer", output="prediction").to_csv(file := tmp_path / "p.csv")
+    crossvqa.score(source, file)
+    assert "give --column prediction=output" in caplog.text
+    assert crossvqa.score(source, file, columns={"prediction": "output"})["per_question"] == SCORES
+
+
+@pytest.mark.parametrize(
+    ("reference", "reply"),
+    [("2.0", "2"), ("2", 2.0), ("True", "yes"), ("no", False), ("TRUE", "true")],
+)
+@pytest.mark.parametrize("other", ["", "red"])
+def test_what_a_data_frame_respelt_still_matches(reference, reply, other, tmp_path):
+    (file := tmp_path / "val.csv").write_text(
+        f"id,question,answer\n1.0,Q?,{reference}\n2.0,R?,{other}"
+    )
+    (tmp_path / "p.json").write_text(json.dumps({1: reply, 2: "red"}))
+    result = crossvqa.score(file, tmp_path / "p.json")
+    assert result["accuracy"] == 100 and "1" in result["per_question"]
+    assert ("no answer: 1 questions of val" in str(result["warnings"])) == (not other)
+
+
+def test_ids_that_start_again_in_each_part(tmp_path):
+    for part in ("test", "val"):
+        (tmp_path / f"{part}.csv").write_text(f"id,image,question,answer\n1,{part}.png,Q?,{part}")
+    (file := tmp_path / "p.json").write_text('{"1": "val"}')
+    assert "give --split val" in crossvqa.score(tmp_path, file)["warnings"][0]
+    assert crossvqa.score(tmp_path, file, split="val")["accuracy"] == 100
+
+
+def test_every_question_is_asked_or_counted_with_its_reason(source, tmp_path):
+    rows = "104,c.png,Q?,x,\n105,a.png,R?,,\n106,,S?,x,val\n107,b.png,T?,x,train\n"
+    source.write_text(source.read_text().replace("answer", "answer,split") + rows)
+    WRITERS["p.csv"](file := tmp_path / "p.csv")
+    result = crossvqa.diagnose(sources={"shop": source}, predictions=file)
+    reasons = ("missing_image", "no_answer", "no_image", "train_part")
+    assert result["left_out"] == {"shop": dict.fromkeys(reasons, 1)}
+    assert "1 whose image is missing" in str(result["warnings"])
