@@ -4,9 +4,11 @@ It does so for 500 rows and then 5,000, each with its own image of 190 kB. The w
 under test are trivial, so this measures reading and writing. `prepare` is timed too.
 """
 
+import contextlib
 import io
 import json
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -73,7 +75,8 @@ def work(folder: Path) -> dict[str, float]:
     }
     for name, step in steps.items():
         start = time.perf_counter()
-        step()
+        with contextlib.redirect_stdout(sys.stderr):
+            step()
         seconds[f"{name}_seconds"] = time.perf_counter() - start
     return seconds | {"seconds": sum(seconds.values())}
 

@@ -125,7 +125,9 @@ class RowReader:
         else:
             image_id, location = id_of_image(name.replace("\\", "/")), ""
         # A missing image's folder still keeps its questions out of `train`.
-        in_folder = part_of_folder(image or root / image_id, root) if name else None
+        in_folder = (
+            part_of_folder(image or root / image_id, root) if self.listing.is_folder else None
+        )
         part = part_named(split) or self.part or in_folder or part_of_folder(self.file, root)
         return Example(
             id=cells.text(row.get("id"), "id"),
