@@ -17,7 +17,7 @@ def blame(where: object) -> Iterator[None]:
     try:
         yield
     except json.JSONDecodeError as error:
-        raise InputError(f"{where}: not valid JSON: {error}") from error
+        raise InputError(f"{where}: not valid JSON: {error}; mend it there") from error
     except RecursionError as error:
         raise InputError(f"{where}: nested too deeply to read") from error
     except (EOFError, zlib.error) as error:

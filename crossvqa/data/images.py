@@ -23,7 +23,7 @@ _DECODED_PIXELS = Budget(MAX_PIXELS)
 
 pillow_heif.register_heif_opener()
 # glibc returns freed blocks of over 32 MiB to the system, and keeps smaller ones for each thread.
-Image.core.set_block_size(2**26)
+Image.core.set_block_size(2**26)  # type: ignore[attr-defined]
 
 
 def load_image(content: bytes, at_least: int | None = None) -> Image.Image:

@@ -46,6 +46,7 @@ class Listing:
         self._find_images = find_images
         self._taken: set[Path] = set()
         self._names = ImageNames(self.root, lambda: self._tree)
+        self._find = functools.cache(self._names.find)
         self.json = functools.lru_cache(maxsize=1)(functools.partial(read_json, encoding=encoding))
 
     def files(self, pattern: str) -> list[Path]:
@@ -76,7 +77,7 @@ class Listing:
 
         If only the text is wanted, it looks only `for_id`: when an id depends on what is found.
         """
-        return self._names.find(name, near) if name and (self._find_images or for_id) else None
+        return self._find(name, near) if name and (self._find_images or for_id) else None
 
     @functools.cached_property
     def _tree(self) -> list[Path]:

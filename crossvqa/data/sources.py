@@ -103,9 +103,11 @@ def read_source(
         for example in found:
             merged.add(example, number)
     # A path that gave nothing is a mistake, whatever the others gave.
-    unused.report(passed_over, has_text=bool(merged.texts) and not empty)
+    unused.report(passed_over, bool(merged.texts) and not empty, named)
     if empty:
-        raise InputError(f"{empty[0]}: found no images and no questions")
+        raise InputError(
+            f"{empty[0]}: found no images and no questions; docs/your-data.md lists what is read"
+        )
     merged.report(named)
     return _assign_parts(list(merged.texts.values()), merged.images, default_part)
 

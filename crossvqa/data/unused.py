@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from crossvqa.data.listing import Listing
 from crossvqa.data.tables.table import NotATableError
 from crossvqa.errors import InputError, first_few
+from crossvqa.runtime.paths import Path
 
 _SPREADSHEETS = r".*\.(xls|xlsb|ods|numbers)"
 _REASONS = {
@@ -35,7 +36,7 @@ def pass_over_the_rest(listing: Listing) -> None:
             listing.pass_over(file, reason)
 
 
-def report(passed_over: Sequence[NotATableError], has_text: bool) -> None:
+def report(passed_over: Sequence[NotATableError], has_text: bool, named: Sequence[Path]) -> None:
     """A source that has a table and no text was surely meant to be read otherwise."""
     tables = [one for one in passed_over if one.has_records and not has_text]
     by_reason = defaultdict(list)
@@ -45,6 +46,6 @@ def report(passed_over: Sequence[NotATableError], has_text: bool) -> None:
     for reason, files in by_reason.items():
         _log.warning("Did not use %s: %s", first_few(files, _MOST_NAMED), reason)
     if tables:
-        raise InputError(
-            f"{tables[0]}. If it holds no questions, move it away, or name only the images' folder"
-        )
+        advice = ". If it holds no questions, move it away, or name only the images' folder"
+        is_named = any(tables[0].where.startswith(str(path)) for path in named if not path.is_dir())
+        raise InputError(f"{tables[0]}{advice * (not is_named)}")

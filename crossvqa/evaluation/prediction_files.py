@@ -1,6 +1,7 @@
 """The records of a file of predictions, as people and other tools write them."""
 
 import logging
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -118,5 +119,5 @@ def _answer(value: Any) -> str | None:
     while isinstance(value, list) and len(value) == 1:
         [value] = value
     if isinstance(value, str):
-        return None if value.startswith(_FAILED) else value
+        return None if value.startswith(_FAILED) else unicodedata.normalize("NFC", value)
     return None if value is None else cells.text(value, COLUMN)

@@ -152,10 +152,10 @@ class QuestionSet:
             }
             for name in ("kept", "unfiltered", "real")
         }
-        left_out = {source: Counter(counts) for source, counts in self.left_out.items()}
-        for source in left_out.keys() & self.real.keys():
-            fewer = len(self.real[source]) - len(parts["real"][source])
-            left_out[source] += Counter(not_sampled=fewer)
+        left_out = dict(self.left_out)
+        for source, items in self.real.items():
+            if fewer := len(items) - len(parts["real"][source]):
+                left_out[source] = Counter(left_out.get(source)) + Counter(not_sampled=fewer)
         return dataclasses.replace(self, **parts, left_out=left_out)  # type: ignore[arg-type]
 
     @functools.cached_property

@@ -8,13 +8,16 @@ from typing import Any
 import jinja2
 
 from crossvqa.report.section import Section
-from crossvqa.runtime import storage
+from crossvqa.runtime import folders, paths, storage
 from crossvqa.runtime.paths import Path
 
 _INDEX = "index.json"
+_OURS = b"<title>crossvqa"
 
 
 def write(run: Path, sections: Sequence[Section], gallery: Mapping[str, Any]) -> Path:
+    if (target := run / "report.html").exists() and _OURS not in paths.read_bytes(target, 0, 2000):
+        raise folders.not_ours(run, [target.name])
     files: dict[str, str] = {}
     for section in sections:
         files |= {f"{section.name}_{chart.name}.svg": chart.svg for chart in section.charts}
@@ -35,5 +38,5 @@ def write(run: Path, sections: Sequence[Section], gallery: Mapping[str, Any]) ->
     page = templates.get_template("report.html").render(
         run=run.name, sections=sections, gallery=gallery, script=script, script_hash=allowed
     )
-    storage.write_text(run / "report.html", page)
-    return run / "report.html"
+    storage.write_text(target, page)
+    return target

@@ -1,5 +1,6 @@
 """What a result is called. A new one never takes the place of another model's, or of a larger."""
 
+import itertools
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -31,14 +32,11 @@ def origin_of(predictions: Path | None, base_url: str | None) -> str | None:
 
 
 def free_name(new: StoredAnswers, results: _Results, file: Path | None, is_given: bool) -> str:
-    """A name that the user gave is kept or refused. A file's gives way to a longer one."""
-    names = _longer_names(new.name, file) if file and not is_given else [new.name]
-    for name in names:
-        if name not in results or _is_same_model(new, results[name]):
-            return name
-    earlier = results[new.name]["model"]
-    other = f"another {earlier}" if earlier == new.model else earlier
-    raise InputError(f"{new.name} is already the result of {other}; give another --name")
+    """Two files or endpoints with one SPEC get two names, unless the user gave both the same."""
+    if (earlier := results.get(new.name, {}).get("model", new.model)) != new.model:
+        raise InputError(f"{new.name} is already the result of {earlier}; give another --name")
+    names = _longer_names(new.name, file)
+    return next(n for n in names if is_given or n not in results or _is_same_model(new, results[n]))
 
 
 def is_smaller(new: StoredAnswers, earlier: StoredAnswers | None) -> bool:
@@ -55,10 +53,11 @@ def _is_same_model(new: StoredAnswers, result: Mapping[str, Any]) -> bool:
     return result.get("origin") == new.origin or result["predictions"] == new.predictions
 
 
-def _longer_names(name: str, file: Path) -> Iterator[str]:
+def _longer_names(name: str, file: Path | None) -> Iterator[str]:
     yield name
-    yield (longer := f"{_tidy(file.parent.name).strip('.-')[:40]}_{name}"[:90])
-    yield from (f"{longer}_{number}" for number in range(2, 10_000))
+    if file:
+        yield (name := f"{_tidy(file.parent.name)[:40]}_{name}".lstrip(".-"))
+    yield from (f"{name}_{number}" for number in itertools.count(2))
 
 
 def _tidy(text: str) -> str:

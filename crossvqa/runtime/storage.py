@@ -18,6 +18,7 @@ from crossvqa.runtime.paths import Path
 
 # Marks a folder as an output: it may be written again, and is never read as part of a source.
 OUTPUT_TAG = "crossvqa.tag"
+_TAG_TITLE, _LOCK = "crossvqa writes to this folder, under names such as these:", ".lock"
 # A field's metadata. It is described only if it is set, so that adding it changes no fingerprint.
 IF_SET = {"if_set": True}
 _DAMAGED = "cut off or damaged; copy it again, or delete its folder and repeat the command"
@@ -70,21 +71,25 @@ def stable_fraction(text: str) -> float:
 
 def claim(folder: Path, *patterns: str) -> None:
     """Tags an output folder, unless it holds a user's own files under the names to be written."""
-    tag = folder / OUTPUT_TAG
-    if not hosts.on_lead(tag.exists)():
-        if theirs := [path.name for glob in patterns for path in paths.matching(folder, glob)]:
-            raise folders.not_ours(folder, theirs)
-        _write_tag(tag)
-    if not all(hosts.each(tag.exists)):
+    _tag(folder, patterns)
+    if not all(hosts.each((folder / OUTPUT_TAG).exists)):
         raise InputError(f"{folder}: not every host sees it; use gs:// or a shared file system")
 
 
 @hosts.on_lead
-def _write_tag(tag: Path) -> None:
-    """Not staged, since the shards of a job may all write it at once."""
-    if not paths.is_remote(tag):
-        tag.parent.mkdir(parents=True, exist_ok=True)
-    tag.write_text("crossvqa writes to this folder.\n")
+def _tag(folder: Path, patterns: Sequence[str]) -> None:
+    """The tag lists the names claimed so far. One of format 1 has no list, and claims them all."""
+    is_tagged = (tag := folder / OUTPUT_TAG).exists()
+    lines = tag.read_text().splitlines() if is_tagged else [_TAG_TITLE]
+    new = [glob for glob in patterns if glob not in lines and lines[:1] == [_TAG_TITLE]]
+    found = (path.name for glob in new for path in paths.matching(folder, glob))
+    if theirs := [name for name in found if name not in (OUTPUT_TAG, _LOCK)]:
+        raise folders.not_ours(folder, theirs)
+    if new or not is_tagged:
+        if not paths.is_remote(tag):
+            folder.mkdir(parents=True, exist_ok=True)
+        # Not staged, since the shards of a job may all write it at once.
+        tag.write_text("".join(f"{line}\n" for line in (*lines, *new)))
 
 
 def outermost_output(folder: Path) -> Path:
@@ -103,7 +108,7 @@ def locked(folder: Path, *patterns: str, wait: bool = False) -> Iterator[None]:
     import filelock  # It loads asyncio, which `--help` and `score` have no time for.
 
     def acquire() -> None:
-        lock = filelock.FileLock(folder / ".lock", is_singleton=True)
+        lock = filelock.FileLock(folder / _LOCK, is_singleton=True)
         try:
             held.enter_context(lock.acquire(blocking=wait))
         except filelock.Timeout as error:

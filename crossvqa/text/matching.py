@@ -21,6 +21,7 @@ _MEANINGFUL = re.compile(
     re.VERBOSE,
 )
 _WHOLE = re.compile(r"(?<![\d.])(\d+)\.0(?!\.?\d)")
+_SPACED_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}( \d{3})+(,\d+)?")
 _TRUTH = {"true": "yes", "false": "no"}
 _DROPPED = frozenset("+=`")
 
@@ -36,8 +37,8 @@ def comparable(answer: str) -> str:
 
     >>> [comparable(a) for a in ("The two T-shirts.", "¡Sí!", "-1,000", "1,5", "O-", "Vitamin A")]
     ['2 t shirts', 'sí', '-1000', '1,5', 'o-', 'vitamin a']
-    >>> [comparable(a) for a in ("2.0", "2.05", "1.0.0", "True")]
-    ['2', '2.05', '1.0.0', 'yes']
+    >>> [comparable(a) for a in ("2.0", "2.05", "1.0.0", "1 200", "True")]
+    ['2', '2.05', '1.0.0', '1200', 'yes']
     """
     text = _THOUSANDS.sub(lambda n: n[0].replace(",", ""), in_ascii_marks(answer).casefold())
     text = _WHOLE.sub(r"\1", text)
@@ -45,7 +46,11 @@ def comparable(answer: str) -> str:
     spaced = "".join(c if place in kept else _as_space(c) for place, c in enumerate(text))
     *first, last = re.sub("([<>]=?) +", r"\1", spaced).split() or [text.strip()]
     words = " ".join(filter(None, [*map(_word, first), _word(last) or last]))
-    return _TRUTH.get(words, words)
+    return (
+        words.replace(" ", "")
+        if _SPACED_THOUSANDS.fullmatch(" ".join(text.split()))
+        else _TRUTH.get(words, words)
+    )
 
 
 def _as_space(character: str) -> str:

@@ -33,6 +33,13 @@ def test_a_report_keeps_the_users_files_and_drops_its_own_old_ones(old_run):
     assert notes.read_text() == "mine" and not list(notes.parent.glob("model_answer_*"))
 
 
+def test_a_page_of_the_users_own_is_not_replaced(old_run):
+    (page := old_run.run / "report.html").write_text("<title>Mine</title>")
+    with pytest.raises(InputError, match=r"holds report\.html, which crossvqa did not write"):
+        crossvqa.write_report(old_run.run)
+    assert "Mine" in page.read_text()
+
+
 def test_a_second_export_keeps_the_users_files(old_run, tmp_path):
     crossvqa.export_splits(old_run.run, "vizwiz", out := tmp_path / "out")
     own = [out / SPLIT / name for name in ("notes.txt", "val/more.png", "predictions/mine.json")]
@@ -68,8 +75,8 @@ def test_two_files_of_one_name_give_two_results(old_run, tmp_path):
 
     given = [("a", "yes"), ("b", "no"), ("b", "red"), ("c", "yes")]
     assert [diagnose(*one) for one in given] == ["answers", "b_answers", "b_answers", "answers"]
-    with pytest.raises(InputError, match="answers is already the result of another file:answers"):
-        diagnose("d", "blue", name="answers")
+    with pytest.raises(InputError, match="classifier is already the result of classifier"):
+        diagnose("d", "blue", name="classifier")
     stored = FinishedRun(old_run.run).results()
     answers = [set(stored[name]["predictions"].values()) for name in ("answers", "b_answers")]
     assert answers == [{"yes"}, {"red"}]

@@ -32,3 +32,12 @@ def test_data_from_a_newer_release_is_refused(tmp_path):
 def test_a_url_of_another_kind_is_not_taken_for_a_folder():
     with pytest.raises(InputError, match="only local paths and gs://"):
         paths.as_path("s3://bucket/run")
+
+
+def test_a_folder_claimed_for_some_names_still_guards_others(tmp_path):
+    storage.claim(Path(tmp_path), "data.json")
+    for name in ("data.json", "config.gin"):
+        (tmp_path / name).write_text("")
+    storage.claim(Path(tmp_path), "data.json", "splits")
+    with pytest.raises(InputError, match=r"holds config\.gin, which crossvqa did not write"):
+        storage.claim(Path(tmp_path), "config.gin")

@@ -1,6 +1,7 @@
 """The examples in a table's rows, with an account of those that give none."""
 
 import dataclasses
+import functools
 import logging
 import unicodedata
 from collections import Counter, defaultdict
@@ -42,6 +43,7 @@ class RowReader:
         self._skipped: dict[str, list[str]] = defaultdict(list)
         self._misfits: list[str] = []
         self._joined = 0
+        self._image = functools.cache(self._find_image)
 
     def read(self, where: str, rows: Sequence[Row]) -> list[Example]:
         _share_images(rows)
@@ -112,33 +114,35 @@ class RowReader:
         [name] = row.get("image") or [""]
         question, answers, split = _text(row, "question"), _answers(row), _text(row, "split")
         if not question and (answers or not name):
-            raise InputError("the question is blank")
+            raise InputError("the question is blank; fill it in, or remove the row")
         if split and not part_named(split):
             raise InputError(
                 f"the split is {split!r}; use train, val or test, or --column split= to ignore it"
             )
-        image, root = None, self.listing.root
-        if digest := embedded.digest_in(name):
-            image_id, location = _text(row, "image_id") or digest[:_DIGITS_OF_AN_IMAGE], name
-        elif image := self.listing.find_image(name, self.file, for_id=True):
-            image_id, location = self.listing.id_of(image), str(image)
-        else:
-            image_id, location = id_of_image(name.replace("\\", "/")), ""
-        # A missing image's folder still keeps its questions out of `train`.
-        in_folder = (
-            part_of_folder(image or root / image_id, root) if self.listing.is_folder else None
-        )
-        part = part_named(split) or self.part or in_folder or part_of_folder(self.file, root)
+        image_id, location, folders_part = self._image(name)
+        if embedded.digest_in(name):
+            image_id = _text(row, "image_id") or image_id
         return Example(
             id=cells.text(row.get("id"), "id"),
             image_id=image_id,
-            image_path=location or None,
+            image_path=location,
             question=question,
             answers=answers,
-            part=part,
+            part=part_named(split) or self.part or folders_part,
             category=_text(row, "category").lower() or None,
             rule=self.rule,
         )
+
+    def _find_image(self, name: str) -> tuple[str, str | None, str | None]:
+        """Its id, its location, and the part that its folder or else the table's names."""
+        root, part = self.listing.root, part_of_folder(self.file, self.listing.root)
+        if digest := embedded.digest_in(name):
+            return digest[:_DIGITS_OF_AN_IMAGE], name, part
+        image = self.listing.find_image(name, self.file, for_id=True)
+        image_id = self.listing.id_of(image) if image else id_of_image(name.replace("\\", "/"))
+        if self.listing.is_folder:  # A missing image's folder still keeps it out of `train`.
+            part = part_of_folder(image or root / image_id, root) or part
+        return image_id, str(image) if image else None, part
 
 
 def _share_images(rows: Sequence[Row]) -> None:

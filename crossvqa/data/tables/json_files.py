@@ -75,17 +75,19 @@ def json_tables(
     content = read_json(file, encoding)
     if isinstance(content, list):
         yield _table(str(file), functools.partial(_numbered, str(file), content))
-    elif not isinstance(content, dict):
+        return
+    if not isinstance(content, dict):
         raise NotATableError(file, "holds no list of records", has_records=False)
-    elif tables := [table for table in _under_keys(file, content) if fits(table.headers)]:
-        yield from tables
-    elif fits(content):
+    lists = {table.name: table for table in _under_keys(file, content)}
+    if not any(fits(table.headers) for table in lists.values()) and fits(content.keys() - lists):
         yield _table(str(file), functools.partial(_by_columns, file, content))
+    elif lists:
+        yield from lists.values()
     elif all(isinstance(value, dict) for value in content.values()):
         by_id = [(f"{file}, record {key}", {"id": key} | value) for key, value in content.items()]
         yield _table(str(file), lambda: by_id)
     else:
-        yield next(_under_keys(file, content), _table(str(file), lambda: [(str(file), content)]))
+        yield _table(str(file), lambda: [(str(file), content)])
 
 
 def _has_lines(file: Path, encoding: str | None) -> bool:

@@ -64,8 +64,10 @@ class Layout:
         return self.fits(headers), len(self.match(headers))
 
     def lacks(self, where: object, headers: Sequence[str]) -> NotATableError:
+        if not any(headers):
+            return NotATableError(where, "holds no records")
         column = next(column for column in self.required if column not in self.match(headers))
-        shown = first_few((repr(header[:40]) for header in headers), 12) or "its headers"
+        shown = first_few((repr(header[:40]) for header in headers), 12)
         advice = f"; name it with --column {column}=HEADER" * (column in ("question", "prediction"))
         name = self.chosen.get(column) or column
         return NotATableError(where, f"no `{name}` column among {shown}{advice}")
