@@ -179,9 +179,7 @@ def _real_questions(
         read = read_source(
             each_path(given), columns, default_part="val", encoding=encoding, apart=apart
         )
-        warn_of_missing(
-            name, [e for e in read if e.part != "train" and e.answers], "so they are left out"
-        )
+        warn_of_missing(name, [e for e in read if e.part != "train" and e.answers], "left out")
         real[name], counts = left_out.sorted_out(
             read, lambda e: None if e.image_path else "missing_image"
         )

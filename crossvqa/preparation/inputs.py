@@ -69,7 +69,7 @@ def read_sources(
         examples = read_source(named, columns, readers, encoding=encoding, apart=files)
         source = Source(name, examples, files)
         if not files:
-            warn_of_missing(name, examples, "so only their text is used")
+            warn_of_missing(name, examples, "kept only the text of")
         if not any(e.part == "val" and e.has_text for e in source.examples):
             # Without a val part, nothing could be validated, and perhaps nothing asked about.
             source = dataclasses.replace(source, examples=hold_out(source.examples))
@@ -85,8 +85,8 @@ def read_sources(
 def warn_of_missing(name: str, examples: Sequence[Example], consequence: str) -> None:
     if missing := [e.image_id for e in examples if e.question and e.image_id and not e.image_path]:
         _log.warning(
-            "%s: the images of %s questions are missing, %s: %s",
-            *(name, f"{len(missing):,}", consequence, first_few(dict.fromkeys(missing), 3)),
+            "%s: %s %s questions whose images are missing: %s",
+            *(name, consequence, f"{len(missing):,}", first_few(dict.fromkeys(missing), 3)),
         )
 
 
