@@ -76,6 +76,12 @@ def test_nor_are_another_models(source, caplog):
         crossvqa.inspect(folder)
 
 
+def test_nor_beside_a_table_without_images(source):
+    log = "id,question,answer\n1,Color?,{}"
+    folder = source({"questions.csv": log.format("red"), "predictions.csv": log.format("wrong")})
+    assert [record["answers"] for record in crossvqa.records(folder)] == [["red"]]
+
+
 def test_a_table_of_other_questions_is_read_whatever_its_name(source):
     folder = source({"questions.csv": QUESTIONS, "lab_results.csv": GUESSES.replace("?", "s?")})
     assert len(list(crossvqa.records(folder))) == 4

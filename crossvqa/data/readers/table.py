@@ -15,6 +15,7 @@ from crossvqa.data.tables.table import NotATableError, Table
 from crossvqa.data.tables.text_files import suffix_of
 from crossvqa.errors import InputError
 from crossvqa.runtime.paths import Path
+from crossvqa.runtime.storage import OUTPUT_TAG
 
 _PREDICTIONS = re.compile("pred|result|submi|output|repl[yi]|respons", re.I)
 # More files than this that are named after images are notes on them, and are not opened.
@@ -58,7 +59,9 @@ def _read_file(
     try:
         if listing.is_folder and suffix_of(file) in json_files.SUFFIXES:
             if (start := json_files.start_of(file)).startswith('{\n "format_version"'):
-                return  # One of our own manifests.
+                if (file.parent / OUTPUT_TAG).exists():
+                    return
+                raise NotATableError(file, "one of crossvqa's manifests", has_records=False)
             _check_start(file, start, layout)
         for table in tables_in(file, layout, listing.encoding):
             try:
@@ -96,7 +99,7 @@ def _read_table(
 
 def _remember(known: _Known, examples: Sequence[Example], where: str) -> None:
     for e in examples:
-        if e.question and e.image_id:
+        if e.question:
             known[e.image_id, "", e.question] = known["", e.id, e.question] = e, where
 
 
@@ -111,7 +114,8 @@ def _repeats(known: _Known, examples: Sequence[Example], where: str, is_suspect:
     if len(both) <= len(asked) / 2:
         return False
     for example, first, other in () if is_suspect else both:
-        if example.answers and first.answers and set(example.answers) != set(first.answers):
+        differs = example.answers and first.answers and {*example.answers} != {*first.answers}
+        if differs and first.image_id:  # In logs, the same words may be about other images.
             raise InputError(
                 f"{where}: asks the questions of {other}, with other answers, as to "
                 f"{example.question!r}. If one file holds predictions or is out of date, move it "
