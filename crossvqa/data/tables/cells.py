@@ -12,6 +12,15 @@ from crossvqa.errors import InputError
 
 _TRUTH = {"true": "yes", "false": "no"}
 _FLOAT = re.compile(r"-?(0|[1-9]\d*)\.(0|\d*[1-9])")
+_RESPELT = re.compile(
+    r"""-?\d(\.\d+)?[eE][+-]?\d+                   # 1.20E+03
+    | -?(\d{1,3}(\.\d{3})+|\d+),(\d\d?|\d{4,})     # 3,5 and 1.234,5
+    | -?\d{1,3}(\s\d{3})+(,\d+)?                   # 1 200
+    | \#(N/A|[A-Z/0]+[!?])                         # #REF!
+    """,
+    re.VERBOSE,
+)
+_POINTED_THOUSANDS = re.compile(r"-?\d{1,3}(\.\d{3})+")
 _QUOTED_LIST = re.compile(r"""\[\s*(['"{].*)?\]|\(['"].*\)|\{['"].*\}""", re.S)
 # An item of a list as Python or NumPy prints it, and the space that stands for NumPy's comma.
 _ITEM = re.compile(
@@ -51,6 +60,18 @@ def as_meant(column: Sequence[str]) -> Sequence[str]:
     if all(cell.lower() in _TRUTH for cell in column if cell):
         return [_TRUTH.get(cell.lower(), "") for cell in column]
     return column
+
+
+def maybe_respelt(column: Sequence[str]) -> list[int]:
+    """The places of the cells that a spreadsheet may have written for something else.
+
+    >>> maybe_respelt(["1.20E+03", "#DIV/0!", "1,200", "1.200"]), maybe_respelt(["1.200", "3,5"])
+    ([0, 1], [0, 1])
+    """
+    found = {place for place, cell in enumerate(column) if _RESPELT.fullmatch(cell)}
+    if any("," in column[place] for place in found):  # Then a point marks thousands.
+        found |= {n for n, cell in enumerate(column) if _POINTED_THOUSANDS.fullmatch(cell)}
+    return sorted(found)
 
 
 def listed(value: Any, column: str) -> list[str]:

@@ -1,5 +1,6 @@
 """A table's rows under standard column names."""
 
+import logging
 from collections.abc import Iterator, Mapping
 
 from crossvqa.data.tables import cells, embedded
@@ -8,6 +9,8 @@ from crossvqa.data.tables.layout import Layout
 from crossvqa.data.tables.table import NotATableError, Row, Table
 from crossvqa.errors import blame
 from crossvqa.runtime.paths import Path
+
+_log = logging.getLogger(__name__)
 
 
 def rows_of(
@@ -26,10 +29,16 @@ def rows_of(
 
 
 def as_meant(rows: list[Row], column: str) -> None:
-    """Undoes what a data frame did to a column of a CSV file."""
+    """Undoes what a data frame did to a column of a CSV file, and warns of what cannot be."""
     meant = cells.as_meant([row[column] or "" for _, row in rows])
     for (_, row), cell in zip(rows, meant, strict=True):
         row[column] = cell
+    if doubtful := cells.maybe_respelt(meant):
+        _log.warning(
+            "%s: `%s` is %r, which is read as text and matches only that spelling (%d such cells). "
+            "If a spreadsheet changed it, format the column as text and save it again",
+            *(rows[doubtful[0]][0], column, meant[doubtful[0]], len(doubtful)),
+        )
 
 
 def read_rows(file: Path, layout: Layout, encoding: str | None = None) -> Iterator[Row]:
