@@ -35,9 +35,9 @@ def score_text(
         The figures that docs/metrics.md lists, each None if it cannot be had. `missing` says why
         CIDEr, METEOR or SPICE is.
     """
-    known = _texts(references, columns, encoding, paths.as_path(results))
-    true = [text for part in known.values() for text in part]
     file = paths.as_path(results)
+    known = _texts(references, columns, encoding, file)
+    true = [text for part in known.values() for text in part]
     if splits := find_splits(file):
         if len(splits) > 1:
             raise InputError(f"{file}: name one of its splits: {first_few(s.name for s in splits)}")

@@ -10,12 +10,12 @@ import numpy as np
 
 from crossvqa.data.example import Example
 from crossvqa.data.features import FeatureBank
-from crossvqa.data.prepared import DataDir, PreparedSource
+from crossvqa.data.prepared import DataDir
 from crossvqa.data.store import FeatureStore
 from crossvqa.generation.candidates import SourceImage
 from crossvqa.generation.filters.evidence import Evidence
 from crossvqa.generation.settings import Generation
-from crossvqa.preparation.featurizing import detect, featurize, warn_of_skipped
+from crossvqa.preparation.featurizing import detect, featurize_new
 from crossvqa.preparation.inputs import Source
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import storage
@@ -119,9 +119,7 @@ class NewFeatures(Features):
         self._folder, self._files = folder, {s.name: s.feature_files for s in sources}
 
     def _find(self, source: str, images: Sequence[SourceImage]) -> _Found:
-        storage.claim(self._folder / source, "*")
         examples = [Example(image.id, image.id, image.path, part="test") for image in images]
-        chunk, target = Source(source, examples, self._files[source]), self._folder / source
-        found = featurize(chunk, PreparedSource(target), self._preparation, None)
-        warn_of_skipped(chunk, found.skipped)
+        chunk = Source(source, examples, self._files[source])
+        found = featurize_new(chunk, self._folder, self._preparation)
         return found.store, found.featurizer, {image.image_id: image.row for image in found.images}

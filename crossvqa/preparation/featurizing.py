@@ -14,6 +14,7 @@ from crossvqa.data.store import FeatureStore
 from crossvqa.preparation.inputs import Source
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import hosts, storage
+from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import progress_bar
 from crossvqa.vision.detections import Detections
 from crossvqa.vision.featurizer import fill_store
@@ -65,6 +66,14 @@ def featurize(
     if source.feature_files:
         present = {image.image_id for image in images} | skipped.keys()
     return Featurized(featurizer, store, images, skipped, present)
+
+
+def featurize_new(source: Source, folder: Path, preparation: Preparation) -> Featurized:
+    """As `featurize`, for all of a source that is not prepared. `folder` keeps only features."""
+    storage.claim(target := folder / source.name, "*")
+    found = featurize(source, PreparedSource(target), preparation, None)
+    warn_of_skipped(source, found.skipped)
+    return found
 
 
 def readable_images(

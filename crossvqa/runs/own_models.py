@@ -7,10 +7,10 @@ from crossvqa.answerers.query import Query
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.example import Example
 from crossvqa.data.features import FeatureBank
-from crossvqa.data.prepared import DataDir, PreparedSource
+from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
 from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet, answers_by_id
-from crossvqa.preparation.featurizing import Featurized, featurize, warn_of_skipped
+from crossvqa.preparation.featurizing import Featurized, featurize_new
 from crossvqa.preparation.inputs import Source
 from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runtime import storage
@@ -52,10 +52,7 @@ def _featurized(
 ) -> Featurized:
     files = {i.query.image_id: i.query.image_path for i in items if i.query.image_source == name}
     source = Source(name, [Example(key, key, file, part="test") for key, file in files.items()])
-    storage.claim(target := folder.features_folder / name, "*")
-    found = featurize(source, PreparedSource(target), recipe.preparation, None)
-    warn_of_skipped(source, found.skipped)
-    return found
+    return featurize_new(source, folder.features_folder, recipe.preparation)
 
 
 def _check(model: SavedModel) -> None:

@@ -1,6 +1,7 @@
 """JSON and JSON Lines, and the lists of records in them."""
 
 import functools
+import itertools
 import json
 import re
 import sys
@@ -16,6 +17,7 @@ SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 _VOTE_KEYS = frozenset({"answer", "answer_confidence", "answer_id", "raw_answer"})
 _START_BYTES = 2**22
+_LINES = object()
 
 _Records = Iterable[tuple[str, Any]]
 
@@ -40,18 +42,15 @@ _DECODER = json.JSONDecoder(
 
 def read_json(file: Path, encoding: str | None = None) -> Any:
     """JSON Lines give the list of their values."""
-    if _has_lines(file, encoding):
+    if (content := _document(file, encoding)) is _LINES:
         return [record for _, record in _json_lines(file, encoding)]
-    text = "".join(text_files.lines(file, encoding))
-    with blame(file):
-        return parse_json(text)
+    return content
 
 
 def json_records(file: Path) -> _Records:
     """The records of a JSON list or of JSON Lines, each with where it stands."""
-    if _has_lines(file, None):
+    if (content := _document(file, None)) is _LINES:
         return _json_lines(file, None)
-    content = read_json(file)
     return _numbered(str(file), content if isinstance(content, list) else [content])
 
 
@@ -69,10 +68,9 @@ def json_tables(
     file: Path, encoding: str | None, fits: Callable[[Iterable[str]], bool]
 ) -> Iterator[Table]:
     """Its lists of records, at the top or under a key. `fits` knows the headers looked for."""
-    if _has_lines(file, encoding):
+    if (content := _document(file, encoding)) is _LINES:
         yield _table(str(file), functools.partial(_json_lines, file, encoding))
         return
-    content = read_json(file, encoding)
     if isinstance(content, list):
         yield _table(str(file), functools.partial(_numbered, str(file), content))
         return
@@ -90,11 +88,17 @@ def json_tables(
         yield _table(str(file), lambda: [(str(file), content)])
 
 
-def _has_lines(file: Path, encoding: str | None) -> bool:
-    """The name does not tell: `datasets` writes JSON Lines to `.json`."""
-    filled = filter(str.strip, text_files.lines(file, encoding))
+def _document(file: Path, encoding: str | None) -> Any:
+    """Its value, or `_LINES`. The name does not tell: `datasets` writes JSON Lines to `.json`."""
+    lines, ahead = itertools.tee(text_files.lines(file, encoding))
+    filled = filter(str.strip, ahead)
     first, second = next(filled, "").strip(), next(filled, "")
-    return not first or (first[0] == "{" and first[-1] == "}" and second.lstrip().startswith("{"))
+    if not first or (first[0] == "{" and first[-1] == "}" and second.lstrip().startswith("{")):
+        return _LINES
+    text = "".join(lines)
+    del first, second, filled, ahead  # Each can hold the whole file again.
+    with blame(file):
+        return parse_json(text)
 
 
 def _json_lines(file: Path, encoding: str | None) -> _Records:
