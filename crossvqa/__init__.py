@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from crossvqa.errors import InputError
-from crossvqa.runtime import released
+from crossvqa.runtime import gpu, released
 
 if TYPE_CHECKING:
     from crossvqa.answerers.chat import Answerer, ChatModel
@@ -120,6 +120,7 @@ _HOMES = {
 }
 
 released.serve_old_modules()
+gpu.leave_memory_for_torch()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,7 @@
 """Real processes, and the undisturbed run that they are compared with."""
 
 import atexit
+import functools
 import gc
 import multiprocessing
 import os
@@ -116,15 +117,21 @@ def free_port():
 
 
 @pytest.fixture(scope="session")
-def on_two_hosts(start, free_port):
-    def begin(*arguments):
-        flags = [f"--coordinator_address=127.0.0.1:{free_port()}", "--process_count=2"]
+def on_hosts(start, free_port):
+    def begin(count, *arguments):
+        flags = [f"--coordinator_address=127.0.0.1:{free_port()}", f"--process_count={count}"]
         devices = {"jax_num_cpu_devices": 2, "jax_enable_compilation_cache": False}
         return [
-            start(*arguments, *flags, f"--process_index={index}", **devices) for index in (0, 1)
+            start(*arguments, *flags, f"--process_index={index}", **devices)
+            for index in range(count)
         ]
 
     return begin
+
+
+@pytest.fixture(scope="session")
+def on_two_hosts(on_hosts):
+    return functools.partial(on_hosts, 2)
 
 
 @pytest.fixture(scope="session")

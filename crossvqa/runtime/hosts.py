@@ -42,6 +42,8 @@ def connect(coordinator: str | None, num_hosts: int | None, host_index: int | No
             coordinator_bind_address=coordinator if is_loopback else None,
             shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
         )
+        # A back end starts only once every host's does, and a host may get no work that needs it.
+        jax.devices()
     except (ValueError, RuntimeError) as error:
         raise InputError(f"cannot join the other hosts: {error}") from error
 
@@ -73,7 +75,7 @@ def on_lead(function: Callable[_P, _T]) -> Callable[_P, _T]:
 
 def spread(function: Callable[[_Item], _T], items: Sequence[_Item]) -> Iterator[_T]:
     """Maps a function over items, each on one host. All get every result, as JSON data."""
-    size, place = (1, 0) if _is_alone.get() else (count(), index())
+    size, place = _size_and_place()
 
     def mine(turn: Sequence[_Item]) -> list[_T]:
         return [function(item) for item in turn[place : place + 1]]
@@ -81,6 +83,12 @@ def spread(function: Callable[[_Item], _T], items: Sequence[_Item]) -> Iterator[
     for start in range(0, len(items), size):
         for results in each(functools.partial(mine, items[start : start + size])):
             yield from results
+
+
+def own_share(items: Sequence[_Item]) -> Sequence[_Item]:
+    """The items that `spread` gives to this host, in order."""
+    size, place = _size_and_place()
+    return items[place::size]
 
 
 def each(work: Callable[[], Any]) -> list[Any]:
@@ -99,6 +107,10 @@ def each(work: Callable[[], Any]) -> list[Any]:
         if "error" in outcome:
             raise InputError(outcome["error"])
     return [outcome["result"] for outcome in outcomes]
+
+
+def _size_and_place() -> tuple[int, int]:
+    return (1, 0) if _is_alone.get() else (count(), index())
 
 
 def _exchange(value: Any) -> list[Any]:

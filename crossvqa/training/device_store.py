@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, UInt16
+from jaxtyping import Array, Float, Int, UInt32
 
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import NO_ROW
@@ -12,26 +12,37 @@ from crossvqa.training.mesh import AXES, AnyMesh, by_device
 
 
 def table_shape(num_rows: int, layout: RowLayout, mesh: AnyMesh) -> jax.ShapeDtypeStruct:
-    """The table holds the numbers' bits, since sums of those are exact on any device."""
-    shape = (max(1, -(-num_rows // mesh.size)) * mesh.size, layout.width)
-    return jax.ShapeDtypeStruct(shape, jnp.uint16, sharding=by_device(mesh))
+    """The table holds the numbers' bits, since sums of those are exact on any device.
+
+    A TPU sums no integers of under 32 bits across devices. So the first half of a row lies in
+    the low bits of 32, and the second half in the high ones.
+    """
+    shape = (max(1, -(-num_rows // mesh.size)) * mesh.size, -(-layout.width // 2))
+    return jax.ShapeDtypeStruct(shape, jnp.uint32, sharding=by_device(mesh))
 
 
 def load_table(
     bank: FeatureBank, rows: Int[np.ndarray, " N"], layout: RowLayout, mesh: jax.sharding.Mesh
-) -> UInt16[Array, "N W"]:
+) -> UInt32[Array, "N H"]:
     """Puts `rows` of the bank on the devices. Each host reads only its own devices' share."""
     shape = table_shape(len(rows), layout, mesh).shape
     padded = np.pad(rows, (0, shape[0] - len(rows)), constant_values=NO_ROW)
 
     def share(index: tuple[slice, ...] | None) -> np.ndarray:
-        return bank.read(padded[index[0]] if index else padded, layout.num_regions).view(np.uint16)
+        return packed(bank.read(padded[index[0]] if index else padded, layout.num_regions))
 
     return jax.make_array_from_callback(shape, by_device(mesh), share)
 
 
+def packed(rows: Float[np.ndarray, "N W"]) -> UInt32[np.ndarray, "N H"]:
+    half = -(-rows.shape[1] // 2)
+    pairs = np.zeros((len(rows), half, 2), "<f2")
+    pairs[:, :, 0], pairs[:, : rows.shape[1] - half, 1] = rows[:, :half], rows[:, half:]
+    return pairs.view("<u4")[..., 0]
+
+
 def look_up(
-    table: UInt16[Array, "N W"], places: Int[Array, " B"], mesh: AnyMesh
+    table: UInt32[Array, "N H"], places: Int[Array, " B"], width: int, mesh: AnyMesh
 ) -> Float[Array, "B W"]:
     """Returns the rows at `places`, and zeros for a negative one.
 
@@ -51,5 +62,6 @@ def look_up(
     pick = jax.shard_map(
         on_device, mesh=mesh, in_specs=specs, out_specs=jax.P("data"), check_vma=check
     )
-    bits = pick(table, places)
-    return jax.lax.bitcast_convert_type(bits, jnp.float16)
+    pairs = pick(table, places)
+    bits = jnp.concatenate([pairs & 0xFFFF, pairs >> 16], axis=1)[:, :width]
+    return jax.lax.bitcast_convert_type(bits.astype(jnp.uint16), jnp.float16)

@@ -17,8 +17,9 @@ class Chip:
         peak_flops: In bfloat16.
         cores: What a chip counts for in a type's name: v4-32 has 16 chips.
         devices: How many devices JAX makes of a chip.
-        runtime: The TPU VM's software version.
+        runtime: The TPU VM's software version, or None if queued resources do not offer it.
         machine: GKE's machine type, without the number of chips.
+        is_solid: Whether its network has three dimensions.
     """
 
     kinds: tuple[str, ...]
@@ -26,21 +27,25 @@ class Chip:
     peak_flops: float
     cores: int
     devices: int
-    runtime: str
+    runtime: str | None
     machine: str | None
+    is_solid: bool = False
 
 
 _CHIPS = {
     "v2": Chip(("TPU v2",), 16 * _GIB, 45e12, 2, 2, "tpu-ubuntu2204-base", None),
     "v3": Chip(("TPU v3",), 32 * _GIB, 123e12, 2, 2, "tpu-ubuntu2204-base", None),
-    "v4": Chip(("TPU v4",), 32 * _GIB, 275e12, 2, 1, "tpu-ubuntu2204-base", "ct4p-hightpu"),
+    "v4": Chip(("TPU v4",), 32 * _GIB, 275e12, 2, 1, "tpu-ubuntu2204-base", "ct4p-hightpu", True),
     "v5litepod": Chip(
         ("TPU v5 lite", "TPU v5e"), 16 * _GIB, 197e12, 1, 1, "v2-alpha-tpuv5-lite", "ct5lp-hightpu"
     ),
-    "v5p": Chip(("TPU v5", "TPU v5p"), 95 * _GIB, 459e12, 2, 1, "v2-alpha-tpuv5", "ct5p-hightpu"),
+    "v5p": Chip(
+        ("TPU v5", "TPU v5p"), 95 * _GIB, 459e12, 2, 1, "v2-alpha-tpuv5", "ct5p-hightpu", True
+    ),
     "v6e": Chip(
         ("TPU v6 lite", "TPU v6e"), 32 * _GIB, 918e12, 1, 1, "v2-alpha-tpuv6e", "ct6e-standard"
     ),
+    "tpu7x": Chip(("TPU7x", "TPU7"), 192 * _GIB, 2307e12, 2, 2, None, "tpu7x-standard", True),
 }
 # Dense bfloat16, by the start of JAX's name for the device. The longer name comes first.
 _GPU_PEAKS = {
@@ -49,7 +54,7 @@ _GPU_PEAKS = {
     "NVIDIA H100": 989e12,
     "NVIDIA H200": 989e12,
 }
-# The usual slices, by their number of chips: flat ones, and those of v4 and v5p.
+# The usual slices, by their number of chips: flat ones, and solid ones.
 _FLAT = {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
 _SOLID = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4", 64: "4x4x4", 128: "4x4x8"}
 _SOLID |= {256: "4x8x8", 512: "8x8x8", 1024: "8x8x16", 2048: "8x16x16"}
@@ -78,7 +83,7 @@ class Slice:
                 f"unknown TPU type {name!r}; write one of {', '.join(_CHIPS)} and a size, as v4-32"
             )
         chip = _CHIPS[match[1]]
-        shapes = _SOLID if chip.cores > chip.devices else _FLAT
+        shapes = _SOLID if chip.is_solid else _FLAT
         sizes = {chips * chip.cores: chips for chips in shapes if chips > 1 or chip.cores == 1}
         if not (num_chips := sizes.get(int(match[2]))):
             raise InputError(f"{name}: the sizes of {match[1]} are {', '.join(map(str, sizes))}")

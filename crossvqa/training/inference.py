@@ -10,6 +10,7 @@ import numpy as np
 
 from crossvqa.data.features import FeatureBank
 from crossvqa.models.model import Batch, Mean, Model
+from crossvqa.training import precision
 from crossvqa.training.batches import Columns, numeric, select
 from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, local_places, shard_batch
 
@@ -68,9 +69,11 @@ def averages(batches: Iterable[dict[str, Mean]]) -> dict[str, float]:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _loss(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
-    return jax.lax.with_sharding_constraint(model.loss(batch, None), everywhere(mesh))
+    with precision.products_in("float32"):
+        return jax.lax.with_sharding_constraint(model.loss(batch, None), everywhere(mesh))
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def predict(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
-    return jax.lax.with_sharding_constraint(model.predict(batch), everywhere(mesh))
+    with precision.products_in("float32"):
+        return jax.lax.with_sharding_constraint(model.predict(batch), everywhere(mesh))

@@ -1,12 +1,14 @@
 """The data × model mesh, and where each parameter and each example lies on it."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from flax import nnx
+from jax.experimental import mesh_utils
 
 from crossvqa.errors import InputError
 from crossvqa.runtime import hosts
@@ -42,13 +44,19 @@ class Partitioning:
             raise InputError("this is one host of a pod; run the command on all, with --pod")
         if self.num_devices and hosts.count() > 1:
             raise InputError("Partitioning.num_devices would leave hosts without work")
-        devices = jax.devices()[: self.num_devices]
-        return jax.make_mesh(self._shape(len(devices)), AXES, _AUTOMATIC, devices=devices)
+        if self.num_devices:  # They may not form a block of the network.
+            return self._in_order(jax.devices()[: self.num_devices])
+        devices = jax.devices()
+        if len({getattr(d, "slice_index", 0) for d in devices if d.platform == "tpu"}) > 1:
+            raise InputError("a job runs on one TPU slice, and this one has several")
+        # `jax.make_mesh` would refuse a model axis of 2 on a network with no side of 2.
+        shape = self._shape(len(devices))
+        placed = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
+        return jax.sharding.Mesh(placed, AXES, _AUTOMATIC)
 
     def local_mesh(self) -> jax.sharding.Mesh:
         """Of all this host's devices, for work that each host does by itself."""
-        devices = jax.local_devices()
-        return jax.sharding.Mesh(np.reshape(devices, self._shape(len(devices))), AXES)
+        return self._in_order(jax.local_devices())
 
     def abstract_mesh(self, num_devices: int) -> jax.sharding.AbstractMesh:
         return jax.sharding.AbstractMesh(self._shape(num_devices), AXES, _AUTOMATIC)
@@ -58,6 +66,9 @@ class Partitioning:
         if self.store_memory_gb is not None:
             return self.store_memory_gb * 1e9
         return device_memory / 4 if device_memory else 1e9
+
+    def _in_order(self, devices: Sequence[Any]) -> jax.sharding.Mesh:
+        return jax.sharding.Mesh(np.reshape(devices, self._shape(len(devices))), AXES, _AUTOMATIC)
 
     def _shape(self, num_devices: int) -> tuple[int, int]:
         if self.num_partitions < 1 or num_devices % self.num_partitions:
@@ -113,11 +124,15 @@ def state_shardings(state: Any, mesh: AnyMesh, fully_sharded: bool = False) -> A
     rules = _MODEL_RULES | ({"embed": "data"} if fully_sharded else {})
 
     def place(leaf: Any) -> Any:
-        if not isinstance(leaf, nnx.Variable):
+        names = leaf.get_metadata().get("axes", ()) if isinstance(leaf, nnx.Variable) else ()
+        return jax.tree.map(functools.partial(place_array, names), leaf)
+
+    def place_array(names: Sequence[str | None], array: Any) -> jax.NamedSharding:
+        # An optimiser's state takes its parameter's names, even where it has fewer axes.
+        if len(names) > array.ndim:
             return everywhere(mesh)
-        axes = zip(map(rules.get, leaf.get_metadata().get("axes", ())), leaf.shape, strict=False)
+        axes = zip(map(rules.get, names), array.shape, strict=False)
         spec = (axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in axes)
-        sharding = jax.NamedSharding(mesh, jax.P(*spec))
-        return jax.tree.map(lambda _: sharding, leaf)
+        return jax.NamedSharding(mesh, jax.P(*spec))
 
     return jax.tree.map(place, state, is_leaf=lambda leaf: isinstance(leaf, nnx.Variable))

@@ -16,7 +16,7 @@ from crossvqa.errors import InputError
 from crossvqa.models.layers import with_kernels_in
 from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig
 from crossvqa.runtime import released
-from crossvqa.training import device_store
+from crossvqa.training import device_store, precision
 from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, state_shardings
 
 _OPTIMIZERS = {"adam": optax.adamw, "adamax": optax.adamaxw}
@@ -158,7 +158,8 @@ class Learner:
         ones = jnp.ones(len(batch["image"]))
         features = {**batch, **self.layout.unpack(batch["image"]), "weight": ones}
         model = self.model(state._replace(params=params, constants=constants))
-        return model.loss(features, nnx.Rngs(dropout=key))
+        with precision.products_in(self.training.dtype):
+            return model.loss(features, nnx.Rngs(dropout=key))
 
     def _initialize(self) -> tuple[Any, TrainState]:
         model = self.training.model.build(self._data, nnx.Rngs(self.training.seed))
@@ -174,7 +175,8 @@ class Learner:
         votes: jax.Array,
     ) -> tuple[TrainState, dict[str, Mean], jax.Array]:
         if table is not None:
-            batch = {**batch, "image": device_store.look_up(table, batch["row"], self.mesh)}
+            rows = device_store.look_up(table, batch["row"], self.layout.width, self.mesh)
+            batch = {**batch, "image": rows}
         # The key depends on the step alone, so restarts and meshes drop out the same units.
         key = jax.random.fold_in(jax.random.key(self.training.seed), step)
         gradients, metrics = self._gradients(state, batch, key)

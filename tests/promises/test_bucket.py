@@ -20,7 +20,10 @@ def download_with_generation(request, response, storage, download=objects.downlo
 
 @pytest.fixture
 def bucket(free_port, monkeypatch):
-    """Gives every client the emulator's address and a token, so none looks for credentials."""
+    """Gives every client the emulator's address and a token, so none looks for credentials.
+
+    gcsfs asks no plain HTTP endpoint for a bucket's layout, so nothing goes over gRPC.
+    """
     import fsspec
 
     port = free_port()
@@ -28,7 +31,6 @@ def bucket(free_port, monkeypatch):
     settings = {
         "STORAGE_EMULATOR_HOST": address,
         "FSSPEC_GCS_TOKEN": "anon",
-        "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
         "TENSORSTORE_GCS_BACKEND": "gcs",
         "TENSORSTORE_GCS_HTTP_URL": address,
         "GOOGLE_AUTH_TOKEN_FOR_TESTING": "none",
@@ -54,6 +56,11 @@ def test_the_demo_in_a_bucket_equals_a_local_one(
     assert "Traceback" not in done.stderr
     assert_same_as_undisturbed(f"{bucket}/run")
     assert paths.matching(paths.as_path(f"{bucket}/run/models/generator/train"), "events.*")
+
+
+def test_the_emulator_is_reached_through_the_class_that_users_get(bucket, python):
+    script = "from crossvqa.runtime import paths; print(type(paths._bucket_files()).__name__)"
+    assert python("-c", script).stdout.strip() == "ExtendedGcsFileSystem"
 
 
 @pytest.mark.parametrize("size", [0, 100, 5 * 2**20 - 2, 5 * 2**20 - 1])

@@ -8,6 +8,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import crossvqa
+from crossvqa.data.prepared import DataDir
 from crossvqa.runtime.paths import Path
 from crossvqa.training.checkpoints import steps_in
 
@@ -75,6 +76,16 @@ def test_bad_input_stops_both_hosts(on_two_hosts, tmp_path):
     arguments = ["prepare", "--recipe=demo", f"--source=a={tmp_path}", f"--data_dir={tmp_path}/d"]
     for job in on_two_hosts(*arguments):
         assert "none of its images can be read" in job.finish(2)
+
+
+def test_three_hosts_prepare_a_source_of_one_shard(on_hosts, scenes, tiny_owlvit, tmp_path):
+    """Only the first runs the featurizer, which needs JAX's back end."""
+    settings = [f"model={tiny_owlvit}", "global_model=None", "image_size=32"]
+    arguments = ["--recipe=small", f"--source=a={scenes['clean']}", f"--data_dir={tmp_path}"]
+    for job in on_hosts(3, "prepare", *arguments, *(f"--gin.OwlVit.{one}" for one in settings)):
+        job.finish()
+    source = DataDir(Path(tmp_path)).source("a")
+    assert source.store.num_shards == 1 and len(source.images) == len(source.labels) == 30
 
 
 def test_only_the_lead_asks_a_chat_writer(on_two_hosts, scenes, tmp_path, monkeypatch):

@@ -10,11 +10,12 @@ from crossvqa.models.classifier import ClassifierConfig
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.model import DataInfo
 from crossvqa.models.tagger import TaggerConfig
+from crossvqa.pods.lowering import lower_for_tpu
 from crossvqa.training import device_store
-from crossvqa.training.batches import select
+from crossvqa.training.batches import numeric, select
 from crossvqa.training.feed import Feed
 from crossvqa.training.flops import model_flops
-from crossvqa.training.inference import Runner, averages
+from crossvqa.training.inference import Runner, averages, predict
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.preemption import StopRequest
 from crossvqa.training.steps import Learner, Training
@@ -93,6 +94,20 @@ def test_microbatches_and_rematerialising_change_no_loss_and_bfloat16_little(rea
     assert {x.dtype.name for x in jax.tree.leaves(half.state.params)} == {"float32"}
 
 
+def test_products_said_to_be_in_32_bits_are_so_on_a_tpu(read):
+    def share_in_32_bits(traced):
+        products = re.findall(r"dot_general.*", lower_for_tpu(traced).as_text())
+        return np.mean(["HIGHEST" in product for product in products])
+
+    full, half = (Job(read("vqag"), MODELS["vqag"], dtype=d) for d in ("float32", "bfloat16"))
+    batch = numeric(select(half.data.val[0].columns, slice(8)))
+    batch |= half.data.bank.gather(batch["row"], 3)
+    decoding = predict.trace(half.learner.model(half.state), batch, half.mesh)
+    assert list(map(share_in_32_bits, (full.traced(), decoding, half.traced()))) == [1, 1, 0]
+    with jax.default_matmul_precision("bfloat16"):
+        assert share_in_32_bits(full.traced()) == 0
+
+
 def test_flops_agree_with_xla(read):
     traced = Job(read("tagger"), TaggerConfig(width=512, num_regions=3)).traced()
     xla = traced.lower().cost_analysis()["flops"]  # It also counts the optimiser's arithmetic.
@@ -106,8 +121,10 @@ def test_no_collective_moves_the_store(read):
     kinds = "all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute"
     moved = re.findall(r"(\w+)\[([\d,]+)\]", " ".join(re.findall(rf"= (.*?) (?:{kinds})", program)))
     sizes = [(kind, math.prod(map(int, shape.split(",")))) for kind, shape in moved]
-    assert f"u16[{table.shape[0] // 8},{table.shape[1]}]" in program
-    assert max(size for kind, size in sizes if kind == "u16") <= 16 * table.shape[1]
+    assert f"u32[{table.shape[0] // 8},{table.shape[1]}]" in program
+    assert max(size for kind, size in sizes if kind == "u32") <= 16 * table.shape[1]
+    # TensorFlow's XlaReduceScatter and CrossReplicaSum list what a TPU can sum.
+    assert {kind for kind, _ in sizes} <= {"f32", "bf16", "s32", "u32", "pred"}
     assert max(size for _, size in sizes) < table.size / 8 / 100
 
 
