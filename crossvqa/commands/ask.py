@@ -18,8 +18,8 @@ from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.grid import screened
 from crossvqa.generation.style import styles_of
 from crossvqa.generation.writers.trained import TrainedWriter
-from crossvqa.preparation.featurizing import decoded_key, image_keys
 from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.keys import decoded_key, image_keys
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, released

@@ -24,8 +24,9 @@ from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.rewording import answered_questions
 from crossvqa.generation.writers.writer import Writer
 from crossvqa.preparation.data_folder import write_listed
-from crossvqa.preparation.featurizing import decoded_key, image_keys, warn_of_skipped
+from crossvqa.preparation.featurizing import warn_of_skipped
 from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
+from crossvqa.preparation.keys import decoded_key, image_keys
 from crossvqa.report.correctness import split_warnings
 from crossvqa.runs import generated, trained
 from crossvqa.runs.finished import FinishedRun

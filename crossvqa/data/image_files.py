@@ -33,6 +33,10 @@ def inside(archive: paths.Path, start: int, size: int) -> str:
     return f"{archive}#bytes={start}-{start + size}"
 
 
+def file_of(location: str) -> str:
+    return _span(embedded.table_of(location)).file
+
+
 def read_image(location: paths.PathLike) -> bytes:
     return paths.read_bytes(*_span(embedded.unpacked(os.fspath(location))))
 
@@ -45,6 +49,13 @@ def map_images(
     function: Callable[[bytes], _T], locations: Sequence[str]
 ) -> tuple[dict[str, _T], dict[str, str]]:
     """Returns, by location, what a function makes of each image, or why it cannot be read."""
+    return map_located(lambda _, content: function(content), locations)
+
+
+def map_located(
+    function: Callable[[str, bytes], _T], locations: Sequence[str]
+) -> tuple[dict[str, _T], dict[str, str]]:
+    """As `map_images`, with a function that takes the image's location too."""
     results: dict[str, _T] = {}
     problems: dict[str, str] = {}
 
@@ -61,7 +72,7 @@ def map_images(
             for location, (_, start, end) in group.items():
                 try:
                     piece = content[start - first.start : end and end - first.start]
-                    results[location] = function(piece)
+                    results[location] = function(location, piece)
                 except UnreadableImageError as error:
                     problems[location] = str(error)
 

@@ -43,6 +43,7 @@ class PreparedSource:
         self.images_path = folder / "pictures.jsonl"
         self.absent_path = folder / "absent.jsonl"
         self.labels_path = folder / "labels.json"
+        self.keys_folder = folder / "keys"
 
     def examples_path(self, part: str) -> Path:
         return self.folder / f"{part}.jsonl"

@@ -58,7 +58,9 @@ def list_sources(sources: Sequence[Source], folder: Path, max_spare: int) -> Dat
         for source in sources:
             storage.claim(folder / source.name, "*")
         for source in sources:
-            images, skipped = readable_images(source, max_spare)
+            images, skipped = readable_images(
+                source, PreparedSource(folder / source.name), max_spare
+            )
             write_listed(source, folder, images, skipped)
     return DataDir(folder)
 

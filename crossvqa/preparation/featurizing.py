@@ -3,15 +3,14 @@
 import dataclasses
 import itertools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.data import bottom_up
-from crossvqa.data.image_files import map_images
-from crossvqa.data.images import image_key, load_image
 from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
 from crossvqa.data.store import FeatureStore
 from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.keys import decoded_key, image_keys
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import hosts, storage
 from crossvqa.runtime.paths import Path
@@ -21,7 +20,7 @@ from crossvqa.vision.featurizer import fill_store
 
 IMPORTED = "bottom-up TSV"
 
-_DIGESTS_A_TURN, _LABELLED_AT_ONCE = 4096, 256
+_LABELLED_AT_ONCE = 256
 
 _log = logging.getLogger(__name__)
 
@@ -77,23 +76,18 @@ def featurize_new(source: Source, folder: Path, preparation: Preparation) -> Fea
 
 
 def readable_images(
-    source: Source, max_spare: int | None
+    source: Source, target: PreparedSource, max_spare: int | None
 ) -> tuple[list[ImageRecord], dict[str, str]]:
     """As `featurize` gives them, but with no features; and why other files cannot be read."""
     files, trained = _chosen(source, source.image_files(), None, max_spare), source.trained_images()
     # Nothing will decode the training images, whose keys only tell their copies.
-    keys, skipped = image_keys(source, {i: files[i] for i in files if i in trained})
-    more, faults = image_keys(source, {i: files[i] for i in files if i not in trained}, decoded_key)
+    unseen, shown = ({i: files[i] for i in files if (i in trained) == is_} for is_ in (True, False))
+    keys, skipped = image_keys(source, unseen, folder=target.keys_folder)
+    more, faults = image_keys(source, shown, decoded_key, target.keys_folder)
     images = [
         ImageRecord(i, files[i], key, NO_ROW, i in trained) for i, key in (keys | more).items()
     ]
     return images, skipped | faults
-
-
-def decoded_key(content: bytes) -> str:
-    """For an image that no featurizer will try to read."""
-    load_image(content, at_least=1)
-    return image_key(content)
 
 
 def _chosen(
@@ -131,22 +125,6 @@ def label_store(
     return list(itertools.chain.from_iterable(turns))
 
 
-def image_keys(
-    source: Source, files: Mapping[str, Any], key_of: Callable[[bytes], str] = image_key
-) -> tuple[dict[str, str], dict[str, str]]:
-    """From ids and their files, each image's key in a store, and why files cannot be read."""
-    if source.feature_files:
-        return {i: storage.fingerprint(source.name, bottom_up.tsv_id(i)) for i in files}, {}
-    digests: dict[str, str] = {}
-    skipped: dict[str, str] = {}
-    locations = list(files.values())
-    turns = [locations[i : i + _DIGESTS_A_TURN] for i in range(0, len(files), _DIGESTS_A_TURN)]
-    for found, problems in hosts.spread(lambda turn: map_images(key_of, turn), turns):
-        digests |= found
-        skipped |= problems
-    return {i: digests[file] for i, file in files.items() if file in digests}, skipped
-
-
 def warn_of_skipped(source: Source, skipped: Mapping[str, str]) -> None:
     for file, reason in skipped.items():
         _log.warning("%s: skipped %s: %s", source.name, file, reason)
@@ -158,7 +136,7 @@ _Filled = tuple[dict[str, Any], FeatureStore, dict[str, str], dict[str, str]]
 def _featurize_pixels(
     source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
 ) -> _Filled:
-    keys, skipped = image_keys(source, files)
+    keys, skipped = image_keys(source, files, folder=target.keys_folder)
     featurizer = preparation.featurizer
     store = FeatureStore(target.store_folder(featurizer))
     by_key = {key: files[image_id] for image_id, key in keys.items()}

@@ -85,6 +85,12 @@ def files_under(top: Path) -> list[Path]:
     return [Path(folder, name) for folder, _, names in walk(top) for name in names]
 
 
+def generations(folder: str) -> dict[str, str]:
+    """From each file in a bucket's folder to the number that changes whenever it is written."""
+    entries = _bucket_files().ls(folder, detail=True)
+    return {f"gs://{one['name']}": one["generation"] for one in entries if "generation" in one}
+
+
 def open_bytes(path: PathLike) -> IO[bytes]:
     file: Any = Path(path).open("rb")
     return file

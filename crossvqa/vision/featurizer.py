@@ -1,18 +1,24 @@
 """The featurizer seam, and filling a store through it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import collections
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import numpy as np
-from jaxtyping import Float
-from PIL import Image
+from jaxtyping import Float, UInt8
 
-from crossvqa.data.image_files import map_images
+from crossvqa.data.image_files import map_located
 from crossvqa.data.images import decoded
 from crossvqa.data.store import FeatureStore, ImageFeatures
 from crossvqa.runtime import hosts, hub, storage
 from crossvqa.runtime.progress import progress_bar
+from crossvqa.vision.resizing import empty_pixels, squeeze
+
+_BATCHES_AHEAD = 2
 
 
 class Featurizer(Protocol):
@@ -55,33 +61,29 @@ def fill_store(
     stored = store.rows()
     pending = [key for key in files if key not in stored]
     chunks = [pending[i : i + shard_size] for i in range(0, len(pending), shard_size)]
-    side = featurizer.image_size
+    size = featurizer.batch_size
+    shards = [[chunk[i : i + size] for i in range(0, len(chunk), size)] for chunk in chunks]
+    # One stream over all this host's shards, so that decoding goes on while a shard is written.
+    own = [batch for shard in hosts.own_share(shards) for batch in shard]
+    loaded = _ahead(functools.partial(_load, files, featurizer.image_size), own)
     skipped: dict[str, str] = {}
 
-    def decode(content: bytes) -> np.ndarray:
-        with decoded(content, at_least=2 * side) as image:
-            return np.asarray(image.resize((side, side), Image.Resampling.BICUBIC))
-
     def write(number: int) -> dict[str, str]:
-        chunk = chunks[number]
         reasons: dict[str, str] = {}
         done: list[tuple[str, ImageFeatures]] = []
-        size = featurizer.batch_size
-        batches = [{k: files[k] for k in chunk[i : i + size]} for i in range(0, len(chunk), size)]
-        loaded = _one_ahead(lambda batch: map_images(decode, list(batch.values())), batches)
-        for batch, (pixels, problems) in zip(batches, loaded, strict=True):
-            reasons |= {key: problems[file] for key, file in batch.items() if file in problems}
-            if keys := [key for key in batch if key not in reasons]:
-                features = featurizer.featurize(np.stack([pixels[batch[key]] for key in keys]))
-                done += zip(keys, features, strict=True)
+        for batch, (pixels, problems) in zip(shards[number], loaded, strict=False):
+            reasons |= problems
+            if keys := [key for key in batch if key not in problems]:
+                done += zip(keys, featurizer.featurize(pixels), strict=True)
             progress.update(min(len(batch) * hosts.count(), len(pending) - progress.n))
         downloads = hub.downloads(storage.describe(featurizer))
         store.write_shard(store.num_shards + number, done, featurizer.num_regions, downloads)
         return reasons
 
     if pending:
-        with progress_bar("featurize", total=len(pending), unit="image") as progress:
-            for reasons in hosts.spread(write, range(len(chunks))):
+        bar = progress_bar("featurize", total=len(pending), unit="image")
+        with bar as progress, contextlib.closing(loaded):
+            for reasons in hosts.spread(write, range(len(shards))):
                 skipped |= reasons
         store.settle()
     if lost := len(stored) + len(pending) - len(skipped) - len(store):
@@ -89,11 +91,30 @@ def fill_store(
     return skipped
 
 
-def _one_ahead(function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
-    """Maps in a thread, which works on the next item while the caller has this one."""
-    with ThreadPoolExecutor(1) as worker:
-        current = worker.submit(function, items[0])
-        for item in items[1:]:
-            previous, current = current, worker.submit(function, item)
-            yield previous.result()
-        yield current.result()
+def _load(
+    files: Mapping[str, str], side: int, keys: Sequence[str]
+) -> tuple[UInt8[np.ndarray, "B S S 3"], dict[str, str]]:
+    """The images that can be read, and by key why the others cannot."""
+    batch = empty_pixels(len(keys), side)
+    places = {files[key]: place for place, key in enumerate(keys)}
+
+    def decode(file: str, content: bytes) -> None:
+        with decoded(content, at_least=2 * side) as image:
+            squeeze(image, batch[places[file]])
+
+    _, problems = map_located(decode, list(places))
+    readable = np.delete(batch, [places[file] for file in problems], 0) if problems else batch
+    return readable, {key: problems[files[key]] for key in keys if files[key] in problems}
+
+
+def _ahead(function: Callable[[Any], Any], items: Iterable[Any]) -> Generator[Any]:
+    """Maps in threads, which work on the next items while the caller has this one."""
+    workers = ThreadPoolExecutor(_BATCHES_AHEAD)
+    futures = (workers.submit(function, item) for item in items)
+    started = collections.deque(itertools.islice(futures, _BATCHES_AHEAD))
+    try:
+        while started:
+            started.extend(itertools.islice(futures, 1))
+            yield started.popleft().result()
+    finally:
+        workers.shutdown(cancel_futures=True)

@@ -18,6 +18,7 @@ from crossvqa.runtime import hub
 from crossvqa.vision import clip_tokenizer, siglip
 from crossvqa.vision.owlvit_network import ClassHead, ImageTower, TextTower
 from crossvqa.vision.running import TextCache, apply, on_all_devices, over_devices
+from crossvqa.vision.suppression import best_boxes
 
 # OWL-ViT has no objectness score, so a region ranks by its best match among these. They are
 # fixed, so that new training text changes the labels and leaves the stored features valid.
@@ -65,23 +66,21 @@ class OwlVit:
                 raise InputError(f"OwlVit.{name} must be a whole number above 0")
 
     def featurize(self, pixels: np.ndarray) -> list[ImageFeatures]:
-        detector = _load(self)
+        detector, placed = _load(self), over_devices(pixels, self.batch_size)
         outputs = _detect(
             detector.image_tower,
             detector.class_head,
             detector.everyday_things,
-            over_devices(pixels, self.batch_size),
+            placed,
+            self.max_overlap,
+            self.num_regions,
         )
-        vectors, *by_patch = (x[: len(pixels)] for x in jax.device_get(outputs))
         if self.global_model:
-            vectors = siglip.load(self.global_model).embed(pixels, self.batch_size)
-            if vectors.shape[-1] != by_patch[0].shape[-1]:
+            vectors = siglip.load(self.global_model).embed(placed)
+            if vectors.shape[-1] != outputs[0].shape[-1]:
                 raise InputError(f"{self.global_model} is not as wide as {self.model}")
-        features = []
-        for global_vector, regions, corners, scores in zip(vectors, *by_patch, strict=True):
-            best = rank_boxes(corners, scores, self.max_overlap)[: self.num_regions]
-            features.append(ImageFeatures(global_vector, regions[best], corners[best]))
-        return features
+            outputs = (vectors, *outputs[1:])
+        return list(map(ImageFeatures, *(x[: len(pixels)] for x in jax.device_get(outputs))))
 
     def score_regions(
         self, regions: Float[np.ndarray, "B R F"], labels: Sequence[str]
@@ -96,22 +95,6 @@ class OwlVit:
         if not self.global_model:
             return None
         return siglip.load(self.global_model).logits(vectors, _prompts(labels))
-
-
-def rank_boxes(
-    corners: Float[np.ndarray, "P 4"], scores: Float[np.ndarray, " P"], max_overlap: float
-) -> np.ndarray:
-    """Orders boxes by score, with those that non-maximum suppression removes at the back."""
-    order = np.argsort(-scores, kind="stable")
-    low, high = corners[order, :2], corners[order, 2:]
-    sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
-    shared, areas = sides.clip(0).prod(axis=-1), (high - low).prod(axis=-1)
-    overlaps = np.triu(shared > max_overlap * (areas[:, None] + areas - shared), 1)
-    suppressed = np.zeros(len(order), bool)
-    for index, row in enumerate(overlaps):
-        if not suppressed[index]:
-            suppressed |= row
-    return order[np.argsort(suppressed, kind="stable")]
 
 
 class _Detector:
@@ -153,11 +136,18 @@ def _load(settings: OwlVit) -> _Detector:
         return _Detector(folder, settings.image_size)
 
 
-@jax.jit
+@functools.partial(jax.jit, static_argnums=(4, 5))
 def _detect(
-    tower: ImageTower, head: ClassHead, queries: Float[Array, "L E"], pixels: Array
-) -> tuple[Array, Array, Array, Array]:
+    tower: ImageTower,
+    head: ClassHead,
+    queries: Float[Array, "L E"],
+    pixels: Array,
+    max_overlap: float,
+    count: int,
+) -> tuple[Array, Array, Array]:
+    """Only the best regions leave the devices."""
     global_vectors, regions, boxes = tower(pixels)
     centres, sizes = boxes[..., :2], boxes[..., 2:]
-    corners = jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
-    return global_vectors, regions, corners.clip(0, 1), head(regions, queries).max(axis=-1)
+    corners = jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1).clip(0, 1)
+    best = best_boxes(corners, head(regions, queries).max(axis=-1), max_overlap, count)[..., None]
+    return global_vectors, *(jnp.take_along_axis(x, best, axis=1) for x in (regions, corners))

@@ -26,8 +26,9 @@ def on_all_devices(*modules: Any) -> Any:
 def over_devices(pixels: np.ndarray, batch_size: int) -> Array:
     """Pads to a whole batch, so that the last one compiles nothing."""
     size = batch_size + -batch_size % jax.local_device_count()
-    padded = np.pad(pixels, [(0, size - len(pixels)), (0, 0), (0, 0), (0, 0)])
-    return jax.device_put(padded, _sharding("data"))
+    if size != len(pixels):
+        pixels = np.pad(pixels, [(0, size - len(pixels)), (0, 0), (0, 0), (0, 0)])
+    return jax.device_put(pixels, _sharding("data"))
 
 
 @jax.jit

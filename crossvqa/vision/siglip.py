@@ -6,13 +6,13 @@ import string
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import safetensors.numpy
 import sentencepiece
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
-from PIL import Image
 
 from crossvqa.runtime import hub
 from crossvqa.vision.layers import (
@@ -25,7 +25,7 @@ from crossvqa.vision.layers import (
     cut_patches,
     unit,
 )
-from crossvqa.vision.running import TextCache, apply, on_all_devices, over_devices
+from crossvqa.vision.running import TextCache, apply, on_all_devices
 
 # A config.json leaves out whatever is as in the base model.
 _BASE = {
@@ -58,11 +58,9 @@ class Siglip:
         self._scale, self._bias = np.exp(weights["logit_scale"]), weights["logit_bias"]
         self._texts = TextCache(self._text_tower, self._tokenize)
 
-    def embed(self, pixels: np.ndarray, batch_size: int) -> Float[np.ndarray, "B F"]:
-        size = (self._image_tower.image_size,) * 2
-        resized = np.stack([np.asarray(Image.fromarray(x).resize(size)) for x in pixels])
-        vectors = apply(self._image_tower, over_devices(resized, batch_size))
-        return np.asarray(vectors)[: len(pixels)]
+    def embed(self, pixels: UInt8[Array, "B S S 3"]) -> Float[Array, "B F"]:
+        """Takes squares of any side, so it can read those that a detector has on the devices."""
+        return apply(self._image_tower, pixels)
 
     def logits(self, vectors: Float[np.ndarray, "B F"], texts: Sequence[str]) -> np.ndarray:
         """For each image and text, the log odds that they belong together."""
@@ -125,6 +123,9 @@ class _ImageTower(nnx.Module):
         self.mlp = Mlp(weights, f"{name}.head", config["hidden_act"])
 
     def __call__(self, pixels: UInt8[Array, "B S S 3"]) -> Float[Array, "B F"]:
+        for axis in (2, 1):  # As Pillow resizes: the width first, and to whole levels each time.
+            shape = (*pixels.shape[:axis], self.image_size, *pixels.shape[axis + 1 :])
+            pixels = jax.image.resize(pixels.astype("float32"), shape, "cubic").round().clip(0, 255)
         x = cut_patches(pixels / 127.5 - 1, self.patch_size) @ self.patches[...] + self.offsets[...]
         for block in self.blocks:
             x = block(x, causal=False)

@@ -7,6 +7,8 @@ import pytest
 from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 
+from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.keys import image_keys
 from crossvqa.runtime import paths
 
 
@@ -61,6 +63,19 @@ def test_the_demo_in_a_bucket_equals_a_local_one(
 def test_the_emulator_is_reached_through_the_class_that_users_get(bucket, python):
     script = "from crossvqa.runtime import paths; print(type(paths._bucket_files()).__name__)"
     assert python("-c", script).stdout.strip() == "ExtendedGcsFileSystem"
+
+
+def test_a_restart_reads_only_the_image_that_was_replaced(bucket, image, tmp_path, monkeypatch):
+    files = {color: f"{bucket}/images/{color}.png" for color in ("red", "blue")}
+    for color, file in files.items():
+        paths.copy(paths.as_path(image(tmp_path / "new.png", color)), paths.as_path(file))
+    source, folder = Source("a", []), paths.as_path(f"{bucket}/keys")
+    first, _ = image_keys(source, files, folder=folder)
+    paths.copy(paths.as_path(tmp_path / "new.png"), paths.as_path(files["red"]))
+    read, real = [], paths.read_bytes
+    monkeypatch.setattr(paths, "read_bytes", lambda f, *span: read.append(str(f)) or real(f, *span))
+    assert image_keys(source, files, folder=folder)[0] == dict.fromkeys(files, first["blue"])
+    assert [file for file in read if file.endswith(".png")] == [files["red"]]
 
 
 @pytest.mark.parametrize("size", [0, 100, 5 * 2**20 - 2, 5 * 2**20 - 1])

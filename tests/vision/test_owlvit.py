@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from crossvqa import InputError
-from crossvqa.vision.owlvit import OwlVit, rank_boxes
+from crossvqa.vision.owlvit import OwlVit
 
 LABELS = ("cat", "fire hydrant", "man's t-shirt", "42")
 
@@ -46,11 +46,6 @@ def test_random_weights_match_transformers(oracle, tiny_owlvit, size):
 
 def test_published_weights_match_transformers(downloads, oracle):
     assert_matches_transformers(oracle, downloads(OwlVit.model), 416, 2e-3)
-
-
-def test_a_box_that_repeats_a_better_one_goes_last():
-    corners = np.array([[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.52], [0.5, 0.5, 1, 1]])
-    assert rank_boxes(corners, np.array([2.0, 3.0, 1.0]), 0.6).tolist() == [1, 2, 0]
 
 
 def test_a_folder_without_the_model_is_named(tmp_path):

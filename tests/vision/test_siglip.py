@@ -20,7 +20,7 @@ def assert_matches_transformers(oracle, name, tolerance):
         theirs = transformers.SiglipModel.from_pretrained(name)(text.input_ids, **pixels)
 
     model = Siglip(name)
-    vectors = model.embed(np.asarray(image)[None], 1)
+    vectors = np.asarray(model.embed(np.asarray(image)[None]))
     np.testing.assert_allclose(vectors, theirs.vision_model_output.pooler_output, atol=tolerance)
     logits = theirs.logits_per_image.numpy()
     assert model.logits(vectors, TEXTS) == pytest.approx(logits, abs=5 * tolerance)

@@ -15,7 +15,8 @@ from PIL import Image
 from crossvqa.data.store import FeatureStore, ImageFeatures
 from crossvqa.runtime.paths import Path
 from crossvqa.vision.featurizer import fill_store
-from crossvqa.vision.owlvit import EVERYDAY_THINGS, OwlVit, rank_boxes
+from crossvqa.vision.owlvit import EVERYDAY_THINGS, OwlVit
+from crossvqa.vision.suppression import best_boxes
 
 _SIGLIP, _IMAGES = "google/siglip-base-patch16-224", 16
 
@@ -54,11 +55,12 @@ def with_transformers(settings: OwlVit, files: dict[str, str]) -> Callable[[Feat
         centres, sizes = detector.box_predictor(regions, grid, True).chunk(2, -1)
         corners = torch.cat([centres - sizes / 2, centres + sizes / 2], -1).clip(0, 1)
         outputs = (siglip(small).pooler_output, regions, corners, logits.amax(-1))
-        features = []
-        for whole, by_patch, boxes, scores in zip(*(x.cpu().numpy() for x in outputs), strict=True):
-            best = rank_boxes(boxes, scores, settings.max_overlap)[: settings.num_regions]
-            features.append(ImageFeatures(whole, by_patch[best], boxes[best]))
-        return features
+        wholes, by_patch, boxes, scores = (x.cpu().numpy() for x in outputs)
+        ranked = np.asarray(best_boxes(boxes, scores, settings.max_overlap, settings.num_regions))
+        return [
+            ImageFeatures(wholes[i], by_patch[i, best], boxes[i, best])
+            for i, best in enumerate(ranked)
+        ]
 
     def fill(store: FeatureStore) -> None:
         paths, step = list(files.values()), settings.batch_size

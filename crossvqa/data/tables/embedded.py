@@ -46,6 +46,11 @@ def digest_in(location: str) -> str | None:
     return found[3] if (found := _LOCATION.fullmatch(location)) else None
 
 
+def table_of(location: str) -> str:
+    """The file that embeds an image. Any other location is returned as it is."""
+    return found[1] if (found := _LOCATION.fullmatch(location)) else location
+
+
 def unpacked(location: str) -> str:
     """A file that holds an embedded image. Any other location is returned as it is."""
     if not (found := _LOCATION.fullmatch(location)):
