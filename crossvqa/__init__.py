@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from crossvqa.commands.launch import launch
     from crossvqa.commands.plan import plan
     from crossvqa.commands.polarize import polarize
+    from crossvqa.commands.predict_fn import load_predict_fn
     from crossvqa.commands.prepare import prepare
     from crossvqa.commands.report import write_report
     from crossvqa.commands.result_types import Diagnosis, Interval, RunSummary
@@ -72,6 +73,7 @@ __all__ = [
     "infer",
     "inspect",
     "launch",
+    "load_predict_fn",
     "plan",
     "polarize",
     "prepare",
@@ -98,6 +100,7 @@ _HOMES = {
     "commands.launch": ("launch",),
     "commands.plan": ("plan",),
     "commands.polarize": ("polarize",),
+    "commands.predict_fn": ("load_predict_fn",),
     "commands.prepare": ("prepare",),
     "commands.report": ("write_report",),
     "commands.result_types": ("Diagnosis", "Interval", "RunSummary"),

@@ -7,14 +7,21 @@ from crossvqa.runtime import cloud, released
 
 cloud.load_tensorflow()
 
+from crossvqa.tasks import evaluator, registry  # noqa: E402
 from crossvqa.tasks.joining import ImageFeatureConverter, join_features  # noqa: E402
-from crossvqa.tasks.registry import register_export, register_mixture, register_source  # noqa: E402
+from crossvqa.tasks.registry import (  # noqa: E402
+    register_export,
+    register_grid,
+    register_mixture,
+    register_source,
+)
 
 __all__ = ["ImageFeatureConverter", "join_features"]
-__all__ += ["register_export", "register_mixture", "register_source"]
+__all__ += ["register_export", "register_grid", "register_mixture", "register_source"]
 __all__ += [released.OLD_NAMES["ImageFeatureConverter"]]
 __getattr__ = released.old_members(globals())
 
-register_mixture("", ["vqa2", "vizwiz"])
-for _name in ("cc12m", "coco", "gqa", "refcocog", "vcr"):
+evaluator.measure_only_sequences()
+for _name in registry.PAPERS_SOURCES:
     register_source(_name)
+register_mixture("", ["vqa2", "vizwiz"])

@@ -1,6 +1,7 @@
 """Joins image features into a task's examples, for users' own seqio and T5X code."""
 
 from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import numpy as np
 import seqio
@@ -8,8 +9,8 @@ import tensorflow as tf
 
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import NO_ROW
+from crossvqa.tasks.kinds import DEFAULT_LENGTHS, LIST_LENGTH
 from crossvqa.tasks.location import current_data
-from crossvqa.tasks.registry import DEFAULT_LENGTHS, LIST_LENGTH
 
 _Example = dict[str, tf.Tensor]
 
@@ -40,6 +41,11 @@ def join_features(dataset: tf.data.Dataset, num_regions: int = 16) -> tf.data.Da
 
 class ImageFeatureConverter(seqio.EncDecFeatureConverter):
     """seqio's encoder-decoder features, unpacked, with the image and the task's numbers kept."""
+
+    # `seqio.Evaluator` passes on the lengths of these. Each counts only if the task has it.
+    TASK_FEATURES: ClassVar[Mapping[str, Any]] = dict.fromkeys(
+        DEFAULT_LENGTHS, seqio.FeatureConverter.FeatureSpec(tf.int32)
+    )
 
     def __init__(self, num_regions: int = 16, pack: bool = False) -> None:
         if pack:

@@ -6,7 +6,8 @@ from typing import Any
 
 from crossvqa.data.example import CHOICE_FEATURES, Example
 from crossvqa.data.prepared import NO_ROW, DataDir, PreparedSource
-from crossvqa.errors import InputError
+from crossvqa.data.splits import Split
+from crossvqa.errors import InputError, first_few
 from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
@@ -108,6 +109,19 @@ def exported_records(folder: Path, data: DataDir, part: str) -> Iterator[Record]
         by_source[name].append(Example(line["id"], line["image_id"], None, *text))
     for name, examples in by_source.items():
         yield from answering_records(data.source(name), examples, data.vocabulary)
+
+
+def generated_records(split: Split, data: DataDir, part: str) -> Iterator[Record]:
+    """As `vqa_records`, from all of a generated split."""
+    name, examples = split.manifest["image_source"], [pair.as_example() for pair in split.pairs()]
+    source = data.sources.get(name)
+    images = source.images if source and source.has_features else {}
+    if lacking := [example.image_id for example in examples if example.image_id not in images]:
+        raise InputError(
+            f"{split.name}: {data.folder} has no features for {first_few(lacking, 3)}; run "
+            f"`crossvqa prepare --source {name}=PATH --data_dir {data.folder}`"
+        )
+    return answering_records(data.source(name), examples, data.vocabulary)
 
 
 def exact_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:

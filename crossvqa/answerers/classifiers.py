@@ -1,7 +1,7 @@
 """Our own models as answerers."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -22,11 +22,16 @@ class ClassifierAnswerer:
     saved: SavedModel
     runner: Runner
     row_of: Callable[[Query], int]
-    question_length: int
+    lengths: Mapping[str, int]
 
     def __call__(self, queries: Sequence[Query]) -> list[str]:
         vocabulary, bank = self.saved.vocabulary, self.runner.bank
         rows = [bank.row(query.image_source, self.row_of(query)) for query in queries]
-        inputs = vocabulary.encode((model_text(q.question) for q in queries), self.question_length)
-        predictions = self.runner.predict({"row": np.array(rows), "inputs": inputs})
+        inputs = vocabulary.encode(
+            (model_text(q.question) for q in queries), self.lengths["inputs"]
+        )
+        columns = {"row": np.array(rows), "inputs": inputs}
+        if "targets" in self.saved.config.features:  # A decoder takes its length from them.
+            columns["targets"] = np.zeros((len(rows), self.lengths["targets"]), np.int32)
+        predictions = self.runner.predict(columns)
         return [self.saved.config.read(prediction, vocabulary) for prediction in predictions]

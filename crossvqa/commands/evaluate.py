@@ -1,5 +1,6 @@
 """`eval`: a checkpoint's metrics on a task or mixture."""
 
+import numbers
 from collections.abc import Sequence
 
 from crossvqa.config.jobs import load_predict_job
@@ -7,6 +8,7 @@ from crossvqa.runs.jobs import Predictor, task_metrics
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks.location import open_data, using
+from crossvqa.training.monitor import Monitor
 
 
 def evaluate(
@@ -37,5 +39,12 @@ def evaluate(
         history = folder / f"{task.name}-metrics.jsonl"
         earlier = list(storage.read_lines(history)) if history.exists() else []
         storage.write_lines(history, [*earlier, metrics])
+        with Monitor(folder, profile=False) as monitor:
+            scalars = {f"eval/{name}": x for name, x in metrics.items() if _is_scalar(name, x)}
+            monitor.write(task.name, step, scalars)
         results[task.name] = metrics
     return results
+
+
+def _is_scalar(name: str, value: object) -> bool:
+    return name != "step" and isinstance(value, numbers.Real)

@@ -8,7 +8,7 @@ from typing import Any
 from crossvqa.answerers.chat import Spec
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
-from crossvqa.data.prepared import NO_ROW, ImageRecord
+from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
 from crossvqa.data.splits import split_name
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import Candidate, SourceImage
@@ -32,7 +32,7 @@ from crossvqa.runs import generated, trained
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.chunks import Shard
-from crossvqa.runtime.paths import PathLike
+from crossvqa.runtime.paths import Path, PathLike
 
 _log = logging.getLogger(__name__)
 
@@ -96,7 +96,9 @@ def generate(
     store = paths.as_path(data_dir or folder / "data" / f"shard-{shard_id}")
     read = read_sources(sources, features, columns, preparation.readers, [folder, store], encoding)
     trained_on = _trained_keys(finished)
-    listed = {source.name: _images(source, trained_on) for source in read}
+    storage.claim(folder, "data", "splits")
+    storage.claim(store)
+    listed = {source.name: _images(source, trained_on, store) for source in read}
     images = {s.name: source_images(s.name, listed[s.name][0], s.examples) for s in read}
     found = {name: own.values() for name, own in images.items()}
     samples = held_out_images(found, trained_on, settings.max_images)
@@ -107,7 +109,7 @@ def generate(
         vocabulary = networks.vocabulary if networks else finished.data.vocabulary
         loader = NewFeatures(read, store, preparation, vocabulary, settings)
     else:  # No featurizer will find the images that cannot be read.
-        samples = {s.name: _readable(s, samples[s.name]) for s in read if s.name in samples}
+        samples = {s.name: _readable(s, samples[s.name], store) for s in read if s.name in samples}
     models = ChatModels.load(settings, folder, recipe.partitioning.num_partitions)
     each = (answered_questions(s.examples, images[s.name]) for s in read if settings.reword)
     chosen = choose_writer(settings, models, networks, loader, ChainMap(*map(dict, each)))
@@ -116,7 +118,7 @@ def generate(
     model_filter = model_filter_of(settings, recipe.partitioning.num_partitions)
     tests = choose_filters(settings, loader, model_filter, models.checks(settings, styles, human))
     grid = GridWriter(folder / "splits", settings, chosen, tests, shard)
-    storage.claim(folder, "data", "splits", *[REPLIES] * bool(models.checker))
+    storage.claim(folder, *[REPLIES] * bool(models.checker))
     with storage.locked(store):
         if shard_id == 0:
             storage.claim(folder / "data")
@@ -145,10 +147,13 @@ def _human(
     return human | {name: own for name, own in new.items() if len(own) >= MIN_QUESTIONS}
 
 
-def _images(source: Source, trained_on: set[str]) -> tuple[list[ImageRecord], dict[str, str]]:
+def _images(
+    source: Source, trained_on: set[str], store: Path
+) -> tuple[list[ImageRecord], dict[str, str]]:
     """Every image of a source, before any has features; and why other files cannot be read."""
     files = source.image_files()
-    keys, skipped = image_keys(source, files)
+    storage.claim(own := store / source.name, "*")
+    keys, skipped = image_keys(source, files, folder=PreparedSource(own).keys_folder)
     warn_of_skipped(source, skipped)
     found = [ImageRecord(i, files[i], key, NO_ROW, key in trained_on) for i, key in keys.items()]
     if seen := sum(image.trained for image in found):
@@ -156,8 +161,9 @@ def _images(source: Source, trained_on: set[str]) -> tuple[list[ImageRecord], di
     return found, skipped
 
 
-def _readable(source: Source, sample: Sequence[SourceImage]) -> list[SourceImage]:
-    keys, skipped = image_keys(source, {image.id: image.path for image in sample}, decoded_key)
+def _readable(source: Source, sample: Sequence[SourceImage], store: Path) -> list[SourceImage]:
+    files, own = {image.id: image.path for image in sample}, PreparedSource(store / source.name)
+    keys, skipped = image_keys(source, files, decoded_key, own.keys_folder)
     warn_of_skipped(source, skipped)
     if not keys:
         raise InputError(f"{source.name}: none of its images can be read")

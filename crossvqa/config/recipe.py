@@ -9,6 +9,7 @@ import jax
 from crossvqa.config import settings
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.settings import Generation
+from crossvqa.models.model import answers_questions
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime.paths import PathLike
 from crossvqa.training.mesh import Partitioning
@@ -36,10 +37,8 @@ class Recipe:
     train_classifiers: bool | None = None
 
     def __post_init__(self) -> None:
-        if not hasattr(self.classifier.model, "question_only"):
-            raise InputError(
-                "a run's classifier needs a `question_only` field, for its question-only model"
-            )
+        if not answers_questions(self.classifier.model):
+            raise InputError("a run's classifier must read only the features of a `vqa` task")
 
     @property
     def trainings(self) -> dict[str, Training]:

@@ -13,6 +13,7 @@ from typing import Any
 
 import gin
 
+from crossvqa.config.calls import defer_optimizers
 from crossvqa.config.isolation import is_file, own_gin
 from crossvqa.errors import InputError, first_few
 from crossvqa.runtime import paths
@@ -32,6 +33,7 @@ _PLAIN: dict[Any, tuple[Any, ...]] = {
     str: ("text in quotes",),
     bool: ("True or False",),
 }
+_LINE_LENGTH = 100
 _QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1""")
 _GIN_ERRORS = (
     *(ValueError, TypeError, NameError, AttributeError),
@@ -54,13 +56,15 @@ def configure(
     """
     with _parsed(files, bindings, search_paths, defaults, overrides) as text:
         _check_names(text)
-        return [_build(kind) for kind in kinds], text
+        to_save = gin.config_str(max_line_length=_LINE_LENGTH)
+        defer_optimizers()
+        return [_build(kind) for kind in kinds], to_save
 
 
 def as_text(
     files: Sequence[PathLike], bindings: Sequence[str], search_paths: Sequence[PathLike]
 ) -> str:
-    """The configuration as one file, with nothing built or checked."""
+    """The configuration as one file with a binding a line, and nothing built or checked."""
     with _parsed(files, bindings, search_paths) as text:
         return text
 

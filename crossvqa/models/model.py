@@ -20,6 +20,14 @@ from crossvqa.text.vocabulary import Vocabulary
 # and `has_image`; and `weight`, which is 0 for a row that only fills the batch.
 Batch = Mapping[str, Array]
 
+_VQA_FEATURES = {"inputs", "targets", "answers", "answer_id", "answer_ids", "answer_scores", "row"}
+
+
+def without_image(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """Every image becomes the same blank one. It keeps its regions, so that no mask is empty."""
+    blank = {name: batch[name] * 0 for name in ("global_vector", "regions", "boxes")}
+    return {**batch, **blank, "region_mask": batch["region_mask"] | True}
+
 
 class Mean(NamedTuple):
     """A sum and its count, so that batches and devices add up exactly."""
@@ -97,3 +105,11 @@ class ModelConfig(Protocol):
 
     def read(self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> Any:
         """Turns one row of `predict` into text, or other JSON data."""
+
+
+def answers_questions(config: Any) -> bool:
+    """Whether it trains on a `vqa` task. Only then does `read` give an answer."""
+    if hasattr(config, "question_only"):  # All of ours that answer have it.
+        return True
+    is_users = hasattr(config, "features") and not type(config).__module__.startswith("crossvqa.")
+    return is_users and set(config.features) <= _VQA_FEATURES

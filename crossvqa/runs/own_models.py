@@ -10,6 +10,7 @@ from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
 from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet, answers_by_id
+from crossvqa.models.model import answers_questions
 from crossvqa.preparation.featurizing import Featurized, featurize_new
 from crossvqa.preparation.inputs import Source
 from crossvqa.runs.generated import GeneratedFolder
@@ -56,7 +57,7 @@ def _featurized(
 
 
 def _check(model: SavedModel) -> None:
-    if not hasattr(model.config, "question_only"):
+    if not answers_questions(model.config):
         raise InputError(f"{model.folder}: holds no model that answers questions")
 
 
@@ -73,5 +74,5 @@ def _answers(
     row_of: Callable[[Query], int],
 ) -> Predictions:
     runner = model.runner(bank, recipe.partitioning.mesh(), recipe.classifier.batch_size)
-    length = trained_lengths(model.manifest)["inputs"]
-    return answers_by_id(items, ClassifierAnswerer(model, runner, row_of, length))
+    lengths = trained_lengths(model.manifest)
+    return answers_by_id(items, ClassifierAnswerer(model, runner, row_of, lengths))

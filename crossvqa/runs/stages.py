@@ -106,8 +106,11 @@ def _train_classifiers(
 ) -> dict[str, SavedModel]:
     seeing = plan.recipe.classifier
     network: Any = seeing.model
-    blind = dataclasses.replace(network, question_only=True, num_regions=1)
-    trainings = {"classifier": seeing, QUESTION_ONLY: dataclasses.replace(seeing, model=blind)}
+    blind = dataclasses.replace(seeing, question_only=True)
+    if hasattr(network, "question_only"):  # It can leave its image side out.
+        smaller = dataclasses.replace(network, question_only=True, num_regions=1)
+        blind = dataclasses.replace(seeing, model=smaller)
+    trainings = {"classifier": seeing, QUESTION_ONLY: blind}
     return {
         name: _train(plan, name, one, examples["classifier"]) for name, one in trainings.items()
     }

@@ -12,6 +12,7 @@ VERSION = 2
 # A name never changes. When a class moves, only its path here does.
 TYPES = {
     "blobs": "crossvqa.vision.blobs:Blobs",
+    "call": "crossvqa.training.optimizers:Call",
     "chat_settings": "crossvqa.answerers.chat:ChatSettings",
     "classifier": "crossvqa.models.classifier:ClassifierConfig",
     "classifier_head": "crossvqa.models.classifier:HeadConfig",

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from crossvqa.errors import InputError
+from crossvqa.models.model import answers_questions
 from crossvqa.training.steps import Training
 
 # By the name of an auxiliary task's source, its kind.
@@ -42,7 +43,7 @@ class Adaptation:
         for name, training in self.own_rows.items():
             if not re.fullmatch(r"\w[\w+-]*", name) or name.lower() in taken:
                 raise InputError(f"{name!r} cannot name a row; take a new name of letters and +-_")
-            if not hasattr(getattr(training, "model", None), "question_only"):
+            if not answers_questions(getattr(training, "model", None)):
                 raise InputError(f"row {name} needs a Training whose model answers questions")
 
 

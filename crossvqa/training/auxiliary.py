@@ -10,7 +10,7 @@ from crossvqa.errors import InputError
 from crossvqa.models.bert import MAX_POSITIONS
 from crossvqa.models.objectives import OBJECTIVES
 from crossvqa.models.vqa_transformer import TransformerConfig
-from crossvqa.tasks import registry
+from crossvqa.tasks import kinds
 from crossvqa.text.pieces import PAD_ID
 from crossvqa.training.batches import TaskData
 from crossvqa.training.loop import TrainingData
@@ -33,7 +33,7 @@ def read_auxiliary(data: DataDir, name: str) -> TrainingData:
     features = reader.tasks[0].output_features
     if "style" in features or not any(set(o.features) <= {*features} for o in OBJECTIVES.values()):
         raise InputError(f"{name}: a transformer has no auxiliary head for such a task")
-    texts = [name for name, feature in features.items() if registry.is_text(feature)]
+    texts = [name for name, feature in features.items() if kinds.is_text(feature)]
     lengths = {**reader.lengths, **dict.fromkeys(texts, (MAX_POSITIONS - 1) // 2)}
     bank, parts = dataclasses.replace(reader, lengths=lengths).read("train", "val")
     tasks = [task for part in parts for task in part if len(task)]

@@ -55,7 +55,7 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
         Args:
             merit: More is better. None, for weights that were not validated, is the worst.
         """
-        tables = {name: _flatten(tree) for name, tree in items.items()}
+        tables = {name: table for name, tree in items.items() if (table := _flatten(tree))}
         sums = {name: int(_checksum(table)) for name, table in tables.items()}
         arguments = ocp.args.Composite(**{n: ocp.args.StandardSave(t) for n, t in tables.items()})
         metrics = {"merit": merit, "format_version": formats.VERSION} | sums
@@ -69,7 +69,8 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
             abstract,
             shardings,
         )
-        table = _flatten(target)
+        if not (table := _flatten(target)):  # Plain gradient descent has no state.
+            return abstract
         with self._reading(step):
             metrics = self._manager.metrics(step) or {}
             if "format_version" not in metrics:
@@ -132,8 +133,13 @@ def _merit(metrics: Mapping[str, Any]) -> float:
 @jax.jit
 def _checksum(table: dict[str, jax.Array]) -> jax.Array:
     """TensorStore does not check an array's bytes. A sum of their bits is the same on any mesh."""
-    bits = (jax.lax.bitcast_convert_type(x.astype("float32"), "uint32") for x in table.values())
-    return jnp.stack([x.sum() for x in bits]).sum()
+
+    def bits(x: jax.Array) -> jax.Array:
+        if jnp.issubdtype(x.dtype, jax.dtypes.prng_key):
+            return jax.random.key_data(x)
+        return jax.lax.bitcast_convert_type(x.astype("float32"), "uint32")
+
+    return jnp.stack([bits(x).sum() for x in table.values()]).sum()
 
 
 def _brief(error: Exception) -> str:

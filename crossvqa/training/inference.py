@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from crossvqa.data.features import FeatureBank
-from crossvqa.models.model import Batch, Mean, Model
+from crossvqa.models.model import Batch, Mean, Model, without_image
 from crossvqa.training import precision
 from crossvqa.training.batches import Columns, numeric, select
 from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, local_places, shard_batch
@@ -24,6 +24,7 @@ class Runner:
     bank: FeatureBank
     mesh: jax.sharding.Mesh
     batch_size: int
+    question_only: bool = False
 
     def __post_init__(self) -> None:
         check_batch_size(self.batch_size, self.mesh)
@@ -51,11 +52,13 @@ class Runner:
         count, places = len(columns["row"]), local_places(self.batch_size, self.mesh)
         for start in range(0, count, self.batch_size):
             local = select(numeric(columns), (start + places).clip(max=count - 1))
-            local |= self.bank.gather(local["row"], self.num_regions)
+            if "regions" not in local:  # seqio's converter has joined them already.
+                local |= self.bank.gather(local["row"], self.num_regions)
             local["weight"] = (start + places < count).astype(np.float32)
+            shown = without_image(local) if self.question_only else local
             yield (
                 min(self.batch_size, count - start),
-                shard_batch(local, self.batch_size, self.mesh),
+                shard_batch(shown, self.batch_size, self.mesh),
             )
 
 

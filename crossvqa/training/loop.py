@@ -145,8 +145,8 @@ def _loop(
             merit = None
             if is_due:
                 _log.info("Step %d, training: %s", step, _listed({"loss": means["loss"]} | speed))
-                model = learner.model(state)
-                runner = Runner(model, num_regions, data.bank, mesh, training.batch_size)
+                model, size = learner.model(state), training.batch_size
+                runner = Runner(model, num_regions, data.bank, mesh, size, training.question_only)
                 merit = _validate(training, data.val, runner, step, monitor)
                 if not math.isfinite(merit):
                     raise _divergence(saved, step)
@@ -159,7 +159,10 @@ def _loop(
 
 @jax.jit
 def _is_finite(state: TrainState) -> jax.Array:
-    return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(state)]).all()
+    """An optimiser's single numbers do not count, since its best loss starts as infinity."""
+    arrays = jax.tree.leaves(state[:2]) + [x for x in jax.tree.leaves(state.optimizer) if x.ndim]
+    numbers = (x for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact))
+    return jnp.stack([jnp.isfinite(x).all() for x in numbers]).all()
 
 
 def _divergence(saved: Checkpoints, step: int) -> InputError:
@@ -219,6 +222,11 @@ def _validate(
             monitor.write(f"training_eval/{task.name}", step, metrics)
             _log.info("Step %d, val of %s: %s", step, task.name, _listed(metrics))
             if not task.is_auxiliary:
+                if training.monitor not in metrics:
+                    raise InputError(
+                        f"the model's `loss` gives no {training.monitor}; add it, or set "
+                        "Training.monitor = 'loss'"
+                    )
                 values.append(metrics[training.monitor])
                 rates.append(task.rate)
     if not values:

@@ -53,6 +53,11 @@ class SavedModel:
         """Changes whenever the weights would."""
         return storage.fingerprint(self.manifest, self.step)
 
+    @property
+    def is_question_only(self) -> bool:
+        """Whether the trainer hid the images. Our own networks have a setting of their own."""
+        return bool(self.manifest["training"].get("question_only"))
+
     def check_vocabulary(self, vocabulary: Vocabulary) -> None:
         if vocabulary.fingerprint != self.manifest["vocabulary"]:
             raise InputError(
@@ -91,7 +96,7 @@ class SavedModel:
         self.check_features(bank)
         graph, state = self.load(chosen, mesh)
         model = nnx.merge(graph, state["params"], state["constants"])
-        return Runner(model, chosen.num_regions, bank, mesh, batch_size)
+        return Runner(model, chosen.num_regions, bank, mesh, batch_size, self.is_question_only)
 
     def load(self, config: ModelConfig, mesh: AnyMesh) -> tuple[Any, Any]:
         """The network's structure, and what `restore` returns."""

@@ -1,8 +1,9 @@
 """The jitted steps, and the settings that shape them."""
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -14,12 +15,10 @@ from flax import nnx
 from crossvqa.data.store import RowLayout
 from crossvqa.errors import InputError
 from crossvqa.models.layers import with_kernels_in
-from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig
-from crossvqa.runtime import released
-from crossvqa.training import device_store, precision
+from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig, without_image
+from crossvqa.runtime import released, storage
+from crossvqa.training import device_store, optimizers, precision
 from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, state_shardings
-
-_OPTIMIZERS = {"adam": optax.adamw, "adamax": optax.adamaxw}
 
 
 @released.keeps_old_names
@@ -28,9 +27,12 @@ class Training:
     """How one model is trained.
 
     Attributes:
-        steps: The last step. The learning rate falls linearly to 0 there.
-        warmup_steps: The learning rate's linear rise, at most a fifth of the steps.
-        optimizer: `adam` or `adamax`, with decoupled weight decay on matrices.
+        learning_rate: A schedule, or the peak of one that falls linearly to 0 at the last step.
+        warmup_steps: The linear rise to that peak, at most a fifth of the steps.
+        optimizer: An optimiser's name in optax, a reference to a function that makes one, or a
+            list of such references to chain. `adam` and `adamax` decouple their weight decay.
+        weight_decay: On matrices alone.
+        max_gradient_norm: Gradients are clipped to it before the optimiser, unless it is None.
         eval_period: Steps between validations, each of which saves a checkpoint.
         eval_examples: The most examples of each task in one validation.
         monitor: The validation metric that picks the best checkpoint: `loss` or `accuracy`.
@@ -43,18 +45,19 @@ class Training:
             softmaxes, losses and decoding stay in 32 bits.
         shuffle_memory_gb: Features up to this size are shuffled whole. Larger ones are shuffled
             by windows, so that they can stream.
-        num_microbatches: Takes a batch in this many pieces, one after another, to save memory.
+        question_only: Hides every image from the model, in training and ever after.
+        num_microbatches: Accumulates the gradient over this many pieces of a batch, to save memory.
         profile: Captures a few steps for TensorBoard's profiler.
     """
 
     model: ModelConfig
     steps: int
     batch_size: int = 64
-    learning_rate: float = 1e-3
+    learning_rate: float | optimizers.Call = 1e-3
     warmup_steps: int = 100
-    optimizer: str = "adam"
+    optimizer: optimizers.Optimizer = "adam"
     weight_decay: float = 0.0
-    max_gradient_norm: float = 1.0
+    max_gradient_norm: float | None = 1.0
     eval_period: int = 500
     eval_examples: int = 4096
     monitor: str = "loss"
@@ -69,13 +72,13 @@ class Training:
     # Not compared, so that a job can continue with others.
     num_microbatches: int = dataclasses.field(default=1, compare=False)
     profile: bool = dataclasses.field(default=False, compare=False)
+    question_only: bool = dataclasses.field(default=False, metadata=storage.IF_SET)
 
     def __post_init__(self) -> None:
         for name in ("steps", "batch_size", "eval_period", "eval_examples", "num_microbatches"):
             if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
                 raise InputError(f"Training.{name} must be a whole number above 0")
-        if self.optimizer not in _OPTIMIZERS:
-            raise InputError(f"Training.optimizer must be one of {', '.join(_OPTIMIZERS)}")
+        optimizers.check(self.optimizer, self.weight_decay)
         if self.monitor not in ("loss", "accuracy"):
             raise InputError("Training.monitor must be loss or accuracy")
         if self.dtype not in ("float32", "bfloat16"):
@@ -86,11 +89,15 @@ class Training:
             raise InputError("Training.mixing_ratio must be above 0 and below 1")
 
     def schedule(self) -> optax.Schedule:
+        if (own := optimizers.own_rate(self.optimizer)) is not None:
+            return optimizers.as_schedule(own)
+        if isinstance(peak := self.learning_rate, optimizers.Call):
+            return optimizers.as_schedule(peak)
         warmup = min(self.warmup_steps, self.steps // 5)
 
         def rate(step: Any) -> jax.Array:
             rise, fall = (step + 1) / (warmup + 1), (self.steps - step) / (self.steps - warmup)
-            return self.learning_rate * jnp.minimum(rise, fall)
+            return peak * jnp.minimum(rise, fall)
 
         return rate
 
@@ -117,6 +124,15 @@ def overwrite(parts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dic
     return jax.tree.map_with_path(choose, dict(parts))
 
 
+@contextlib.contextmanager
+def _blaming_the_optimizer() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError) as error:
+        message = str(error) if isinstance(error, InputError) else repr(error)
+        raise InputError(f"Training.optimizer or its learning rate fails: {message}") from error
+
+
 class Learner:
     """A network and its optimiser on a mesh.
 
@@ -131,14 +147,13 @@ class Learner:
         check_batch_size(training.batch_size, mesh, training.num_microbatches)
         self.training, self._data, self.mesh = training, data, mesh
         self.layout = RowLayout(data.feature_moments.shape[-1], training.model.num_regions)
-        self._optimizer = optax.chain(
-            optax.clip_by_global_norm(training.max_gradient_norm),
-            _OPTIMIZERS[training.optimizer](
+        with _blaming_the_optimizer():
+            self._optimizer = optimizers.build(
+                training.optimizer,
                 training.schedule(),
-                weight_decay=training.weight_decay,
-                mask=lambda params: jax.tree.map(lambda x: x.ndim > 1, params),
-            ),
-        )
+                training.weight_decay,
+                training.max_gradient_norm,
+            )
         self._graph, self.abstract_state = jax.eval_shape(self._initialize)
         self.shardings = state_shardings(self.abstract_state, mesh, fully_sharded)
         self.working_shardings = state_shardings(self.abstract_state[:2], mesh)
@@ -156,7 +171,8 @@ class Learner:
             with_kernels_in(self.training.dtype, state[:2]), self.working_shardings
         )
         ones = jnp.ones(len(batch["image"]))
-        features = {**batch, **self.layout.unpack(batch["image"]), "weight": ones}
+        features: Batch = {**batch, **self.layout.unpack(batch["image"]), "weight": ones}
+        features = without_image(features) if self.training.question_only else features
         model = self.model(state._replace(params=params, constants=constants))
         with precision.products_in(self.training.dtype):
             return model.loss(features, nnx.Rngs(dropout=key))
@@ -164,7 +180,8 @@ class Learner:
     def _initialize(self) -> tuple[Any, TrainState]:
         model = self.training.model.build(self._data, nnx.Rngs(self.training.seed))
         graph, params, constants = split(model)
-        return graph, TrainState(params, constants, self._optimizer.init(params))
+        with _blaming_the_optimizer():
+            return graph, TrainState(params, constants, self._optimizer.init(params))
 
     def _step(
         self,
@@ -180,8 +197,12 @@ class Learner:
         # The key depends on the step alone, so restarts and meshes drop out the same units.
         key = jax.random.fold_in(jax.random.key(self.training.seed), step)
         gradients, metrics = self._gradients(state, batch, key)
-        updates, optimizer = self._optimizer.update(gradients, state.optimizer, state.params)
-        params = optax.apply_updates(state.params, updates)
+        loss = metrics["loss"].total / jnp.maximum(metrics["loss"].weight, 1)
+        with _blaming_the_optimizer():
+            updates, optimizer = self._optimizer.update(
+                gradients, state.optimizer, state.params, value=loss
+            )
+            params = optax.apply_updates(state.params, updates)
         return TrainState(params, state.constants, optimizer), metrics, votes.any()
 
     def _gradients(self, state: TrainState, batch: Batch, key: jax.Array) -> Any:

@@ -1,6 +1,7 @@
 """Reads a seqio task or mixture once, into columns that the trainer indexes."""
 
 import dataclasses
+import difflib
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ import numpy as np
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError, first_few
-from crossvqa.tasks import location, registry
+from crossvqa.tasks import datasets, kinds, location, registry
 from crossvqa.training.batches import Columns, TaskData
 
 # isort: split
@@ -36,11 +37,10 @@ class TaskReader:
         tf.config.set_visible_devices([], "GPU")
         for source in data.sources:
             registry.register_source(source)
-        known = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
-        if name not in known:
-            raise InputError(
-                f"no task or mixture is named {name!r}; there are {first_few(known, 30)}"
-            )
+        if not registry.is_registered(name):
+            known = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
+            nearest = first_few(difflib.get_close_matches(name, known, 8, 0), 8)
+            raise InputError(f"no task or mixture is named {name!r}; the nearest are {nearest}")
         provider = seqio.get_mixture_or_task(name)
         is_mixture = isinstance(provider, seqio.Mixture)
         tasks = provider.tasks if is_mixture else [provider]
@@ -78,7 +78,7 @@ class TaskReader:
     def _columns(self, task: seqio.Task, split: str) -> dict[str, np.ndarray]:
         if split not in task.splits:
             raise InputError(f"{task.name} has no split {split!r}; it has {first_few(task.splits)}")
-        records = registry.plain_records(task, split)
+        records = datasets.plain_records(task, split)
         return _joined(
             list(self._tokenized(task, records) if records else self._piped(task, split))
         )
@@ -96,7 +96,7 @@ class TaskReader:
             chunk = {}
             for name, feature in task.output_features.items():
                 values, length = [row[name] for row in rows], self.lengths.get(name, 0)
-                if registry.is_text(feature):
+                if kinds.is_text(feature):
                     chunk[name] = self.data.vocabulary.encode(values, length, feature.add_eos)
                     chunk[f"{name}_pretokenized"] = _as_bytes(values)
                 elif feature.dtype == tf.string:
@@ -136,14 +136,14 @@ def feature_lengths(
 ) -> dict[str, int]:
     """The padded length of each feature that is a list of numbers."""
     lists = [name for name, f in features.items() if f.rank == 1 and f.dtype != tf.string]
-    if unknown := set(given) - {*lists, *registry.DEFAULT_LENGTHS}:
+    if unknown := set(given) - {*lists, *kinds.DEFAULT_LENGTHS}:
         raise InputError(f"the task has no feature {first_few(unknown)}; it has {first_few(lists)}")
     if not all(isinstance(length, int) and length > 0 for length in given.values()):
         raise InputError(f"feature lengths must be whole numbers above 0, not {given}")
-    lengths = registry.DEFAULT_LENGTHS | dict(given)
-    return {name: lengths.get(name, registry.LIST_LENGTH) for name in lists}
+    lengths = kinds.DEFAULT_LENGTHS | dict(given)
+    return {name: lengths.get(name, kinds.LIST_LENGTH) for name in lists}
 
 
 def trained_lengths(manifest: Mapping[str, Any]) -> dict[str, int]:
     """The token lengths that a saved model was trained with."""
-    return registry.DEFAULT_LENGTHS | (manifest["training"]["feature_lengths"] or {})
+    return kinds.DEFAULT_LENGTHS | (manifest["training"]["feature_lengths"] or {})

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import crossvqa
 from crossvqa import InputError
@@ -32,6 +33,9 @@ def test_eval_and_scoring_infers_shards_agree(cli, trained, data_dir, scenes, tm
     assert metrics["vqa_accuracy"] == pytest.approx(metrics["accuracy"])
     history = tmp_path / "inference_eval" / "crossvqa_vqa_vqa2-metrics.jsonl"
     assert json.loads(history.read_text()) == metrics
+    events = EventAccumulator(str(history.with_name("crossvqa_vqa_vqa2"))).Reload()
+    [event] = events.Scalars("eval/vqa_accuracy")
+    assert (event.step, event.value) == (40, pytest.approx(metrics["vqa_accuracy"]))
     for shard in (0, 1):
         status, _, _ = cli(
             *("infer", "--gin_file=runs/infer.gin", f"--data_dir={data_dir}", "--shard_id", shard),

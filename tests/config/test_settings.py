@@ -25,6 +25,15 @@ def test_a_recipes_saved_config_gives_the_same_recipe(name, tmp_path):
     assert configure([Recipe], [tmp_path / "config.gin"])[0] == [loaded]
 
 
+def test_a_saved_config_has_short_lines(tmp_path):
+    labels = [f"thing {number}" for number in range(2000)]
+    long = [f"Preparation.more_labels = {labels}", f"Generation.base_url = {' '.join(labels)!r}"]
+    [loaded], text = load_recipe("small", (), long, ())
+    assert max(map(len, text.splitlines())) <= 105
+    (tmp_path / "config.gin").write_text(text)
+    assert configure([Recipe], [tmp_path / "config.gin"])[0] == [loaded]
+
+
 def test_the_paper_recipe_has_the_papers_numbers():
     training = recipe("paper").generator
     model = training.model

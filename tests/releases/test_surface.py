@@ -69,7 +69,7 @@ def test_every_flag_route_and_task_is_there(surface):
     assert {flag: now.get(flag) for flag in surface["flags"]} == surface["flags"] | optional
     assert [f for f, (*_, needed) in now.items() if needed and f not in surface["flags"]] == []
     assert set(surface["routes"]) <= set(record_surface.routes())
-    assert set(surface["tasks"]) <= {*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()}
+    assert [seqio.get_mixture_or_task(name).name for name in surface["tasks"]] == surface["tasks"]
 
 
 def test_every_gin_name_binds_each_of_its_fields(surface):

@@ -4,7 +4,8 @@ import pytest
 import crossvqa.tasks
 from crossvqa import InputError
 from crossvqa.data.prepared import DataDir
-from crossvqa.tasks import registry
+from crossvqa.tasks import datasets
+from crossvqa.training.batches import Mixer
 from crossvqa.training.task_data import TaskReader
 
 # isort: split
@@ -39,6 +40,8 @@ print(*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names())
     assert first == "[] true"
     expected = "crossvqa_vqag_vqa2 crossvqa_vqag_vizwiz crossvqa_vqag crossvqa_vqa_vqa2"
     assert set(expected.split()) <= set(names.split())
+    senseless = "crossvqa_choice_vqa2 crossvqa_vqa_cc12m crossvqa_polar_vcr crossvqa_referring"
+    assert not set(senseless.split()) & set(names.split()) and len(names.split()) == 22 + 6
 
 
 @pytest.mark.parametrize("kind", ["vqag", "tagger", "vqa"])
@@ -98,12 +101,48 @@ def test_a_users_source_is_one_call_and_its_absence_is_explained():
         read("crossvqa_vqag_shop")
 
 
+def test_a_source_lists_the_tasks_for_what_it_holds_and_resolves_all():
+    crossvqa.tasks.register_source("alt_text", holds="captions")
+    crossvqa.tasks.register_mixture("alt_texts", ["alt_text", "coco"])
+    names = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
+    listed = [name for name in names if "alt_text" in name]
+    assert listed == ["crossvqa_caption_alt_text", "crossvqa_caption_alt_texts"]
+    assert len(seqio.get_mixture_or_task("crossvqa_vqa_alt_texts").tasks) == 2
+    seqio.TaskRegistry.remove("crossvqa_vqa_alt_text")
+    assert "crossvqa_vqa_alt_text" not in seqio.TaskRegistry.names()
+
+
+@pytest.mark.parametrize("rates", [{"vqa2": 1, "vizwiz": 9}, [("vqa2", 0.1), ("vizwiz", 0.9)]])
+def test_seqio_and_the_trainer_draw_at_a_mixtures_rates(rates, data):
+    crossvqa.tasks.register_mixture("rated", rates)
+    drawn = seqio.get_mixture_or_task("crossvqa_vqa_rated").get_dataset(LENGTHS, seed=0).take(1000)
+    share = np.mean([example["image_source"] == b"vqa2" for example in drawn.as_numpy_iterator()])
+    assert share == pytest.approx(0.1, abs=0.03)
+    _, [tasks] = TaskReader.open(data, "crossvqa_vqa_rated", None).read("train")
+    rows = Mixer(tasks, 1000, 0, 0.25).batch(0)["row"]
+    assert np.isin(rows, tasks[0].columns["row"]).mean() == pytest.approx(0.9, abs=0.002)
+
+
+@pytest.mark.parametrize(
+    "sources", ["vqa2", [], ["vqa2", ("vizwiz", 1)], {"vqa2": 0}, {"vqa2": "9"}, {"vqa2": np.nan}]
+)
+def test_rates_that_make_no_sense_are_refused(sources):
+    with pytest.raises(InputError, match="rate"):
+        crossvqa.tasks.register_mixture("rated", sources)
+
+
+def test_a_mixture_made_in_plain_seqio_keeps_what_finds_the_images():
+    mixture = seqio.Mixture("mine", [("crossvqa_vqa_vqa2", 1), ("crossvqa_vqa_vizwiz", 1)])
+    example = next(crossvqa.tasks.join_features(mixture.get_dataset(LENGTHS)).as_numpy_iterator())
+    assert example["has_image"] and example["id"].decode()
+
+
 @pytest.mark.parametrize("kind", ["vqag", "tagger", "vqa"])
 def test_the_trainers_shortcut_reads_what_seqio_does(kind, data, monkeypatch):
     reader = TaskReader.open(data, f"crossvqa_{kind}_vizwiz", {"targets": 6})
-    assert registry.plain_records(reader.tasks[0], "train")
+    assert datasets.plain_records(reader.tasks[0], "train")
     _, [[direct]] = reader.read("train")
-    monkeypatch.setattr(registry, "plain_records", lambda *_: None)
+    monkeypatch.setattr(datasets, "plain_records", lambda *_: None)
     _, [[piped]] = reader.read("train")
     assert direct.columns.keys() == piped.columns.keys()
     for name, column in piped.columns.items():
