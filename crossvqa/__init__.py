@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from crossvqa.commands.run import run
     from crossvqa.commands.score import score
     from crossvqa.commands.score_text import score_text
+    from crossvqa.commands.self_check import self_check
     from crossvqa.commands.study import study
     from crossvqa.commands.train import train
     from crossvqa.data.example import Example
@@ -82,6 +83,7 @@ __all__ = [
     "run",
     "score",
     "score_text",
+    "self_check",
     "study",
     "train",
     "write_report",
@@ -108,6 +110,7 @@ _HOMES = {
     "commands.run": ("run",),
     "commands.score": ("score",),
     "commands.score_text": ("score_text",),
+    "commands.self_check": ("self_check",),
     "commands.study": ("study",),
     "commands.train": ("train",),
     "data.example": ("Example",),

@@ -125,7 +125,7 @@ def _of_source(name: str, kind: Kind, data: DataDir, part: str) -> Iterator[reco
 
 
 def _rates(mixture: str, sources: Any) -> dict[str, Any]:
-    entries = list(sources.items() if isinstance(sources, Mapping) else sources)
+    entries: list[Any] = list(sources.items() if isinstance(sources, Mapping) else sources)
     are_names = [isinstance(entry, str) for entry in entries]
     if isinstance(sources, str) or len(set(are_names)) != 1:
         raise InputError(f"mixture {mixture!r} needs a list of sources, or a rate for each one")

@@ -9,12 +9,13 @@ from crossvqa.cli.summary import format_plan
 from crossvqa.config import gin_flags
 
 _OPTIONS = {
-    "name": "of the slice or job (default: crossvqa-TYPE)",
+    "name": "of the slice or job (default: crossvqa-TYPE, with a random ending on GKE)",
     "project": "default: gcloud's",
     "zone": "or the cluster's region (default: gcloud's)",
     "runtime_version": "the TPU VM's software (default: the usual one for the type)",
     "cluster": "submit to this GKE cluster, not as a queued resource",
     "image": "for GKE, as built from tools/Dockerfile",
+    "service_account": "that can write the bucket: a Kubernetes one on GKE, else a Google one",
 }
 
 

@@ -27,6 +27,7 @@ from crossvqa.cli import (
     run,
     score,
     score_text,
+    self_check,
     study,
     train,
 )
@@ -50,6 +51,7 @@ _COMMANDS = {
     "polarize": polarize,
     "plan": plan,
     "launch": launch,
+    "self-check": self_check,
     "inspect": inspect,
     "score": score,
     "score-text": score_text,

@@ -386,5 +386,19 @@ class Launch(TypedDict):
     next: dict[str, list[str]]
 
 
+class CheckOutcome(TypedDict):
+    seconds: float
+    figures: dict[str, float]
+    problem: str | None
+    traceback: str | None
+
+
+class SelfCheck(TypedDict):
+    passed: bool
+    file: str
+    system: dict[str, Any]
+    checks: dict[str, CheckOutcome]
+
+
 # Each study has keys of its own beside `home` and `rows`, which its page in docs/ lists.
 Study = dict[str, Any]

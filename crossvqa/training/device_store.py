@@ -1,11 +1,12 @@
 """Features held on the devices, a share of the rows on each, and looked up inside the step."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
-from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import NO_ROW
 from crossvqa.data.store import RowLayout
 from crossvqa.training.mesh import AXES, AnyMesh, by_device
@@ -22,14 +23,17 @@ def table_shape(num_rows: int, layout: RowLayout, mesh: AnyMesh) -> jax.ShapeDty
 
 
 def load_table(
-    bank: FeatureBank, rows: Int[np.ndarray, " N"], layout: RowLayout, mesh: jax.sharding.Mesh
+    read: Callable[[np.ndarray], np.ndarray],
+    rows: Int[np.ndarray, " N"],
+    layout: RowLayout,
+    mesh: jax.sharding.Mesh,
 ) -> UInt32[Array, "N H"]:
-    """Puts `rows` of the bank on the devices. Each host reads only its own devices' share."""
+    """Puts the features of `rows` on the devices. Each host reads only its own devices' share."""
     shape = table_shape(len(rows), layout, mesh).shape
     padded = np.pad(rows, (0, shape[0] - len(rows)), constant_values=NO_ROW)
 
     def share(index: tuple[slice, ...] | None) -> np.ndarray:
-        return packed(bank.read(padded[index[0]] if index else padded, layout.num_regions))
+        return packed(read(padded[index[0]] if index else padded))
 
     return jax.make_array_from_callback(shape, by_device(mesh), share)
 

@@ -1,6 +1,7 @@
 """Gets this host's part of each training batch to its devices, ahead of need."""
 
 import collections
+import functools
 import itertools
 import time
 from collections.abc import Generator, Sequence
@@ -54,7 +55,8 @@ class Feed:
         memory = (self._mesh.local_devices[0].memory_stats() or {}).get("bytes_limit")
         self.table: jax.Array | None = None
         if len(self._rows) * layout.num_bytes < partitioning.store_bytes(memory) * self._mesh.size:
-            self.table = device_store.load_table(bank, self._rows, layout, self._mesh)
+            read = functools.partial(bank.read, num_regions=layout.num_regions)
+            self.table = device_store.load_table(read, self._rows, layout, self._mesh)
         self.waited = 0.0
 
     def batches(self, first_step: int) -> Generator[Batch]:

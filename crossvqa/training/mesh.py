@@ -127,7 +127,7 @@ def state_shardings(state: Any, mesh: AnyMesh, fully_sharded: bool = False) -> A
         names = leaf.get_metadata().get("axes", ()) if isinstance(leaf, nnx.Variable) else ()
         return jax.tree.map(functools.partial(place_array, names), leaf)
 
-    def place_array(names: Sequence[str | None], array: Any) -> jax.NamedSharding:
+    def place_array(names: Sequence[Any], array: Any) -> jax.NamedSharding:
         # An optimiser's state takes its parameter's names, even where it has fewer axes.
         if len(names) > array.ndim:
             return everywhere(mesh)

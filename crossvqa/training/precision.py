@@ -10,6 +10,6 @@ def products_in(dtype: str) -> contextlib.AbstractContextManager[object]:
 
     Unless told otherwise, a TPU rounds 32-bit factors to bfloat16, and a GPU to TF32.
     """
-    if dtype != "float32" or jax.config.jax_default_matmul_precision:
+    if dtype != "float32" or jax.config.values["jax_default_matmul_precision"]:
         return contextlib.nullcontext()
     return jax.default_matmul_precision("highest")

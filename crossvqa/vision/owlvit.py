@@ -144,8 +144,8 @@ def _detect(
     pixels: Array,
     max_overlap: float,
     count: int,
-) -> tuple[Array, Array, Array]:
-    """Only the best regions leave the devices."""
+) -> tuple[Array, ...]:
+    """The global vectors, and the best regions with their corners. No others leave the devices."""
     global_vectors, regions, boxes = tower(pixels)
     centres, sizes = boxes[..., :2], boxes[..., 2:]
     corners = jnp.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1).clip(0, 1)

@@ -7,7 +7,7 @@ from PIL import Image
 try:
     import cykooz_resizer as simd
 except ImportError:  # It has no build for Linux on ARM.
-    simd = None  # type: ignore[assignment]
+    simd = None
 
 _ALIGNMENT = 64
 

@@ -7,6 +7,7 @@ import pytest
 from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 
+from crossvqa.pods.checks.files import check_files
 from crossvqa.preparation.inputs import Source
 from crossvqa.preparation.keys import image_keys
 from crossvqa.runtime import paths
@@ -63,6 +64,10 @@ def test_the_demo_in_a_bucket_equals_a_local_one(
 def test_the_emulator_is_reached_through_the_class_that_users_get(bucket, python):
     script = "from crossvqa.runtime import paths; print(type(paths._bucket_files()).__name__)"
     assert python("-c", script).stdout.strip() == "ExtendedGcsFileSystem"
+
+
+def test_the_self_checks_files_pass_in_a_bucket(bucket):
+    assert check_files(paths.as_path(f"{bucket}/check"))["written_mb_per_second_per_host"] > 0
 
 
 def test_a_restart_reads_only_the_image_that_was_replaced(bucket, image, tmp_path, monkeypatch):

@@ -1,0 +1,1 @@
+"""What `self-check` tries on the devices and in the bucket."""

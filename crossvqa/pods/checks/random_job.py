@@ -1,0 +1,94 @@
+"""The generator's real steps on made-up numbers, which are the same on every machine."""
+
+import math
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from crossvqa.models.generator import GeneratorConfig
+from crossvqa.models.model import Batch, DataInfo
+from crossvqa.text.pieces import UNK_ID
+from crossvqa.training import device_store
+from crossvqa.training.batches import select
+from crossvqa.training.mesh import Partitioning, by_device, local_places, shard_batch
+from crossvqa.training.steps import Learner, Training, TrainState
+
+EXAMPLES = 16
+
+_SEP_ID = UNK_ID + 1
+
+
+class RandomJob:
+    """A batch repeats `EXAMPLES` examples, so its mean loss does not depend on its size."""
+
+    def __init__(
+        self,
+        model: GeneratorConfig,
+        partitioning: Partitioning,
+        dtype: str,
+        *,
+        num_pieces: int,
+        feature_size: int,
+        lengths: dict[str, int],
+        each_device: int = 1,
+    ) -> None:
+        self.mesh = partitioning.mesh()
+        self.batch_size = math.lcm(EXAMPLES, each_device * self.mesh.shape["data"])
+        moments = np.stack([np.zeros(feature_size), np.ones(feature_size)], dtype=np.float32)
+        info = DataInfo(
+            num_pieces, _SEP_ID, 2, 1, 1, 1, np.stack([moments] * 2), tuple(range(num_pieces))
+        )
+        training = Training(model, 1000, self.batch_size, warmup_steps=0, dtype=dtype)
+        self.learner = Learner(training, info, self.mesh, partitioning.fully_sharded)
+        self._columns = {
+            name: numbers(name).randint(_SEP_ID + 1, num_pieces, (EXAMPLES, length), np.int32)
+            for name, length in lengths.items()
+        }
+        self._columns["row"] = np.arange(EXAMPLES, dtype=np.int32)
+        self._columns["style"] = self._columns["row"] % 2
+        self._rows = numbers("rows").randn(EXAMPLES, self.learner.layout.width).astype(np.float16)
+        self._rows[:, 0] = 1 + model.num_regions
+
+    def fixed_state(self) -> TrainState:
+        """JAX's random numbers may change between its releases, so the weights are NumPy's."""
+
+        def draw(path: Any, old: jax.Array) -> jax.Array:
+            noise = numbers(jax.tree_util.keystr(path[:-1], simple=True)).randn(*old.shape)
+            values = noise / old.shape[-1] ** 0.5 if old.ndim > 1 else 1 + noise / 10
+            return jax.make_array_from_callback(
+                old.shape, old.sharding, values.astype("f").__getitem__
+            )
+
+        state = self.learner.initial_state()
+        return state._replace(params=jax.tree.map_with_path(draw, state.params))
+
+    def step_inputs(self) -> tuple[Batch, jax.Array, jax.Array]:
+        """The batch, the features on the devices, and no vote to stop."""
+        rows, layout = self._columns["row"], self.learner.layout
+        table = device_store.load_table(self._rows.__getitem__, rows, layout, self.mesh)
+        votes = jax.make_array_from_callback(
+            (self.mesh.size,), by_device(self.mesh), lambda _: np.array([False])
+        )
+        return self._sharded(self._columns), table, votes
+
+    def steps(self, state: TrainState, count: int) -> Iterator[tuple[TrainState, Any]]:
+        """Yields each step's state and metrics. A step uses up the state before it."""
+        batch, table, votes = self.step_inputs()
+        for step in range(count):
+            state, metrics, _ = self.learner.step(state, batch, table, step, votes)
+            yield state, metrics
+
+    def batch_to_decode(self) -> Batch:
+        return self._sharded(self._columns | self.learner.layout.unpack(self._rows))
+
+    def _sharded(self, columns: dict[str, np.ndarray]) -> Batch:
+        local = select(columns, local_places(self.batch_size, self.mesh) % EXAMPLES)
+        return shard_batch(local, self.batch_size, self.mesh)
+
+
+def numbers(name: str) -> np.random.RandomState:
+    """NumPy promises that this generator's numbers never change."""
+    return np.random.RandomState(zlib.crc32(name.encode()))
