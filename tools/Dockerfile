@@ -1,7 +1,7 @@
 # From the checkout:  docker build -f tools/Dockerfile -t IMAGE .
 FROM python:3.12-slim
 
-# `tpu` or `cuda`.
+# `tpu` or `cuda`, and any others, as in `tpu,hf`.
 ARG EXTRA=tpu
 
 COPY . /opt/crossvqa

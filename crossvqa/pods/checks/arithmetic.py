@@ -19,10 +19,17 @@ from crossvqa.training.mesh import Partitioning, everywhere
 # tools/record_cpu_values.py writes it.
 CPU_VALUES = pathlib.Path(__file__).with_name("cpu_values.json")
 
-_NO_DROPOUT = dict.fromkeys(("dropout_rate", "feature_dropout_rate", "image_mask_rate"), 0.0)
-_SIZES: dict[str, Any] = {"width": 32, "mlp_width": 64, "num_heads": 2, "num_layers": 1}
-# With few word pieces every search ends, and the length penalty keeps it from ending at once.
-_MODEL = GeneratorConfig(**_SIZES | _NO_DROPOUT, num_regions=4, beam_width=5, beam_alpha=4.0)
+_MODEL = GeneratorConfig(
+    width=32,
+    mlp_width=64,
+    num_heads=2,
+    num_layers=1,
+    num_regions=4,
+    dropout_rate=0.0,
+    feature_dropout_rate=0.0,
+    image_mask_rate=0.0,
+    beam_alpha=4.0,  # With so few word pieces, a search would otherwise end at once.
+)
 _STEPS = 4
 _TOLERANCES = {"float32": 1e-4, "bfloat16": 5e-3}
 
@@ -64,7 +71,7 @@ class TinyGenerator:
         flat = [
             np.hstack([np.ravel(x) for x in jax.tree.leaves(one)]) for one in (restored, before)
         ]
-        expect("the restored weights and optimiser", *flat)
+        expect("the restored weights and optimiser", flat[0], flat[1])
         return {"values": flat[0].size}
 
     def _check_losses(self, partitioning: Partitioning, dtype: str) -> dict[str, float]:
