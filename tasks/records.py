@@ -116,7 +116,7 @@ def generated_records(split: Split, data: DataDir, part: str) -> Iterator[Record
     name, examples = split.manifest["image_source"], [pair.as_example() for pair in split.pairs()]
     source = data.sources.get(name)
     images = source.images if source and source.has_features else {}
-    if lacking := [example.image_id for example in examples if example.image_id not in images]:
+    if lacking := sorted({example.image_id for example in examples} - images.keys()):
         raise InputError(
             f"{split.name}: {data.folder} has no features for {first_few(lacking, 3)}; run "
             f"`crossvqa prepare --source {name}=PATH --data_dir {data.folder}`"

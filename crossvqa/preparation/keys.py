@@ -7,7 +7,7 @@ from crossvqa.data import bottom_up
 from crossvqa.data.image_files import file_of, map_images
 from crossvqa.data.images import image_key, load_image
 from crossvqa.preparation.inputs import Source
-from crossvqa.runtime import hosts, paths, storage
+from crossvqa.runtime import formats, hosts, paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.stamps import Stamps
 
@@ -48,13 +48,14 @@ def image_keys(
 
 def _remembering(key_of: Callable[[bytes], str], folder: Path) -> Callable[[Sequence[str]], _Keys]:
     """A key is filed under its image's location and its file's stamp. Each turn adds one file."""
+    kind = formats.VERSION, key_of.__name__  # A format may key an image differently.
     stamp, files = Stamps(), paths.matching(folder, "*.json")
     parts = paths.for_each_file(folder, storage.read_manifest, files)
     known = {name: key for part in parts for name, key in part.get("keys", {}).items()}
 
     def work(turn: Sequence[str]) -> _Keys:
         names = {
-            location: storage.digest(ascii([key_of.__name__, location, stamped]).encode())
+            location: storage.digest(ascii([kind, location, stamped]).encode())
             for location in turn
             if (stamped := stamp(file_of(location)))
         }

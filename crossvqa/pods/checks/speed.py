@@ -17,7 +17,7 @@ _LENGTHS = {"inputs": 24, "labels": 16, "targets": 48}
 _SMALL = GeneratorConfig(width=128, mlp_width=256, num_heads=4, num_layers=2)
 # The network, its type, its word pieces, the examples a device, and the steps that are timed.
 _ON_A_CPU = (_SMALL, "float32", 3000, 4, 5)
-_ON_AN_ACCELERATOR = (GeneratorConfig(), "bfloat16", 32_000, 256, 30)
+_ON_AN_ACCELERATOR = (GeneratorConfig(), "bfloat16", 32_000, 128, 30)
 
 
 def measure_speed() -> dict[str, float]:
