@@ -47,9 +47,8 @@ def test_the_page_trains_a_model_and_the_evaluator_agrees_with_diagnose(project,
     job = json.loads((project / "runs/mine/model.json").read_text())
     assert job["training"]["optimizer"]["name"] == "optax.adafactor" and len(job["tasks"]) == 2
     printed = dict(re.findall(r"(?m)^crossvqa_vqa_grid_(\w+) ([\d.]+)$", done.stdout))
-    rows = re.findall(
-        r"(?m)^(clean|blurred|night) +([\d.]+) \(.*?\) +([\d.]+) \(\S+ to \S+$", done.stdout
-    )
+    cell = r" +([\d.]+) \([^)]*\)"
+    rows = re.findall(rf"(?m)^(clean|blurred|night){cell}{cell}$", done.stdout)
     styles = list(enumerate(("clean", "blurred"), 1))
     grid = {f"i_{row[0]}_qa_{style}": row[n] for row in rows for n, style in styles}
     assert len(printed) == 6 and printed == grid
