@@ -39,13 +39,13 @@ def register_source(name: str, holds: str | None = None) -> None:
             suit it. By default it is what the papers' source of this name holds, or `questions`.
     """
     check_name(name)
-    if (holds := holds or PAPERS_SOURCES.get(name, "questions")) not in KINDS_FOR:
+    if not (suited := KINDS_FOR.get(holds or PAPERS_SOURCES.get(name, "questions"))):
         raise InputError(f"a source holds one of {first_few(KINDS_FOR)}, not {holds!r}")
     for kind_name, kind in KINDS.items():
         if (full_name := task_name(kind_name, name)) not in seqio.TaskRegistry.names():
             task = make_task(full_name, kind, functools.partial(_of_source, name, kind), PARTS)
-            listing.put(task, is_listed=False)
-        if kind_name in KINDS_FOR[holds]:
+            listing.put(task, is_listed=kind_name in suited)
+        elif holds and kind_name in suited:
             listing.put(seqio.TaskRegistry.get(full_name))
 
 
@@ -61,8 +61,7 @@ def register_mixture(
     """
     rates = _rates(name, sources)
     for source in rates:
-        if task_name("vqag", source) not in seqio.TaskRegistry.names():
-            register_source(source)
+        register_source(source)
     listed = set(seqio.TaskRegistry.names())
     for kind in KINDS:
         tasks = {task_name(kind, source): rate for source, rate in rates.items()}

@@ -1,11 +1,10 @@
 """Gets this host's part of each training batch to its devices, ahead of need."""
 
-import collections
+import contextlib
 import functools
 import itertools
 import time
 from collections.abc import Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import NO_ROW
 from crossvqa.data.store import RowLayout
 from crossvqa.models.model import Batch
+from crossvqa.runtime.prefetching import prefetched
 from crossvqa.training import device_store
 from crossvqa.training.batches import BLOCK_ROWS, Alternation, Mixer, TaskData, select
 from crossvqa.training.mesh import Partitioning, local_places, shard_batch
@@ -61,18 +61,13 @@ class Feed:
 
     def batches(self, first_step: int) -> Generator[Batch]:
         """Yields batches without end. Close it to stop the thread that reads ahead."""
-        worker = ThreadPoolExecutor(1)
-        futures = (worker.submit(self._batch, step) for step in itertools.count(first_step))
-        ahead = collections.deque(itertools.islice(futures, _BATCHES_AHEAD))
-        try:
-            for future in futures:
-                ahead.append(future)
+        batches = prefetched(self._batch, itertools.count(first_step), _BATCHES_AHEAD, threads=1)
+        with contextlib.closing(batches):
+            while True:
                 start = time.perf_counter()
-                batch = ahead.popleft().result()
+                batch = next(batches)
                 self.waited += time.perf_counter() - start
                 yield batch
-        finally:
-            worker.shutdown(cancel_futures=True)
 
     def _batch(self, step: int) -> Batch:
         local = select(self._mixer.batch(step), self._places)

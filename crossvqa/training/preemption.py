@@ -19,7 +19,7 @@ class StopRequest(contextlib.ExitStack):
 
     def __init__(self, mesh: jax.sharding.Mesh) -> None:
         super().__init__()
-        self._votes = [_from_this_host(vote, mesh) for vote in (False, True)]
+        self._votes = [votes_of_this_host(vote, mesh) for vote in (False, True)]
         self._outcomes: collections.deque[jax.Array] = collections.deque()
         self._is_asked = False
         if threading.current_thread() is threading.main_thread():
@@ -42,5 +42,5 @@ class StopRequest(contextlib.ExitStack):
         self._is_asked = True
 
 
-def _from_this_host(vote: bool, mesh: jax.sharding.Mesh) -> jax.Array:
+def votes_of_this_host(vote: bool, mesh: jax.sharding.Mesh) -> jax.Array:
     return jax.make_array_from_callback((mesh.size,), by_device(mesh), lambda _: np.array([vote]))

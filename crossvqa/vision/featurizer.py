@@ -1,12 +1,9 @@
 """The featurizer seam, and filling a store through it."""
 
-import collections
 import contextlib
 import functools
-import itertools
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Protocol
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float, UInt8
@@ -15,6 +12,7 @@ from crossvqa.data.image_files import map_located
 from crossvqa.data.images import decoded
 from crossvqa.data.store import FeatureStore, ImageFeatures
 from crossvqa.runtime import hosts, hub, storage
+from crossvqa.runtime.prefetching import prefetched
 from crossvqa.runtime.progress import progress_bar
 from crossvqa.vision.resizing import empty_pixels, squeeze
 
@@ -65,7 +63,8 @@ def fill_store(
     shards = [[chunk[i : i + size] for i in range(0, len(chunk), size)] for chunk in chunks]
     # One stream over all this host's shards, so that decoding goes on while a shard is written.
     own = [batch for shard in hosts.own_share(shards) for batch in shard]
-    loaded = _ahead(functools.partial(_load, files, featurizer.image_size), own)
+    load = functools.partial(_load, files, featurizer.image_size)
+    loaded = prefetched(load, own, _BATCHES_AHEAD, threads=_BATCHES_AHEAD)
     skipped: dict[str, str] = {}
 
     def write(number: int) -> dict[str, str]:
@@ -105,16 +104,3 @@ def _load(
     _, problems = map_located(decode, list(places))
     readable = np.delete(batch, [places[file] for file in problems], 0) if problems else batch
     return readable, {key: problems[files[key]] for key in keys if files[key] in problems}
-
-
-def _ahead(function: Callable[[Any], Any], items: Iterable[Any]) -> Generator[Any]:
-    """Maps in threads, which work on the next items while the caller has this one."""
-    workers = ThreadPoolExecutor(_BATCHES_AHEAD)
-    futures = (workers.submit(function, item) for item in items)
-    started = collections.deque(itertools.islice(futures, _BATCHES_AHEAD))
-    try:
-        while started:
-            started.extend(itertools.islice(futures, 1))
-            yield started.popleft().result()
-    finally:
-        workers.shutdown(cancel_futures=True)

@@ -103,6 +103,7 @@ def test_a_users_source_is_one_call_and_its_absence_is_explained():
 
 def test_a_source_lists_the_tasks_for_what_it_holds_and_resolves_all():
     crossvqa.tasks.register_source("alt_text", holds="captions")
+    crossvqa.tasks.register_source("alt_text")  # As the trainer does for each prepared source.
     crossvqa.tasks.register_mixture("alt_texts", ["alt_text", "coco"])
     names = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
     listed = [name for name in names if "alt_text" in name]

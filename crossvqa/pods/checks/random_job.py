@@ -1,5 +1,6 @@
 """The generator's real steps on made-up numbers, which are the same on every machine."""
 
+import functools
 import math
 import zlib
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from crossvqa.models.model import Batch, DataInfo
 from crossvqa.text.pieces import UNK_ID
 from crossvqa.training import device_store
 from crossvqa.training.batches import select
-from crossvqa.training.mesh import Partitioning, by_device, local_places, shard_batch
+from crossvqa.training.mesh import Partitioning, local_places, shard_batch
+from crossvqa.training.preemption import votes_of_this_host
 from crossvqa.training.steps import Learner, Training, TrainState
 
 EXAMPLES = 16
@@ -65,18 +67,16 @@ class RandomJob:
         state = self.learner.initial_state()
         return state._replace(params=jax.tree.map_with_path(draw, state.params))
 
+    @functools.cached_property
     def step_inputs(self) -> tuple[Batch, jax.Array, jax.Array]:
         """The batch, the features on the devices, and no vote to stop."""
         rows, layout = self._columns["row"], self.learner.layout
         table = device_store.load_table(self._rows.__getitem__, rows, layout, self.mesh)
-        votes = jax.make_array_from_callback(
-            (self.mesh.size,), by_device(self.mesh), lambda _: np.array([False])
-        )
-        return self._sharded(self._columns), table, votes
+        return self._sharded(self._columns), table, votes_of_this_host(False, self.mesh)
 
     def steps(self, state: TrainState, count: int) -> Iterator[tuple[TrainState, Any]]:
         """Yields each step's state and metrics. A step uses up the state before it."""
-        batch, table, votes = self.step_inputs()
+        batch, table, votes = self.step_inputs
         for step in range(count):
             state, metrics, _ = self.learner.step(state, batch, table, step, votes)
             yield state, metrics

@@ -26,7 +26,7 @@ def measure_speed() -> dict[str, float]:
     model, dtype, pieces, each, steps = _ON_A_CPU if is_cpu else _ON_AN_ACCELERATOR
     sizes: dict[str, Any] = {"num_pieces": pieces, "feature_size": 768, "each_device": each}
     job = RandomJob(model, Partitioning(), dtype, lengths=_LENGTHS, **sizes)
-    state, (batch, table, votes) = job.learner.initial_state(), job.step_inputs()
+    state, (batch, table, votes) = job.learner.initial_state(), job.step_inputs
     flops = model_flops(job.learner.step.trace(state, batch, table, 0, votes).jaxpr.jaxpr)
     seconds = _seconds(job.steps(state, 1 + steps).__next__, steps)
 
