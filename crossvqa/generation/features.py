@@ -121,5 +121,6 @@ class NewFeatures(Features):
     def _find(self, source: str, images: Sequence[SourceImage]) -> _Found:
         examples = [Example(image.id, image.id, image.path, part="test") for image in images]
         chunk = Source(source, examples, self._files[source])
-        found = featurize_new(chunk, self._folder, self._preparation)
+        keys = {image.id: image.key for image in images}
+        found = featurize_new(chunk, self._folder, self._preparation, keys)
         return found.store, found.featurizer, {image.image_id: image.row for image in found.images}

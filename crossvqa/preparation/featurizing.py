@@ -43,18 +43,27 @@ class Featurized:
 
 
 def featurize(
-    source: Source, target: PreparedSource, preparation: Preparation, max_spare: int | None
+    source: Source,
+    target: PreparedSource,
+    preparation: Preparation,
+    max_spare: int | None,
+    keys: Mapping[str, str] | None = None,
 ) -> Featurized:
     """Adds the images that the store lacks.
 
     Args:
         max_spare: Of the images that no train or val text needs, takes only as many as a grid
             could use, besides those prepared before. None takes them all.
+        keys: By id, the keys of the images to take, if the caller has them already.
     """
     files = source.image_files()
-    chosen = _chosen(source, files, target, max_spare)
+    skipped: dict[str, str] = {}
+    if keys is None:
+        chosen = _chosen(source, files, target, max_spare)
+        keys, skipped = image_keys(source, chosen, folder=target.keys_folder)
     fill = _import_features if source.feature_files else _featurize_pixels
-    featurizer, store, keys, skipped = fill(source, chosen, target, preparation)
+    featurizer, store, faults = fill(source, keys, target, preparation)
+    skipped |= faults
     rows, trained = store.rows(), source.trained_images()
     images = [
         ImageRecord(image_id, files[image_id], key, rows[key], image_id in trained)
@@ -67,10 +76,12 @@ def featurize(
     return Featurized(featurizer, store, images, skipped, present)
 
 
-def featurize_new(source: Source, folder: Path, preparation: Preparation) -> Featurized:
+def featurize_new(
+    source: Source, folder: Path, preparation: Preparation, keys: Mapping[str, str] | None = None
+) -> Featurized:
     """As `featurize`, for all of a source that is not prepared. `folder` keeps only features."""
     storage.claim(target := folder / source.name, "*")
-    found = featurize(source, PreparedSource(target), preparation, None)
+    found = featurize(source, PreparedSource(target), preparation, None, keys)
     warn_of_skipped(source, found.skipped)
     return found
 
@@ -130,30 +141,29 @@ def warn_of_skipped(source: Source, skipped: Mapping[str, str]) -> None:
         _log.warning("%s: skipped %s: %s", source.name, file, reason)
 
 
-_Filled = tuple[dict[str, Any], FeatureStore, dict[str, str], dict[str, str]]
+_Filled = tuple[dict[str, Any], FeatureStore, dict[str, str]]
 
 
 def _featurize_pixels(
-    source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
+    source: Source, keys: Mapping[str, str], target: PreparedSource, preparation: Preparation
 ) -> _Filled:
-    keys, skipped = image_keys(source, files, folder=target.keys_folder)
+    files: Mapping[str, Any] = source.image_files()
     featurizer = preparation.featurizer
     store = FeatureStore(target.store_folder(featurizer))
     by_key = {key: files[image_id] for image_id, key in keys.items()}
     problems = fill_store(store, featurizer, by_key, preparation.shard_size)
-    skipped |= {files[image_id]: problems[key] for image_id, key in keys.items() if key in problems}
-    return storage.describe(featurizer), store, keys, skipped
+    skipped = {files[image_id]: problems[key] for image_id, key in keys.items() if key in problems}
+    return storage.describe(featurizer), store, skipped
 
 
 def _import_features(
-    source: Source, files: Mapping[str, Any], target: PreparedSource, preparation: Preparation
+    source: Source, keys: Mapping[str, str], target: PreparedSource, preparation: Preparation
 ) -> _Filled:
     num_regions = preparation.featurizer.num_regions
     description = {"type": IMPORTED, "num_regions": num_regions}
     # Rows are known only by their ids, so other files get another store.
     origin = [(file.name, file.stat().length) for file in source.feature_files]
     store = FeatureStore(target.store_folder([description, origin]))
-    keys, _ = image_keys(source, files)
     store.settle()
     stored = store.rows()
     lacking = {bottom_up.tsv_id(name): key for name, key in keys.items() if key not in stored}
@@ -177,4 +187,4 @@ def _import_features(
         for image_id, key in keys.items()
         if key not in stored and bottom_up.tsv_id(image_id) in faults
     }
-    return description, store, keys, skipped
+    return description, store, skipped

@@ -9,6 +9,7 @@ from PIL import Image
 import crossvqa
 from crossvqa.data.prepared import DataDir
 from crossvqa.runtime import paths
+from crossvqa.runtime.stamps import Stamps
 from crossvqa.vision.blobs import Blobs
 
 
@@ -61,3 +62,13 @@ def test_a_file_replaced_under_its_old_size_and_time_is_read_again(image, tmp_pa
     shutil.copyfile(files[1], files[0])
     os.utime(files[0], ns=(before.st_atime_ns, before.st_mtime_ns))
     assert len(keys()) == 2 and touched == ["red.bmp"]
+
+
+def test_generate_looks_at_each_file_once_for_its_key(old_run, tmp_path, monkeypatch):
+    stamped, stamp = [], Stamps.__call__
+    monkeypatch.setattr(
+        Stamps, "__call__", lambda *given: stamped.append(given[1]) or stamp(*given)
+    )
+    new, small = {"new": old_run.run / "scenes/night"}, ["Generation.chunk_size = 2"]
+    crossvqa.generate(old_run.run, new, tmp_path / "more", gin_bindings=small)
+    assert len(stamped) == len(set(stamped)) > 2
