@@ -219,6 +219,14 @@ def run(demo_run, tmp_path):
     return shutil.copytree(demo_run[0], tmp_path / "run")
 
 
+@pytest.fixture(scope="session")
+def four_sources(made_once):
+    """A run with long names, on which three models were diagnosed."""
+    import long_names
+
+    return made_once("four_sources", long_names.write_run) / "run"
+
+
 @pytest.fixture(params=ARCHIVES, ids=lambda file: file.parent.name)
 def old_run(request, tmp_path):
     """A tiny run that a release wrote, with its settings and the figures that it gave."""
@@ -236,7 +244,8 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     def open_page(url, width=1280):
-        page = chromium.new_page(viewport={"width": width, "height": 800})
+        page = chromium.new_page(viewport={"width": width, "height": 667 if width < 500 else 800})
+        page.set_default_timeout(20_000)
         page.problems, own = [], ("data:", url.partition("?")[0])
         page.on("console", lambda m: m.type == "error" and page.problems.append(m.text))
         page.on("pageerror", lambda error: page.problems.append(error))
@@ -249,3 +258,21 @@ def browser():
         chromium = playwright.chromium.launch(executable_path=program, args=quiet)
         yield open_page
         chromium.close()
+
+
+@pytest.fixture(params=[1280, 375], ids=["desktop", "phone"])
+def width(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def serious_faults():
+    """Lists what axe-core finds serious or critical on a page."""
+    from axe_playwright_python.sync_playwright import Axe
+
+    def check(page):
+        found = Axe().run(page).response["violations"]
+        serious = (one for one in found if one["impact"] in ("serious", "critical"))
+        return [(one["id"], one["nodes"][0]["html"][:200]) for one in serious]
+
+    return check

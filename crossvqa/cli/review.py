@@ -12,17 +12,32 @@ _OPTIONS = "sample reviewers blind host port export verdicts by_model serve enco
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", metavar="RUN", help="a finished run, or what `generate` wrote")
-    add("--sample", type=int, metavar="N", help="from each split (default: 200, or as last given)")
-    add("--reviewers", type=int, metavar="N", help="for each (default: 3, or as last given)")
-    add("--blind", action="store_true", help="ask for the reviewer's answer before showing ours")
-    add("--host", default="127.0.0.1", help="any other address is guarded by an access token")
-    add("--port", type=int, default=8000, help="default: 8000; 0 takes a free one")
+    add(
+        "--sample",
+        type=int,
+        metavar="N",
+        help="questions from each split (default: 200, or as last given)",
+    )
+    add(
+        "--reviewers",
+        type=int,
+        metavar="N",
+        help="people for each question (default: 3, or as last given)",
+    )
+    text = "ask for the reviewer's answer before showing ours (default: as last given)"
+    add("--blind", action=argparse.BooleanOptionalAction, help=text)
+    add(
+        "--host",
+        default="127.0.0.1",
+        help="to listen on (default: 127.0.0.1); any other needs an access token",
+    )
+    add("--port", type=int, default=8000, help="to listen on (default: 8000); 0 takes a free one")
     add("--export", metavar="FILE", help="write the sample as CSV, for a crowd platform")
     add("--verdicts", metavar="FILE", help="read id, reviewer, relevant, correct and answer")
     add("--by_model", action="store_true", help="mark those verdicts as a model's")
     add("--results", action="store_false", dest="serve", help="only print the results so far")
     flags.add_encoding(parser)
-    add("--json", action="store_true")
+    add("--json", action="store_true", help="print the result as JSON")
 
 
 def call(arguments: argparse.Namespace) -> None:

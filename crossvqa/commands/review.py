@@ -20,7 +20,7 @@ def review_splits(
     *,
     sample: int | None = None,
     reviewers: int | None = None,
-    blind: bool = False,
+    blind: bool | None = None,
     host: str = "127.0.0.1",
     port: int = 8000,
     export: PathLike | None = None,
@@ -36,7 +36,7 @@ def review_splits(
         sample: Questions from each split: 200 at first, and then as last given.
         reviewers: Different people for each question: 3 at first, and then as last given.
         blind: Asks for the reviewer's answer before showing ours, and also collects answers to
-            the sources' unanswered questions.
+            the sources' unanswered questions. False at first, and then as last given.
         host, port: Any but a loopback address is guarded by an access token.
         export: Writes the sample to this CSV file, and does not serve.
         verdicts: Reads this table of verdicts, and does not serve.
@@ -52,32 +52,38 @@ def review_splits(
     changes = {name: value for name, value in given.items() if value is not None}
     if any(not 0 < value < 2**31 for value in changes.values()):
         raise InputError("the sample and the number of reviewers must be from 1 to two billion")
+    changes |= {} if blind is None else {"blind": blind}
     if by_model and not verdicts:
         raise InputError("--by_model says who gave the --verdicts, so it needs them")
     unanswered = sampling.unanswered(finished.sources)
+    settings, read = store.settings() | changes, []
     if verdicts:
         known = {pair.id for pairs in finished.pairs.values() for pair in pairs}
         known |= {item.id for items in unanswered.values() for item in items}
         read = crowd.read_verdicts(paths.as_path(verdicts), known, by_model, encoding)
-        stored = set(store.verdicts())
-        store.add(new := [verdict for verdict in read if verdict not in stored])
-        _log.info("Read %d verdicts, of which %d are new or changed", len(read), len(new))
-    settings = store.settings() | changes
-    groups = [*finished.question_set.unfiltered.values(), *(unanswered.values() if blind else ())]
+    further = unanswered.values() if settings["blind"] else ()
+    groups = [*finished.question_set.unfiltered.values(), *further]
     queue = sampling.queue(groups, settings["sample"])
     if export:
         crowd.export_sample(queue, paths.as_path(export))
         _log.info("Wrote %d questions to %s", len(queue), export)
-    if changes:
-        store.configure(**changes)
+    # The store changes only once nothing is left that could refuse the command.
+    if verdicts:
+        stored = set(store.verdicts())
+        store.add(new := [verdict for verdict in read if verdict not in stored])
+        _log.info("Read %d verdicts, of which %d are new or changed", len(read), len(new))
     if serve and not (export or verdicts):
         from crossvqa.review import server
 
         if not all(item.query.image_path for item in queue):
             raise InputError(f"{finished.folder}: some images have features and no file to show")
         store.configure()  # A run that cannot be written is refused before anyone starts.
-        with storage.locked(store.file.parent):
-            server.serve(ReviewQueue(store, queue, settings["reviewers"]), host, port, blind)
+        with storage.locked(store.file.parent), server.listen(host, port) as listener:
+            store.configure(**changes)
+            shared = ReviewQueue(store, queue, settings["reviewers"], bool(settings["blind"]))
+            server.serve(shared, host, listener)
+    elif changes:
+        store.configure(**changes)
     judged = by_question(verdict for verdict in store.verdicts() if not verdict.is_models)
     for split in finished.grid:
         validated.write_validated(split, finished.pairs[split.name], judged)

@@ -18,10 +18,14 @@ _HOLD_SECONDS = 300
 
 
 class ReviewQueue:
-    """A verdict is never refused for being one too many, since the work was done."""
+    """A verdict is never refused for being one too many, since the work was done.
 
-    def __init__(self, store: Store, items: Sequence[Item], reviewers: int) -> None:
-        self.items = {item.id: item for item in items}
+    A `blind` queue hands out no generated answer with its question.
+    """
+
+    def __init__(self, store: Store, items: Sequence[Item], reviewers: int, blind: bool) -> None:
+        self.items, self._blind = {item.id: item for item in items}, blind
+        self._skipped: dict[str, set[str]] = defaultdict(set)
         self._store, self._reviewers, self._lock = store, reviewers, threading.Lock()
         self._judged_by: dict[str, set[str]] = defaultdict(set)
         self._history: dict[str, dict[str, None]] = defaultdict(dict)
@@ -30,9 +34,12 @@ class ReviewQueue:
             if verdict.id in self.items:
                 self._note(verdict)
 
-    def next(self, reviewer: str) -> dict[str, Any]:
+    def next(self, reviewer: str, skip: str = "") -> dict[str, Any]:
+        """`skip` is a question that this reviewer is not offered again until a restart."""
         with self._lock:
             now, history = time.monotonic(), self._history[reviewer]
+            self._skipped[reviewer] |= {skip} & self.items.keys()
+            passed = history.keys() | self._skipped[reviewer]
             _, mine = self._held.pop(reviewer, (0, []))
             holders = defaultdict(set)
             for other, (since, held) in self._held.items():
@@ -41,44 +48,56 @@ class ReviewQueue:
             left = [
                 key
                 for key in self.items
-                if key not in history and len(self._judged_by[key]) < self._reviewers
+                if key not in passed and len(self._judged_by[key]) < self._reviewers
             ]
             free = (k for k in left if len(self._judged_by[k] | holders[k]) < self._reviewers)
-            kept = [key for key in mine if key not in history]
+            kept = [key for key in mine if key not in passed]
             chosen = list(dict.fromkeys([*kept, *itertools.islice(free, _HELD)]))[:_HELD]
             self._held[reviewer] = now, chosen
             return {
                 "items": [self._shown(self.items[key]) for key in chosen],
                 "done": len(history),
                 "left": len({*left, *chosen}),
+                "skipped": len(passed) - len(history),
                 "last": next(reversed(history), None),
+                "blind": self._blind,
             }
 
-    def submit(self, verdict: Verdict) -> None:
-        if verdict.id not in self.items:
+    def item(self, question_id: str) -> Item:
+        if question_id not in self.items:
             raise InputError("that question is not in the sample")
+        return self.items[question_id]
+
+    def submit(self, verdict: Verdict) -> None:
+        self.item(verdict.id)
         with self._lock:
             self._store.add([verdict])
             self._note(verdict)
 
     def undo(self, question_id: str, reviewer: str) -> None:
-        """Takes a verdict back, and shows its question next."""
+        """Takes a verdict or a skip back, and shows its question next."""
         with self._lock:
-            if question_id in self._history[reviewer]:
+            if question_id in self._history[reviewer].keys() | self._skipped[reviewer]:
                 self._store.remove(question_id, reviewer)
-                del self._history[reviewer][question_id]
+                self._history[reviewer].pop(question_id, None)
+                self._skipped[reviewer].discard(question_id)
                 self._judged_by[question_id].discard(reviewer)
                 _, mine = self._held.get(reviewer, (0, []))
                 self._held[reviewer] = time.monotonic(), [question_id, *mine]
 
     def _note(self, verdict: Verdict) -> None:
-        self._history[verdict.reviewer][verdict.id] = None
+        history = self._history[verdict.reviewer]
+        history[verdict.id] = history.pop(verdict.id, None)  # A changed verdict is the latest.
         if not verdict.is_models:
             self._judged_by[verdict.id].add(verdict.reviewer)
 
-    @staticmethod
-    def _shown(item: Item) -> dict[str, Any]:
-        return {"id": item.id, "question": item.query.question, "answers": list(item.answers)}
+    def _shown(self, item: Item) -> dict[str, Any]:
+        return {
+            "id": item.id,
+            "question": item.query.question,
+            "has_answer": bool(item.answers),
+            "answers": [] if self._blind else list(item.answers),
+        }
 
 
 def _is_person(reviewer: str) -> bool:

@@ -10,7 +10,7 @@ from crossvqa.review.verdicts import Verdict
 from crossvqa.runtime import formats, paths
 from crossvqa.runtime.paths import Path
 
-DEFAULT_SETTINGS = {"sample": 200, "reviewers": 3}
+DEFAULT_SETTINGS = {"sample": 200, "reviewers": 3, "blind": 0}
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;

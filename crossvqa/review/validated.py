@@ -44,7 +44,7 @@ def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:
         for item in items
         if item.id in judged and Outcome.of((), judged[item.id]).is_relevant
         for verdict in judged[item.id]
-        if verdict.answer
+        if verdict.given_answer
     ]
     if rows:
         storage.write_text(file, csv_text(["image", "question", "answer"], rows))

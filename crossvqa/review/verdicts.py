@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -15,6 +16,13 @@ MODEL = "model:"  # Starts the name of a reviewer that is no person.
 
 _MAX_NAME_LENGTH = 100
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
+# Persian, the Indic scripts and emoji are spelt with these.
+_JOINERS = "\u200c\u200d"
+# What reviewers type in place of an answer. "Unanswerable" is an answer.
+_DOUBT = re.compile(
+    r"(i |i'?m |i am )?((can ?(no|'?)t|could ?n[o']?t|unable to|hard to) (tell|say|judge)"
+    r"|do ?n[o']?t know|not sure|unsure|no idea|idk|n/a|\?)[ .?!]*"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +54,13 @@ class Verdict:
     def is_models(self) -> bool:
         return self.reviewer.startswith(MODEL)
 
+    @property
+    def given_answer(self) -> str:
+        """The reviewer's answer, unless their choices disown it or it only voices a doubt."""
+        is_meant = self.relevant != "no" and self.correct in ("no", "")
+        is_doubt = _DOUBT.fullmatch(self.answer.lower().replace("\u2019", "'"))
+        return self.answer if is_meant and not is_doubt else ""
+
 
 def reviewer_name(text: str) -> str:
     """One spelling, so that nobody counts twice.
@@ -53,8 +68,12 @@ def reviewer_name(text: str) -> str:
     >>> reviewer_name(" Team  B ")
     'team b'
     """
-    name = " ".join(text.split()).casefold()
-    if not 0 < len(name) <= _MAX_NAME_LENGTH or not name.isprintable():
+    # Other invisible characters, such as the marks of direction, come along with pasted text.
+    kept = "".join(c for c in text if c in _JOINERS or unicodedata.category(c) != "Cf")
+    name = " ".join(kept.split()).casefold()
+    if odd := _NOT_TEXT.search(name):
+        raise InputError(f"the reviewer's name holds the control character {odd[0]!r}")
+    if not name.strip(f" {_JOINERS}") or len(name) > _MAX_NAME_LENGTH:
         raise InputError(f"a reviewer needs a name, of at most {_MAX_NAME_LENGTH} characters")
     return name
 
@@ -79,8 +98,8 @@ class Outcome:
         is_right = 2 * sum(votes) > len(votes) if votes else None
         if is_right:
             return cls(True, True, generated)
-        given = ranked(v.answer for v in verdicts if v.correct != "yes" and v.relevant != "no")
-        rejected = {"cannot tell", *(generated if votes else ())}
+        given = ranked(verdict.given_answer for verdict in verdicts)
+        rejected = generated if votes else ()
         # With more references, matching one of them would no longer score in full.
         return cls(True, is_right, [a for a in given if a not in rejected][: MIN_REFERENCES - 1])
 

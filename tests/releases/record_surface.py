@@ -49,7 +49,7 @@ def flags():
 def routes():
     from crossvqa.review.server import application
 
-    found = application(None, None, False).routes
+    found = application(None, None).routes
     return sorted(f"{m} {r.path}" for r in found for m in getattr(r, "methods", ["GET"]))
 
 

@@ -18,8 +18,12 @@ from crossvqa.runtime import paths
 
 FILES = sorted(Path(__file__).parent.glob("*/surface.json"))
 POSITIONAL = "POSITIONAL_OR_KEYWORD"
-# None still means `normalized`, but for the cases in docs/upgrading.md.
-NOW_OPTIONAL = {("crossvqa:diagnose", "rule"), ("crossvqa:score", "rule")}
+# None still means the earlier default, but for the cases in docs/upgrading.md.
+NOW_OPTIONAL = {
+    ("crossvqa:diagnose", "rule"): "diagnose --rule",
+    ("crossvqa:score", "rule"): "score --rule",
+    ("crossvqa:review_splits", "blind"): "review --blind",
+}
 
 
 @pytest.fixture(scope="module", params=FILES, ids=lambda file: file.parent.name)
@@ -63,9 +67,7 @@ def test_every_flag_route_and_task_is_there(surface):
     import seqio
 
     now = record_surface.flags()
-    optional = {
-        f"{name.partition(':')[2]} --{key}": ["None", None, False] for name, key in NOW_OPTIONAL
-    }
+    optional = {flag: ["None", *surface["flags"][flag][1:]] for flag in NOW_OPTIONAL.values()}
     assert {flag: now.get(flag) for flag in surface["flags"]} == surface["flags"] | optional
     assert [f for f, (*_, needed) in now.items() if needed and f not in surface["flags"]] == []
     assert set(surface["routes"]) <= set(record_surface.routes())

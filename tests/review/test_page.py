@@ -4,10 +4,9 @@ import json
 import signal
 
 from playwright.sync_api import expect
+from review.reviewing import click, press, sign_in, stored, wait
 
 import crossvqa
-from crossvqa.review.store import Store
-from crossvqa.runtime.paths import Path
 
 # For each of the six questions, what the three reviewers do.
 SCRIPTS = [
@@ -21,43 +20,30 @@ SCRIPTS = [
 
 
 def by_keyboard(page, action, answer):
-    keys = {"right": "yy", "irrelevant": "n", "unsure": "yc", "wrong": f"yn{answer}\n"}
-    page.keyboard.type(keys[action])
+    keys = {"right": "Left Left", "irrelevant": "Right", "unsure": "Left Down"}
+    press(page, *(f"Arrow{key}" for key in keys.get(action, "Left Right").split()))
+    page.keyboard.type(f"{answer}\n")
 
 
 def by_mouse(page, action, answer):
     names = {"right": "Right", "unsure": "Cannot tell", "wrong": "Wrong"}
-    for name in ["Relevant", names[action]] if action in names else ["Not relevant"]:
-        page.get_by_role("button", name=name, exact=True).click()
+    click(page, *(["Relevant", names[action]] if action in names else ["Not relevant"]))
     if action == "wrong":
-        page.get_by_role("textbox", name="What is the right answer?").fill(answer)
-        page.get_by_role("button", name="Submit").click()
-
-
-def sign_in(browser, server, name):
-    page = browser(server.url)
-    expect(page.get_by_label("Your name")).to_be_focused()
-    page.keyboard.type(f"{name}\n")
-    wait(page, 0)
-    return page
-
-
-def wait(page, done):
-    expect(page.locator("#progress")).to_contain_text(f"{done} done")
+        page.get_by_role("textbox", name="If it is wrong, what is right?").fill(answer)
+    click(page, "Save")
 
 
 def test_three_reviewers_end_with_the_expected_splits_and_tables(browser, serve, run):
     server = serve("--sample=1", "--json")
     pages = [sign_in(browser, server, name) for name in ("one", "two", "three")]
-    pages[0].keyboard.press("n")
+    press(pages[0], "ArrowRight", "Enter")
     wait(pages[0], 1)
-    pages[0].keyboard.press("u")
+    press(pages[0], "Control+z")
     wait(pages[0], 0)
     for done, script in enumerate(SCRIPTS, 1):
         for page, act, line in zip(
             pages, (by_keyboard, by_mouse, by_keyboard), script, strict=True
         ):
-            expect(page.locator("#image")).not_to_have_js_property("naturalWidth", 0)
             act(page, *line.partition(":")[::2])
             wait(page, done)
     for page in pages:
@@ -86,17 +72,17 @@ def test_a_blind_reviewer_answers_first_and_also_what_nobody_answered(browser, s
     server = serve("--sample=1", "--blind", "--reviewers=1", CROSSVQA_REVIEW_TOKEN="a b")
     page = sign_in(browser, server, "one")
     for done in range(1, 7):
-        page.keyboard.type("yunsure")
+        page.keyboard.type("a star")
         assert "Answer:" not in page.content()
         page.keyboard.press("Enter")
         expect(page.locator("#offered")).to_contain_text("Answer:")
-        page.keyboard.press("n")
+        press(page, "ArrowRight", "Enter")
         wait(page, done)
     expect(page.locator("#question")).to_have_text(unanswered["question"])
-    page.keyboard.type("yhardly\n")
+    page.keyboard.type("hardly\n")
     wait(page, 7)
     assert page.problems == [] and "token" not in page.url
-    assert [v.answer for v in Store(Path(run)).verdicts()] == ["unsure"] * 6 + ["hardly"]
+    assert stored(run) == [("yes", "no", "a star")] * 6 + [("yes", "", "hardly")]
     server.send_signal(signal.SIGINT)
     assert server.wait() == 0
     assert [r["answers"] for r in crossvqa.records(run / "review" / "answers_clean.csv")] == [

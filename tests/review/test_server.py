@@ -80,7 +80,8 @@ def test_the_server_refuses_what_its_page_would_not_send(serve, run, cli):
     assert [status for _, (status, _) in refused] == [expected for expected, _ in refused]
     assert Store(Path(run)).verdicts() == []
     assert request(port, f"/images/{item['id']}")[1].startswith(b"\xff\xd8")
-    assert "another crossvqa job" in cli("review", run, "--port=0")[2]
+    assert "another crossvqa job" in cli("review", run, "--port=0", "--sample=9")[2]
+    assert Store(Path(run)).settings()["sample"] == 1
 
 
 def test_a_token_guards_every_route(serve):

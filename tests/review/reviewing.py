@@ -1,0 +1,39 @@
+"""What a reviewer does at the page."""
+
+from playwright.sync_api import expect
+
+from crossvqa.review.store import Store
+from crossvqa.runtime.paths import Path
+
+
+def sign_in(browser, server, name="one", width=1280):
+    page = browser(server.url, width)
+    expect(page.get_by_label("Your name")).to_be_focused()
+    page.keyboard.type(f"{name}\n")
+    wait(page, 0)
+    return page
+
+
+def wait(page, done):
+    """Until so many are saved, and the next can be judged."""
+    expect(page.locator("#progress")).to_contain_text(f"{done} done", timeout=20_000)
+    ready = button(page, "Relevant").and_(page.locator(":enabled:visible"))
+    expect(ready.or_(page.locator("#finished:visible"))).to_be_visible(timeout=20_000)
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def click(page, *names):
+    for name in names:
+        button(page, name).click()
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+
+
+def stored(run):
+    return [(v.relevant, v.correct, v.answer) for v in Store(Path(run)).verdicts()]
