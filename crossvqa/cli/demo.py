@@ -9,7 +9,12 @@ from crossvqa.config import gin_flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", default="runs/demo", metavar="RUN", help="default: %(default)s")
+    parser.add_argument(
+        "--out",
+        default="runs/demo",
+        metavar="RUN",
+        help="the folder of the run (default: runs/demo)",
+    )
     gin_flags.add(parser)
     flags.add_profile(parser)
     flags.add_hosts(parser)

@@ -17,9 +17,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN", nargs="?", help="a run, or what `generate` wrote; or give --source")
     text = "a model of the run, a folder, flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
     add("--model", metavar="SPEC", help=text)
-    add("--predictions", metavar="FILE", help="a table of them, or a folder of tables")
-    add("--home", metavar="SOURCE", help="what an outside model was trained on")
-    add("--name", help="the result's (default: the model's or the file's)")
+    add(
+        "--predictions",
+        metavar="FILE",
+        help="the model's answers as a table, or a folder of tables",
+    )
+    add("--home", metavar="SOURCE", help="the source from which drops are measured")
+    add("--name", help="the name of the result (default: the model's or the file's)")
     flags.add_source(parser, "with no run: the drop on these sources' own questions", False)
     flags.add_reading(parser)
     flags.add_rule(parser)
@@ -29,10 +33,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         *flags.with_old_spelling("max_images"),
         type=int,
         metavar="N",
-        help="from each source (default: all)",
+        help="ask about so many images of each source (default: all)",
     )
     add("--interval", type=float, metavar="POINTS", help="count the reviews needed for ± POINTS")
-    add("--json", action="store_true")
+    add("--json", action="store_true", help="print the result as JSON")
     add = parser.add_argument_group("outside models").add_argument
     add("--prompt", help="one for the whole grid, with {question} in it")
     add("--system", metavar="TEXT", help="a system prompt")
@@ -42,8 +46,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--processor", type=flags.json_object, metavar="JSON", help="for a flax: or hf: processor")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
     add("--concurrency", type=int, default=8, metavar="N", help="requests at once (default: 8)")
-    add("--timeout", type=float, default=60, metavar="SECONDS", help="default: 60")
-    add("--retries", type=int, default=4, metavar="N", help="default: 4")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for a request (default: 60)")
+    add("--retries", type=int, default=4, metavar="N", help="after a failed request (default: 4)")
     add("--refresh", action="store_true", help="forget the model's earlier answers")
     add("--no_twins", action="store_false", dest="twins", help="do not measure consistency")
 
@@ -64,4 +68,4 @@ def call(arguments: argparse.Namespace) -> None:
         print(format_calls(result))
     else:
         tables = (table.text() for table in diagnosis_tables.of(result))
-        print(format_findings(result), *tables, sep="\n\n")
+        print(*tables, format_findings(result), sep="\n\n")

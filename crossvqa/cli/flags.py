@@ -42,7 +42,11 @@ def add_source(parser: Parser, text: str, required: bool) -> None:
 
 
 def add_rule(parser: Parser) -> None:
-    parser.add_argument("--rule", choices=RULES, help="default: the source's own, or normalized")
+    parser.add_argument(
+        "--rule",
+        choices=RULES,
+        help="how answers are scored (default: the source's own rule, or normalized)",
+    )
 
 
 def add_source_rules(parser: Parser) -> None:
@@ -56,7 +60,7 @@ def add_judge(parser: Parser) -> None:
 
 
 def add_sources(parser: Parser) -> None:
-    add_source(parser, "a folder or file; repeat a name to add", required=True)
+    add_source(parser, "a folder or file; repeat a name to add to that source", required=True)
     _add_pairs(parser, "--features", "NAME=PATH", "bottom-up TSV files in place of the featurizer")
     add_reading(parser)
     gin_flags.add(parser)
@@ -72,15 +76,20 @@ def add_recipe(parser: Parser) -> None:
 def add_generation(parser: Parser) -> None:
     about = "A SPEC is flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION."
     add = parser.add_argument_group("writing the pairs", about).add_argument
-    add("--writer", metavar="SPEC", help="a chat model writes them, and nothing is trained")
-    text = "it rewords people's questions on each image, and keeps their answers"
+    add("--writer", metavar="SPEC", help="a chat model writes the pairs, and nothing is trained")
+    text = "the writer rewords people's questions on each image, and keeps their answers"
     add("--reword", action=argparse.BooleanOptionalAction, help=text)
-    add("--checker", metavar="SPEC", help="scores their answers (default: the --writer)")
-    add("--correctness", type=float, metavar="PERCENT", help="the checker's aim (default: 90)")
-    add("--max_images", type=int, metavar="N", help="from each source (default: 3000)")
+    add("--checker", metavar="SPEC", help="a model that checks the answers (default: the --writer)")
+    add(
+        "--correctness",
+        type=float,
+        metavar="PERCENT",
+        help="right answers to aim for (default: 90)",
+    )
+    add("--max_images", type=int, metavar="N", help="to take from each source (default: 3000)")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
     add("--processor", type=json_object, metavar="JSON", help="for a flax: or hf: processor")
-    add("--filter_model", metavar="SPEC", help="keep only the pairs that it agrees with")
+    add("--filter_model", metavar="SPEC", help="keep only the pairs that this model agrees with")
 
 
 def generation(arguments: argparse.Namespace) -> dict[str, Any]:

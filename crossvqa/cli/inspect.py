@@ -11,7 +11,7 @@ from crossvqa.cli import flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("path", metavar="PATH")
+    parser.add_argument("path", metavar="PATH", help="a source, a file, a split or a run")
     parser.add_argument("--split", help="only this part")
     flags.add_reading(parser)
     output = parser.add_mutually_exclusive_group()

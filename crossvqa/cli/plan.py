@@ -11,10 +11,12 @@ from crossvqa.config import gin_flags
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tpu_type", required=True, help="such as v4-32 or v5litepod-256")
     parser.add_argument("--recipe", help="plan a whole run (default with no --gin_file: base)")
-    parser.add_argument("--feature_size", type=int, default=768, help="default: %(default)s")
+    parser.add_argument(
+        "--feature_size", type=int, default=768, help="the width of the features (default: 768)"
+    )
     for role in ("writer", "checker"):
         parser.add_argument(f"--{role}", metavar="SPEC", help="plan a run that has this one")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     gin_flags.add(parser)
 
 

@@ -13,7 +13,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "results", metavar="RESULTS", help="COCO caption results, what infer wrote, or a split"
     )
     parser.add_argument("--train", metavar="PATH", help="default: the train part of REFERENCES")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     flags.add_reading(parser)
 
 

@@ -17,7 +17,7 @@ _SPEED = (
 def add_flags(parser: argparse.ArgumentParser) -> None:
     text = "gets the report; on a pod, a folder in your bucket (default: %(default)s)"
     parser.add_argument("--out", default="runs/self-check", metavar="DIR", help=text)
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     flags.add_hosts(parser)
 
 

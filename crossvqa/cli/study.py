@@ -9,10 +9,13 @@ from crossvqa.config import gin_flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", choices=["generator", "polarity", "adaptation", "fidelity"])
+    names = ["generator", "polarity", "adaptation", "fidelity"]
+    parser.add_argument("name", choices=names, help="the study")
     parser.add_argument("run", metavar="RUN", help="a finished run")
-    parser.add_argument("--rows", nargs="+", default=[], metavar="ROW", help="default: all")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--rows", nargs="+", default=[], metavar="ROW", help="of its table (default: all)"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add = parser.add_argument_group("fidelity").add_argument
     text = "as for diagnose, or a stored result's name (default: every stored result)"
     add("--model", action="extend", nargs="+", default=[], metavar="SPEC", help=text)

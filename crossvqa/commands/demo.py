@@ -25,6 +25,8 @@ def demo(
 ) -> result_types.DemoSummary:
     """Does `run` on drawn scenes, with no download.
 
+    The arguments are those of `run`.
+
     Returns:
         What `run` does, and `truth`: for each split, the percentages `right_answers` and
         `in_style`, as judged from the scenes.

@@ -18,7 +18,7 @@ from crossvqa.evaluation.question_set import QuestionSet
 from crossvqa.metrics.rules import check_rule
 from crossvqa.preparation.inputs import NamedPaths, each_path, warn_of_missing
 from crossvqa.runs import answering, result_names, results
-from crossvqa.runs.generated import GeneratedFolder, open_run
+from crossvqa.runs.generated import open_run
 from crossvqa.runtime import paths, released
 from crossvqa.runtime.paths import Path, PathLike
 
@@ -147,11 +147,6 @@ def diagnose(
     elif finished:
         results.save(finished, stored, result)
         _log.info("Stored the result as %s", stored.name)
-    if isinstance(finished, GeneratedFolder) and stored.home not in asked.sources:
-        result["warnings"].append(
-            f"No image shift can be measured without the images of {stored.home}. Give those to "
-            "`generate` as a --source too, with the same --out."
-        )
     return cast(result_types.Diagnosis, result)
 
 

@@ -1,33 +1,45 @@
 """`report`: gathers what a run holds into one page."""
 
+import dataclasses
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from crossvqa.evaluation.diagnosis import QUESTION_ONLY
+from crossvqa.evaluation.question_set import QuestionSet
 from crossvqa.report import (
-    charts,
+    comparison,
     composition,
     correctness,
     diagnosis_tables,
+    files,
     gallery,
     page,
     review_tables,
     studies,
+    summary,
+    trust,
 )
 from crossvqa.report.section import Section
+from crossvqa.review.verdicts import Outcome, by_question
 from crossvqa.runs import results
+from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import open_run
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 
 _log = logging.getLogger(__name__)
 
+Result = Mapping[str, Any]
+
 
 def write_report(run: PathLike) -> str:
     """Writes `run/report.html`, and its tables and figures under `run/report`.
 
     Each model's diagnosis is worked out anew from its predictions and the latest verdicts.
+
+    Args:
+        run: A finished run, or what `generate` wrote.
 
     Returns:
         The page's path.
@@ -41,44 +53,69 @@ def write_report(run: PathLike) -> str:
         name: results.diagnosed(finished.question_set, finished.truth, stored[name], stored)
         for name in names
     }
-    sections = [_diagnosis(result) for name, result in diagnoses.items() if name != QUESTION_ONLY]
-    if tables := review_tables.of(finished.review_tables()):
-        sections.append(Section("review", "The review", tables))
-    sections += correctness.sections({split.name: split.summary() for split in finished.grid})
+    scores = {name: stored[name].scores(finished.question_set) for name in names}
     studied = {
         folder.name: result
         for folder in paths.matching(finished.folder / "studies")
         if (result := storage.read_manifest(folder / "results.json"))
     }
+    of_models = [_diagnosis(result) for name, result in diagnoses.items() if name != QUESTION_ONLY]
+    of_run = list(_sections(finished, studied))
+    text = page.html(
+        finished.folder.name,
+        # The first screen has each model's figure.
+        [*(dataclasses.replace(section, charts=()) for section in of_models), *of_run],
+        models={
+            name: _first_screen(result, scores[name].question_set, finished, studied)
+            for name, result in diagnoses.items()
+        },
+        comparison={
+            "plots": comparison.plots(diagnoses),
+            "differences": comparison.differences(diagnoses),
+        },
+        gallery=gallery.of(finished.question_set, scores, _reviews(finished)),
+    )
+    compared = [comparison.section(diagnoses)] if len(names) > 1 else []
+    with storage.locked(finished.folder):
+        return str(files.write(finished.folder, text, [*of_models, *compared, *of_run]))
+
+
+def _first_screen(
+    result: Result, asked: QuestionSet, run: FinishedRun, studied: Mapping[str, Result]
+) -> dict[str, Any]:
+    checks = trust.checks(result, asked, studied.get("fidelity"))
+    return {
+        "home": result["home"],
+        "plot": summary.plot(result),
+        "findings": result["findings"],
+        "method": summary.method(result, asked, run.summary.get("writer")),
+        "checks": checks,
+        "verdict": trust.verdict(checks),
+    }
+
+
+def _diagnosis(result: Result) -> Section:
+    name, tables, figures = result["name"], diagnosis_tables.of(result), summary.figures(result)
+    title = f"Results of {name}"
+    return Section(f"model_{name}", title, tables, figures, result["findings"], result["warnings"])
+
+
+def _sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iterator[Section]:
+    if tables := review_tables.of(run.review_tables()):
+        yield Section("review", "The review", tables)
+    yield from correctness.sections({split.name: split.summary() for split in run.grid})
     rows = {row["name"]: row for row in studied.get("generator", {}).get("rows", ())}
     styles = {
-        style: [example.question for example in finished.training_questions(style)]
-        for style in finished.summary["styles"]
+        style: [example.question for example in run.training_questions(style)]
+        for style in run.summary["styles"]
     }
-    described = composition.describe(finished.grid, styles, rows.get("I2QA", {}))
-    sections.append(Section("splits", "The splits", *described))
-    sections += [studies.section(name, result) for name, result in studied.items()]
-    scores = {name: stored[name].scores(finished.question_set) for name in names}
-    shown = {
-        "cards": gallery.cards(finished.question_set, scores),
-        "limit": gallery.IMAGES_PER_SOURCE,
-        "splits": list(finished.summary["splits"]),
-        "models": names,
-    }
-    with storage.locked(finished.folder):
-        return str(page.write(finished.folder, sections, shown))
+    yield Section(
+        "splits", "The splits", *composition.describe(run.grid, styles, rows.get("I2QA", {}))
+    )
+    yield from (studies.section(name, result) for name, result in studied.items())
 
 
-def _diagnosis(result: Mapping[str, Any]) -> Section:
-    drops = {
-        label: {source: parts[key] for source, parts in result["shift"]["by_source"].items()}
-        for key, label in (("image", "images"), ("language", "questions"))
-    }
-    real = {name: one["parts"] for name, one in result["real"].items() if one["parts"]}
-    for part in ("both", "answerability", "unexplained"):
-        if found := {name: parts[part] for name, parts in real.items() if part in parts}:
-            drops[part] = found
-    title = f"Points lost from {result['home']}"
-    figures = [charts.bars("shift", title, drops, "points")] if drops["images"] else []
-    tables, name = diagnosis_tables.of(result), result["name"]
-    return Section(f"model_{name}", name, tables, figures, result["findings"], result["warnings"])
+def _reviews(run: FinishedRun) -> gallery.Reviews:
+    people = by_question(verdict for verdict in run.store.verdicts() if not verdict.is_models)
+    reviewed = (item for item in run.question_set.items if item.id in people)
+    return {i.id: dataclasses.astuple(Outcome.of(i.answers, people[i.id])) for i in reviewed}

@@ -32,9 +32,15 @@ def expand(arguments: Sequence[str]) -> list[str]:
 def add(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("gin", "--gin.NAME=VALUE sets one macro or parameter.")
     repeated: dict[str, Any] = {"action": "append", "default": []}
-    group.add_argument("--gin_file", metavar="FILE", help="later files win", **repeated)
-    group.add_argument("--gin_bindings", metavar="BINDING", help="wins over files", **repeated)
-    group.add_argument("--gin_search_paths", metavar="DIR,...", help="for gin files", **repeated)
+    group.add_argument(
+        "--gin_file", metavar="FILE", help="may be repeated; later files win", **repeated
+    )
+    group.add_argument(
+        "--gin_bindings", metavar="BINDING", help="a line of gin; it wins over files", **repeated
+    )
+    group.add_argument(
+        "--gin_search_paths", metavar="DIR,...", help="where to find gin files", **repeated
+    )
 
 
 def read(arguments: argparse.Namespace) -> dict[str, Any]:

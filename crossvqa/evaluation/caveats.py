@@ -20,7 +20,7 @@ CHECKS = {
     "question_only": "The question-only model",
 }
 
-_FEW_IMAGES = 30
+FEW_IMAGES = 30
 _MANY_OVERLONG = 0.05
 # Points between two splits' expected correctness.
 _UNEVEN = 10
@@ -38,23 +38,23 @@ def warnings(
     return [
         *[unasked] * (not has_unfiltered),
         *_of_answers(result, short_of_reviews, is_reworded),
-        *_of_counts(result),
-        *_of_checks(result),
+        *of_filter_model(result),
+        *_of_size(result),
+        *_of_failures(result),
+        *of_wordiness(result),
+        *of_checks(result),
         *_of_homes(result),
     ]
 
 
 def of_grid(result: Result, question_set: QuestionSet) -> Iterator[str]:
     """Warnings that follow from who wrote the splits, and how right they are expected to be."""
-    model = result["model"]
-    for spec in dict.fromkeys(question_set.chat_models.values()):
-        if family(spec) == family(model) and not question_set.is_reworded:
-            roles = " and ".join(r for r, own in question_set.chat_models.items() if own == spec)
-            who = "is" if spec == model else f"is of the same family as {spec},"
-            yield (
-                f"{model} {who} the {roles} of these splits. They keep what that model finds easy, "
-                "so the accuracy is too high, and a shift can be hidden."
-            )
+    yield from of_writer(result, question_set)
+    if question_set.kept and result["home"] not in question_set.sources:
+        yield (
+            f"No image shift can be measured without the images of {result['home']}. Give those "
+            "to `run` or `generate` as a --source too, with the same --out."
+        )
     if question_set.is_reworded:
         yield _of_rewording(question_set)
     checks = {split_name(*cell): check for cell, check in question_set.checks.items()}
@@ -67,6 +67,18 @@ def of_grid(result: Result, question_set: QuestionSet) -> Iterator[str]:
             yield (
                 f"The answers are expected to be {high:.0f}% right in {best}, but {low:.0f}% in "
                 f"{worst}. That difference poses as a shift."
+            )
+
+
+def of_writer(result: Result, question_set: QuestionSet) -> Iterator[str]:
+    model = result["model"]
+    for spec in dict.fromkeys(question_set.chat_models.values()):
+        if family(spec) == family(model) and not question_set.is_reworded:
+            roles = " and ".join(r for r, own in question_set.chat_models.items() if own == spec)
+            who = "is" if spec == model else f"is of the same family as {spec},"
+            yield (
+                f"{model} {who} the {roles} of these splits. They keep what that model finds easy, "
+                "so the accuracy is too high, and a shift can be hidden."
             )
 
 
@@ -95,6 +107,9 @@ def _of_answers(
             "The generated answers are unreviewed. Their errors count against the model, and pose "
             "as an image shift if foreign images have more; `crossvqa review` corrects for that."
         )
+
+
+def of_filter_model(result: Result) -> Iterator[str]:
     if result["filter_model"] == result["model"] and result["estimator"] == "generated":
         yield (
             f"{result['model']} also filtered these splits, so it agrees with them by "
@@ -102,14 +117,25 @@ def _of_answers(
         )
 
 
-def _of_counts(result: Result) -> Iterator[str]:
+def _groups(result: Result) -> dict[str, Result]:
     groups = dict(result["splits"])
     if result["estimator"] != "real":
         groups |= {f"the real questions of {name}": real for name, real in result["real"].items()}
-    if small := [name for name, group in groups.items() if group["images"] < _FEW_IMAGES]:
-        yield f"Too small to trust, with under {_FEW_IMAGES} images: {first_few(small)}."
-    if failed := sum(group["failed"] for group in groups.values()):
+    return groups
+
+
+def _of_size(result: Result) -> Iterator[str]:
+    if small := [name for name, group in _groups(result).items() if group["images"] < FEW_IMAGES]:
+        yield f"Too small to trust, with under {FEW_IMAGES} images: {first_few(small)}."
+
+
+def _of_failures(result: Result) -> Iterator[str]:
+    if failed := sum(group["failed"] for group in _groups(result).values()):
         yield f"Questions that got no answer are left out, and not scored as wrong: {failed:,}."
+
+
+def of_wordiness(result: Result) -> Iterator[str]:
+    groups = _groups(result)
     if wordy := [n for n, g in groups.items() if g["overlong"] > _MANY_OVERLONG * g["questions"]]:
         yield (
             f"Over {_MANY_OVERLONG:.0%} of the answers are too long to match in "
@@ -126,7 +152,7 @@ def _of_homes(result: Result) -> Iterator[str]:
         )
 
 
-def _of_checks(result: Result) -> Iterator[str]:
+def of_checks(result: Result) -> Iterator[str]:
     for part in ("image", "language"):
         if not excludes_zero(found := result["shift"][part]):
             continue

@@ -30,16 +30,28 @@ _SLICES_SAID = 3
 
 def findings(result: Result) -> list[str]:
     """Sentences on each foreign source, after any on which its own questions tell another story."""
-    names = [split[key] for split in _grid(result).values() for key in ("image_source", "style")]
-    foreign = [name for name in dict.fromkeys([*names, *result["real"]]) if name != result["home"]]
     found = [
         sentence
-        for source in foreign
-        for make in (_drop, _empty, _failures)
+        for source in foreign_sources(result)
+        for make in (_drop, _empty, uneven_failures)
         if (sentence := make(result, source))
     ]
-    nothing = f"No shift from {result['home']} can be measured: it has nothing to compare with."
-    return [*_disagreements(result), *(found or [nothing]), *_slices(result)]
+    return [*_disagreements(result), *(found or [_overall(result)]), *_slices(result)]
+
+
+def foreign_sources(result: Result) -> list[str]:
+    names = [split[key] for split in _grid(result).values() for key in ("image_source", "style")]
+    return [name for name in dict.fromkeys([*names, *result["real"]]) if name != result["home"]]
+
+
+def _overall(result: Result) -> str:
+    """Without the home's images, other images still show what another style costs."""
+    if not (drop := result["shift"]["language"]):
+        return f"No shift from {result['home']} can be measured: it has nothing to compare with."
+    return (
+        f"Questions in other styles than that of {result['home']} cost {result['name']} "
+        f"{spelled(drop)} points on the same images."
+    )
 
 
 def _disagreements(result: Result) -> Iterator[str]:
@@ -101,7 +113,7 @@ def _empty(result: Result, source: str) -> str | None:
     )
 
 
-def _failures(result: Result, source: str) -> str | None:
+def uneven_failures(result: Result, source: str) -> str | None:
     names = (name for name in (result["home"], source) if name in result["real"])
     real = {f"the real questions of {name}": result["real"][name] for name in names}
     uneven: dict[str, float] = {}

@@ -1,4 +1,4 @@
-"""The kinds of figure in a report, each as SVG."""
+"""The kinds of figure in a report, each as SVG and PDF."""
 
 import contextlib
 import dataclasses
@@ -15,9 +15,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from crossvqa.report.wrapping import wrapped
+
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "crossvqa",  # The same figure then has the same bytes.
+    "pdf.fonttype": 42,  # Many conferences refuse the default, Type 3.
     "text.parse_math": False,
     "font.size": 9,
     "axes.spines.top": False,
@@ -25,9 +28,13 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _MIN_WEDGE, _MIN_LABELLED = 0.01, 0.02
-_ABOVE: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "ncols": 2}
+# In characters: a line of a tick's label, and of the legend.
+_TICK_WIDTH, _LEGEND_WIDTH = 28, 60
+_LINE_INCHES = 0.15
 _RING = 0.29
 _MARKS = "os^Dv*PX"
+# Series are told apart by these too, once the colors repeat.
+_NUM_COLORS, _DASHES, _HATCHES = 10, ("-", "--", ":", "-."), ("", "////", "....", "xxxx")
 
 
 @dataclasses.dataclass
@@ -37,34 +44,36 @@ class Chart:
     name: str
     title: str
     svg: str = ""
+    pdf: bytes = b""
 
 
 def bars(name: str, title: str, series: Mapping[str, Mapping[str, Any]], unit: str) -> Chart:
     """A bar for each series in each group. An interval gets whiskers, and None no bar."""
     groups = list(dict.fromkeys(group for values in series.values() for group in values))
-    height, rows = 0.8 / len(series), len(groups) * (len(series) + 0.7)
-    with _drawing(chart := Chart(name, title), 1.2 + 0.15 * rows) as axes:
+    ticks, height = [wrapped(group, _TICK_WIDTH) for group in groups], 0.8 / len(series)
+    rows = max(0.8 * len(series), 1, *map(len, ticks)) + 0.4
+    with _drawing(chart := Chart(name, title), 0.8 + _LINE_INCHES * rows * len(groups)) as axes:
         for place, (label, values) in enumerate(series.items()):
             known = {n: _ends(values[g]) for n, g in enumerate(groups) if values.get(g) is not None}
             value, low, high = np.array(list(known.values())).reshape(-1, 3).T
             at = np.array(list(known)) - 0.4 + height * (place + 0.5)
             whiskers = [value - low, high - value] if (high > low).any() else None
-            axes.barh(at, value, height, xerr=whiskers, label=label)
-        axes.set_yticks(range(len(groups)), groups)
+            hatch = _HATCHES[place // _NUM_COLORS % len(_HATCHES)]
+            axes.barh(at, value, height, xerr=whiskers, label=label, hatch=hatch)
+        axes.set_yticks(range(len(groups)), ["\n".join(tick) for tick in ticks])
         axes.set(xlabel=unit, ylim=(len(groups) - 0.5, -0.5))
         axes.axvline(0, color="black", linewidth=0.8)
-        axes.legend(**_ABOVE)
     return chart
 
 
 def lines(
     name: str, title: str, series: Mapping[str, Mapping[int, float]], x: str, y: str, **options: Any
 ) -> Chart:
-    with _drawing(chart := Chart(name, title), 3.6) as axes:
-        for label, points in series.items():
-            axes.plot(*np.array(sorted(points.items())).reshape(-1, 2).T, label=label)
+    with _drawing(chart := Chart(name, title), 3) as axes:
+        for place, (label, points) in enumerate(series.items()):
+            dashes = _DASHES[place // _NUM_COLORS % len(_DASHES)]
+            axes.plot(*np.array(sorted(points.items())).reshape(-1, 2).T, dashes, label=label)
         axes.set(xlabel=x, ylabel=y, **options)
-        axes.legend(**_ABOVE)
     return chart
 
 
@@ -72,7 +81,7 @@ def scatter(name: str, title: str, series: Mapping[str, Sequence[Any]], x: str, 
     """Two percentages that should be equal. A point is two intervals, and its marker's group."""
     groups = list(dict.fromkeys(group for points in series.values() for *_, group in points))
     marks = dict(zip(groups, itertools.cycle(_MARKS)))
-    with _drawing(chart := Chart(name, title), 5 + 0.2 * max(len(series), len(groups))) as axes:
+    with _drawing(chart := Chart(name, title), 5) as axes:
         axes.axline((0, 0), (100, 100), color="black", linewidth=0.8)
         for place, (label, points) in enumerate(series.items()):
             axes.plot([], [], color=f"C{place}", label=label)
@@ -83,7 +92,6 @@ def scatter(name: str, title: str, series: Mapping[str, Sequence[Any]], x: str, 
         for group, mark in marks.items():
             axes.plot([], [], mark, color="gray", label=group)
         axes.set(xlabel=x, ylabel=y, xlim=(-2, 102), ylim=(-2, 102))
-        axes.legend(**_ABOVE)
     return chart
 
 
@@ -118,12 +126,26 @@ def sunburst(name: str, title: str, openings: Mapping[str, int]) -> Chart:
 @contextlib.contextmanager
 def _drawing(chart: Chart, height: float, projection: str | None = None) -> Iterator[Axes]:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # The browser sets the text, with fonts of its own.
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently|constrained_layout")
-        figure, text = Figure((5.4, height), layout="constrained"), io.StringIO()
-        yield figure.add_subplot(projection=projection)
-        figure.savefig(text, format="svg", metadata={"Date": None})
-    chart.svg = text.getvalue()
+        # A browser sets an SVG's text with fonts of its own, so there no letter is missing.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
+        figure = Figure((5.4, height), layout="constrained")
+        yield (axes := figure.add_subplot(projection=projection))
+        _add_legend(figure, axes)
+        figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None})
+        figure.set_layout_engine("none")
+        figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    chart.svg, chart.pdf = svg.getvalue(), pdf.getvalue()
+
+
+def _add_legend(figure: Figure, axes: Axes) -> None:
+    """Above the axes. The figure grows by as much as the legend takes."""
+    handles, labels = axes.get_legend_handles_labels()
+    if not labels:
+        return
+    columns = 2 if max(map(len, labels)) <= _TICK_WIDTH else 1
+    texts = ["\n".join(wrapped(label, _LEGEND_WIDTH)) for label in labels]
+    legend = figure.legend(handles, texts, loc="outside upper left", ncols=columns)
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
 
 
 def _ends(value: Any) -> Sequence[float]:

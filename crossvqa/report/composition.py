@@ -18,7 +18,14 @@ _T = TypeVar("_T")
 
 _RELATIONS = re.compile(
     r"\b(on top of|in front of|next to|left|right|above|below|under|behind|near|beside|between|"
-    r"inside|outside|around|in|on|at|top|bottom|middle)\b(?! (?:the|this) (?:picture|photo|image))"
+    r"inside|outside|around|in|on|at|top|bottom|middle)\b"
+)
+# These point at the whole image, or at nothing, and so relate no two things in it.
+_NOT_SPATIAL = re.compile(
+    r"\b(in|on|at|inside) ((a|an|the|this|that|these|those|my|your|our|his|her|their) )?"
+    r"((above|attached|given|following|whole|first|second|last) )?"
+    r"(picture|pic|photo|photograph|image|scene|shot|screenshot|scan)s?\b"
+    r"|\b(in (total|general)|at (all|least|most)|right now)\b"
 )
 _MAX_STYLE_QUESTIONS = 10_000
 _LONGEST = 20
@@ -41,7 +48,7 @@ def describe(
     splits = {split.name: pairs for split in grid if (pairs := list(split.pairs()))}
     tables = [
         _of_manifests(grid, "statistics", "The splits (the paper's Table 4)"),
-        _of_manifests(grid, "removed_percent", "The percentage that each filter removed"),
+        _of_manifests(grid, "removed_percent", "The percentage of pairs that each filter removed"),
     ]
     if not splits:
         return tables, []
@@ -68,6 +75,15 @@ def describe(
         }
         figures.append(charts.bars("divergence", "Style divergence", series, "bits, over words"))
     return tables, figures
+
+
+def spatial_relations(question: Sequence[str]) -> list[str]:
+    """Those among a question's words.
+
+    >>> spatial_relations("what is on the left in my picture".split())
+    ['on', 'left']
+    """
+    return _RELATIONS.findall(_NOT_SPATIAL.sub("", " ".join(question)))
 
 
 def _of_manifests(grid: Sequence[Split], key: str, title: str) -> Table:
@@ -112,7 +128,7 @@ def _wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
         if counts:
             commonest = {f"{len(counts):,} distinct": dict(counts.most_common(_NUM_WORDS))}
             yield charts.bars(f"cloud_{name}", f"The words of the {name}", commonest, "uses")
-    relations = Counter(found for q in questions for found in _RELATIONS.findall(" ".join(q)))
+    relations = Counter(found for q in questions for found in spatial_relations(q))
     series = {f"{relations.total():,} uses in {len(questions):,} questions": _percent(relations)}
     if relations:
         yield charts.bars("spatial", "Spatial relations", series, "% of uses")

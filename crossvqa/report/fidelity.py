@@ -13,7 +13,6 @@ Result = Mapping[str, Any]
 
 # A grid is faithful from this rank correlation on, and up to this error in points.
 _GOOD_SPEARMAN, _GOOD_ERROR = 0.85, 8
-_LONGEST_LABEL = 36
 _KEYS = ("model", "source", "generated_questions", "generated", "real_questions", "real", "error")
 _HEADERS = ("model", "source", "pairs", "generated", "questions", "real", "difference")
 
@@ -37,7 +36,7 @@ def section(result: Result) -> Section:
     tables.append(Table("agreement", "How well the two agree", headers, rows))
     shown = [table for table in tables if table.rows]
     return Section(
-        "fidelity", "Fidelity", shown, [scatter(result)], [_verdict(result)], result["warnings"]
+        "fidelity", "Fidelity", shown, [scatter(result)], [verdict(result)], result["warnings"]
     )
 
 
@@ -46,18 +45,26 @@ def scatter(result: Result) -> charts.Chart:
     for key, mark in (("cells", ""), ("own_cells", " (apart)")):
         for cell in result[key]:
             point = (cell["real"], cell["generated"], cell["source"])
-            points.setdefault(cell["model"][-_LONGEST_LABEL:] + mark, []).append(point)
+            points.setdefault(cell["model"] + mark, []).append(point)
     axes = ("accuracy on the source's own questions", "accuracy on generated questions")
     return charts.scatter("scatter", "Generated against real accuracy", points, *axes)
 
 
-def _verdict(result: Result) -> str:
+def meets_aim(result: Result) -> bool | None:
+    """None if too little was compared to say."""
+    error, spearman = result["mean_absolute_error"], result["spearman"]
+    if not (error and spearman):
+        return None
+    return spearman["value"] >= _GOOD_SPEARMAN and error["value"] <= _GOOD_ERROR
+
+
+def verdict(result: Result) -> str:
     if not (error := result["mean_absolute_error"]):
         return "Every model here made these pairs. Name others with --model."
     text = f"Accuracy on generated questions is {spelled(error)} points from the real one"
     if not (spearman := result["spearman"]):
         return f"{text}. There are too few different cells to rank."
-    meets = spearman["value"] >= _GOOD_SPEARMAN and error["value"] <= _GOOD_ERROR
+    meets = meets_aim(result)
     return (
         f"{text}, with a rank correlation of {spelled(spearman, 2)}. That "
         f"{'meets' if meets else 'misses'} the aim of at most {_GOOD_ERROR} and at least "

@@ -1,44 +1,104 @@
-"""Images with their questions, answers and each model's predictions."""
+"""Each image in all its styles, with what reviewers said and what each model answered."""
 
 import base64
-from collections.abc import Mapping
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.answerers.query import Query, image_bytes
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import jpeg_bytes, load_image
-from crossvqa.data.splits import split_name
 from crossvqa.errors import InputError
 from crossvqa.evaluation.question_set import Item, QuestionSet
 from crossvqa.evaluation.scores import PASS_MARK, Scores
+from crossvqa.runtime import storage
 
-IMAGES_PER_SOURCE = 40
-
+_IMAGES_PER_SOURCE, _MAX_OWN_QUESTIONS, _MAX_ANSWERS = 40, 5, 3
 _SIDE, _QUALITY = 320, 70
+_OWN = "people's own"
+
+# By id: whether a question is relevant, whether its answer is right, and the true answers.
+Reviews = Mapping[str, tuple[bool, bool | None, Sequence[str]]]
 
 
-def cards(question_set: QuestionSet, models: Mapping[str, Scores]) -> list[dict[str, Any]]:
-    """A card an image, from the sample that `--max_images` takes first."""
-    found: dict[tuple[str, str], dict[str, Any]] = {}
-    for cell, items in question_set.limited(IMAGES_PER_SOURCE).kept.items():
+def of(question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews) -> dict[str, Any]:
+    """A card an image, in the order in which `--max_images` takes them, and sources in turns."""
+    asked: dict[str, dict[str, dict[str, list[Item]]]] = {}
+    for (source, style), items in question_set.kept.items():
         for item in items:
-            source, image, _, question, _ = item.query
-            if (source, image) not in found:
-                url = _thumbnail(item.query)
-                found[source, image] = {"source": source, "id": image, "url": url, "rows": []}
-            given = {n: _marked(m, item) for n, m in models.items() if m.answered([item])}
-            row = {"split": split_name(*cell), "question": question, "answers": item.answers}
-            found[source, image]["rows"].append(row | {"predictions": given})
-    return list(found.values())
+            styles = asked.setdefault(source, {}).setdefault(item.query.image_id, {})
+            styles.setdefault(f"{style} style", []).append(item)
+    for source, items in question_set.real.items():
+        for item in items:
+            asked.get(source, {}).get(item.query.image_id, {}).setdefault(_OWN, []).append(item)
+    chosen = (
+        [images[key] for key in sorted(images, key=storage.stable_fraction)[:_IMAGES_PER_SOURCE]]
+        for images in asked.values()
+    )
+    shown = [styles for turn in itertools.zip_longest(*chosen) for styles in turn if styles]
+    # A model's own items carry the rules that it was scored by.
+    ruled = {name: {i.id: i for i in one.question_set.items} for name, one in models.items()}
+
+    def row(item: Item) -> dict[str, Any]:
+        review, answers = _reviewed(item, reviews)
+        given = {
+            name: _marked(scores, ruled[name][item.id], answers)
+            for name, scores in models.items()
+            if item.id in scores.predictions and item.id in ruled[name]
+        }
+        return {
+            "question": item.query.question,
+            "options": item.query.options,
+            "review": review,
+            "answers": [answer for answer, _ in Counter(answers).most_common(_MAX_ANSWERS)],
+            "rejected": [] if list(answers) == list(item.answers) else item.answers[:1],
+            "predictions": given,
+        }
+
+    return {
+        "cards": [
+            _image(next(iter(styles.values()))[0].query)
+            | {"styles": {name: list(map(row, _few(name, own))) for name, own in styles.items()}}
+            for styles in shown
+        ],
+        "limit": _IMAGES_PER_SOURCE,
+        "own_limit": _MAX_OWN_QUESTIONS,
+        "sources": list(asked),
+        "styles": list(dict.fromkeys(name for styles in shown for name in styles)),
+    }
 
 
-def _marked(scores: Scores, item: Item) -> dict[str, Any]:
-    return {"answer": scores.predictions[item.id], "fails": scores.score(item) < PASS_MARK}
+def _few(style: str, items: Sequence[Item]) -> Sequence[Item]:
+    return items[:_MAX_OWN_QUESTIONS] if style == _OWN else items
 
 
-def _thumbnail(query: Query) -> str | None:
+def _reviewed(item: Item, reviews: Reviews) -> tuple[str, Sequence[str]]:
+    """What reviewers said, and the answers to mark by. There are none if none is known."""
+    if item.id not in reviews:
+        return "", item.answers
+    is_relevant, is_right, answers = reviews[item.id]
+    if not is_relevant:
+        return "reviewers found the question not relevant", ()
+    if answers:
+        return "confirmed by reviewers" if is_right else "as reviewers answered", answers
+    if is_right is None:
+        return "reviewers could not tell", item.answers
+    return "reviewers found the answer wrong", ()
+
+
+def _marked(scores: Scores, item: Item, answers: Sequence[str]) -> dict[str, Any]:
+    reply = scores.predictions[item.id]
+    if not answers:
+        return {"answer": reply, "mark": "unmarked"}
+    is_right = reply is not None and scores.score(item, answers) >= PASS_MARK
+    return {"answer": reply, "mark": "right" if is_right else "fails"}
+
+
+def _image(query: Query) -> dict[str, Any]:
     try:
         content = jpeg_bytes(load_image(image_bytes(query), _SIDE), _SIDE, _QUALITY)
+        url = f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
     except (InputError, UnreadableImageError):
-        return None
-    return f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
+        url = None
+    return {"source": query.image_source, "id": query.image_id, "url": url}

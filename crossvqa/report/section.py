@@ -9,7 +9,7 @@ from crossvqa.report.table import Table
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """`name` starts the names of its files. The first table stands before the figures."""
+    """`name` starts the names of its files."""
 
     name: str
     title: str

@@ -1,4 +1,4 @@
-"""A table, as text, CSV and LaTeX."""
+"""A table, as text and CSV."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -29,11 +29,6 @@ class Table:
 
     def text(self) -> str:
         return f"{self.title}\n{tabulate(self.spelled(), self.headers, disable_numparse=True)}"
-
-    def latex(self) -> str:
-        return (
-            tabulate(self.spelled(), self.headers, "latex_booktabs", disable_numparse=True) + "\n"
-        )
 
     def csv(self) -> str:
         """An interval takes three columns."""

@@ -135,7 +135,9 @@ def test_the_folder_that_generate_wrote_is_taken_as_a_run(old_run, tmp_path):
         return crossvqa.diagnose(out, model="classifier")
 
     out, before = tmp_path / "more", crossvqa.diagnose(old_run.run, model="classifier")
-    assert "without the images of clean" in generate("blurred")["warnings"][-1]
+    alone = generate("blurred")
+    assert alone["findings"][0].startswith("Questions in other styles than that of clean cost")
+    assert "without the images of clean" in Path(crossvqa.write_report(out)).read_text()
     result = generate("clean")
     assert result["shift"]["image"] and len(result["splits"]) == 4
     for name in ("clean", "blurred"):

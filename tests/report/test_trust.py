@@ -1,0 +1,72 @@
+import dataclasses
+import json
+
+import pytest
+from long_names import FAILING, FOREIGN, MODELS
+
+from crossvqa.report import summary, trust
+from crossvqa.runs.generated import open_run
+
+SOURCE = FOREIGN[0]
+
+
+def interval(low, high):
+    return {"value": (low + high) / 2, "low": low, "high": high}
+
+
+@pytest.fixture
+def asked(four_sources):
+    return open_run(four_sources).question_set
+
+
+@pytest.fixture
+def sound(four_sources):
+    """A diagnosis that passes every check."""
+    result = json.loads((four_sources / "results" / f"{next(iter(MODELS))}.json").read_text())
+    for group in (*result["splits"].values(), *result["real"].values()):
+        group |= {"images": 100, "excess": group.get("excess") and interval(-5, 5)}
+    return result | {"estimator": "prediction_powered"}
+
+
+def states(result, asked, study=None):
+    found = trust.checks(result, asked, study)
+    return [check.state for check in found], trust.verdict(found)[0]
+
+
+def test_the_verdict_follows_the_worst_check(sound, asked):
+    assert states(sound, asked) == (["yes"] * 4, "yes")
+    reworded = dataclasses.replace(asked, is_reworded=True)
+    assert states(sound, reworded) == (["not known", "yes", "yes", "yes"], "not known")
+    study = {"mean_absolute_error": interval(15, 25), "spearman": interval(0.8, 1)}
+    assert states(sound, reworded, study) == (["not known", "yes", "yes", "yes", "no"], "no")
+
+
+@pytest.mark.parametrize(("ends", "state"), [((2, 9), "no"), ((-1, 30), "not known")])
+def test_a_wide_interval_does_not_pass_for_agreement(sound, asked, ends, state):
+    sound["real"][SOURCE]["excess"] = interval(*ends)
+    assert states(sound, asked) == ([state, "yes", "yes", "yes"], state)
+
+
+def test_few_images_uneven_failures_and_the_writer_itself_fail(four_sources, sound, asked):
+    failing = json.loads((four_sources / "results" / f"{FAILING}.json").read_text())
+    assert states(failing, asked)[0][1:] == ["not known", "no", "no"]
+    own = dataclasses.replace(asked, chat_models={"writer": "openai:m"})
+    assert states(sound | {"model": "openai:m"}, own) == (["yes", "yes", "yes", "no"], "no")
+
+
+@pytest.mark.parametrize(
+    ("drop", "image", "language", "remark"),
+    [
+        ((20, 40), (20, 30), (0, 10), "The images cost more."),
+        ((20, 40), (5, 20), (10, 25), "Images and questions are too close to rank."),
+        ((-5, 40), (20, 30), (0, 10), "There is no clear drop."),
+        ((-9, -1), (-9, -1), None, "The model does better here than at home."),
+        ((20, 40), None, None, "The drop cannot be divided, since a split has no answers."),
+        (None, None, None, "No drop could be measured."),
+    ],
+)
+def test_a_remark_claims_only_what_the_intervals_show(sound, drop, image, language, remark):
+    del sound["real"][SOURCE]
+    parts = {"total": drop, "image": image, "language": language}
+    sound["shift"]["by_source"][SOURCE] = {k: ends and interval(*ends) for k, ends in parts.items()}
+    assert {g.title: g.remark for g in summary.plot(sound).groups}[SOURCE] == remark
