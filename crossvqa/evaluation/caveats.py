@@ -86,9 +86,9 @@ def _of_rewording(question_set: QuestionSet) -> str:
     pairs = [item for items in question_set.kept.values() for item in items]
     unchanged = sum(map(question_set.is_peoples, pairs)) / max(len(pairs), 1)
     return (
-        f"The pairs reword people's questions, and {unchanged:.0%} are unchanged. So little is "
-        "left unexplained, but what people ask about each source's images counts towards the "
-        "images, and only wording and the mix of answers count towards the questions."
+        f"The pairs reword people's questions, and {unchanged:.0%} are unchanged. That keeps the "
+        "unexplained part small. But what people ask about each source's images counts towards "
+        "the images, and only wording and the mix of answers count towards the questions."
     )
 
 

@@ -94,10 +94,10 @@ def _start(result: Result, source: str, drop: dict[str, float]) -> str:
 
 def _ranking(real: Result) -> str:
     parts = real["parts"]
-    if real["costlier"]:
-        return f" The {'images' if real['costlier'] == 'image' else 'questions'} cost more."
     if not (parts["image"] and parts["language"] and excludes_zero(real["drop"])):
         return ""
+    if real["costlier"]:
+        return f" The {'images' if real['costlier'] == 'image' else 'questions'} cost more."
     if largest(parts) == "unexplained":
         return " The largest part is unexplained, so the two shifts are not ranked."
     return " Neither shift clearly costs more."

@@ -122,7 +122,9 @@ def _wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
     questions = [question for own in said.values() for question in own]
     counted = {
         "questions": Counter(w[:30] for q in questions for w in q if w not in _GRAMMAR),
-        "answers": Counter(pair.answers[0][:30] for pairs in splits.values() for pair in pairs),
+        "answers": Counter(
+            pair.answers[0][:30].lower() for pairs in splits.values() for pair in pairs
+        ),
     }
     for name, counts in counted.items():
         if counts:

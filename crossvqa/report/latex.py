@@ -92,6 +92,7 @@ def escaped(text: str) -> str:
 def _pieces(text: str) -> list[str]:
     """With what pdfLaTeX cannot set replaced by its code point."""
     plain = " ".join(unicodedata.normalize("NFC", text).replace("`", "").split())
+    plain = re.sub(r'(?<!\S)"', "\u201c", plain)  # TeX sets a straight one as a closing one.
     known = "".join(c if _letter(c) else f"[U+{ord(c):04X}]" for c in plain)
     if ends := _INTERVAL.search(known):
         return [*pieces(known[: ends.start()]), ends[0]]
@@ -99,7 +100,7 @@ def _pieces(text: str) -> list[str]:
 
 
 def _letter(character: str) -> str:
-    base, *marks = unicodedata.normalize("NFD", character)
+    base, *marks = list(unicodedata.normalize("NFD", character))
     if character in _SIGNS or " " <= character <= "~":
         return _SIGNS.get(character, character)
     if character in _GREEK:

@@ -94,5 +94,5 @@ def _remark(result: Result, source: str) -> str:
     return (
         f"{LABELS[costlier].capitalize()} cost more."
         if costlier
-        else "Images and questions are too close to rank."
+        else "It is not clear which costs more."
     )

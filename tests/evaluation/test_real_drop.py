@@ -59,6 +59,13 @@ def test_the_parts_worked_by_hand():
     assert "±" not in str(result)
 
 
+def test_no_shift_is_ranked_when_there_is_no_drop():
+    result = diagnosed([(700, 300), (900, 100), (500, 500), (700, 300)], [(700, 300), (700, 300)])
+    [said] = [sentence for sentence in result["findings"] if sentence.startswith("On far")]
+    assert result["real"]["far"]["costlier"] == "image"
+    assert "no clear drop" in said and said.endswith("unexplained.")
+
+
 def test_no_shift_is_ranked_when_the_largest_part_is_unexplained():
     result = diagnosed([(900, 100), (900, 100), (700, 300), (700, 300)], [(90, 10), (10, 90)])
     assert values(result["real"]["far"]["parts"])["unexplained"] == pytest.approx(60)

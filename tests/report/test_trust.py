@@ -58,7 +58,7 @@ def test_few_images_uneven_failures_and_the_writer_itself_fail(four_sources, sou
     ("drop", "image", "language", "remark"),
     [
         ((20, 40), (20, 30), (0, 10), "The images cost more."),
-        ((20, 40), (5, 20), (10, 25), "Images and questions are too close to rank."),
+        ((20, 40), (5, 20), (10, 25), "It is not clear which costs more."),
         ((-5, 40), (20, 30), (0, 10), "There is no clear drop."),
         ((-9, -1), (-9, -1), None, "The model does better here than at home."),
         ((20, 40), None, None, "The drop cannot be divided, since a split has no answers."),

@@ -191,7 +191,7 @@ def test_a_newcomer_reads_what_the_words_mean_before_starting(browser, serve, wi
     for text in ("is relevant if", "is right if"):
         expect(page.get_by_text(text)).to_be_in_viewport(ratio=1)
         assert page.get_by_text(text).bounding_box()["y"] < start["y"]
-    expect(button(page, "Start")).to_be_in_viewport()
+    expect(button(page, "Start")).to_be_in_viewport(ratio=1)
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
