@@ -31,7 +31,8 @@ def of(question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
             styles.setdefault(f"{style} style", []).append(item)
     for source, items in question_set.real.items():
         for item in items:
-            asked.get(source, {}).get(item.query.image_id, {}).setdefault(_OWN, []).append(item)
+            if item.query.image_id in asked.get(source, ()):
+                asked[source][item.query.image_id].setdefault(_OWN, []).append(item)
     chosen = (
         [images[key] for key in sorted(images, key=storage.stable_fraction)[:_IMAGES_PER_SOURCE]]
         for images in asked.values()

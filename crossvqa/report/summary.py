@@ -91,8 +91,6 @@ def _remark(result: Result, source: str) -> str:
     else:
         is_apart = image["low"] > language["high"] or language["low"] > image["high"]
         costlier = is_apart and ("image" if image["value"] > language["value"] else "language")
-    return (
-        f"{LABELS[costlier].capitalize()} cost more."
-        if costlier
-        else "It is not clear which costs more."
-    )
+    if not costlier:
+        return "It is not clear which costs more."
+    return f"{LABELS[costlier].capitalize()} cost more."

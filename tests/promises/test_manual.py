@@ -47,14 +47,14 @@ def typed(commands, folder):
     # Or `make test` would come to this test again.
     environment["PYTEST_ADDOPTS"] = "--override-ini=testpaths=crossvqa/report/wrapping.py"
     shell = subprocess.Popen(
-        ["bash", "-ec", commands],
+        # A job in the background inherits a Ctrl-C that is ignored.
+        ["env", "--default-signal=INT", "bash", "-ec", commands],
         cwd=folder,
         env=environment,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     (limit := threading.Timer(LONGEST_SECONDS, os.killpg, (shell.pid, signal.SIGKILL))).start()
     output = ""
