@@ -117,7 +117,7 @@ def of_filter_model(result: Result) -> Iterator[str]:
         )
 
 
-def _groups(result: Result) -> dict[str, Result]:
+def question_groups(result: Result) -> dict[str, Result]:
     groups = dict(result["splits"])
     if result["estimator"] != "real":
         groups |= {f"the real questions of {name}": real for name, real in result["real"].items()}
@@ -125,17 +125,19 @@ def _groups(result: Result) -> dict[str, Result]:
 
 
 def _of_size(result: Result) -> Iterator[str]:
-    if small := [name for name, group in _groups(result).items() if group["images"] < FEW_IMAGES]:
+    if small := [
+        name for name, group in question_groups(result).items() if group["images"] < FEW_IMAGES
+    ]:
         yield f"Too small to trust, with under {FEW_IMAGES} images: {first_few(small)}."
 
 
 def _of_failures(result: Result) -> Iterator[str]:
-    if failed := sum(group["failed"] for group in _groups(result).values()):
+    if failed := sum(group["failed"] for group in question_groups(result).values()):
         yield f"Questions that got no answer are left out, and not scored as wrong: {failed:,}."
 
 
 def of_wordiness(result: Result) -> Iterator[str]:
-    groups = _groups(result)
+    groups = question_groups(result)
     if wordy := [n for n, g in groups.items() if g["overlong"] > _MANY_OVERLONG * g["questions"]]:
         yield (
             f"Over {_MANY_OVERLONG:.0%} of the answers are too long to match in "

@@ -81,7 +81,7 @@ def _answers(result: Result, question_set: QuestionSet) -> tuple[State, str]:
 
 
 def _size(result: Result) -> tuple[State, str]:
-    sizes = [group["images"] for key in ("splits", "real") for group in result[key].values()]
+    sizes = [group["images"] for group in caveats.question_groups(result).values()]
     if small := sum(size < caveats.FEW_IMAGES for size in sizes):
         return "no", (
             f"{small} of the {len(sizes)} sets of questions have under {caveats.FEW_IMAGES} "
