@@ -20,7 +20,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def call(arguments: argparse.Namespace) -> None:
-    from crossvqa.evaluation.wordiness import rule_text
+    from crossvqa.diagnosis.wordiness import rule_text
 
     result = crossvqa.score(
         arguments.path,

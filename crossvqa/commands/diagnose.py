@@ -10,11 +10,11 @@ from crossvqa.answerers import chat
 from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data.sources import check_name, read_source
+from crossvqa.diagnosis import left_out, wordiness
+from crossvqa.diagnosis.grid_predictions import read_for_grid
+from crossvqa.diagnosis.prediction_files import of_source
+from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation import left_out, wordiness
-from crossvqa.evaluation.grid_predictions import read_for_grid
-from crossvqa.evaluation.prediction_files import of_source
-from crossvqa.evaluation.question_set import QuestionSet
 from crossvqa.metrics.rules import check_rule
 from crossvqa.preparation.inputs import NamedPaths, each_path, warn_of_missing
 from crossvqa.runs import answering, result_names, results

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from crossvqa.evaluation.diagnosis import QUESTION_ONLY
-from crossvqa.evaluation.question_set import QuestionSet
+from crossvqa.diagnosis.question_set import QuestionSet
+from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.report import (
     comparison,
     composition,

@@ -10,10 +10,10 @@ from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
 from crossvqa.data.parts import read_parts
+from crossvqa.diagnosis import verdicts, wordiness
+from crossvqa.diagnosis.prediction_files import of_source
+from crossvqa.diagnosis.predictions import Asked, original_id, read_predictions
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation import verdicts, wordiness
-from crossvqa.evaluation.prediction_files import of_source
-from crossvqa.evaluation.predictions import Asked, original_id, read_predictions
 from crossvqa.metrics.rules import Question, check_rule, mark
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
@@ -78,7 +78,7 @@ def score(
     notes += _of_unscored(asked, answers)
     said, about = dict[str, bool](), None
     if judge:
-        from crossvqa.evaluation.judging import judged  # It loads Pillow.
+        from crossvqa.diagnosis.judging import judged  # It loads Pillow.
 
         cache = paths.user_cache() / verdicts.FOLDER
         said, about = judged(judge, ChatSettings(base_url=judge_url), cache, cases.values(), rule)

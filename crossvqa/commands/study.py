@@ -6,8 +6,8 @@ from typing import Any
 from crossvqa.answerers import chat
 from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
+from crossvqa.diagnosis.question_set import QuestionSet, answers_by_id
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation.question_set import QuestionSet, answers_by_id
 from crossvqa.metrics.rules import check_rule
 from crossvqa.report.fidelity import scatter
 from crossvqa.runs import answering, results

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from crossvqa.answerers.query import image_bytes
 from crossvqa.data.images import portable_bytes
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.evaluation.question_set import Item, Predictions
+from crossvqa.diagnosis.question_set import Item, Predictions
 
 _REFERENCES = 10
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from crossvqa.data.images import suffix_of
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.evaluation.question_set import Item
-from crossvqa.evaluation.scores import answer_type
+from crossvqa.diagnosis.question_set import Item
+from crossvqa.diagnosis.scores import answer_type
 from crossvqa.export.contents import Contents, image_of, ten_answers
 from crossvqa.runtime.paths import Path
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.data.splits import split_name
-from crossvqa.evaluation.diagnosis import QUESTION_ONLY
+from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.report import charts
 from crossvqa.report.section import Section
 from crossvqa.report.table import Table

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.evaluation.findings import foreign_sources
-from crossvqa.evaluation.wordiness import rule_text
+from crossvqa.diagnosis.findings import foreign_sources
+from crossvqa.diagnosis.wordiness import rule_text
 from crossvqa.metrics.intervals import spelled
 from crossvqa.report import charts, summary
 from crossvqa.report.plots import Bar, Group, Interval, Plot

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.evaluation.caveats import CHECKS
-from crossvqa.evaluation.findings import CAUSES
-from crossvqa.evaluation.wordiness import rule_text
+from crossvqa.diagnosis.caveats import CHECKS
+from crossvqa.diagnosis.findings import CAUSES
+from crossvqa.diagnosis.wordiness import rule_text
 from crossvqa.report.table import Table
 
 Result = Mapping[str, Any]

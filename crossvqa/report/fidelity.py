@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.evaluation.wordiness import rule_text
+from crossvqa.diagnosis.wordiness import rule_text
 from crossvqa.metrics.intervals import spelled
 from crossvqa.report import charts
 from crossvqa.report.section import Section

@@ -9,9 +9,9 @@ from typing import Any
 from crossvqa.answerers.query import Query, image_bytes
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import jpeg_bytes, load_image
+from crossvqa.diagnosis.question_set import Item, QuestionSet
+from crossvqa.diagnosis.scores import PASS_MARK, Scores
 from crossvqa.errors import InputError
-from crossvqa.evaluation.question_set import Item, QuestionSet
-from crossvqa.evaluation.scores import PASS_MARK, Scores
 from crossvqa.runtime import storage
 
 _IMAGES_PER_SOURCE, _MAX_OWN_QUESTIONS, _MAX_ANSWERS = 40, 5, 3

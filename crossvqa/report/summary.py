@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.evaluation.findings import foreign_sources
-from crossvqa.evaluation.question_set import QuestionSet
-from crossvqa.evaluation.real_drop import largest
-from crossvqa.evaluation.wordiness import rule_text
+from crossvqa.diagnosis.findings import foreign_sources
+from crossvqa.diagnosis.question_set import QuestionSet
+from crossvqa.diagnosis.real_drop import largest
+from crossvqa.diagnosis.wordiness import rule_text
 from crossvqa.metrics.intervals import excludes_zero
 from crossvqa.report import charts
 from crossvqa.report.plots import Bar, Group, Interval, Plot

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from crossvqa.diagnosis import caveats, findings
+from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.errors import first_few
-from crossvqa.evaluation import caveats, findings
-from crossvqa.evaluation.question_set import QuestionSet
 from crossvqa.metrics.intervals import excludes_zero
 from crossvqa.report import fidelity
 

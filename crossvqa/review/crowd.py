@@ -9,8 +9,8 @@ from crossvqa.data.spreadsheets import csv_text
 from crossvqa.data.tables import cells
 from crossvqa.data.tables.layout import Layout
 from crossvqa.data.tables.rows import read_rows
+from crossvqa.diagnosis.question_set import Item
 from crossvqa.errors import InputError, blame
-from crossvqa.evaluation.question_set import Item
 from crossvqa.review.verdicts import MODEL, Verdict, reviewer_name
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path

@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from crossvqa.diagnosis.question_set import Item
 from crossvqa.errors import InputError
-from crossvqa.evaluation.question_set import Item
 from crossvqa.review.store import Store
 from crossvqa.review.verdicts import MODEL, Verdict
 

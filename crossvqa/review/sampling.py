@@ -6,8 +6,8 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 
 from crossvqa.answerers.query import Query
 from crossvqa.data.prepared import PreparedSource
-from crossvqa.evaluation.question_set import Item, QuestionSet
-from crossvqa.evaluation.scores import Truth
+from crossvqa.diagnosis.question_set import Item, QuestionSet
+from crossvqa.diagnosis.scores import Truth
 from crossvqa.review.verdicts import Outcome, Verdict, by_question
 from crossvqa.runtime import storage
 

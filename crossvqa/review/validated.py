@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from crossvqa.data import splits
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.data.spreadsheets import csv_text
-from crossvqa.evaluation.question_set import Item
+from crossvqa.diagnosis.question_set import Item
 from crossvqa.generation.derived import write_split
 from crossvqa.review.verdicts import Outcome, Verdict
 from crossvqa.runtime import folders, paths, storage

@@ -7,10 +7,10 @@ from crossvqa.answerers import chat, estimate
 from crossvqa.answerers.cache import CachedAnswerer
 from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.answerers.outcomes import explained
+from crossvqa.diagnosis import judging, verdicts
+from crossvqa.diagnosis.question_set import Predictions, QuestionSet, answers_by_id
+from crossvqa.diagnosis.scores import Scores
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation import judging, verdicts
-from crossvqa.evaluation.question_set import Predictions, QuestionSet, answers_by_id
-from crossvqa.evaluation.scores import Scores
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runs.results import StoredAnswers

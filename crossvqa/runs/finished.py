@@ -12,10 +12,10 @@ from crossvqa.data.example import Example
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.data.splits import VALIDATED_VERSION, VERSION, GeneratedPair, Split
 from crossvqa.data.twins import twin_examples
+from crossvqa.diagnosis.left_out import sorted_out
+from crossvqa.diagnosis.question_set import QuestionSet
+from crossvqa.diagnosis.scores import Truth
 from crossvqa.errors import InputError
-from crossvqa.evaluation.left_out import sorted_out
-from crossvqa.evaluation.question_set import QuestionSet
-from crossvqa.evaluation.scores import Truth
 from crossvqa.generation.filters.unfiltered import without_filter_model
 from crossvqa.review import results, sampling
 from crossvqa.review.store import Store

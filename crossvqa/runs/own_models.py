@@ -8,8 +8,8 @@ from crossvqa.config.recipe import Recipe
 from crossvqa.data.example import Example
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir
+from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet, answers_by_id
 from crossvqa.errors import InputError
-from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet, answers_by_id
 from crossvqa.models.model import answers_questions
 from crossvqa.preparation.featurizing import Featurized, featurize_new
 from crossvqa.preparation.inputs import Source

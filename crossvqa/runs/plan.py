@@ -7,8 +7,8 @@ from tabulate import tabulate
 
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.splits import split_name
+from crossvqa.diagnosis.caveats import FEW_IMAGES
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation.caveats import FEW_IMAGES
 from crossvqa.generation import costs
 from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.models.vlm import VlmConfig

@@ -5,10 +5,10 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.evaluation import asking, verdicts
-from crossvqa.evaluation.diagnosis import diagnosis
-from crossvqa.evaluation.question_set import Predictions, QuestionSet
-from crossvqa.evaluation.scores import Scores, Truth
+from crossvqa.diagnosis import asking, verdicts
+from crossvqa.diagnosis.question_set import Predictions, QuestionSet
+from crossvqa.diagnosis.result import diagnosis
+from crossvqa.diagnosis.scores import Scores, Truth
 from crossvqa.metrics.rules import DEFAULT
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import released, storage

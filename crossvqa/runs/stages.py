@@ -9,8 +9,8 @@ from typing import Any
 from crossvqa import tasks
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split
-from crossvqa.evaluation.diagnosis import QUESTION_ONLY
-from crossvqa.evaluation.image_use import image_use
+from crossvqa.diagnosis.image_use import image_use
+from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.filters.chosen import model_filter_of
 from crossvqa.generation.sampling import held_out_images, trained_keys

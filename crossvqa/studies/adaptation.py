@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from crossvqa.config.recipe import Recipe
-from crossvqa.evaluation.diagnosis import QUESTION_ONLY, diagnosis
-from crossvqa.evaluation.question_set import Predictions, QuestionSet
-from crossvqa.evaluation.scores import Scores
+from crossvqa.diagnosis.question_set import Predictions, QuestionSet
+from crossvqa.diagnosis.result import QUESTION_ONLY, diagnosis
+from crossvqa.diagnosis.scores import Scores
 from crossvqa.runs import own_models
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import storage

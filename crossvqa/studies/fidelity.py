@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.answerers.chat import family
+from crossvqa.diagnosis import wordiness
+from crossvqa.diagnosis.question_set import Predictions, QuestionSet
+from crossvqa.diagnosis.scores import Scores
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation import wordiness
-from crossvqa.evaluation.question_set import Predictions, QuestionSet
-from crossvqa.evaluation.scores import Scores
 from crossvqa.metrics.fidelity import agreement
 from crossvqa.metrics.intervals import intervals
 from crossvqa.metrics.rules import CHAT

@@ -6,8 +6,8 @@ from typing import Any
 
 from crossvqa.config import settings
 from crossvqa.config.recipe import Recipe, load_recipe
+from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.errors import InputError
-from crossvqa.evaluation.diagnosis import QUESTION_ONLY
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.trained import networks_of
 from crossvqa.runtime.paths import PathLike

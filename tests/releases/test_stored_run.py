@@ -15,7 +15,7 @@ DIAGNOSIS = "diagnosis"
 def assert_holds(now, then, where=""):
     """Later releases may add keys and reword sentences, and processors round differently.
 
-    In a diagnosis an interval may be wider than it was: docs/upgrading.md says why.
+    In a diagnosis an interval may be wider than it was: CHANGELOG.md says why.
     """
     if where.startswith(DIAGNOSIS) and isinstance(then, dict) and "low" in then:
         assert now["value"] == pytest.approx(then["value"], abs=1e-3), where

@@ -18,7 +18,7 @@ from crossvqa.runtime import paths
 
 FILES = sorted(Path(__file__).parent.glob("*/surface.json"))
 POSITIONAL = "POSITIONAL_OR_KEYWORD"
-# None still means the earlier default, but for the cases in docs/upgrading.md.
+# None still means the earlier default, but for the cases in CHANGELOG.md.
 NOW_OPTIONAL = {
     ("crossvqa:diagnose", "rule"): "diagnose --rule",
     ("crossvqa:score", "rule"): "score --rule",

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from crossvqa.data.splits import split_name
-from crossvqa.evaluation import caveats, findings, left_out, slices, wordiness
-from crossvqa.evaluation.bounds import bounds
-from crossvqa.evaluation.question_set import Predictions
-from crossvqa.evaluation.real_drop import real_drops
-from crossvqa.evaluation.scores import Grid, Scores
+from crossvqa.diagnosis import caveats, findings, left_out, slices, wordiness
+from crossvqa.diagnosis.bounds import bounds
+from crossvqa.diagnosis.question_set import Predictions
+from crossvqa.diagnosis.real_drop import real_drops
+from crossvqa.diagnosis.scores import Grid, Scores
 from crossvqa.metrics.intervals import intervals
 from crossvqa.metrics.shift import attribute, mean_of
 

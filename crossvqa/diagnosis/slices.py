@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtr
 
-from crossvqa.evaluation.question_set import Item
-from crossvqa.evaluation.scores import Scores
+from crossvqa.diagnosis.question_set import Item
+from crossvqa.diagnosis.scores import Scores
 from crossvqa.text.kinds import kind_of
 from crossvqa.text.openings import units
 

@@ -9,7 +9,7 @@ from typing import Any
 from crossvqa.answerers.query import Query, QueryAnswerer
 from crossvqa.data.example import Example
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.evaluation.left_out import LeftOut
+from crossvqa.diagnosis.left_out import LeftOut
 from crossvqa.metrics.intervals import Resampler
 from crossvqa.metrics.rules import Question
 from crossvqa.metrics.shift import Cell

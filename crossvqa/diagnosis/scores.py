@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from crossvqa.evaluation import wordiness
-from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet
-from crossvqa.evaluation.verdicts import Verdicts, judged_mark
+from crossvqa.diagnosis import wordiness
+from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
+from crossvqa.diagnosis.verdicts import Verdicts, judged_mark
 from crossvqa.metrics.intervals import Estimate, intervals
 from crossvqa.metrics.rules import CHAT, Question, mark, marked_text
 from crossvqa.metrics.shift import Cell

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.evaluation.question_set import Item
-from crossvqa.evaluation.scores import Scores, answer_type
+from crossvqa.diagnosis.question_set import Item
+from crossvqa.diagnosis.scores import Scores, answer_type
 from crossvqa.metrics.intervals import Estimate, excludes_zero, intervals
 
 Parts = dict[str, Estimate | None]

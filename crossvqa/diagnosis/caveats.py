@@ -5,9 +5,9 @@ from typing import Any
 
 from crossvqa.answerers.chat import family
 from crossvqa.data.splits import split_name
+from crossvqa.diagnosis.question_set import QuestionSet
+from crossvqa.diagnosis.scores import MIN_REVIEWED
 from crossvqa.errors import first_few
-from crossvqa.evaluation.question_set import QuestionSet
-from crossvqa.evaluation.scores import MIN_REVIEWED
 from crossvqa.metrics.intervals import excludes_zero, spelled
 
 CHECKS = {

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from crossvqa.data.splits import split_name
+from crossvqa.diagnosis.real_drop import largest
 from crossvqa.errors import first_few
-from crossvqa.evaluation.real_drop import largest
 from crossvqa.metrics.intervals import excludes_zero, spelled
 
 Result = Mapping[str, Any]

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from crossvqa.data.splits import id_number
 from crossvqa.data.tables.files import TABLE_NAME
 from crossvqa.data.tables.table import NotATableError
+from crossvqa.diagnosis.prediction_files import Prediction, predictions_in
 from crossvqa.errors import InputError, blame
-from crossvqa.evaluation.prediction_files import Prediction, predictions_in
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 

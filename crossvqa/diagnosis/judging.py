@@ -8,7 +8,7 @@ from typing import Any
 
 from crossvqa.answerers.chat import ChatSettings, Request, Spec
 from crossvqa.answerers.replies import BLANK, CachedModel, prompted_model
-from crossvqa.evaluation.verdicts import verdict_key
+from crossvqa.diagnosis.verdicts import verdict_key
 from crossvqa.metrics.rules import Question, is_settled, mark
 from crossvqa.runtime.paths import Path
 from crossvqa.text.options import with_options

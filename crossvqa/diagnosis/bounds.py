@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from crossvqa.evaluation.question_set import Item
-from crossvqa.evaluation.scores import Scores
+from crossvqa.diagnosis.question_set import Item
+from crossvqa.diagnosis.scores import Scores
 from crossvqa.metrics.intervals import intervals
 from crossvqa.metrics.shift import attribute
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from crossvqa.data.splits import id_number
+from crossvqa.diagnosis.predictions import Asked, read_predictions
+from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
 from crossvqa.errors import InputError, first_few
-from crossvqa.evaluation.predictions import Asked, read_predictions
-from crossvqa.evaluation.question_set import Item, Predictions, QuestionSet
 from crossvqa.runtime.paths import Path
 
 

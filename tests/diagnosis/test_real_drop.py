@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from crossvqa.answerers.query import Query
-from crossvqa.evaluation import slices
-from crossvqa.evaluation.diagnosis import diagnosis
-from crossvqa.evaluation.question_set import Item, QuestionSet
-from crossvqa.evaluation.real_drop import real_drops
-from crossvqa.evaluation.scores import Scores
+from crossvqa.diagnosis import slices
+from crossvqa.diagnosis.question_set import Item, QuestionSet
+from crossvqa.diagnosis.real_drop import real_drops
+from crossvqa.diagnosis.result import diagnosis
+from crossvqa.diagnosis.scores import Scores
 from crossvqa.metrics.intervals import intervals
 from crossvqa.metrics.shift import attribute
 

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from crossvqa.answerers.query import Query
-from crossvqa.evaluation.diagnosis import diagnosis
-from crossvqa.evaluation.question_set import Item, QuestionSet
-from crossvqa.evaluation.scores import Scores
+from crossvqa.diagnosis.question_set import Item, QuestionSet
+from crossvqa.diagnosis.result import diagnosis
+from crossvqa.diagnosis.scores import Scores
 
 HOME, FAR = ("home", "home"), ("far", "home")
 
