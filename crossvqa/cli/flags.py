@@ -77,8 +77,6 @@ def add_generation(parser: Parser) -> None:
     about = "A SPEC is flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION."
     add = parser.add_argument_group("writing the pairs", about).add_argument
     add("--writer", metavar="SPEC", help="a chat model writes the pairs, and nothing is trained")
-    text = "the writer rewords people's questions on each image, and keeps their answers"
-    add("--reword", action=argparse.BooleanOptionalAction, help=text)
     add("--checker", metavar="SPEC", help="a model that checks the answers (default: the --writer)")
     add(
         "--correctness",
@@ -93,7 +91,7 @@ def add_generation(parser: Parser) -> None:
 
 
 def generation(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = "writer reword checker correctness max_images base_url processor filter_model".split()
+    names = "writer checker correctness max_images base_url processor filter_model".split()
     return {name: getattr(arguments, name) for name in names}
 
 

@@ -1,7 +1,6 @@
 """`generate`: splits for new images, in a finished run's styles."""
 
 import logging
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,7 +20,6 @@ from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.chosen import choose_writer
-from crossvqa.generation.writers.rewording import answered_questions
 from crossvqa.generation.writers.writer import Writer
 from crossvqa.preparation.data_folder import write_listed
 from crossvqa.preparation.featurizing import warn_of_skipped
@@ -44,7 +42,6 @@ def generate(
     *,
     data_dir: PathLike | None = None,
     writer: Writer | Spec | None = None,
-    reword: bool | None = None,
     checker: Spec | None = None,
     max_images: int | None = None,
     correctness: float | None = None,
@@ -69,7 +66,7 @@ def generate(
             style, but can calibrate a checker.
         out: The folder to fill. `diagnose`, `review`, `report` and `export` take it as a run.
         data_dir: Keeps the features here, and uses those that it has.
-        writer, reword, checker, max_images, correctness, base_url, processor: As for `run`. By
+        writer, checker, max_images, correctness, base_url, processor: As for `run`. By
             default, those of the run's gin settings.
         filters, filter_model: Likewise.
         features, columns, encoding: As for `run`.
@@ -87,7 +84,7 @@ def generate(
         raise InputError("shards cannot write to one --data_dir; each keeps its own features")
     finished = FinishedRun(run)
     overrides = Overrides(
-        writer, filters, filter_model, checker, max_images, correctness, base_url, processor, reword
+        writer, filters, filter_model, checker, max_images, correctness, base_url, processor
     )
     recipe = trained.recipe_of(finished, gin_files, gin_bindings, gin_search_paths, overrides)
     trained.warn_of_lost_objects(finished, overrides)
@@ -111,8 +108,7 @@ def generate(
     else:  # No featurizer will find the images that cannot be read.
         samples = {s.name: _readable(s, samples[s.name], store) for s in read if s.name in samples}
     models = ChatModels.load(settings, folder, recipe.partitioning.num_partitions)
-    each = (answered_questions(s.examples, images[s.name]) for s in read if settings.reword)
-    chosen = choose_writer(settings, models, networks, loader, ChainMap(*map(dict, each)))
+    chosen = choose_writer(settings, models, networks, loader)
     styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
     human = _human(finished, read, images, settings) if settings.is_checked else {}
     model_filter = model_filter_of(settings, recipe.partitioning.num_partitions)

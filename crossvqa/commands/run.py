@@ -24,7 +24,6 @@ def run(
     recipe: str | None = None,
     data_dir: PathLike | None = None,
     writer: Writer | Spec | None = None,
-    reword: bool | None = None,
     checker: Spec | None = None,
     max_images: int | None = None,
     correctness: float | None = None,
@@ -51,7 +50,6 @@ def run(
         data_dir: Keeps the examples and features here, for other runs too, not in `out`.
         writer: A SPEC, a chat model or a `Writer`, which proposes the pairs in place of the
             generator. Nothing is then featurized or trained.
-        reword: The writer rewords people's questions on each image, and keeps their answers.
         checker: A SPEC, or the model itself. By default a chat writer checks its own answers.
         max_images: The most of each source's that the grid asks about.
         correctness: The percentage of right answers that the checker aims for; 90 by default.
@@ -71,7 +69,7 @@ def run(
     """
     name, folder = recipe or default_recipe(), paths.as_path(out)
     overrides = Overrides(
-        writer, filters, filter_model, checker, max_images, correctness, base_url, processor, reword
+        writer, filters, filter_model, checker, max_images, correctness, base_url, processor
     )
     [loaded], text = load_recipe(
         name, gin_files, gin_bindings, gin_search_paths, overrides=overrides.bindings

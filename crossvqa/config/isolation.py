@@ -12,7 +12,7 @@ from typing import Any
 
 import gin
 
-from crossvqa.runtime import paths, released, user_code
+from crossvqa.runtime import formats, paths, released, user_code
 from crossvqa.runtime.paths import PathLike
 
 
@@ -47,9 +47,12 @@ def is_file(file: str) -> bool:
 
 
 def _open(file: str) -> io.StringIO:
-    text = io.StringIO(paths.read_text(file))
-    text.name = file  # For gin's messages.
-    return text
+    text = paths.read_text(file)
+    if os.path.basename(file) == "config.gin":
+        text = formats.upgrade_config(text, file)
+    stream = io.StringIO(text)
+    stream.name = file  # For gin's messages.
+    return stream
 
 
 def _bind(key: tuple[str, str, str], value: Any) -> None:

@@ -22,7 +22,6 @@ class Overrides:
     correctness: float | None = None
     base_url: str | None = None
     processor: Mapping[str, Any] | None = None
-    reword: bool | None = None
 
     @property
     def given(self) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class GeneratedPair:
         checker_score: From 0 to 1, if a checker passed the pair.
         guessed: Whether the checker gave the answer with a blank image too.
         used_caption: Whether a chat model that wrote or checked it saw the image's caption.
-        original_id: That of the person's question which it rewords or borrows, as `SOURCE/ID`.
+        original_id: That of the person's question which it was made from, as `SOURCE/ID`.
     """
 
     id: str
@@ -91,6 +91,7 @@ class Split:
 
     @property
     def is_reworded(self) -> bool:
+        """Whether an earlier release made its pairs by rewording people's questions."""
         return bool(self.manifest.get("settings", {}).get("reword"))
 
     @property

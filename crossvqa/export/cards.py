@@ -97,8 +97,8 @@ def _facts(
 def _originals(contents: Contents) -> str:
     sources = [pair.original_id.partition("/")[0] for pair in contents.pairs if pair.original_id]
     names = ", ".join(f"`{name}`" for name in dict.fromkeys(sources))
-    text = f"\n{len(sources):,} reword or repeat people's, from {names}, and keep its licence."
-    return text * bool(sources)
+    text = f"\n{len(sources):,} come from people's questions in {names}, and keep their licence."
+    return text if sources else ""
 
 
 def _filter_model(split: Split, count: int) -> str:

@@ -45,7 +45,7 @@ class Candidate:
             unfinished pair.
         controls: What the pair was asked to be, if the writer works from controls.
         output: The raw text that the pair was read from, which is kept if it is rejected.
-        original: The id, as `SOURCE/ID`, and the text of a person's question that it was made from.
+        original_id: That of the person's question which it borrows, as `SOURCE/ID`.
     """
 
     image: SourceImage
@@ -55,7 +55,7 @@ class Candidate:
     _: dataclasses.KW_ONLY
     controls: Controls | None = None
     output: str | None = None
-    original: tuple[str, str] | None = None
+    original_id: str | None = None
 
     def __post_init__(self) -> None:
         is_list = isinstance(self.answers, list | tuple)

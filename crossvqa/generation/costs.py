@@ -54,12 +54,6 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
             # Each unanswerable question that is borrowed takes a few tries to place.
             borrowed = images * count * BORROWING_TURNS * bool(writer and style.unanswerable_share)
             writing.add(borrowed * (1 + chat.can_continue(checker)), [prompts.likelihood("")])
-            if settings.reword:
-                text = _typical(style)
-                asked = [prompts.rewording(style, text, 0), prompts.means_the_same(text, text)]
-                calls = images * turns * count
-                writing.add(calls, asked[: 2 - chat.can_continue(checker)], _TOKENS_A_PAIR)
-                continue
             if writer:
                 trials = min(images, 1) * (style.name != source.name) * chat.can_continue(writer)
                 writing.add(trials * 2 * REAL_QUESTIONS, [prompts.likelihood("")])
@@ -69,7 +63,7 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
             checking.add(images * turns * count, [*suits, *answers])
             checking.add(images * min(turns, 2) * count, answers[:1])  # With a blank image.
         human = min(human_count(source), settings.calibration_questions)
-        if human >= MIN_QUESTIONS and settings.is_checked:
+        if human >= MIN_QUESTIONS:
             answers = prompts.answers(styles[0], caption, _typical(styles[0]), True)
             checking.add(human, answers)
             writing.add(human * (writing is not checking), answers[:1])

@@ -18,7 +18,6 @@ from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
 from crossvqa.generation.trial import emptied_if_senseless, failed_trial
 from crossvqa.generation.writers.chat import ChatWriter
-from crossvqa.generation.writers.rewording import RewordingWriter
 from crossvqa.generation.writers.unanswerable import borrowed_unanswerable
 from crossvqa.generation.writers.writer import RetryingWriter, Writer
 from crossvqa.runtime import hosts, hub, storage, user_code
@@ -27,7 +26,6 @@ from crossvqa.runtime.paths import Path
 
 # A local model can hold the encodings of so many images.
 _CHAT_CHUNK = 64
-_ChatWriters = ChatWriter | RewordingWriter
 
 _log = logging.getLogger(__name__)
 
@@ -66,19 +64,18 @@ class GridWriter:
     def _write_source(self, jobs: Sequence[SplitJob]) -> None:
         """A chunk goes through every style in turn, while its images' encodings are at hand."""
         images, size = jobs[0].images, self.settings.chunk_size
-        if isinstance(self.writer, _ChatWriters):
+        if isinstance(self.writer, ChatWriter):
             size = min(size, _CHAT_CHUNK)
         parts = [images[start : start + size] for start in range(0, len(images), size)]
         if checker := self.filters.checker:
             for job in jobs:  # Here every host is present, which it is not at the joining.
                 checker.calibrate(job.source, job.style.name)
         jobs = [job for job in jobs if self._passes_trial(job)]
-        makes_calls = checker or isinstance(self.writer, _ChatWriters)
         for number, part in list(enumerate(parts))[self.shard.index :: self.shard.count]:
             for job in jobs:
                 which = f", chunk {number + 1} of {len(parts)}" * (len(parts) > 1)
                 _log.info("Generating %s from %d images%s", job.name, len(images), which)
-                if makes_calls and job.has_failed(part):
+                if checker and job.has_failed(part):
                     job.chunks.forget(job.inputs(part))
                 job.chunks.ensure(job.inputs(part), functools.partial(self._chunk, part, job.style))
         for job in jobs:
@@ -110,9 +107,7 @@ class GridWriter:
         }
 
     def _failed_calls(self) -> int:
-        if self.filters.checker:
-            return self.filters.checker.failed_calls
-        return self.writer.model.failed_calls if isinstance(self.writer, RewordingWriter) else 0
+        return self.filters.checker.failed_calls if self.filters.checker else 0
 
     def _join(self, job: SplitJob, chunks: Iterable[Mapping[str, Any]]) -> None:
         with storage.locked(self.folder, wait=True):  # Two shards may finish at once.
@@ -132,14 +127,10 @@ class GridWriter:
             "style": job.style.name,
             "downloads": sorted({model for chunk in done for model in chunk["downloads"]}),
         }
-        failed = sum(chunk["failed_calls"] for chunk in done)
         if checker := self.filters.checker:
             fields["check"] = joining.check_of(
                 checker, job.source, job.style.name, records, len(job.images)
-            ) | {"failed_calls": failed}
-        elif failed:
-            fields["failed_calls"] = failed
-            _log.warning("%s: %d calls failed. The same command asks again", job.name, failed)
+            ) | {"failed_calls": sum(chunk["failed_calls"] for chunk in done)}
         joining.write_split(job.target, records, self.settings, fields)
 
 
@@ -164,7 +155,7 @@ def screened(
         | ({} if one.rejected_by else notes.get(one.candidate, {}))
         for one in outcomes
     ]
-    if isinstance(writer, _ChatWriters) and writer.settings.balance_answers:
+    if isinstance(writer, ChatWriter) and writer.settings.balance_answers:
         borrowed = borrowed_unanswerable(writer.model, images, style, kept, writer.settings.seed)
         # No model here would pass them, but a user's filter may have to hold for every pair.
         late = Screening(images, style, Filters(batched=filters.own))

@@ -62,5 +62,4 @@ class SplitJob:
 
     @hosts.on_lead
     def _failed_calls(self) -> int:
-        manifest = Split(self.target).manifest
-        return manifest.get("check", manifest).get("failed_calls", 0)
+        return Split(self.target).manifest.get("check", {}).get("failed_calls", 0)

@@ -23,10 +23,8 @@ _log = logging.getLogger(__name__)
 
 def evened(records: list[Record], settings: Generation, style: Style) -> list[Record]:
     """Applies the filters that weigh a whole split, until none upsets another."""
-    if settings.chat_writer and settings.balance_answers and not _is_peoples(records, style):
+    if settings.chat_writer and settings.balance_answers:
         records = mix.in_proportion(records, style.kind_shares)
-    if settings.reword:  # People's answers lean and repeat as they really do.
-        return records
     while True:
         even = records
         if settings.balance_answers and settings.is_checked:
@@ -37,11 +35,6 @@ def evened(records: list[Record], settings: Generation, style: Style) -> list[Re
         if thinned == records:
             return records
         records = thinned
-
-
-def _is_peoples(records: Sequence[Record], style: Style) -> bool:
-    """Rewordings of the style's own questions already have its mix."""
-    return all((r["original_id"] or "").startswith(f"{style.name}/") for r in records)
 
 
 def check_of(

@@ -36,7 +36,7 @@ def record_of(
         category=controls.category,
         control_answers=list(controls.answers),
         score=candidate.score,
-        original_id=candidate.original[0] if candidate.original else None,
+        original_id=candidate.original_id,
     )
     record = vars(pair) | ({} if math.isfinite(candidate.score) else {"score": None})
     if not rejected_by:

@@ -47,8 +47,6 @@ class Generation:
         processor: Arguments for the processor of a `flax:` or `hf:` model.
         base_url, concurrency, timeout, retries: For an `openai:` writer or checker. A filter model
             takes the first too.
-        reword: The chat writer rewords people's questions about each image, and keeps their
-            answers. Nothing then needs a checker.
     """
 
     max_images: int = 3000
@@ -76,7 +74,6 @@ class Generation:
     concurrency: int = dataclasses.field(default=8, compare=False)
     timeout: float = dataclasses.field(default=120, compare=False)
     retries: int = dataclasses.field(default=4, compare=False)
-    reword: bool = False
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -95,11 +92,6 @@ class Generation:
             raise InputError(f"{self.checker!r} is no checker; write {SPECS}, or give the model")
         self._check_filters()
 
-    def check_rewording(self) -> None:
-        """Not at construction, since the writer may come later as an object."""
-        if self.reword and (self.checker or not self.chat_writer):
-            raise InputError("--reword needs a chat model as --writer, and takes no --checker")
-
     @property
     def chat_writer(self) -> Spec | None:
         """The writer, if it is a chat model."""
@@ -108,7 +100,7 @@ class Generation:
 
     @property
     def is_checked(self) -> bool:
-        return bool(self.checker or self.chat_writer) and not self.reword
+        return bool(self.checker or self.chat_writer)
 
     @property
     def slots_per_image(self) -> int:
@@ -119,7 +111,7 @@ class Generation:
         """The chosen filters that come with the package, in the order tried."""
         usual: Sequence[str] = BY_TEXT if self.writer or self.checker else _BY_RULE
         if self.chat_writer:  # `misfit` knows only what English questions ask of photographs.
-            usual = ["leaked"] * (not self.reword)
+            usual = ["leaked"]
         return [n for n in _BY_RULE if n in (usual if self.filters is None else self.filters)]
 
     @property
@@ -136,8 +128,6 @@ class Generation:
         own = [one.name for one in self.own_filters]
         late = [names.DISAGREED] * bool(self.filter_model)
         late += [names.DOUBTED] * self.is_checked + [names.UNBALANCED] * self.balance_answers
-        if self.reword:
-            return [*names.FORM, names.MISWORDED, *self.rule_names, *own, *late]
         early = [*self.rule_names, *[names.UNSUITED] * self.is_checked]
         if self.chat_writer:
             early = [names.OFF_STYLE, names.UNSUITED, names.THIN, *self.rule_names]

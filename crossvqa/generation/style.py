@@ -9,7 +9,7 @@ from statistics import median_low
 from typing import NamedTuple
 
 from crossvqa.data.example import Example
-from crossvqa.text.answers import POLAR, normalize, ranked
+from crossvqa.text.answers import normalize, ranked
 from crossvqa.text.kinds import kind_of
 from crossvqa.text.openings import common, openings, units
 from crossvqa.text.questions import prefix, words
@@ -54,14 +54,6 @@ class Style:
         questions = [example.question.strip() for example in self.examples]
         marks = ("" if question[-1:].isalnum() else question[-1:] for question in questions)
         return list(zip(openings(questions), marks, strict=True))
-
-    @functools.cached_property
-    def opening_counts(self) -> Counter[tuple[str, bool]]:
-        """By an opening, and whether its question is answered yes or no."""
-        return Counter(
-            (start, bool({*ranked(example.answers)[:1]} & {*POLAR}))
-            for (start, _), example in zip(self.openings, self.examples, strict=True)
-        )
 
     @functools.cached_property
     def unanswerable_questions(self) -> list[tuple[str, str]]:

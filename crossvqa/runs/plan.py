@@ -56,9 +56,6 @@ class RunPlan:
                 "first --source is the home, on which the classifier is trained, so name one that "
                 "has them first. `crossvqa inspect PATH` shows what was found"
             )
-        recipe.generation.check_rewording()
-        if recipe.generation.reword and not any(map(costs.human_count, self.sources)):
-            raise InputError("--reword needs questions that have both an image and an answer")
         if not self.styles:
             raise InputError("no source has training questions, so there is no style to write in")
         if not self.image_sources:
@@ -123,12 +120,6 @@ class RunPlan:
             )
         if self.recipe.generation.is_checked:
             found += self._of_checker()
-        if self.recipe.generation.reword:
-            found += [
-                f"{source.name} has no answered question to reword, so its splits will be empty"
-                for source in self.sources
-                if source.held_out_images() and not costs.human_count(source)
-            ]
         return found
 
     def _of_checker(self) -> list[str]:

@@ -19,7 +19,6 @@ from crossvqa.generation.sampling import source_images
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.networks import Networks
-from crossvqa.generation.writers.rewording import answered_questions
 from crossvqa.runtime.paths import Path
 
 
@@ -46,14 +45,12 @@ class Writing:
         settings, features = self.recipe.generation, None
         if settings.needs_features:
             features = StoredFeatures(self.data, self.recipe.preparation, settings)
-        human, answered = {}, dict[tuple[str, str], Sequence[Example]]()
-        for name, examples in self._examples.items():
-            own = self.images[name]
-            if settings.is_checked:
-                human[name] = human_questions(examples, own, settings.calibration_questions)
-            if settings.reword:
-                answered |= answered_questions(examples, own)
-        writer = choose_writer(settings, self.models, self.networks, features, answered)
+        human = {
+            name: human_questions(examples, self.images[name], settings.calibration_questions)
+            for name, examples in self._examples.items()
+            if settings.is_checked
+        }
+        writer = choose_writer(settings, self.models, self.networks, features)
         checks = self.models.checks(settings, styles, human)
         filters = choose_filters(settings, features, self.model_filter, checks)
         return GridWriter(folder, settings, writer, filters).write(samples, styles)

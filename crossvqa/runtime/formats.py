@@ -3,6 +3,8 @@
 Format 1 named a type by its import path, and its fields as that release did.
 """
 
+import logging
+import re
 from typing import Any
 
 from crossvqa.runtime import released
@@ -47,6 +49,9 @@ _FORMAT_1_TYPES = {
 }
 _NAMES = {path: name for name, path in TYPES.items()}
 _FORMAT_1_NAMES = {path: name for name, path in _FORMAT_1_TYPES.items()}
+_REWORD_BINDING = re.compile(r"^[\w.]*\bGeneration\.reword = (True|False)$", re.M)
+
+_log = logging.getLogger(__name__)
 
 
 def type_name(kind: Any) -> str:
@@ -66,6 +71,15 @@ def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     """A manifest as this release would have written it."""
     renamed = {released.NAMES[key]: fields[key] for key in fields if key in released.NAMES}
     return _respelled(fields | renamed, _FORMAT_1_NAMES, released.NAMES)
+
+
+def upgrade_config(text: str, file: str) -> str:
+    """Returns a stored `config.gin` without `Generation.reword`, a setting that no longer exists."""
+    if "True" in _REWORD_BINDING.findall(text):
+        _log.warning(
+            "%s: Generation.reword no longer exists, so a writer invents any new pairs", file
+        )
+    return _REWORD_BINDING.sub("", text)
 
 
 def as_format_1(description: Any) -> Any:

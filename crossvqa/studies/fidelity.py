@@ -26,18 +26,21 @@ class PanelModel:
 def compared_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
     """Each source's split in its own style, and its own questions, on the images that both have.
 
-    An image for which the writer failed counts, or the failure would not show. A question that a
-    rewording writer left as it was does not, since it could not disagree with itself.
+    An image for which the writer failed counts, or the failure would not show.
     """
+    if any(split.is_reworded for split in run.grid):
+        raise InputError(
+            f"{run.folder}: its pairs reword the very questions that they would be compared with, "
+            "so the study can show nothing"
+        )
     whole, kept, real = run.question_set.limited(max_images), {}, {}
     for split in run.grid:
         name = split.manifest["image_source"]
         if name == split.manifest["style"] and name in whole.real:
             both = split.image_ids() & {item.query.image_id for item in whole.real[name]}
-            own = (
-                i for i in whole.kept[name, name] if not (whole.is_reworded and whole.is_peoples(i))
-            )
-            if generated := [item for item in own if item.query.image_id in both]:
+            if generated := [
+                item for item in whole.kept[name, name] if item.query.image_id in both
+            ]:
                 kept[name, name] = generated
                 real[name] = [item for item in whole.real[name] if item.query.image_id in both]
     if not kept:
@@ -74,7 +77,6 @@ def study_fidelity(
         "home": run.summary["home"],
         "rule": wordiness.rule_name(used),
         "writer": run.summary["writer"],
-        "reworded": questions.is_reworded,
         "cells": intervals(cells),
         **_agreement(cells),
         "by_source": {
@@ -88,8 +90,6 @@ def study_fidelity(
     left_out = [name for name in run.question_set.real if name not in questions.real]
     failed = sum(cell["failed"] for cell in (*cells, *own_cells))
     notes = {
-        "The pairs reword the very questions that they are set beside. So this shows only that "
-        "rewording keeps their difficulty. Unchanged ones do not count.": questions.is_reworded,
         f"Of the writer's or checker's family, and counted all the same: {first_few(kin)}.": kin,
         f"Under {_FEW_MODELS} models count, so the rank correlation is mostly that of the "
         "sources.": len(counted) < _FEW_MODELS,

@@ -9,7 +9,6 @@ from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.checking.checker import Checker
 from crossvqa.generation.checking.scores import Scorer
 from crossvqa.generation.filters.filter import Filter
-from crossvqa.generation.filters.meaning import MeaningFilter
 from crossvqa.generation.filters.question import QuestionFilter
 from crossvqa.generation.filters.style import StyleFilter
 from crossvqa.generation.settings import Generation
@@ -24,7 +23,7 @@ class Checks:
     """`of_questions` need no answer."""
 
     of_questions: Sequence[Filter]
-    checker: Checker | None
+    checker: Checker
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +36,6 @@ class ChatModels:
     @classmethod
     def load(cls, settings: Generation, out: Path, num_partitions: int = 1) -> "ChatModels":
         """Their replies are kept in the folder `out`."""
-
-        settings.check_rewording()
         how = _chat_settings(settings, num_partitions), out / REPLIES
         writer = (
             prompted_model(settings.chat_writer, *how, "writer") if settings.chat_writer else None
@@ -55,8 +52,6 @@ class ChatModels:
     ) -> Checks | None:
         if not self.checker:
             return None
-        if settings.reword:
-            return Checks([MeaningFilter(self.checker)], None)
         # A function that writes must follow prompts, though a function usually does not.
         scorer = Scorer(self.checker, self.checker.follows_prompts or self.checker is self.writer)
         proposer = Scorer(self.writer, True) if self.writer else scorer

@@ -71,9 +71,8 @@ def choose_filters(
         return Filters(by_rule, batched, fingerprint)
     # A chat writer proposes many pairs at once, and need not answer a question that fails.
     (by_rule if settings.chat_writer else batched)[:0] = checks.of_questions
-    if checks.checker:
-        fingerprint = storage.fingerprint(fingerprint, checks.checker.fingerprint)
-        batched.append(checks.checker)
+    fingerprint = storage.fingerprint(fingerprint, checks.checker.fingerprint)
+    batched.append(checks.checker)
     return Filters(by_rule, batched, fingerprint, checks.of_questions, checks.checker, own)
 
 

@@ -15,11 +15,10 @@ UNSUITED = "unsuited"
 DISAGREED = "disagreed"
 DOUBTED = "doubted"
 THIN = "thin"
-MISWORDED = "misworded"
 UNBALANCED = "unbalanced"
 OVERUSED = "overused"
 # Only a run with a chat model has these, so in any other a user's filter may take their names.
-OF_CHAT_MODELS = (OFF_STYLE, UNSUITED, DOUBTED, THIN, MISWORDED)
+OF_CHAT_MODELS = (OFF_STYLE, UNSUITED, DOUBTED, THIN)
 BUILT_IN = (*FORM, *BY_TEXT, *BY_FEATURES, DISAGREED, UNBALANCED, OVERUSED)
 
 

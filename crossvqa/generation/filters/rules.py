@@ -18,13 +18,13 @@ from crossvqa.text.questions import stems, words
 Categorize = Callable[[str], str]
 
 # The modules that hold the rules of the package's own filters.
-_RULE_MODULES = """generation.filters.balance generation.filters.evidence generation.filters.meaning
+_RULE_MODULES = """generation.filters.balance generation.filters.evidence
 generation.filters.mix generation.filters.model generation.filters.question generation.filters.rules
 generation.filters.style generation.filters.variety generation.checking.checker
 generation.checking.scores generation.prompts generation.style generation.trial
-generation.writers.chat generation.writers.rewording generation.writers.unanswerable
+generation.writers.chat generation.writers.unanswerable
 metrics.accuracy metrics.calibration text.answers text.categories text.classes text.kinds
-text.labels text.matching text.open_questions text.openings text.questions text.subjects
+text.labels text.matching text.open_questions text.openings text.questions
 vision.detections""".split()
 _REASONS = {
     "misfit": "the question cannot have this kind of answer",

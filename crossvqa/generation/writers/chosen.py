@@ -6,25 +6,14 @@ from crossvqa.generation.features import Features
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.generation.writers.networks import Networks
-from crossvqa.generation.writers.rewording import Answered, RewordingWriter
 from crossvqa.generation.writers.trained import TrainedWriter
 from crossvqa.generation.writers.writer import Writer
 
 
 def choose_writer(
-    settings: Generation,
-    models: ChatModels,
-    networks: Networks | None,
-    features: Features | None,
-    answered: Answered | None = None,
+    settings: Generation, models: ChatModels, networks: Networks | None, features: Features | None
 ) -> Writer:
-    """The settings' own writer; or else the trained generator, which needs its networks.
-
-    Args:
-        answered: What a rewording writer starts from.
-    """
-    if models.writer and settings.reword:
-        return RewordingWriter(models.writer, settings, answered or {})
+    """The settings' own writer; or else the trained generator, which needs its networks."""
     if models.writer:
         return ChatWriter(models.writer, settings)
     if settings.writer:

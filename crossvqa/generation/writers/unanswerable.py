@@ -37,7 +37,7 @@ def borrowed_unanswerable(
             image = places[place % len(places)]
             draw = random.Random(storage.fingerprint(seed, image.key, turn, place // len(places)))
             key, question = draw.choice(pool)
-            drafts.append(Candidate(image, question, [UNANSWERABLE], original=(key, question)))
+            drafts.append(Candidate(image, question, [UNANSWERABLE], original_id=key))
         asked = {(one.image, one.question) for one in (*kept, *found)}
         drafts = [one for one in dict.fromkeys(drafts) if (one.image, one.question) not in asked]
         verdicts = _lacks_subject(model, drafts, style)
