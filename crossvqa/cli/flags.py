@@ -82,7 +82,7 @@ def add_generation(parser: Parser) -> None:
         "--correctness",
         type=float,
         metavar="PERCENT",
-        help="right answers to aim for (default: 90)",
+        help="sets the checker's threshold, on people's questions (default: 90)",
     )
     add("--max_images", type=int, metavar="N", help="to take from each source (default: 3000)")
     add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")

@@ -52,7 +52,8 @@ def run(
             generator. Nothing is then featurized or trained.
         checker: A SPEC, or the model itself. By default a chat writer checks its own answers.
         max_images: The most of each source's that the grid asks about.
-        correctness: The percentage of right answers that the checker aims for; 90 by default.
+        correctness: The checker's threshold is set where this percentage of the answers that it
+            keeps to people's questions is right; 90 by default.
         base_url: Of the endpoint, for an `openai:` model.
         processor: Arguments for the processor of a `flax:` or `hf:` model.
         filters: By name, or as objects of your own. They replace the usual ones.

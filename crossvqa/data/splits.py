@@ -7,7 +7,7 @@ from typing import Any
 
 from crossvqa.data.example import Example
 from crossvqa.errors import blame
-from crossvqa.runtime import paths, storage
+from crossvqa.runtime import formats, paths, storage
 from crossvqa.runtime.paths import Path
 
 VERSION = "1.0.0"
@@ -73,7 +73,7 @@ class Split:
 
     @functools.cached_property
     def manifest(self) -> dict[str, Any]:
-        return storage.read_manifest(self.folder / MANIFEST)
+        return formats.upgrade_split(storage.read_manifest(self.folder / MANIFEST))
 
     @property
     def name(self) -> str:

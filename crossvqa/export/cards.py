@@ -102,8 +102,9 @@ def _originals(contents: Contents) -> str:
 
 
 def _filter_model(split: Split, count: int) -> str:
-    if check := split.manifest.get("check"):
-        return _checker(split.chat_models["checker"], check)
+    if "check" in split.manifest:
+        checker = split.chat_models["checker"]
+        return f"`{checker}` checked the answers, so do not test that model or its family on them."
     if not (model := split.manifest["filter_model"]):
         return "No model checked the answers against the images."
     if count > split.manifest["statistics"]["questions"] or split.is_validated:
@@ -111,19 +112,9 @@ def _filter_model(split: Split, count: int) -> str:
     return f"Only pairs that `{model}` agreed with are here, so do not test that model on them."
 
 
-def _checker(model: str, check: Mapping[str, Any]) -> str:
-    found = f"`{model}` checked the answers, so do not test that model or its family on them."
-    if not check["expected"]:
-        return f"{found} It was not calibrated, so it is not known how right they are."
-    return (
-        f"{found} Going by people's answers in `{check['calibration']['source']}`, "
-        f"{spelled(check['expected'])} percent are expected to be right."
-    )
-
-
 def _review(split: Split, review: Mapping[str, Any]) -> str:
     if not review["reviewed"]:
-        return "No person has checked these questions or answers."
+        return "No person has checked these questions or answers, so it is not known how right they are."
     found = (
         f"People reviewed {review['reviewed']:,} of the generated questions. They found "
         f"{spelled(review['question_relevance'])} percent relevant, and "

@@ -43,7 +43,8 @@ def check_of(
     """A manifest's `check`."""
     kept = [record for record in records if "reason" not in record]
     guesses = [record["guessed"] for record in kept if record["guessed"] is not None]
-    return checker.statement(source, style, kept) | {
+    return {
+        "calibration": checker.describe_calibration(source, style),
         "offered_images": offered_images,
         "thin": len(kept) < offered_images,
         "kept_percent": 100 * len(kept) / max(len(records), 1),

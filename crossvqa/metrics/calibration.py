@@ -1,4 +1,4 @@
-"""From a checker's scores on questions that people answered, to how right a kept answer is."""
+"""Sets a checker's threshold from its scores on questions that people answered."""
 
 import dataclasses
 import functools
@@ -6,17 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from crossvqa.metrics.intervals import Estimate, Resampler, intervals
+from crossvqa.metrics.intervals import Resampler, intervals
 
 # A threshold keeps at least this share of people's questions. Fewer say too little about it.
 MIN_SHARE = 0.1
 
 # The standard deviation of the curve's two weights before any data. It keeps them finite.
 _PRIOR = 8.0
-_RESAMPLES = 400
 _FOLDS = 5
 _SHARES = range(10, 101, 10)
 
@@ -49,11 +47,6 @@ class Calibration:
     def is_reached(self) -> bool:
         return self._stated(self.threshold) >= self.wanted
 
-    def expected(self, scores: ArrayLike) -> Estimate:
-        """The percentage that is right among answers with these scores."""
-        values, counts = np.unique(np.asarray(scores).round(3), return_counts=True)
-        return 100 * expit(self._resampled @ _design(values).T) @ (counts / counts.sum())
-
     def held_out(self) -> dict[str, Any]:
         """Each fold of images is judged by a threshold that was set on the others."""
         fold = np.unique(self.images, return_inverse=True)[1] % _FOLDS
@@ -85,25 +78,11 @@ class Calibration:
 
     @functools.cached_property
     def _weights(self) -> np.ndarray:
-        return self._fit(np.ones(len(self.scores)))
-
-    @functools.cached_property
-    def _resampled(self) -> np.ndarray:
-        """Images are reweighted at random, and so is the prior, lest all-right show no doubt."""
-        names, image = np.unique(self.images, return_inverse=True)
-        rng = np.random.default_rng(0)
-        draws = (
-            self._fit(rng.exponential(size=len(names))[image], rng.exponential(size=2) / 2)
-            for _ in range(_RESAMPLES)
-        )
-        return np.array([self._weights, *draws])
-
-    def _fit(self, counts: np.ndarray, imagined: ArrayLike = (0.5, 0.5)) -> np.ndarray:
         """Newton's method, with half a right and half a wrong answer added, as Jeffreys would."""
-        counts = counts * (self.scores > 0)
+        counts = (self.scores > 0).astype(float)
         middle = counts @ self.scores / max(counts.sum(), 1e-9)
         x = _design(np.append(self.scores, [middle, middle]))
-        y, counts = np.append(self.right, [1, 0]), np.append(counts, imagined)
+        y, counts = np.append(self.right, [1, 0]), np.append(counts, [0.5, 0.5])
         weights, precision = np.zeros(2), np.eye(2) / _PRIOR**2
         for _ in range(20):
             chance = expit(x @ weights)

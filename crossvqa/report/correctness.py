@@ -1,4 +1,4 @@
-"""How right each split is expected to be, and what its reader should be warned of."""
+"""What the checker did to each split, and what a split's reader should be warned of."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ Splits = Mapping[str, Mapping[str, Any]]
 
 # The word lists fit a split badly if they remove more than this percentage of what reaches them.
 _MOST_REMOVED = 75
-# Points by which held-out questions may fall short of the stated correctness.
+# Points by which held-out questions may fall short of the fitted curve.
 _TOLERANCE = 5
 
 
@@ -26,7 +26,7 @@ def sections(splits: Splits) -> list[Section]:
     title = "Correctness against share kept, on people's questions"
     figures = [charts.lines("curve", title, curves, "% kept", "% right")] if curves else []
     found, notes = tables(splits), split_warnings(splits)
-    title = "How right the answers are"
+    title = "Checks of the answers"
     return [Section("correctness", title, found, figures, notes=notes)] if found or notes else []
 
 
@@ -36,16 +36,15 @@ def tables(splits: Splits) -> list[Table]:
             name + " (thin)" * check["thin"],
             splits[name]["statistics"]["questions"],
             check["kept_percent"],
-            check["expected"],
             check["calibration"] and check["calibration"]["source"],
             check["guessed_percent"],
             check["with_caption"],
         ]
         for name, check in _checks(splits).items()
     ]
-    headers = ["split", "pairs", "kept %", "expected right %", "calibrated on"]
+    headers = ["split", "pairs", "kept %", "calibrated on"]
     headers += ["right with a blank image %", "with a caption"]
-    by_split = Table("expected", "How right the answers are expected to be", headers, rows, 0)
+    by_split = Table("checked", "What the checker kept", headers, rows, 0)
     rows = [
         [
             source,
@@ -54,7 +53,7 @@ def tables(splits: Splits) -> list[Table]:
         ]
         for source, found in _calibrations(splits).items()
     ]
-    headers = ["source", "questions", "kept %", "held out and kept", "stated %", "right %"]
+    headers = ["source", "questions", "kept %", "held out and kept", "fitted %", "right %"]
     by_source = Table("calibration", "The checker on people's questions", headers, rows, 0)
     return [table for table in (by_split, by_source) if table.rows]
 
@@ -86,7 +85,7 @@ def _of_calibrations(splits: Splits) -> Iterator[str]:
         ):
             yield (
                 f"On held-out questions of {source}, {held_out['correctness']['value']:.0f}% were "
-                f"right where {held_out['stated']:.0f}% was stated. Raise "
+                f"right where the threshold was set for {held_out['stated']:.0f}%. Raise "
                 "Generation.calibration_questions."
             )
 
@@ -102,24 +101,8 @@ def _of_checks(splits: Splits) -> Iterator[str]:
         yield f"{failed:,} calls failed, and their pairs are missing. The same command asks again."
     if checks and not _calibrations(splits):
         yield (
-            "There was nothing to calibrate on, so it is not known how right the answers are. "
-            "Give a source some questions with people's answers, or use `crossvqa review`."
-        )
-    borrowed = {
-        splits[name]["image_source"]: None
-        for name, check in checks.items()
-        if check["calibration"] and check["calibration"]["source"] != splits[name]["image_source"]
-    }
-    if borrowed:
-        yield (
-            f"Too few questions on the images of {first_few(borrowed)} have people's answers. "
-            "Their expected correctness is borrowed from another source, and may be far off."
-        )
-    if any(check["expected"] for check in checks.values()):
-        yield (
-            "The expected correctness holds only if the questions are as sound as people's, and "
-            "the models did not train on those. With a small model it can be far too high, so "
-            "check a sample with `crossvqa review`."
+            "There was nothing to calibrate on, so the checker's threshold ignores --correctness. "
+            "Give a source some questions with people's answers."
         )
 
 

@@ -133,7 +133,7 @@ class RunPlan:
         if all(costs.human_count(source) < MIN_QUESTIONS for source in self.sources):
             found.append(
                 f"no source has {MIN_QUESTIONS} questions with an image and an answer, so there "
-                "is nothing to calibrate the checker on, and no split will say how right it is"
+                "is nothing to calibrate the checker on, and its threshold will ignore --correctness"
             )
         return found
 

@@ -82,6 +82,14 @@ def upgrade_config(text: str, file: str) -> str:
     return _REWORD_BINDING.sub("", text)
 
 
+def upgrade_split(manifest: dict[str, Any]) -> dict[str, Any]:
+    """Returns a split's manifest without `check.expected`, which was not measured on its pairs."""
+    if "check" not in manifest:
+        return manifest
+    check = {key: value for key, value in manifest["check"].items() if key != "expected"}
+    return manifest | {"check": check}
+
+
 def as_format_1(description: Any) -> Any:
     """Fingerprints name folders and vouch for checkpoints, so they keep the first spelling."""
     return _respelled(description, _FORMAT_1_TYPES, released.OLD_NAMES)

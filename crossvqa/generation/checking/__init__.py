@@ -1,1 +1,1 @@
-"""The checker: its scores, its threshold, and what it says of a split."""
+"""The checker: its scores and its threshold."""

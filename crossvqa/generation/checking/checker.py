@@ -16,7 +16,6 @@ from crossvqa.generation.records import Record
 from crossvqa.generation.style import Style, styles_of
 from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.metrics.calibration import Calibration
-from crossvqa.metrics.intervals import intervals
 from crossvqa.runtime import storage
 
 # With nothing to calibrate on, an answer must be likelier than not.
@@ -33,7 +32,7 @@ class Checker:
         proposer: Answers people's questions as the writer would. For a writer that cannot answer
             a given question, that is the checker itself.
         human: By source, questions with people's answers.
-        wanted: The percentage of kept answers that should be right.
+        wanted: The percentage of kept answers to people's questions that should be right.
     """
 
     name = DOUBTED
@@ -92,24 +91,20 @@ class Checker:
             for candidate, guess in zip(candidates, guesses, strict=True)
         }
 
-    def statement(self, source: str, style: str, kept: Sequence[Record]) -> dict[str, Any]:
-        """What a split with these pairs can say of its answers."""
+    def describe_calibration(self, source: str, style: str) -> dict[str, Any] | None:
+        """Returns how a split's threshold was set, or None if there was nothing to set it on."""
         if not (basis := self._basis(source, style)):
-            return {"expected": None, "calibration": None}
+            return None
         found = self._calibration(basis)
-        scores = [r["checker_score"] for r in kept if r["checker_score"] is not None]
         return {
-            "expected": intervals(found.expected(scores)) if scores else None,
-            "calibration": {
-                "source": basis,
-                "questions": len(found.scores),
-                "wanted": self._wanted,
-                "reached": found.is_reached,
-                "threshold": found.threshold,
-                "kept_percent": 100 * float(np.mean(found.scores >= found.threshold)),
-                "held_out": found.held_out(),
-                "curve": found.curve(),
-            },
+            "source": basis,
+            "questions": len(found.scores),
+            "wanted": self._wanted,
+            "reached": found.is_reached,
+            "threshold": found.threshold,
+            "kept_percent": 100 * float(np.mean(found.scores >= found.threshold)),
+            "held_out": found.held_out(),
+            "curve": found.curve(),
         }
 
     def _basis(self, source: str, style: str) -> str | None:
