@@ -17,7 +17,7 @@ from crossvqa.generation.features import NewFeatures
 from crossvqa.generation.filters.chosen import choose_filters, model_filter_of
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.grid import GridWriter
-from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
+from crossvqa.generation.sampling import example_keys, held_out_images, source_images, trained_keys
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.writer import Writer
@@ -91,16 +91,20 @@ def generate(
     settings, preparation = recipe.generation, recipe.preparation
     networks = None if settings.writer else trained.networks_of(finished, recipe)
     store = paths.as_path(data_dir or folder / "data" / f"shard-{shard_id}")
-    read = read_sources(sources, features, columns, preparation.readers, [folder, store], encoding)
+    readers, outputs = preparation.readers, [folder, store]
+    read = read_sources(sources, features, columns, readers, outputs, encoding, for_training=False)
     trained_on = _trained_keys(finished)
     storage.claim(folder, "data", "splits")
     storage.claim(store)
     listed = {source.name: _images(source, trained_on, store) for source in read}
     images = {s.name: source_images(s.name, listed[s.name][0], s.examples) for s in read}
     found = {name: own.values() for name, own in images.items()}
-    samples = held_out_images(found, trained_on, settings.max_images)
+    styled = (s for name, s in finished.data.sources.items() if name in finished.summary["styles"])
+    samples = held_out_images(found, trained_on | example_keys(styled), settings.max_images)
     if not samples:
-        raise InputError(f"{first_few(sources)}: no image that the run did not train on")
+        raise InputError(
+            f"{first_few(sources)}: no image that the run did not train on or use as an example"
+        )
     loader = None
     if settings.needs_features:
         vocabulary = networks.vocabulary if networks else finished.data.vocabulary
@@ -174,4 +178,5 @@ def _trained_keys(run: FinishedRun) -> set[str]:
             "%s lacks %s, so images that the run trained on cannot be left out",
             *(run.data.folder, first_few(absent)),
         )
-    return trained_keys(sources[name] for name in names if name in sources)
+    # Nothing was trained on a source that has no features.
+    return trained_keys(sources[n] for n in names if n in sources and sources[n].has_features)

@@ -76,9 +76,8 @@ def run(
         name, gin_files, gin_bindings, gin_search_paths, overrides=overrides.bindings
     )
     chosen, data = overrides.applied(loaded), paths.as_path(data_dir or folder / "data")
-    read = read_sources(
-        sources, features, columns, chosen.preparation.readers, [folder, data], encoding
-    )
+    readers, trains = chosen.preparation.readers, chosen.needs_features or bool(features)
+    read = read_sources(sources, features, columns, readers, [folder, data], encoding, trains)
     return carry_out(RunPlan(name, chosen, text, read, folder, data, [*overrides.objects]), dry_run)
 
 

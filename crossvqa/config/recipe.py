@@ -49,6 +49,11 @@ class Recipe:
             names.append("classifier")
         return {name: getattr(self, name) for name in names}
 
+    @property
+    def needs_features(self) -> bool:
+        """Whether the run featurizes its sources, and so also trains a vocabulary on them."""
+        return bool(self.trainings) or self.generation.needs_features
+
 
 def default_recipe() -> str:
     return "small" if jax.default_backend() == "cpu" else "base"

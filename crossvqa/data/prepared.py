@@ -8,6 +8,7 @@ from typing import Any
 from crossvqa.data import moved
 from crossvqa.data.example import PARTS, Example
 from crossvqa.data.store import FeatureStore
+from crossvqa.data.style_questions import choose_style_questions
 from crossvqa.errors import InputError, blame, first_few
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
@@ -107,6 +108,15 @@ class PreparedSource:
     def all_examples(self) -> list[Example]:
         return [example for part in PARTS for example in self.examples(part)]
 
+    def style_questions(self) -> list[Example]:
+        """Returns the questions from which its style is learned."""
+        if training := [example for example in self.examples("train") if example.question]:
+            return training  # This saves reading the other parts.
+        return choose_style_questions(
+            self.all_examples(),
+            lambda e: bool(e.image_id) and self.absent.get(e.image_id) != "missing_image",
+        )
+
     def row(self, image_id: str) -> int:
         return self.images[image_id].row if image_id in self.images else NO_ROW
 
@@ -140,9 +150,8 @@ class DataDir:
         return self.sources[name]
 
     def training_questions(self, name: str) -> list[Example]:
-        """Empty if the folder no longer has that source."""
-        examples = self.sources[name].examples("train") if name in self.sources else ()
-        return [example for example in examples if example.question]
+        """Returns those that a style is learned from, or none if the folder lacks its source."""
+        return self.sources[name].style_questions() if name in self.sources else []
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:

@@ -114,7 +114,7 @@ def _filter_model(split: Split, count: int) -> str:
 
 def _review(split: Split, review: Mapping[str, Any]) -> str:
     if not review["reviewed"]:
-        return "No person has checked these questions or answers, so it is not known how right they are."
+        return "No person has checked these pairs, so it is not known how right they are."
     found = (
         f"People reviewed {review['reviewed']:,} of the generated questions. They found "
         f"{spelled(review['question_relevance'])} percent relevant, and "

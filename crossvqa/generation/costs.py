@@ -44,7 +44,7 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
     writer, count = settings.chat_writer, settings.questions_per_image
     costs = {chat.spec_text(spec): _Cost() for spec in (writer, checker) if spec}
     checking, writing = costs[chat.spec_text(checker)], costs[chat.spec_text(writer or checker)]
-    styles = styles_of({s.name: own for s in sources if (own := s.training_questions())})
+    styles = styles_of({s.name: own for s in sources if (own := s.style_questions())})
     turns = settings.max_turns if writer else settings.max_attempts
     for source in sources:
         images = min(len(source.held_out_images()), settings.max_images)

@@ -17,6 +17,16 @@ def trained_keys(sources: Iterable[PreparedSource]) -> set[str]:
     return {p.key for source in sources for p in source.images.values() if p.trained}
 
 
+def example_keys(styles: Iterable[PreparedSource]) -> set[str]:
+    """Returns the keys of the images that these sources' style questions are about."""
+    return {
+        source.images[example.image_id].key
+        for source in styles
+        for example in source.style_questions()
+        if example.image_id in source.images
+    }
+
+
 def source_images(
     name: str, images: Iterable[ImageRecord], examples: Iterable[Example] = ()
 ) -> dict[str, SourceImage]:
@@ -38,15 +48,17 @@ def captions_of(examples: Iterable[Example]) -> dict[str, str]:
 
 
 def held_out_images(
-    sources: Mapping[str, Iterable[SourceImage]], trained: Container[str], limit: int
+    sources: Mapping[str, Iterable[SourceImage]], excluded: Container[str], limit: int
 ) -> dict[str, list[SourceImage]]:
-    """For each source that has any, a fixed sample of the images that no model trained on."""
+    """For each source that has any, a fixed sample of the images whose keys are not excluded."""
     samples = {}
     for name, images in sources.items():
         distinct = {image.key: image for image in images}
-        unseen = (image for key, image in distinct.items() if key not in trained)
+        unseen = (image for key, image in distinct.items() if key not in excluded)
         if ordered := sorted(unseen, key=lambda p: storage.stable_fraction(p.id)):
             samples[name] = ordered[:limit]
         elif distinct:
-            _log.warning("%s is not in the grid: all its images were trained on", name)
+            _log.warning(
+                "%s is not in the grid: all its images are used for training or as examples", name
+            )
     return samples

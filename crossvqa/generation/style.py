@@ -35,7 +35,7 @@ class Style:
     """
     Attributes:
         name: That of its source.
-        examples: The source's training questions, with any answers. No model is scored on them.
+        examples: Some of the source's questions, with any answers. None is about a grid's image.
     """
 
     name: str

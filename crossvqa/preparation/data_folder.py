@@ -21,6 +21,9 @@ from crossvqa.text.answers import normalize, ranked
 from crossvqa.text.categories import read_category_map
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
+# Inside a data folder, it keeps the sources of the runs that train nothing.
+WITHOUT_FEATURES = "_without_features"
+
 _log = logging.getLogger(__name__)
 
 
@@ -53,7 +56,7 @@ def prepare_sources(
 def list_sources(sources: Sequence[Source], folder: Path, max_spare: int) -> DataDir:
     """As `prepare_sources`, with examples and images alone: no features and no vocabulary."""
     if DataDir(folder).manifest_path.exists():  # Other runs' models depend on what is there.
-        folder = folder / "_without_features"
+        folder = folder / WITHOUT_FEATURES
     with storage.locked(folder, "data.json", "_vocabulary"):
         for source in sources:
             storage.claim(folder / source.name, "*")

@@ -59,7 +59,7 @@ def featurize(
     files = source.image_files()
     skipped: dict[str, str] = {}
     if keys is None:
-        chosen = _chosen(source, files, target, max_spare)
+        chosen = _chosen(source, set(target.images if target.manifest else ()), max_spare)
         keys, skipped = image_keys(source, chosen, folder=target.keys_folder)
     fill = _import_features if source.feature_files else _featurize_pixels
     featurizer, store, faults = fill(source, keys, target, preparation)
@@ -89,8 +89,13 @@ def featurize_new(
 def readable_images(
     source: Source, target: PreparedSource, max_spare: int | None
 ) -> tuple[list[ImageRecord], dict[str, str]]:
-    """As `featurize` gives them, but with no features; and why other files cannot be read."""
-    files, trained = _chosen(source, source.image_files(), None, max_spare), source.trained_images()
+    """Returns the images, with no features; and why other files cannot be read.
+
+    `max_spare` never leaves out one that has an answered question, or a question of the style's.
+    """
+    tested = source.tested_images()
+    needed = tested | {example.image_id for example in source.style_questions()}
+    files, trained = _chosen(source, needed, max_spare), source.trained_images() - tested
     # Nothing will decode the training images, whose keys only tell their copies.
     unseen, shown = ({i: files[i] for i in files if (i in trained) == is_} for is_ in (True, False))
     keys, skipped = image_keys(source, unseen, folder=target.keys_folder)
@@ -101,14 +106,11 @@ def readable_images(
     return images, skipped | faults
 
 
-def _chosen(
-    source: Source, files: Mapping[str, Any], target: PreparedSource | None, max_spare: int | None
-) -> dict[str, Any]:
+def _chosen(source: Source, more: set[str], max_spare: int | None) -> dict[str, Any]:
+    files = source.image_files()
     needed = {e.image_id for e in source.examples if e.has_text and e.part != "test"}
     spare = sorted(files.keys() - needed, key=storage.stable_fraction)
-    wanted = (
-        needed | set(spare[:max_spare]) | set(target.images if target and target.manifest else ())
-    )
+    wanted = needed | set(spare[:max_spare]) | more
     return {image_id: file for image_id, file in files.items() if image_id in wanted}
 
 

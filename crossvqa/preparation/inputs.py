@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from crossvqa.data import bottom_up
 from crossvqa.data.example import Example
 from crossvqa.data.sources import Reader, check_name, hold_out, read_source, source_paths
+from crossvqa.data.style_questions import choose_style_questions
 from crossvqa.errors import InputError, first_few
 from crossvqa.runtime.paths import Path, PathLike
 
@@ -19,11 +20,16 @@ _log = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """A source's examples, and the TSV files that stand in for its images, if any."""
+    """A source's examples, and the TSV files that stand in for its images, if any.
+
+    Attributes:
+        for_training: If not, it can show its style without a `train` part.
+    """
 
     name: str
     examples: Sequence[Example]
     feature_files: Sequence[Path] = ()
+    for_training: bool = True
 
     def may_have_image(self, example: Example) -> bool:
         return bool(example.image_id if self.feature_files else example.image_path)
@@ -35,11 +41,19 @@ class Source:
     def trained_images(self) -> set[str]:
         return {e.image_id for e in self.examples if e.part == "train" and e.has_text}
 
-    def held_out_images(self) -> set[str]:
-        return self.image_files().keys() - self.trained_images()
+    def tested_images(self) -> set[str]:
+        """Returns the ids of those with an answered question outside the `train` part."""
+        return {e.image_id for e in self.examples if e.part != "train" and e.question and e.answers}
 
-    def training_questions(self) -> list[Example]:
-        return [e for e in self.examples if e.part == "train" and e.question]
+    def held_out_images(self) -> set[str]:
+        """Returns the ids of those that a grid can ask about."""
+        shown = {example.image_id for example in self.style_questions()}
+        return self.image_files().keys() - self.trained_images() - shown
+
+    def style_questions(self) -> list[Example]:
+        """Returns the questions from which its style is learned."""
+        usable = (e for e in self.examples if e.part == "train" or not self.for_training)
+        return choose_style_questions(usable, self.may_have_image)
 
 
 def read_sources(
@@ -49,8 +63,13 @@ def read_sources(
     readers: Sequence[Reader],
     outputs: Sequence[Path],
     encoding: str | None = None,
+    for_training: bool = True,
 ) -> list[Source]:
-    """Reads every source. None may be one of the `outputs`, or it would read what we write."""
+    """Reads every source. None may be one of the `outputs`, or it would read what we write.
+
+    Args:
+        for_training: If not, text that names no part is all `val`.
+    """
     if not sources:
         raise InputError("name at least one source")
     features = features or {}
@@ -66,11 +85,15 @@ def read_sources(
             )
         _log.info("Reading %s", name)
         files = bottom_up.tsv_files(each_path(features.get(name, ())))
-        examples = read_source(named, columns, readers, encoding=encoding, apart=files)
-        source = Source(name, examples, files)
+        part = None if for_training else "val"
+        examples = read_source(
+            named, columns, readers, default_part=part, encoding=encoding, apart=files
+        )
+        source = Source(name, examples, files, for_training)
         if not files:
             warn_of_missing(name, examples, "kept only the text of")
-        if not any(e.part == "val" and e.has_text for e in source.examples):
+        has_val = any(e.part == "val" and e.has_text for e in examples)
+        if not has_val and (for_training or not source.tested_images()):
             # Without a val part, nothing could be validated, and perhaps nothing asked about.
             source = dataclasses.replace(source, examples=hold_out(source.examples))
         if features and not files and any(e.image_path for e in source.examples):

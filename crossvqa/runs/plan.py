@@ -49,7 +49,7 @@ class RunPlan:
 
     def __post_init__(self) -> None:
         home, recipe = self.sources[0], self.recipe
-        can_teach = any(e.answers and home.may_have_image(e) for e in home.training_questions())
+        can_teach = any(e.answers and home.may_have_image(e) for e in home.style_questions())
         if recipe.trainings and not can_teach:
             raise InputError(
                 f"{home.name} has no training question with both an image and an answer. The "
@@ -57,9 +57,12 @@ class RunPlan:
                 "has them first. `crossvqa inspect PATH` shows what was found"
             )
         if not self.styles:
-            raise InputError("no source has training questions, so there is no style to write in")
+            kind = "training questions" if self.needs_features else "questions"
+            raise InputError(f"no source has {kind}, so there is no style to write in")
         if not self.image_sources:
-            raise InputError("every image is trained on, so none is left to ask about")
+            raise InputError(
+                "every image is used for training or as an example, so none is left to ask about"
+            )
         for training in recipe.trainings.values():
             mesh = recipe.partitioning.mesh()
             check_batch_size(training.batch_size, mesh, training.num_microbatches)
@@ -77,7 +80,7 @@ class RunPlan:
 
     @property
     def needs_features(self) -> bool:
-        return bool(self.recipe.trainings or self.recipe.generation.needs_features or self._is_tsv)
+        return self.recipe.needs_features or self._is_tsv
 
     @property
     def _is_tsv(self) -> bool:
@@ -89,7 +92,7 @@ class RunPlan:
 
     @property
     def styles(self) -> list[str]:
-        return [source.name for source in self.sources if source.training_questions()]
+        return [source.name for source in self.sources if source.style_questions()]
 
     @property
     def image_sources(self) -> list[str]:
@@ -133,7 +136,7 @@ class RunPlan:
         if all(costs.human_count(source) < MIN_QUESTIONS for source in self.sources):
             found.append(
                 f"no source has {MIN_QUESTIONS} questions with an image and an answer, so there "
-                "is nothing to calibrate the checker on, and its threshold will ignore --correctness"
+                "is nothing to calibrate the checker on, and --correctness has no effect"
             )
         return found
 
@@ -141,7 +144,7 @@ class RunPlan:
         recipe, images, styles = self.recipe, self.image_sources, self.styles
         headers = [
             "source",
-            "train questions",
+            "train questions" if self.needs_features else "example questions",
             "with an image",
             "other questions",
             "grid images",
@@ -174,7 +177,7 @@ class RunPlan:
         return f"{type(featurizer).__name__} at {featurizer.image_size} pixels"
 
     def _counts(self, source: Source) -> list[str | int]:
-        train = source.training_questions()
+        train = source.style_questions()
         return [
             source.name,
             len(train),

@@ -13,10 +13,10 @@ from crossvqa.diagnosis.image_use import image_use
 from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.filters.chosen import model_filter_of
-from crossvqa.generation.sampling import held_out_images, trained_keys
+from crossvqa.generation.sampling import example_keys, held_out_images, trained_keys
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.networks import Networks
-from crossvqa.preparation.data_folder import list_sources, prepare_sources
+from crossvqa.preparation.data_folder import WITHOUT_FEATURES, list_sources, prepare_sources
 from crossvqa.runs import results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.model_folders import read_task, train_in
@@ -63,7 +63,10 @@ def _prepare(plan: RunPlan) -> DataDir:
     limit = plan.recipe.generation.max_images
     if plan.needs_features:
         return prepare_sources(plan.sources, plan.data_dir, plan.recipe.preparation, limit)
-    return list_sources(plan.sources, plan.data_dir, limit)
+    # A run that trains would divide the same sources otherwise, so they cannot share a folder.
+    is_shared = not plan.data_dir.is_relative_to(plan.out)
+    folder = plan.data_dir / WITHOUT_FEATURES if is_shared else plan.data_dir
+    return list_sources(plan.sources, folder, limit)
 
 
 def _read_tasks(plan: RunPlan, data: DataDir) -> dict[str, TrainingData]:
@@ -119,9 +122,10 @@ def _train_classifiers(
 def _write_grid(plan: RunPlan, writing: Writing, styles: Sequence[Style]) -> list[Split]:
     # The generator's sources include any that it was pre-trained on.
     pretrained_on = writing.networks.generator.manifest["sources"] if writing.networks else ()
+    trained = trained_keys(map(writing.data.source, {*writing.sources, *pretrained_on}))
     samples = held_out_images(
         {name: own.values() for name, own in writing.images.items()},
-        trained_keys(map(writing.data.source, {*writing.sources, *pretrained_on})),
+        trained | example_keys(map(writing.data.source, plan.styles)),
         plan.recipe.generation.max_images,
     )
     return writing.write(plan.out / "splits", samples, styles)

@@ -34,7 +34,10 @@ def training_pairs(run: FinishedRun, work: Path, max_images: int | None) -> list
         for name, own in writing.images.items()
     }
     if not (samples := held_out_images(trainable, _tested_keys(run), settings.max_images)):
-        raise InputError(f"{run.folder}: its sources have no training image to write about")
+        raise InputError(
+            f"{run.folder}: its sources have no training image to write about; give one a `train` "
+            "part, and repeat `crossvqa run`"
+        )
     return [pair for s in writing.write(work / "splits", samples, styles) for pair in s.pairs()]
 
 

@@ -74,7 +74,7 @@ def from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def upgrade_config(text: str, file: str) -> str:
-    """Returns a stored `config.gin` without `Generation.reword`, a setting that no longer exists."""
+    """Returns a stored `config.gin` without `Generation.reword`, which no longer exists."""
     if "True" in _REWORD_BINDING.findall(text):
         _log.warning(
             "%s: Generation.reword no longer exists, so a writer invents any new pairs", file

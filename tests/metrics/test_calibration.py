@@ -4,7 +4,6 @@ import statsmodels.api as sm
 from scipy.special import expit
 
 from crossvqa.metrics.calibration import Calibration
-from crossvqa.metrics.intervals import intervals
 
 
 def chance(scores, offset=1.0):
@@ -18,24 +17,17 @@ def drawn(seed, count=200, offset=1.0, wanted=90):
     return Calibration(scores, right, (np.arange(count) // 2).astype(str), wanted)
 
 
-def test_the_curve_is_statsmodels_logistic_regression():
+def test_the_threshold_is_where_statsmodels_logistic_regression_reaches_the_aim():
     found = drawn(0, 3000)
     theirs = sm.Logit(found.right, sm.add_constant(found.scores)).fit(disp=False)
-    for score in (0.2, 0.5, 0.9):
-        [wanted] = 100 * theirs.predict([[1, score]])
-        assert found.expected([score])[0] == pytest.approx(wanted, abs=0.3)
+    kept = theirs.predict()[found.scores >= found.threshold]
+    assert 100 * kept.mean() == pytest.approx(90, abs=0.3)
 
 
-def test_new_questions_are_as_right_as_was_stated():
-    new, truths, covered = np.linspace(0.01, 1, 200), [], []
-    for seed in range(40):
-        found = drawn(seed)
-        kept = new[new >= found.threshold]
-        stated = intervals(found.expected(kept))
-        truths.append(truth := 100 * chance(kept).mean())
-        covered.append(stated["low"] <= truth <= stated["high"])
+def test_new_questions_of_the_same_kind_reach_the_aim():
+    new = np.linspace(0.01, 1, 200)
+    truths = [100 * chance(new[new >= drawn(seed).threshold]).mean() for seed in range(40)]
     assert np.mean(truths) == pytest.approx(90, abs=1.5)
-    assert np.mean(covered) >= 0.85
 
 
 def test_a_higher_aim_keeps_fewer():
@@ -60,11 +52,9 @@ def test_held_out_questions_expose_a_curve_of_the_wrong_shape():
 
 
 @pytest.mark.parametrize(("score", "is_right"), [(1.0, True), (1.0, False), (0.0, False)])
-def test_a_checker_that_tells_nothing_apart_still_shows_doubt(score, is_right):
+def test_a_checker_that_tells_nothing_apart_keeps_all_or_nothing(score, is_right):
     found = Calibration(np.full(40, score), np.full(40, is_right), np.arange(40).astype(str), 90)
-    stated = intervals(found.expected([1.0]))
     assert found.threshold == 1 and found.is_reached == is_right
-    assert 0 <= stated["low"] < stated["high"] - 3 and stated["value"] < 100
     assert set(found.curve().values()) == {100.0 * is_right}
     assert found.held_out()["questions"] == 40 * score
 

@@ -148,7 +148,7 @@ def right_percent(split):
     return 100 * sum(right) / len(right)
 
 
-def test_it_trains_nothing_and_is_as_right_as_it_says(written):
+def test_it_trains_nothing_and_keeps_right_answers_but_states_no_correctness(written):
     run, splits, text, _ = written
     assert not (run / "models").exists() and not list(run.glob("data/*/features"))
     typeguard.check_type(splits["i_shop_qa_shop"], result_types.SplitSummary)
@@ -156,10 +156,10 @@ def test_it_trains_nothing_and_is_as_right_as_it_says(written):
         check, records = splits[name]["check"], list(crossvqa.records(run / "splits" / name))
         assert len(records) >= 15 and not check["thin"] and check["calibration"]["reached"]
         assert all(r["question"].startswith(WORDINGS[r["style"]][:12]) for r in records)
-        assert right_percent(run / "splits" / name) >= check["expected"]["low"] > 70
+        assert right_percent(run / "splits" / name) > 70 and "expected" not in check
         assert splits[name]["rejected"]["malformed"] >= 5 and check["guessed_percent"] < 30
     assert sum(split["rejected"]["doubted"] for split in splits.values()) > 20
-    assert "How right the answers are expected to be" in text
+    assert "What the checker kept" in text and "expected" not in text
     assert "Correctness against share kept" in (run / "report.html").read_text()
 
 
@@ -172,23 +172,25 @@ def test_a_style_that_makes_no_sense_is_thin_and_empty(written):
 
 def test_captions_are_quoted_recorded_and_warned_of(written):
     run, splits, text, calls = written
-    assert "only tienda has captions" in text and "borrowed from another source" in text
+    assert "only tienda has captions" in text
     for (_, height), prompt in calls:
         is_evidence = height == 17 and not prompt.startswith("Someone asks")
         assert (json.dumps(ORDER) in prompt) == ("HACKED" in prompt) == is_evidence
     assert all(r["used_caption"] == (r["image_source"] == "tienda") for r in crossvqa.records(run))
-    assert splits["i_tienda_qa_shop"]["check"]["with_caption"] >= 15
+    check = splits["i_tienda_qa_shop"]["check"]
+    assert check["with_caption"] >= 15 and check["calibration"]["source"] == "shop"
 
 
-def test_examples_are_training_questions_and_the_same_for_every_source(written, sources):
+def test_examples_are_about_other_images_and_the_same_for_every_source(written, sources):
     shown = {16: set(), 17: set()}
     for (_, height), prompt in written[3]:
         if prompt.startswith("Write"):
             shown[height].add(tuple(re.findall('"question": "([^.].*?)"', prompt)))
     fewer, more = sorted(shown.values(), key=len)
     assert len(fewer & more) >= 3
-    scored = {record["question"] for record in crossvqa.records(sources["shop"][0], split="val")}
-    assert scored and not scored & {question for own in fewer | more for question in own}
+    grid = {r["image_id"] for r in crossvqa.records(written[0]) if r["image_source"] == "shop"}
+    own = {r["question"] for r in crossvqa.records(sources["shop"][0]) if r["image_id"] in grid}
+    assert own and not own & {question for prompt in fewer | more for question in prompt}
 
 
 def test_a_dry_run_asks_nothing_and_bounds_the_calls(written, endpoint, sources, cli, tmp_path):
@@ -224,7 +226,7 @@ def test_without_likelihoods_it_says_that_it_cannot_reach_the_aim(endpoint, sour
     status, text, _ = cli(*command(endpoint, {"shop": sources["shop"]}, tmp_path, "openai:plain"))
     [split] = storage.read_manifest(tmp_path / "run.json")["splits"].values()
     assert status == 0 and "The checker cannot reach 90% on shop" in text
-    assert split["check"]["expected"]["low"] < right_percent(tmp_path) < 90
+    assert not split["check"]["calibration"]["reached"] and right_percent(tmp_path) < 90
 
 
 def ask(images, prompts):
@@ -236,7 +238,7 @@ def ask(images, prompts):
 def test_a_function_writes_and_with_no_answers_nothing_is_claimed(sources, tmp_path, capsys):
     summary = crossvqa.run({"tienda": sources["tienda"]}, tmp_path, writer=ask, max_images=4)
     [split] = summary["splits"].values()
-    assert split["statistics"]["questions"] > 4 and split["check"]["expected"] is None
+    assert split["statistics"]["questions"] > 4 and split["check"]["calibration"] is None
     assert "nothing to calibrate" in capsys.readouterr().out
     assert "calls failed" in summary["warnings"][-2]
     assert "nothing to calibrate" in summary["warnings"][-1]
@@ -254,7 +256,7 @@ def test_later_commands_take_the_run(written, endpoint, sources, cli, tmp_path):
     assert "the writer" not in notes[2] and "Thin" in notes[2]
     assert not any("HACKED" in prompt for _, prompt in endpoint.calls)
     folders = crossvqa.export_splits(run, "vqa", tmp_path / "vqa")
-    assert "expected to be right" in (tmp_path / "vqa/i_shop_qa_shop/README.md").read_text()
+    assert "not known how right" in (tmp_path / "vqa/i_shop_qa_shop/README.md").read_text()
     assert len(folders) == 4 and cli("report", run)[0] == 0
     more = [
         "--source",

@@ -1,56 +1,33 @@
-"""Known answers, on drawn scenes whose own questions a chat model rewords."""
+"""Generated questions beside the sources' own, on drawn scenes."""
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageFilter
 
 import crossvqa
-from crossvqa.metrics.intervals import excludes_zero
+
+from crossvqa.scenes.sources import Scenes
 
 
-class Reworder:
-    """It adds a word, says that this changes nothing, and may fail when asked about a side."""
+class Copier:
+    """It writes people's own questions again, and as a model under test it always says yes."""
 
-    def __init__(self, fails=False):
-        self._fails = fails
+    def __init__(self, sources):
+        self._asked = {name: list(crossvqa.records(folder)) for name, folder in sources.items()}
+
+    def write(self, images, style):
+        return [
+            crossvqa.Candidate(image, f"So, {record['question']}", record["answers"])
+            for image in images
+            for record in self._asked[image.source]
+            if record["image_id"] == image.id and record["question"]
+        ]
 
     def reply(self, images, prompts):
-        return [self._reply(prompt) for prompt in prompts]
-
-    def _reply(self, prompt):
-        if prompt.startswith("First question"):
-            return "No." if "Which shape" in prompt else "Yes."
-        question = json.loads(prompt.splitlines()[-1])
-        return None if self._fails and "side" in question else f"So, {question}"
-
-
-@pytest.fixture(scope="module")
-def drawn(tmp_path_factory):
-    """`copy` is `clean` with its images blurred."""
-    from crossvqa.scenes.sources import Scenes
-
-    home = tmp_path_factory.mktemp("drawn")
-    clean = Scenes(train_images=12, held_out_images=40).write(home / "scenes")["clean"]
-    copy = shutil.copytree(clean, home / "copy")
-    for file in copy.glob("*/*.png"):
-        Image.open(file).filter(ImageFilter.GaussianBlur(4)).save(file)
-    return {"clean": clean, "copy": copy}
-
-
-@pytest.fixture(scope="module")
-def reworded(drawn, tmp_path_factory):
-    out = tmp_path_factory.mktemp("reworded") / "run"
-    crossvqa.run(drawn, out, writer=Reworder(), reword=True)
-    return out
-
-
-def sharpness(image):
-    return np.abs(np.diff(np.asarray(image, float), axis=0)).max()
+        return ["yes"] * len(prompts)
 
 
 def says(answer):
@@ -61,65 +38,19 @@ def says(answer):
     return model
 
 
-def test_a_blurred_copy_shows_an_image_drop_and_no_language_drop(drawn, reworded):
-    truth = {
-        (Image.open(r["image_path"]).convert("RGB").tobytes(), r["question"]): r["answers"][0]
-        for folder in drawn.values()
-        for r in crossvqa.records(folder)
-        if r["question"]
-    }
-
-    def needs_edges(images, questions):
-        return [
-            truth.get((i.tobytes(), q.removeprefix("So, ")), "?") if sharpness(i) > 60 else "yes"
-            for i, q in zip(images, questions, strict=True)
-        ]
-
-    result = crossvqa.diagnose(reworded, model=needs_edges, name="m", home="clean", twins=False)
-    real = result["real"]["copy"]
-    assert real["parts"]["image"]["low"] > 60 and real["costlier"] == "image"
-    assert not any(excludes_zero(real["parts"][name]) for name in ("language", "unexplained"))
-    assert any("reword people's questions" in warning for warning in result["warnings"])
-
-
-def test_each_pair_keeps_a_persons_answers_and_what_changed_meaning_is_rejected(drawn, reworded):
-    own = {f"clean/{r['id']}": r for r in crossvqa.records(drawn["clean"])}
-    split = reworded / "splits" / "i_clean_qa_clean"
-    for pair in (pairs := list(crossvqa.records(split))):
-        original = own[pair["original_id"]]
-        added = "" if "Which shape" in original["question"] else "So, "
-        assert pair["question"] == added + original["question"] and original["split"] == "val"
-        assert (pair["answers"], pair["image_id"]) == (original["answers"], original["image_id"])
-    assert len(pairs) == 160 and any(p["question"].startswith("Which shape") for p in pairs)
-
-
-def test_calls_that_failed_are_made_again(drawn, reworded, tmp_path, caplog):
-    def count(run):
-        pairs = crossvqa.records(run / "splits" / "i_clean_qa_clean")
-        return sum(pair["question"].startswith("So, ") for pair in pairs)
-
-    sources = {"clean": drawn["clean"]}
-    crossvqa.run(sources, tmp_path / "run", writer=Reworder(fails=True), reword=True)
-    assert count(tmp_path / "run") < count(reworded) and "calls failed" in caplog.text
-    crossvqa.run(sources, tmp_path / "run", writer=Reworder(), reword=True)
-    assert count(tmp_path / "run") == count(reworded)
-
-
-def test_the_study_compares_a_panel_and_sets_the_writer_apart(reworded):
-    class Writer(Reworder):
-        def _reply(self, prompt):
-            return "yes"
-
-    Writer.__name__ = Writer.__qualname__ = "Reworder"
-    panel = [*map(says, ("yes", "red", "left", "1")), Writer()]
-    result = crossvqa.study("fidelity", reworded, models=panel)
+def test_the_study_compares_a_panel_and_sets_the_writer_apart(tmp_path):
+    drawn = Scenes(train_images=12, held_out_images=40).write(tmp_path / "scenes")
+    sources, run = {name: drawn[name] for name in ("clean", "blurred")}, tmp_path / "run"
+    bindings = ["Generation.max_question_share = 1.0", "Generation.balance_answers = False"]
+    crossvqa.run(sources, run, writer=Copier(sources), filters=[], gin_bindings=bindings)
+    panel = [*map(says, ("yes", "red", "left", "1")), Copier({})]
+    result = crossvqa.study("fidelity", run, models=panel)
     assert len(result["cells"]) == 8 and len(result["own_cells"]) == 2
     errors = [abs(c["generated"]["value"] - c["real"]["value"]) for c in result["cells"]]
     assert result["mean_absolute_error"]["value"] == pytest.approx(np.mean(errors))
-    assert 0 < np.mean(errors) < 2 and result["spearman"]["value"] > 0.9
-    assert "only that rewording keeps" in result["warnings"][0]
+    assert np.mean(errors) < 2 and result["spearman"]["value"] > 0.9
     assert "says_red" in Path(result["plot"]).read_text()
-    assert 'id="s-fidelity"' in Path(crossvqa.write_report(reworded)).read_text()
+    assert 'id="s-fidelity"' in Path(crossvqa.write_report(run)).read_text()
 
 
 def test_the_study_sees_a_grid_that_is_easier_than_the_real_questions(cli, run, tmp_path):
@@ -177,7 +108,6 @@ def test_training_on_the_export_wins_back_the_language_drop(run, tmp_path, monke
         ("study fidelity {run} --model bert", "'bert' names no model"),
         ("export {run} --format vqa --out {tmp}/x --max_images 3", "only `train` takes"),
         ("export {run} --format train --out {tmp}", "holds mine.txt, which crossvqa did not"),
-        ("run --source a={run}/scenes/clean --reword --out {tmp}/x", "--reword needs a chat model"),
     ],
 )
 def test_bad_input_is_named(cli, demo_run, tmp_path, arguments, message):

@@ -37,4 +37,6 @@ def test_a_checker_takes_the_place_of_the_word_lists(undisturbed, tmp_path):
     split = found["splits"]["i_new_qa_clean"]
     assert "unsupported" not in split["rejected"] and split["rejected"]["doubted"] > 0
     assert {answers[0] for *_, answers in pairs(tmp_path, "new")} == {"red"}
-    assert split["check"]["expected"]["high"] < 50 and "cannot reach 90%" in found["warnings"][0]
+    assert (
+        not split["check"]["calibration"]["reached"] and "cannot reach 90%" in found["warnings"][0]
+    )

@@ -3,8 +3,9 @@ import pkgutil
 
 import pytest
 
+from crossvqa.data.splits import MANIFEST, Split
 from crossvqa.models.generator import GeneratorConfig
-from crossvqa.runtime import formats, storage
+from crossvqa.runtime import formats, paths, storage
 
 
 @pytest.mark.parametrize(("name", "path"), formats.TYPES.items())
@@ -35,3 +36,9 @@ def test_a_users_own_class_is_stored_as_it_was(monkeypatch):
     assert (stored["image_width"], stored["picture_heads"]) == (1, 2)
     assert formats.from_format_1({"model": stored}) == {"model": stored}
     assert storage.rebuild(stored) == mine(image_mask_rate=0.5)
+
+
+def test_a_stored_split_loses_the_correctness_that_was_not_measured_on_it(tmp_path):
+    check = {"expected": {"value": 91, "low": 85, "high": 95}, "thin": False}
+    storage.write_manifest((folder := paths.as_path(tmp_path)) / MANIFEST, check=check)
+    assert Split(folder).manifest["check"] == {"thin": False}

@@ -51,10 +51,10 @@ class QuestionFilter:
 
     def _by_opinion(self, candidates: Sequence[Candidate]) -> list[str | None]:
         asked = [(c.image, prompts.suits(c.question)) for c in candidates]
-        return objections(self.model, asked, "it suits")
+        return _objections(self.model, asked, "it suits")
 
 
-def objections(
+def _objections(
     model: CachedModel, asked: Sequence[tuple[Shown, Request]], claim: str
 ) -> list[str | None]:
     """For each yes/no request, None if the model says yes; or else a reason with its reply."""

@@ -1,4 +1,4 @@
-"""Rewording, the mix of answers, borrowed unanswerable questions, and a writer's twins."""
+"""The mix of answers, borrowed unanswerable questions, and a writer's twins."""
 
 from collections import Counter
 
@@ -8,13 +8,12 @@ from crossvqa import Candidate, Example, SourceImage
 from crossvqa.answerers.chat import Reply
 from crossvqa.answerers.replies import BLANK
 from crossvqa.generation.filters.chosen import Filters
-from crossvqa.generation.filters.meaning import MeaningFilter
 from crossvqa.generation.filters.mix import in_proportion
 from crossvqa.generation.grid import screened
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import styles_of
 from crossvqa.generation.twins import TwinWriter
-from crossvqa.generation.writers.rewording import RewordingWriter, answered_questions
+from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.generation.writers.unanswerable import borrowed_unanswerable
 from crossvqa.text.polar.twins import Open, polarize
 
@@ -27,10 +26,9 @@ class Local:
     can_continue = True
 
     def __init__(self, reply):
-        self.reply, self.asked = reply, []
+        self.reply = reply
 
     def ask(self, asked, purpose):
-        self.asked += asked
         return [self.reply(image, request) for image, request in asked]
 
 
@@ -40,49 +38,6 @@ def examples(*pairs):
 
 def style(*pairs):
     return styles_of({"s": examples(*pairs)})[0]
-
-
-@pytest.mark.parametrize(
-    ("original", "reworded", "is_kept"),
-    [
-        ("What color is the bus?", "Can you tell me the color of this bus, what is it?", True),
-        ("Is the skull fractured?", "Is there a fracture in the skull?", True),
-        ("What is this?", "what is this", False),
-        ("What is this card?", "Where is this card?", False),
-        ("Is there a mass in the left lung?", "Is there a mass in the lung?", False),
-        ("Is it hyperdense?", "Is this hyperintense?", False),
-        ("What was it in 2019?", "What is it in 2018?", False),
-        ("What is the animal eating?", "What are the animals eating?", False),
-        ("Is it raining?", "Isn't it raining?", False),
-    ],
-)
-def test_a_local_rewording_must_keep_every_subject(original, reworded, is_kept):
-    candidate = Candidate(IMAGE, reworded, "a", output=reworded, original=("far/0", original))
-    assert (MeaningFilter(Local(None)).reject([candidate], style()) == [None]) == is_kept
-
-
-def test_a_started_model_gets_openings_that_fit_and_sees_no_image_or_answer():
-    own = examples(("What is the bus?", "old|red|red"), ("What is the date?", "unanswerable"))
-    asks = ["Please tell me {}", "Where is {}", "What is {}", "What's in {}"]
-    polite = style(*((text.format(n), "x") for text in asks for n in "xyz"), ("Is it on?", "no"))
-    ends = {"Please tell me": " what the bus is.", "What's in": " the bus or the"}
-    model = Local(lambda _, request: Reply(request.start + ends[request.start]))
-    writer = RewordingWriter(model, Generation(), answered_questions(own, {"a": IMAGE}))
-    records = screened(writer, Filters([MeaningFilter(model)]), [IMAGE], polite)
-    [kept] = [record for record in records if "reason" not in record]
-    assert (kept["question"], kept["original_id"]) == ("Please tell me what the bus is.", "far/0")
-    assert kept["answers"] == ["red", "red", "old"]
-    assert {record.get("reason") for record in records} <= {None, "unfinished"}
-    assert all(image is BLANK and "red" not in asked.prompt for image, asked in model.asked)
-
-
-def test_a_question_that_cannot_be_reworded_stays_only_if_the_style_begins_so():
-    own = examples(("What is the bus?", "red"), ("Describe the bus.", "red"))
-    model = Local(lambda _, request: Reply(f"{request.start} a dog?"))
-    writer = RewordingWriter(model, Generation(), answered_questions(own, {"a": IMAGE}))
-    asks = style(("What is it?", "x"), ("Please tell me.", "x"))
-    records = screened(writer, Filters([MeaningFilter(model)]), [IMAGE], asks)
-    assert [r["question"] for r in records if "reason" not in r] == ["What is the bus?"]
 
 
 @pytest.mark.parametrize(("opens", "others"), [(30, 25), (0, 39)])
@@ -110,6 +65,7 @@ def test_unanswerable_questions_are_borrowed_only_for_images_that_lack_their_sub
     found = borrowed_unanswerable(Local(score), images, blind, kept, 0)
     assert len({one.image for one in found}) == len(found) == 8
     assert all("sign" in one.question and one.answer == "unanswerable" for one in found)
+    assert {one.original_id for one in found} <= {"s/3", "s/4", "s/5"}
 
 
 def test_a_users_filter_sees_the_borrowed_questions():
@@ -120,9 +76,13 @@ def test_a_users_filter_sees_the_borrowed_questions():
             return ["private" if "sign" in one.question else None for one in candidates]
 
     blind = style(("What does my sign say?", "unanswerable"), ("What is the bus?", "red"))
-    model = Local(lambda image, request: Reply("?", -9 * (image is not BLANK)))
-    answered = answered_questions(examples(("What is the bus?", "red")), {"a": IMAGE})
-    writer = RewordingWriter(model, Generation(), answered)
+
+    def reply(image, request):
+        if not request.max_tokens:  # It is asked how likely a question is.
+            return Reply(request.start, -9 * (image is not BLANK))
+        return Reply("What is the bus?" if request.start else "red")
+
+    writer = ChatWriter(Local(reply), Generation())
     found = screened(writer, Filters(own=[NoSigns()]), [IMAGE], blind)
     assert [(r["reason"], r["why"]) for r in found if "sign" in r["question"]] == [
         ("signs", "private")
