@@ -179,7 +179,6 @@ class Calibration(TypedDict):
 class SplitCheck(TypedDict):
     """What a checker says of a split."""
 
-    expected: Interval | None
     calibration: Calibration | None
     offered_images: int
     thin: bool

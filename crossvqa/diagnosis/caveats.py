@@ -60,14 +60,6 @@ def of_grid(result: Result, question_set: QuestionSet) -> Iterator[str]:
     checks = {split_name(*cell): check for cell, check in question_set.checks.items()}
     if thin := [name for name, check in checks.items() if check["thin"]]:
         yield f"Thin, with fewer pairs than images, so they say little: {first_few(thin, 20)}."
-    expected = sorted((c["expected"]["value"], n) for n, c in checks.items() if c["expected"])
-    if result["estimator"] == "generated" and expected:
-        (low, worst), (high, best) = expected[0], expected[-1]
-        if high - low > _UNEVEN:
-            yield (
-                f"The answers are expected to be {high:.0f}% right in {best}, but {low:.0f}% in "
-                f"{worst}. That difference poses as a shift."
-            )
 
 
 def of_writer(result: Result, question_set: QuestionSet) -> Iterator[str]:

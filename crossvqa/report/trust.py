@@ -73,10 +73,6 @@ def _answers(result: Result, question_set: QuestionSet) -> tuple[State, str]:
         known = "The reviews so far cannot correct every split."
     if question_set.is_reworded:
         known += " They are people's answers, but a rewording can change what is asked."
-    elif expected := [
-        c["expected"]["value"] for c in question_set.checks.values() if c["expected"]
-    ]:
-        known += f" The checker expects {min(expected):.0f}% or more, which can be far too high."
     return "not known", f"{known} `crossvqa review` settles it."
 
 
