@@ -9,12 +9,17 @@ from crossvqa.cli.summary import format_calls, format_findings
 
 _OPTIONS = """model predictions home name rule max_images interval prompt base_url processor
 concurrency timeout retries refresh twins judge judge_url max_tokens system extra_body
-dry_run""".split()
+dry_run out""".split()
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("run", metavar="RUN", nargs="?", help="a run, or what `generate` wrote; or give --source")
+    add(
+        "run",
+        metavar="RUN",
+        nargs="?",
+        help="what `run`, `generate` or --out wrote; or give --source",
+    )
     text = "a model of the run, a folder, flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
     add("--model", metavar="SPEC", help=text)
     add(
@@ -24,7 +29,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--home", metavar="SOURCE", help="the source from which drops are measured")
     add("--name", help="the name of the result (default: the model's or the file's)")
-    flags.add_source(parser, "with no run: the drop on these sources' own questions", False)
+    flags.add_source(parser, "questions with their answers; the first is the home", False)
+    add("--out", metavar="RUN", help="with --source: keep the result here, and write a report")
     flags.add_reading(parser)
     flags.add_rule(parser)
     flags.add_source_rules(parser)

@@ -101,6 +101,7 @@ def format_findings(result: Mapping[str, Any]) -> str:
 def format_calls(dry_run: Mapping[str, Any]) -> str:
     lines = {
         "calls": "Calls to {model}: {calls:,}, for {questions:,} questions less those cached.",
+        "altered_calls": "Of those calls, {altered_calls:,} are about altered images.",
         "prompt_tokens": "Prompt tokens: about {prompt_tokens:,}, counting images as GPT-4o does.",
         "max_completion_tokens": "Completion tokens: at most {max_completion_tokens:,}.",
         "max_twin_calls": "Up to {max_twin_calls:,} more calls for twins; --no_twins saves them.",

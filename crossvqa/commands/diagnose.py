@@ -1,4 +1,4 @@
-"""`diagnose`: any model over a run's grid, or over the sources' own questions."""
+"""`diagnose`: any model over the sources' own questions, and a run's grid if there is one."""
 
 import dataclasses
 import logging
@@ -9,18 +9,20 @@ from typing import Any, cast
 from crossvqa.answerers import chat
 from crossvqa.answerers.chat import ChatSettings, Spec
 from crossvqa.commands import result_types
-from crossvqa.data.sources import check_name, read_source
-from crossvqa.diagnosis import left_out, wordiness
+from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.grid_predictions import read_for_grid
 from crossvqa.diagnosis.prediction_files import of_source
 from crossvqa.diagnosis.question_set import QuestionSet
+from crossvqa.diagnosis.scores import Scores
 from crossvqa.errors import InputError, first_few
+from crossvqa.metrics.intervals import intervals, spelled
 from crossvqa.metrics.rules import check_rule
-from crossvqa.preparation.inputs import NamedPaths, each_path, warn_of_missing
-from crossvqa.runs import answering, result_names, results
+from crossvqa.preparation.inputs import NamedPaths
+from crossvqa.runs import answering, gridless, result_names, results
+from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import open_run
 from crossvqa.runtime import paths, released
-from crossvqa.runtime.paths import Path, PathLike
+from crossvqa.runtime.paths import PathLike
 
 _log = logging.getLogger(__name__)
 
@@ -54,17 +56,18 @@ def diagnose(
     system: str | None = None,
     extra_body: Mapping[str, Any] | None = None,
     dry_run: bool = False,
+    out: PathLike | None = None,
 ) -> result_types.Diagnosis:
     """Says how much of a model's drop on each source is the images, and how much the questions.
 
     Args:
-        run: A finished run, or what `generate` wrote. It keeps the result in `results/`.
+        run: What `run`, `generate` or `out` wrote. It keeps the result in `results/`.
         model: A model of the run, a model folder, `flax:NAME`, `hf:NAME`, `openai:NAME` or
             `py:MODULE:FUNCTION`; or an `Answerer` or a `ChatModel` itself.
         predictions: A file of them, or a folder of files, in place of `model`.
-        sources: In place of `run`, for the drop on the sources' own questions alone.
+        sources: In place of `run`: by name, folders or files of questions with their answers.
         columns, encoding: As for `score`.
-        home: The source that the model was trained on. With `sources`, the first by default.
+        home: The source that the model was trained on. By default the first of the `sources`.
         name: The result's. By default it follows the model's or the file's.
         rule: As for `score`. By default `chat`, if the replies are wrapped or wordy.
         max_images: Asks about only so many of each source's images.
@@ -80,12 +83,15 @@ def diagnose(
         system: A system prompt.
         extra_body: More fields for an endpoint's requests, such as `reasoning_effort`.
         dry_run: Only counts the calls and tokens that asking would take, as a `DryRun`.
+        out: With `sources`, a run to make or add to. It keeps them, the result and a report.
 
     Returns:
         The keys that docs/diagnosis.md lists.
     """
     if bool(run) == bool(sources) or (model not in (None, "")) == bool(predictions):
         raise InputError("give either a run or --source, and either --model or --predictions")
+    if run and out:
+        raise InputError("--out goes with --source; a run keeps its own results")
     if any(value is not None and value <= 0 for value in (max_images, interval)):
         raise InputError("--max_images and --interval must be above 0")
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
@@ -100,54 +106,85 @@ def diagnose(
         **limits,
     )
     finished = open_run(run) if run else None
-    file = paths.as_path(predictions) if predictions else None
-    whole = (
-        finished.question_set
-        if finished
-        else _real_questions(sources or {}, of_source(columns), encoding, file)
-    )
-    asked = _with_rules(whole.limited(max_images), rule, source_rules or {})
+    file, folder = (paths.as_path(one) if one else None for one in (predictions, run or out))
     spec = f"file:{file.stem}" if file else chat.spec_text(model or "")
     stored = results.StoredAnswers(
         result_names.checked(name or result_names.default_name(spec)),
         *(spec, "", {}, rule, max_images, dict(source_rules or {})),
         origin=result_names.origin_of(file, base_url if spec.startswith("openai:") else None),
     )
-    if finished and not file:  # A taken name is refused before a model is asked.
-        result_names.free_name(stored, finished.results(), None, bool(name))
-    is_own, answerer = finished and not predictions and not answering.is_outside(spec), None
-    if not is_own:
-        home = _checked_home(home or next(iter(sources or ()), None), asked)
-        if not predictions:
-            answerer = answering.outside_answerer(finished, model or spec, settings, refresh)
+    own = answerer = None
+    if finished and not file and not answering.is_outside(spec):
+        own = answering.open_own(finished, spec)
+    elif not file:
+        answerer = answering.outside_answerer(folder, model or spec, settings, refresh)
+    if finished:
+        whole, home = finished.question_set, home or (own.home if own else _usual_home(finished))
+    else:
+        apart = [one for one in (file, folder) if one]
+        read = gridless.read_tested(sources or {}, of_source(columns), encoding, apart)
+        whole, home = gridless.list_questions(read), home or read[0].name
+    asked = _with_rules(whole.limited(max_images), rule, source_rules or {})
+    stored = dataclasses.replace(stored, home=_checked_home(home, asked))
     if dry_run:
-        calls = answering.calls_needed(answerer, asked, twins, bool(judge))
+        sampler = results.open_sampler(finished)
+        calls = answering.calls_needed(answerer, asked, stored.home, sampler, twins, bool(judge))
         return cast(result_types.Diagnosis, {"model": spec, **calls})
-    if answerer:
-        stored = answering.ask_outside(answerer, stored, asked, twins)
-    elif file:
+    if file:
         answers = read_for_grid(file, whole, asked, columns, encoding)
         stored = dataclasses.replace(stored, predictions=answers)
-    elif finished:
-        answers, trained_on = answering.ask_own(finished, spec, asked)
-        stored, home = dataclasses.replace(stored, predictions=answers), home or trained_on
-    stored = dataclasses.replace(stored, home=_checked_home(home, asked))
-    if finished:
+    if folder and not finished:
+        finished = gridless.keep_sources(folder, read, stored.home)
+        whole = finished.question_set
+        if answerer:  # Its result takes the place of one on all the run's sources.
+            asked = whole.limited(max_images).with_rules(source_rules or {})
+    if finished:  # A taken name is refused before a model is asked.
         free = result_names.free_name(stored, finished.results(), file, bool(name))
         stored = dataclasses.replace(stored, name=free)
+    sampler = results.open_sampler(finished)
+    if answerer:
+        stored = answering.ask_outside(answerer, stored, asked, twins)
+    elif finished and own:
+        stored = dataclasses.replace(stored, predictions=answering.ask_own(finished, own, asked))
+    if not judge:
+        _log_real_drops(Scores(asked, stored.predictions, rule), stored.home)
+    if answerer:
+        stored = answering.ask_outside_again(answerer, stored, asked, sampler)
+    elif finished and own:
+        stored = answering.ask_own_again(finished, own, stored, asked, sampler)
     truth, others = (finished.truth, results.current_answers(finished)) if finished else ({}, {})
     if judge:
         judging = ChatSettings(base_url=judge_url or base_url, **limits)
         stored = answering.with_verdicts(
             finished, stored, stored.scores(whole, truth), judge, judging
         )
-    result = results.diagnosed(whole, truth, stored, others, interval)
+    result = results.diagnosed(whole, truth, stored, others, sampler, interval)
     if finished and result_names.is_smaller(stored, others.get(stored.name)):
         _log.warning("Not stored, since %s has a result on more images; give a --name", stored.name)
     elif finished:
         results.save(finished, stored, result)
         _log.info("Stored the result as %s", stored.name)
+    if out:
+        from crossvqa.commands.report import write_report  # It loads Matplotlib.
+
+        _log.info("The report: %s", write_report(out))
     return cast(result_types.Diagnosis, result)
+
+
+def _usual_home(run: FinishedRun) -> str | None:
+    """A grid's home is that of its own models, and says nothing of another's."""
+    return None if run.grid else run.summary["home"]
+
+
+def _log_real_drops(scores: Scores, home: str) -> None:
+    """They are known at once, and dividing them can take minutes."""
+    accuracy = {name: scores.accuracy(items) for name, items in scores.question_set.real.items()}
+    at_home = accuracy.pop(home, None)
+    for name, abroad in accuracy.items():
+        if at_home is not None and abroad is not None:
+            _log.info(
+                "The real drop on %s is %s points", name, spelled(intervals(at_home - abroad))
+            )
 
 
 def _with_rules(asked: QuestionSet, rule: str | None, by_source: Mapping[str, str]) -> QuestionSet:
@@ -161,28 +198,6 @@ def _with_rules(asked: QuestionSet, rule: str | None, by_source: Mapping[str, st
         )
     wordiness.rules_used([item.question() for item in asked.items], rule)
     return asked.with_rules(by_source)
-
-
-def _real_questions(
-    sources: NamedPaths, columns: Mapping[str, str], encoding: str | None, predictions: Path | None
-) -> QuestionSet:
-    """Nothing is trained here, so a question that names no part is asked too."""
-    real, others = {}, dict[str, dict[str, int]]()
-    apart = [predictions] if predictions else []
-    for name, given in sources.items():
-        check_name(name)
-        read = read_source(
-            each_path(given), columns, default_part="val", encoding=encoding, apart=apart
-        )
-        warn_of_missing(name, [e for e in read if e.part != "train" and e.answers], "left out")
-        real[name], counts = left_out.sorted_out(
-            read, lambda e: None if e.image_path else "missing_image"
-        )
-        if not real[name]:
-            found = f"; it has {left_out.spelled(counts)}" * bool(counts)
-            raise InputError(f"{name}: no held-out question has both an image and an answer{found}")
-        others |= {name: counts} if counts else {}
-    return dataclasses.replace(QuestionSet.of([], real), left_out=others)
 
 
 def _checked_home(home: str | None, question_set: QuestionSet) -> str:

@@ -58,6 +58,8 @@ def export_splits(
             "only `train` takes --max_images, and it takes no --validated or --unfiltered"
         )
     finished, folder, asking = open_run(run), paths.as_path(out), ChatSettings(prompt).prompt
+    if not finished.grid:
+        raise InputError(f"{finished.folder}: has no splits to export; `crossvqa run` writes them")
     if format == _TRAIN:
         return _export_training(finished, folder, asking or CHAT_PROMPT, max_images)
     grid = list(finished.validated.values()) if validated else finished.grid

@@ -1,6 +1,7 @@
 """`report`: gathers what a run holds into one page."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -39,7 +40,7 @@ def write_report(run: PathLike) -> str:
     Each model's diagnosis is worked out anew from its predictions and the latest verdicts.
 
     Args:
-        run: A finished run, or what `generate` wrote.
+        run: What `run`, `generate` or `diagnose` wrote.
 
     Returns:
         The page's path.
@@ -49,10 +50,9 @@ def write_report(run: PathLike) -> str:
     stored = results.current_answers(finished)
     # A model that the user brought leads.
     names = sorted(stored, key=lambda name: (name == QUESTION_ONLY, name == "classifier"))
-    diagnoses = {
-        name: results.diagnosed(finished.question_set, finished.truth, stored[name], stored)
-        for name in names
-    }
+    diagnose = functools.partial(results.diagnosed, finished.question_set, finished.truth)
+    sampler = results.open_sampler(finished)
+    diagnoses = {name: diagnose(stored[name], stored, sampler) for name in names}
     scores = {name: stored[name].scores(finished.question_set) for name in names}
     studied = {
         folder.name: result
@@ -104,14 +104,14 @@ def _sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iterator[Secti
     if tables := review_tables.of(run.review_tables()):
         yield Section("review", "The review", tables)
     yield from correctness.sections({split.name: split.summary() for split in run.grid})
-    rows = {row["name"]: row for row in studied.get("generator", {}).get("rows", ())}
-    styles = {
-        style: [example.question for example in run.training_questions(style)]
-        for style in run.summary["styles"]
-    }
-    yield Section(
-        "splits", "The splits", *composition.describe(run.grid, styles, rows.get("I2QA", {}))
-    )
+    if run.grid:
+        rows = {row["name"]: row for row in studied.get("generator", {}).get("rows", ())}
+        styles = {
+            style: [example.question for example in run.training_questions(style)]
+            for style in run.summary["styles"]
+        }
+        described = composition.describe(run.grid, styles, rows.get("I2QA", {}))
+        yield Section("splits", "The splits", *described)
     yield from (studies.section(name, result) for name, result in studied.items())
 
 

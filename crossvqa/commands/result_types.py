@@ -32,9 +32,32 @@ class RealParts(TypedDict):
 
     image: Interval | None
     language: Interval | None
-    both: NotRequired[Interval]
-    answerability: NotRequired[Interval]
-    unexplained: Interval
+    both: Interval | None
+    answerability: Interval | None
+    unexplained: Interval | None
+
+
+class Division(TypedDict):
+    """What one kind of evidence makes of the real drop."""
+
+    image: Interval | None
+    language: Interval | None
+    held: str | None
+    obstacle: str | None
+    overlap: float | None
+
+
+class Agreement(TypedDict):
+    evidence: str
+    difference: Interval
+    agree: bool
+
+
+class Flaw(TypedDict):
+    home: float
+    foreign: float
+    differs: bool
+    cost: Interval | None
 
 
 class Bounds(TypedDict):
@@ -85,6 +108,10 @@ class Accuracy(TypedDict):
     excess: NotRequired[Interval | None]
     parts: NotRequired[RealParts | None]
     costlier: NotRequired[str | None]
+    evidence: NotRequired[str | None]
+    divisions: NotRequired[dict[str, Division]]
+    agreement: NotRequired[Agreement | None]
+    flaws: NotRequired[dict[str, Flaw]]
 
 
 class Check(TypedDict):
@@ -96,6 +123,7 @@ class Comparison(Check):
     home: str
     rule: str
     mean: Interval | None
+    real: dict[str, Interval]
 
 
 class Failure(TypedDict):
@@ -125,6 +153,7 @@ class DryRun(TypedDict):
     model: str
     questions: int
     calls: int
+    altered_calls: int
     prompt_tokens: int
     max_completion_tokens: int | None
     max_twin_calls: int

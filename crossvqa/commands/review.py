@@ -32,7 +32,8 @@ def review_splits(
     """Serves the review page until interrupted, then writes the validated splits.
 
     Args:
-        run: A finished run, or what `generate` wrote.
+        run: What `run`, `generate` or `diagnose` wrote. The last has only its sources' unanswered
+            questions to review.
         sample: Questions from each split: 200 at first, and then as last given.
         reviewers: Different people for each question: 3 at first, and then as last given.
         blind: Asks for the reviewer's answer before showing ours, and also collects answers to
@@ -61,6 +62,8 @@ def review_splits(
         known = {pair.id for pairs in finished.pairs.values() for pair in pairs}
         known |= {item.id for items in unanswered.values() for item in items}
         read = crowd.read_verdicts(paths.as_path(verdicts), known, by_model, encoding)
+    if not finished.grid:  # It has no answer of ours to show.
+        settings["blind"] = True
     further = unanswered.values() if settings["blind"] else ()
     groups = [*finished.question_set.unfiltered.values(), *further]
     queue = sampling.queue(groups, settings["sample"])
@@ -72,7 +75,9 @@ def review_splits(
         stored = set(store.verdicts())
         store.add(new := [verdict for verdict in read if verdict not in stored])
         _log.info("Read %d verdicts, of which %d are new or changed", len(read), len(new))
-    if serve and not (export or verdicts):
+    if not (queue or finished.grid):
+        _log.info("Nothing to review: the run has no splits, and no question without an answer")
+    elif serve and not (export or verdicts):
         from crossvqa.review import server
 
         if not all(item.query.image_path for item in queue):

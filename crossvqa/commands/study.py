@@ -99,6 +99,6 @@ def _answers(
             raise InputError(f"the result {spec} lacks answers to some questions; give {how}")
         return PanelModel(found.model, found.predictions)
     if not answering.is_outside(spec):
-        return PanelModel(spec, answering.ask_own(run, spec, questions)[0])
-    answerer = answering.outside_answerer(run, model, settings)
+        return PanelModel(spec, answering.ask_own(run, answering.open_own(run, spec), questions))
+    answerer = answering.outside_answerer(run.folder, model, settings)
     return PanelModel(spec, answers_by_id(questions.items, answerer))

@@ -5,6 +5,8 @@ from typing import Any
 
 from crossvqa.answerers.chat import family
 from crossvqa.data.splits import split_name
+from crossvqa.diagnosis.division import MIN_IMAGES
+from crossvqa.diagnosis.findings import rests_on_grid
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.diagnosis.scores import MIN_REVIEWED
 from crossvqa.errors import first_few
@@ -20,85 +22,61 @@ CHECKS = {
     "question_only": "The question-only model",
 }
 
-FEW_IMAGES = 30
 _MANY_OVERLONG = 0.05
-# Points between two splits' expected correctness.
-_UNEVEN = 10
 
 Result = Mapping[str, Any]
 
 
 def warnings(
-    result: Result, short_of_reviews: Sequence[str], has_unfiltered: bool, is_reworded: bool
-) -> list[str]:
-    unasked = (
-        "There are no predictions for the pairs that the filter model rejected, so neither its "
-        "effect nor any review can be shown. `crossvqa export --unfiltered` includes them."
-    )
-    return [
-        *[unasked] * (not has_unfiltered),
-        *_of_answers(result, short_of_reviews, is_reworded),
-        *of_filter_model(result),
-        *_of_size(result),
-        *_of_failures(result),
-        *of_wordiness(result),
-        *of_checks(result),
-        *_of_homes(result),
-    ]
-
-
-def of_grid(result: Result, question_set: QuestionSet) -> Iterator[str]:
-    """Warnings that follow from who wrote the splits, and how right they are expected to be."""
+    result: Result, question_set: QuestionSet, short_of_reviews: Sequence[str], has_unfiltered: bool
+) -> Iterator[str]:
+    if not has_unfiltered:
+        yield (
+            "There are no predictions for the pairs that the filter model rejected, so neither its "
+            "effect nor any review can be shown. `crossvqa export --unfiltered` includes them."
+        )
+    if short_of_reviews:
+        yield (
+            f"The reviews are not used yet: {first_few(short_of_reviews)} need {MIN_REVIEWED} "
+            "relevant, answered questions of the random sample each."
+        )
     yield from of_writer(result, question_set)
-    if question_set.kept and result["home"] not in question_set.sources:
+    yield from of_filter_model(result)
+    if rests_on_grid(result):
+        yield from _of_grid(result, question_set, bool(short_of_reviews))
+        yield from of_checks(result)
+    yield from _of_size(result)
+    yield from _of_failures(result)
+    yield from of_wordiness(result)
+    yield from _of_homes(result)
+
+
+def _of_grid(result: Result, question_set: QuestionSet, is_under_review: bool) -> Iterator[str]:
+    if result["home"] not in question_set.sources:
         yield (
             f"No image shift can be measured without the images of {result['home']}. Give those "
             "to `run` or `generate` as a --source too, with the same --out."
         )
-    if question_set.is_reworded:
-        yield _of_rewording(question_set)
     checks = {split_name(*cell): check for cell, check in question_set.checks.items()}
     if thin := [name for name, check in checks.items() if check["thin"]]:
         yield f"Thin, with fewer pairs than images, so they say little: {first_few(thin, 20)}."
+    if result["estimator"] == "generated" and not is_under_review:
+        yield (
+            "The generated answers are unreviewed. Their errors count against the model, and pose "
+            "as an image shift if foreign images have more; `crossvqa review` corrects for that."
+        )
 
 
 def of_writer(result: Result, question_set: QuestionSet) -> Iterator[str]:
     model = result["model"]
     for spec in dict.fromkeys(question_set.chat_models.values()):
-        if family(spec) == family(model) and not question_set.is_reworded:
+        if family(spec) == family(model):
             roles = " and ".join(r for r, own in question_set.chat_models.items() if own == spec)
             who = "is" if spec == model else f"is of the same family as {spec},"
             yield (
                 f"{model} {who} the {roles} of these splits. They keep what that model finds easy, "
                 "so the accuracy is too high, and a shift can be hidden."
             )
-
-
-def _of_rewording(question_set: QuestionSet) -> str:
-    pairs = [item for items in question_set.kept.values() for item in items]
-    unchanged = sum(map(question_set.is_peoples, pairs)) / max(len(pairs), 1)
-    return (
-        f"The pairs reword people's questions, and {unchanged:.0%} are unchanged. That keeps the "
-        "unexplained part small. But what people ask about each source's images counts towards "
-        "the images, and only wording and the mix of answers count towards the questions."
-    )
-
-
-def _of_answers(
-    result: Result, short_of_reviews: Sequence[str], is_reworded: bool
-) -> Iterator[str]:
-    if result["estimator"] == "real":
-        yield "Images and questions both differ here. `crossvqa run` tells the two apart."
-    elif short_of_reviews:
-        yield (
-            f"The reviews are not used yet: {first_few(short_of_reviews)} need {MIN_REVIEWED} "
-            "relevant, answered questions of the random sample each."
-        )
-    elif result["estimator"] == "generated" and not is_reworded:
-        yield (
-            "The generated answers are unreviewed. Their errors count against the model, and pose "
-            "as an image shift if foreign images have more; `crossvqa review` corrects for that."
-        )
 
 
 def of_filter_model(result: Result) -> Iterator[str]:
@@ -116,11 +94,15 @@ def question_groups(result: Result) -> dict[str, Result]:
     return groups
 
 
+def count_images(result: Result) -> dict[str, int]:
+    """Returns those of each set of questions that a finding rests on."""
+    unused = () if rests_on_grid(result) or result["estimator"] == "real" else result["splits"]
+    return {n: group["images"] for n, group in question_groups(result).items() if n not in unused}
+
+
 def _of_size(result: Result) -> Iterator[str]:
-    if small := [
-        name for name, group in question_groups(result).items() if group["images"] < FEW_IMAGES
-    ]:
-        yield f"Too small to trust, with under {FEW_IMAGES} images: {first_few(small)}."
+    if small := [name for name, count in count_images(result).items() if count < MIN_IMAGES]:
+        yield f"Too small to trust, with under {MIN_IMAGES} images: {first_few(small)}."
 
 
 def _of_failures(result: Result) -> Iterator[str]:

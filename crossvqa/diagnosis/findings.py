@@ -1,20 +1,21 @@
 """What a diagnosis found, in sentences."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.data.splits import split_name
-from crossvqa.diagnosis.real_drop import largest
+from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.errors import first_few
 from crossvqa.metrics.intervals import excludes_zero, spelled
+from crossvqa.vision.flaws import FLAWS
 
 Result = Mapping[str, Any]
 
-CAUSES = {
+PARTS = {
+    "answerability": "for its share of unanswerable questions",
     "image": "for the images",
     "language": "for the questions",
     "both": "for the images and questions together",
-    "answerability": "for its share of unanswerable questions",
     "unexplained": "unexplained",
 }
 _BOUNDED = {
@@ -29,19 +30,65 @@ _SLICES_SAID = 3
 
 
 def findings(result: Result) -> list[str]:
-    """Sentences on each foreign source, after any on which its own questions tell another story."""
+    """Returns, for each foreign source, its drop and then what the parts of that rest on."""
     found = [
         sentence
         for source in foreign_sources(result)
-        for make in (_drop, _empty, uneven_failures)
+        for make in (_drop, _unanswerable, _flaws, explain_evidence, _advise, uneven_failures)
         if (sentence := make(result, source))
     ]
-    return [*_disagreements(result), *(found or [_overall(result)]), *_slices(result)]
+    return [*(found or [_overall(result)]), *_slices(result)]
 
 
 def foreign_sources(result: Result) -> list[str]:
     names = [split[key] for split in _grid(result).values() for key in ("image_source", "style")]
     return [name for name in dict.fromkeys([*names, *result["real"]]) if name != result["home"]]
+
+
+def rests_on_grid(result: Result) -> bool:
+    """Whether any finding comes from the generated questions."""
+    real = [result["real"].get(source, {}) for source in foreign_sources(result)]
+    is_used = any(not own.get("drop") or own["evidence"] == "generated" for own in real)
+    return bool(_grid(result)) and (is_used or not real)
+
+
+def find_small_splits(result: Result, source: str) -> list[str]:
+    """Returns those that are too small to divide a source's generated drop with."""
+    return [name for name, s in _splits_of(result, source).items() if s["images"] < MIN_IMAGES]
+
+
+def explain_evidence(result: Result, source: str) -> str | None:
+    """Says what divided a source's real drop, or why nothing could, and what else agrees."""
+    real, home = result["real"].get(source, {}), result["home"]
+    if not real.get("drop"):
+        return None
+    used = real["divisions"].get(real["evidence"])
+    if not used or used["obstacle"]:
+        reasons = "; ".join(one["obstacle"] for one in real["divisions"].values())
+        return f"{'The rest' if used else 'The drop'} on {source} cannot be divided: {reasons}."
+    if real["evidence"] == "generated":
+        missed = " They do not reproduce the real drop." * excludes_zero(
+            real["parts"]["unexplained"]
+        )
+        reason = real["divisions"]["reweighted"]["obstacle"]
+        said = f"The generated splits divide the drop on {source}, since {reason}.{missed}"
+    elif real["evidence"] == "altered":
+        said = (
+            f"The model was asked {home}'s questions again, about images that were altered until "
+            f"they pass for those of {source}."
+        )
+    elif used["held"] == "image":
+        said = f"{home} and {source} have enough like images to compare their questions on those."
+    else:
+        said = f"Nothing tells the questions of {home} and {source} apart, so they were held fixed."
+    if not (agreement := real["agreement"]):
+        return said
+    other = agreement["evidence"] if real["evidence"] == "generated" else "generated"
+    who = "the altered images' flaws" if other == "altered" else "the generated splits"
+    return (
+        f"{said} By {who}, the images cost {spelled(real['divisions'][other]['image'])}, which "
+        f"{'agrees' if agreement['agree'] else 'does not agree'}."
+    )
 
 
 def _overall(result: Result) -> str:
@@ -54,29 +101,27 @@ def _overall(result: Result) -> str:
     )
 
 
-def _disagreements(result: Result) -> Iterator[str]:
-    for source, real in result["real"].items():
-        if excludes_zero(real["excess"]):
-            generated = spelled(result["shift"]["by_source"][source]["total"])
-            yield (
-                f"The generated questions do not reproduce the real drop on {source}, so the "
-                f"attribution may miss the real failure: they show a drop of {generated}."
-            )
-
-
 def _drop(result: Result, source: str) -> str | None:
     real, generated = result["real"].get(source, {}), result["shift"]["by_source"].get(source, {})
-    if parts := real.get("parts"):
-        *first, last = (f"{spelled(part)} {CAUSES[name]}" for name, part in parts.items() if part)
-        start = _start(result, source, real["drop"])
-        return f"{start} on its own questions: {', '.join(first)}, and {last}.{_ranking(real)}"
+    if real.get("drop"):
+        start = f"{_start(result, source, real['drop'])} on its own questions"
+        if not (real["evidence"] or real["parts"]["answerability"]):
+            return f"{start}."
+        parts = [f"{spelled(part)} {PARTS[name]}" for name, part in real["parts"].items() if part]
+        return f"{start}: {_join(parts)}.{_ranking(real)}"
+    small = find_small_splits(result, source)
+    undivided = (
+        f"The drop on {source} cannot be divided, since there are under {MIN_IMAGES} images in "
+        f"{first_few(small, 4)}."
+    )
     if not generated.get("total"):
-        has_drop = real.get("drop")
-        return f"{_start(result, source, real['drop'])} on its own questions." if has_drop else None
+        return undivided if small else None
     start, image, language = (
         _start(result, source, generated["total"]),
         *map(generated.get, ("image", "language")),
     )
+    if small:
+        return f"{start} on generated questions. {undivided}"
     if image and language:
         return (
             f"{start}: {spelled(image)} for the images and {spelled(language)} for the questions."
@@ -93,24 +138,62 @@ def _start(result: Result, source: str, drop: dict[str, float]) -> str:
 
 
 def _ranking(real: Result) -> str:
-    parts = real["parts"]
-    if not (parts["image"] and parts["language"] and excludes_zero(real["drop"])):
+    if not excludes_zero(real["drop"]):
         return ""
     if real["costlier"]:
         return f" The {'images' if real['costlier'] == 'image' else 'questions'} cost more."
-    if largest(parts) == "unexplained":
-        return " The largest part is unexplained, so the two shifts are not ranked."
-    return " Neither shift clearly costs more."
+    return " Neither shift clearly costs more." if real["parts"]["language"] else ""
 
 
-def _empty(result: Result, source: str) -> str | None:
-    empty = [name for name, split in _splits_of(result, source).items() if not split["questions"]]
-    if not empty:
+def _unanswerable(result: Result, source: str) -> str | None:
+    cost = (result["real"].get(source, {}).get("parts") or {}).get("answerability")
+    if not (cost and excludes_zero(cost)):
         return None
+    kinds = {name: result["real"][name]["kinds"] for name in (source, result["home"])}
+    shares = {
+        name: own.get("unanswerable", {}).get("questions", 0)
+        / sum(kind["questions"] for kind in own.values())
+        for name, own in kinds.items()
+    }
+    more, fewer = sorted(shares, key=shares.__getitem__, reverse=True)
+    advice = ' A model that can say "unanswerable" would win those points back.'
     return (
-        f"The drop on {source} cannot be divided between images and questions, since there are no "
-        f"pairs in {first_few(empty)}."
+        f"{shares[more]:.0%} of the questions of {more} are unanswerable, against "
+        f"{shares[fewer]:.0%} in {fewer}, and {result['name']} scores "
+        f"{spelled(kinds[more]['unanswerable']['accuracy'])} on them."
+        f"{advice if more == source and cost['value'] > 0 else ''}"
     )
+
+
+def _flaws(result: Result, source: str) -> str | None:
+    flaws = result["real"].get(source, {}).get("flaws", {})
+    seen = [
+        FLAWS[name].words[flaw["foreign"] > flaw["home"]]
+        for name, flaw in flaws.items()
+        if flaw["differs"]
+    ]
+    if not seen:
+        return None
+    said = f"On average, the images of {source} are {_join(seen)}."
+    if costs := [f"{name} {spelled(flaw['cost'])}" for name, flaw in flaws.items() if flaw["cost"]]:
+        said += f" Given to the images of {result['home']}, these cost: {_join(costs)}."
+    return said
+
+
+def _advise(result: Result, source: str) -> str | None:
+    """Says what would divide a drop that nothing has."""
+    real, home = result["real"].get(source, {}), result["home"]
+    if not real.get("drop") or real["parts"]["language"] or not real["flaws"]:
+        return None
+    steps = [
+        f"have people ask about {source}'s images as they do about {home}'s, and add that as a "
+        "third source"
+    ]
+    if "altered" not in real["divisions"] and any(f["differs"] for f in real["flaws"].values()):
+        steps.insert(0, "give the --model itself, which is then asked about altered images")
+    if "generated" not in real["divisions"]:
+        steps.append("have `crossvqa run` write such questions")
+    return f"To settle it, {'; or '.join(steps)}."
 
 
 def uneven_failures(result: Result, source: str) -> str | None:
@@ -139,6 +222,11 @@ def _slices(result: Result) -> list[str]:
         for one in result["slices"]["named"][:_SLICES_SAID]
     ]
     return [f"The slices that cost most points: {'; '.join(each)}."] * bool(each)
+
+
+def _join(texts: Sequence[str]) -> str:
+    *first, last = texts
+    return f"{', '.join(first)}{',' if len(first) > 1 else ''} and {last}" if first else last
 
 
 def _grid(result: Result) -> Result:

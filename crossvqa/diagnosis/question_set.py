@@ -56,7 +56,7 @@ class QuestionSet:
         twins: By an open question's id, its yes/no twins. They are not among the `items`.
         chat_models: The SPECs of the grid's `writer` and `checker`.
         checks: What the checker says of each split.
-        is_reworded: Whether the pairs are people's questions in other words.
+        is_reworded: As `Split.is_reworded`.
         left_out: The sources' other questions.
     """
 
@@ -116,10 +116,6 @@ class QuestionSet:
     def resamplers(self) -> dict[str, Resampler]:
         return {source: Resampler(source, found) for source, found in self._images.items()}
 
-    def is_peoples(self, item: Item) -> bool:
-        """Whether a source has this very question about this image."""
-        return (item.query.image_id, item.query.question) in self._real_texts
-
     def with_rules(self, rules: Mapping[str, str]) -> "QuestionSet":
         """A source's rule marks its own questions, and the splits in its style."""
         if not rules:
@@ -157,10 +153,6 @@ class QuestionSet:
             if fewer := len(items) - len(parts["real"][source]):
                 left_out[source] = Counter(left_out.get(source)) + Counter(not_sampled=fewer)
         return dataclasses.replace(self, **parts, left_out=left_out)  # type: ignore[arg-type]
-
-    @functools.cached_property
-    def _real_texts(self) -> set[tuple[str, str]]:
-        return {(i.query.image_id, i.query.question) for own in self.real.values() for i in own}
 
     @functools.cached_property
     def _images(self) -> dict[str, set[str]]:

@@ -1,89 +1,206 @@
 """The drop on the sources' own questions, as parts that add up to it."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from crossvqa.diagnosis.altered import AlteredAnswers, divide_by_altering
+from crossvqa.diagnosis.division import Division, Gap, Side
+from crossvqa.diagnosis.generated import divide_by_splits
 from crossvqa.diagnosis.question_set import Item
-from crossvqa.diagnosis.scores import Scores, answer_type
+from crossvqa.diagnosis.reweighted import divide_by_reweighting, find_matches
+from crossvqa.diagnosis.samples import NoNetworkError, NoSampleError, Sampler
+from crossvqa.diagnosis.scores import Scores, is_answerable
 from crossvqa.metrics.intervals import Estimate, excludes_zero, intervals
+from crossvqa.vision.flaws import Difference, compare_flaws
 
-Parts = dict[str, Estimate | None]
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """What there is to divide a drop with, beside the model's predictions.
+
+    Attributes:
+        sampler: None compares no images.
+        altered: By foreign source.
+    """
+
+    sampler: Sampler | None = None
+    altered: Mapping[str, AlteredAnswers] = dataclasses.field(default_factory=dict)
 
 
-def real_drops(scores: Scores, home: str, by_source: Mapping[str, Parts]) -> dict[str, Any]:
-    """For each source with questions of its own, the keys of a diagnosis's `real`.
+@dataclasses.dataclass(frozen=True)
+class Parts:
+    """They add up to the real drop. One that does not apply is None."""
+
+    answerability: Estimate | None = None
+    image: Estimate | None = None
+    language: Estimate | None = None
+    both: Estimate | None = None
+    unexplained: Estimate | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class RealDrop:
+    """
+    Attributes:
+        evidence: The one of the `divisions` that gave the parts, if any did.
+        divisions: By kind of evidence, in the order in which they are trusted.
+        flaws: By name, how the foreign images differ from the home's.
+    """
+
+    drop: Estimate
+    parts: Parts
+    evidence: str | None = None
+    divisions: Mapping[str, Division] = dataclasses.field(default_factory=dict)
+    flaws: Mapping[str, Difference] = dataclasses.field(default_factory=dict)
+
+    @property
+    def costlier(self) -> Side | None:
+        """The side that clearly costs more, even if all that is undivided were the other's."""
+        parts = self.parts
+        image, language = (0 * self.drop if x is None else x for x in (parts.image, parts.language))
+        undivided = sum(np.sign(x[0]) * x for x in (parts.both, parts.unexplained) if x is not None)
+        if _is_positive(image) and _is_positive(image - language - undivided):
+            return "image"
+        if _is_positive(language) and _is_positive(language - image - undivided):
+            return "language"
+        return None
+
+    def compare_evidence(self) -> dict[str, Any] | None:
+        """Returns how the splits' image part differs from the one that people's questions give."""
+        known = {kind: one for kind, one in self.divisions.items() if one.image is not None}
+        if len(known) < 2 or "generated" not in known:
+            return None
+        (kind, first), *_ = known.items()
+        difference = np.subtract(known["generated"].image, first.image)  # type: ignore[arg-type]
+        # The flaws alone may cost less than the images do, but no more.
+        differ = _is_positive(-difference) or (not first.obstacle and _is_positive(difference))
+        return {"evidence": kind, "difference": difference, "agree": not differ}
+
+    def describe(self) -> dict[str, Any]:
+        """Returns the keys that it gives to a result's `real`."""
+        costs = self.divisions["altered"].flaws if "altered" in self.divisions else {}
+        return {
+            "drop": self.drop,
+            "evidence": self.evidence,
+            "parts": vars(self.parts),
+            "costlier": self.costlier,
+            "divisions": {
+                kind: {key: value for key, value in vars(one).items() if key != "flaws"}
+                for kind, one in self.divisions.items()
+            },
+            "agreement": self.compare_evidence(),
+            "flaws": {n: vars(one) | {"cost": costs.get(n)} for n, one in self.flaws.items()},
+        }
+
+
+# The same keys, for the home and for a source on which no drop can be measured.
+NO_DROP: Mapping[str, Any] = {
+    **dict.fromkeys(("drop", "evidence", "parts", "costlier", "agreement")),
+    "divisions": {},
+    "flaws": {},
+}
+
+
+def divide_real_drop(
+    scores: Scores, home: str, foreign: str, evidence: Evidence, is_corrected: bool = False
+) -> RealDrop | None:
+    """Returns None if either source has no question that the model answered.
 
     Args:
-        by_source: The drops on the generated questions.
+        is_corrected: Whether the splits' accuracies are corrected by a review.
     """
-    real = {name: own for name, own in scores.question_set.real.items() if scores.asked(own)}
-    accuracy = {name: scores.accuracy(own) for name, own in real.items()}
-    found = {}
-    for name, items in real.items():
-        drop = None if name == home else _minus(accuracy.get(home), accuracy[name])
-        generated = by_source.get(name, {})
-        parts = None
-        if drop is not None and generated.get("total") is not None:
-            parts = _parts(drop, generated, *(_answerability(scores, s) for s in (home, name)))
-        found[name] = {
-            **scores.counts(items),
-            "accuracy": accuracy[name],
-            "drop": drop,
-            "excess": _minus(drop, generated.get("total")),
-            "parts": parts,
-            "costlier": _costlier(parts) if parts else None,
-        }
-    return found
+    answered = [scores.answered(scores.question_set.real.get(name, ())) for name in (home, foreign)]
+    if not all(answered):
+        return None
+    ours, theirs = (_Accuracies.of(scores, items) for items in answered)
+    drop = ours.whole - theirs.whole
+    answerability, shared = _cost_of_unanswerable(ours, theirs)
+    if ours.answerable is None or theirs.answerable is None:
+        reweighted = Division(obstacle="one of the sources has no answerable question")
+        parts = Parts(answerability, both=_subtract(drop, answerability))
+        return RealDrop(drop, parts, divisions={"reweighted": reweighted})
+    marks = {i.id: scores.score(i) for items in answered for i in items if is_answerable(i)}
+    gap = Gap(scores, home, foreign, ours.answerable - theirs.answerable, marks)
+    divisions, flaws = _try_each(gap, evidence, is_corrected)
+    divisions = {kind: one.scale(1 - theirs.share) for kind, one in divisions.items()}
+    whole = [kind for kind, one in divisions.items() if one.language is not None]
+    partial = [kind for kind, one in divisions.items() if one.image is not None]
+    kind = next(iter(whole + partial), None)
+    used = divisions[kind] if kind else Division()
+    parts = Parts(answerability, used.image, used.language, shared)
+    if not whole:
+        parts = dataclasses.replace(parts, both=_subtract(drop, answerability, used.image))
+    elif kind == "generated":
+        parts = dataclasses.replace(parts, unexplained=_subtract(drop, *vars(parts).values()))
+    return RealDrop(drop, parts, kind, divisions, flaws)
 
 
-def largest(parts: Mapping[str, Any]) -> str:
-    """The name of the part that is furthest from 0. They are estimates, or their intervals."""
-    known = {name: part for name, part in intervals(dict(parts)).items() if part}
-    return max(known, key=lambda name: abs(known[name]["value"]))
+def _try_each(
+    gap: Gap, evidence: Evidence, is_corrected: bool
+) -> tuple[dict[str, Division], dict[str, Difference]]:
+    """Returns what each kind of evidence makes of a gap, and how the images differ."""
+    real, divisions, flaws = gap.scores.question_set.real, {}, {}
+    try:
+        if not (sampler := evidence.sampler):
+            raise NoSampleError("the images were not compared")
+        home, foreign = sampler.draw_both(real[gap.home], real[gap.foreign])
+    except NoNetworkError as error:  # The splits must not stand in for what was never tried.
+        return {"reweighted": Division(obstacle=str(error))}, {}
+    except NoSampleError as error:
+        divisions["reweighted"] = Division(obstacle=str(error))
+    else:
+        flaws = compare_flaws(home.flaws, foreign.flaws)
+        divisions["reweighted"] = divide_by_reweighting(gap, find_matches(home, foreign))
+        if said := evidence.altered.get(gap.foreign):
+            divisions["altered"] = divide_by_altering(gap, home, foreign, said, sampler)
+    if gap.scores.question_set.kept:
+        divisions["generated"] = divide_by_splits(gap, is_corrected)
+    return divisions, flaws
 
 
-def _parts(
-    drop: Estimate, generated: Parts, at_home: Estimate | None, abroad: Estimate | None
-) -> Parts:
-    parts = {name: generated[name] for name in ("image", "language")}
-    if all(part is None for part in parts.values()):
-        parts["both"] = generated["total"]
-    if at_home is not None or abroad is not None:
-        first, second = (0 * drop if part is None else part for part in (at_home, abroad))
-        parts["answerability"] = first - second
-    return parts | {"unexplained": drop - sum(p for p in parts.values() if p is not None)}
+class _Accuracies(NamedTuple):
+    """On a source's own questions, of which `share`, from 0 to 1, is unanswerable."""
+
+    whole: Estimate
+    answerable: Estimate | None
+    unanswerable: Estimate | None
+    share: Estimate
+
+    @classmethod
+    def of(cls, scores: Scores, items: Sequence[Item]) -> "_Accuracies":
+        whole = scores.mean(list(map(scores.score, items)), items)
+        answerable, others = (
+            scores.accuracy([item for item in items if is_answerable(item) == wanted])
+            for wanted in (True, False)
+        )
+        if others is None:
+            return cls(whole, answerable, None, 0 * whole)
+        share = scores.mean([100 * (not is_answerable(i)) for i in items], items, "unanswerable")
+        return cls(whole, answerable, others, share / 100)
 
 
-def _answerability(scores: Scores, source: str) -> Estimate | None:
-    """The points that a source's real accuracy owes to its share of unanswerable questions.
+def _cost_of_unanswerable(
+    home: _Accuracies, foreign: _Accuracies
+) -> tuple[Estimate | None, Estimate | None]:
+    """Returns what the different shares of them cost, and the drop on the share that both have.
 
-    That is, over what it would be with the share that its generated questions have.
+    The extra unanswerable questions take the place of answerable ones, as the home has them.
     """
-    real = scores.answered(scores.question_set.real[source])
-    generated = scores.answered(scores.question_set.kept.get((source, source), ()))
-    unanswerable, others = (
-        scores.accuracy([item for item in real if _is_unanswerable(item) == flag])
-        for flag in (True, False)
-    )
-    if not generated or unanswerable is None or others is None:
-        return None
-    return (_share(scores, real) - _share(scores, generated)) / 100 * (unanswerable - others)
+    fewer, more = sorted((home, foreign), key=lambda source: source.share[0])
+    extra = shared = None
+    if home.answerable is not None and more.unanswerable is not None:
+        extra = (foreign.share - home.share) * (home.answerable - more.unanswerable)
+    if home.unanswerable is not None and foreign.unanswerable is not None:
+        shared = fewer.share * (home.unanswerable - foreign.unanswerable)
+    return extra, shared
 
 
-def _share(scores: Scores, items: Sequence[Item]) -> Estimate:
-    return scores.mean([100 * _is_unanswerable(item) for item in items], items, "unanswerable")
+def _subtract(whole: Estimate, *parts: Estimate | None) -> Estimate:
+    return whole - sum(part for part in parts if part is not None)
 
 
-def _is_unanswerable(item: Item) -> bool:
-    return answer_type(item) == "unanswerable"
-
-
-def _costlier(parts: Parts) -> str | None:
-    lead = intervals(_minus(parts["image"], parts["language"]))
-    if largest(parts) == "unexplained" or not excludes_zero(lead):
-        return None
-    return "image" if lead["value"] > 0 else "language"
-
-
-def _minus(first: Estimate | None, second: Estimate | None) -> Estimate | None:
-    return None if first is None or second is None else first - second
+def _is_positive(estimate: Estimate) -> bool:
+    return bool(estimate[0] > 0 and excludes_zero(intervals(estimate)))

@@ -8,47 +8,61 @@ from crossvqa.data.splits import split_name
 from crossvqa.diagnosis import caveats, findings, left_out, slices, wordiness
 from crossvqa.diagnosis.bounds import bounds
 from crossvqa.diagnosis.question_set import Predictions
-from crossvqa.diagnosis.real_drop import real_drops
+from crossvqa.diagnosis.real_drop import NO_DROP, Evidence, divide_real_drop
 from crossvqa.diagnosis.scores import Grid, Scores
-from crossvqa.metrics.intervals import intervals
+from crossvqa.metrics.intervals import Estimate, intervals
 from crossvqa.metrics.shift import attribute, mean_of
 
 QUESTION_ONLY = "question_only"
 
 
-def diagnosis(
+class Model(NamedTuple):
+    """What a result is called, the SPEC that gave its predictions, and that model's home."""
+
+    name: str
+    spec: str
+    home: str
+
+
+class Rival(NamedTuple):
+    """Another model's answers to the same questions."""
+
+    predictions: Predictions
+    home: str
+
+
+def diagnose_scores(
+    model: Model,
     scores: Scores,
-    name: str,
-    model: str,
-    home: str,
-    others: Mapping[str, Predictions],
+    evidence: Evidence,
+    rivals: Mapping[str, Rival],
     half_width: float | None = None,
-    homes: Mapping[str, str] | None = None,
 ) -> dict[str, Any]:
     """Returns the keys that docs/diagnosis.md lists.
 
     Args:
-        name, model: What the result is called, and the SPEC that gave its predictions.
-        others: Other models' predictions on the same question_set, by name.
         half_width: The interval, in points either way, for which to count the reviews needed.
-        homes: Those of the other models, by name. By default they share this one's.
     """
-    homes = {**dict.fromkeys(others, home), **(homes or {})}
-    question_set, short = scores.question_set, scores.short_of_reviews()
+    question_set, short, home = scores.question_set, scores.short_of_reviews(), model.home
     has_unfiltered = all(map(scores.asked, question_set.unfiltered.values()))
     # Correcting only some splits would itself look like a shift.
     is_corrected = bool(scores.truth) and not short and has_unfiltered
     measure = Scores.corrected if is_corrected else Scores.plain
     shift = attribute(grid := measure(scores), home)
-    real = real_drops(scores, home, shift["by_source"])
-    rivals = {n: dataclasses.replace(scores, predictions=p, verdicts={}) for n, p in others.items()}
-    if is_corrected:
-        rivals = {
-            n: r for n, r in rivals.items() if all(map(r.asked, question_set.unfiltered.values()))
-        }
-    compared = {n: _side_by_side(scores, grid, rival, measure) for n, rival in rivals.items()}
+    real = _describe_real(scores, home, evidence, is_corrected)
+    for source, found in real.items():
+        drop, total = found["drop"], shift["by_source"].get(source, {}).get("total")
+        found["excess"] = None if drop is None or total is None else drop - total
+        if not question_set.kept and source != home:
+            parts = {key: (found["parts"] or {}).get(key) for key in ("image", "language")}
+            shift["by_source"][source] = {"total": drop, **parts, "interaction": None}
+    compared = {}
+    for name, rival in rivals.items():
+        theirs = dataclasses.replace(scores, predictions=rival.predictions, verdicts={})
+        if not is_corrected or all(map(theirs.asked, question_set.unfiltered.values())):
+            compared[name] = _side_by_side(scores, grid, theirs, measure)
     checks = {"one_mix": scores.one_mix(), "answerable": scores.answerable()}
-    if QUESTION_ONLY in rivals and homes[QUESTION_ONLY] == home:
+    if QUESTION_ONLY in compared and rivals[QUESTION_ONLY].home == home:
         checks[QUESTION_ONLY] = compared[QUESTION_ONLY].theirs
     if scores.verdicts:
         checks["without_judge"] = measure(dataclasses.replace(scores, verdicts={}))
@@ -56,7 +70,64 @@ def diagnosis(
         checks["unfiltered"] = scores.unfiltered()
     if is_corrected:
         checks |= {"uncorrected": scores.plain(), "reviewed_only": scores.reviewed_only()}
-    splits = {}
+    splits = _describe_splits(scores, grid, is_corrected, half_width)
+    groups = {split_name(*cell): items for cell, items in question_set.kept.items()}
+    groups |= {f"the real questions of {source}": question_set.real[source] for source in real}
+    estimator = "prediction_powered" if is_corrected else "generated" if splits else "real"
+    result = intervals(
+        {
+            "name": model.name,
+            "model": model.spec,
+            "rule": wordiness.rule_name(scores.rules_used),
+            "rules": scores.rules_used,
+            "estimator": estimator,
+            "home": home,
+            "filter_model": question_set.filter_model,
+            "splits": splits or real,
+            "shift": shift,
+            "consistency": mean_of(split["consistency"] for split in splits.values()),
+            "real": real,
+            "bounds": bounds(scores, home),
+            "slices": slices.costliest(scores, groups),
+            "mix": scores.mix,
+            "checks": {check: _view(found, home) for check, found in checks.items() if found},
+            "comparisons": {n: _compare(c, home, rivals[n].home) for n, c in compared.items()},
+        }
+    )
+    lacking = [split_name(*cell) for cell in short] if scores.truth else []
+    return result | {
+        "left_out": {source: dict(counts) for source, counts in question_set.left_out.items()},
+        "findings": findings.findings(result),
+        "warnings": [
+            *wordiness.notes(scores.rules_used, scores.is_wordy, scores.rule != scores.given_rule),
+            *left_out.notes(question_set.left_out),
+            *caveats.warnings(result, question_set, lacking, has_unfiltered),
+        ],
+    }
+
+
+def _describe_real(
+    scores: Scores, home: str, evidence: Evidence, is_corrected: bool
+) -> dict[str, dict[str, Any]]:
+    real = {}
+    for source, items in scores.question_set.real.items():
+        if scores.asked(items):
+            found = source != home and divide_real_drop(
+                scores, home, source, evidence, is_corrected
+            )
+            real[source] = {
+                **scores.counts(items),
+                "accuracy": scores.accuracy(items),
+                **(found.describe() if found else NO_DROP),
+                "kinds": slices.by_kind(scores, items),
+            }
+    return real
+
+
+def _describe_splits(
+    scores: Scores, grid: Grid, is_corrected: bool, half_width: float | None
+) -> dict[str, dict[str, Any]]:
+    question_set, splits = scores.question_set, {}
     for cell, items in (question_set.unfiltered if is_corrected else question_set.kept).items():
         splits[split_name(*cell)] = split = {
             "image_source": cell[0],
@@ -70,47 +141,7 @@ def diagnosis(
         split["twinned"], split["consistency"] = scores.consistency(question_set.kept[cell])
         if is_corrected and half_width:
             split["reviews_needed"] = scores.reviews_needed(cell, half_width)
-    groups = {split_name(*cell): items for cell, items in question_set.kept.items()}
-    for source, found in real.items():
-        groups[f"the real questions of {source}"] = question_set.real[source]
-        found["kinds"] = slices.by_kind(scores, question_set.real[source])
-        if not question_set.kept and source != home:
-            parts = dict.fromkeys(("image", "language", "interaction"))
-            shift["by_source"][source] = {"total": found["drop"], **parts}
-    estimator = (
-        "prediction_powered" if is_corrected else "generated" if question_set.kept else "real"
-    )
-    result = intervals(
-        {
-            "name": name,
-            "model": model,
-            "rule": wordiness.rule_name(scores.rules_used),
-            "rules": scores.rules_used,
-            "estimator": estimator,
-            "home": home,
-            "filter_model": question_set.filter_model,
-            "splits": splits if question_set.kept else real,
-            "shift": shift,
-            "consistency": mean_of(split["consistency"] for split in splits.values()),
-            "real": real,
-            "bounds": bounds(scores, home),
-            "slices": slices.costliest(scores, groups),
-            "mix": scores.mix,
-            "checks": {check: _view(found, home) for check, found in checks.items() if found},
-            "comparisons": {n: _compare(both, home, homes[n]) for n, both in compared.items()},
-        }
-    )
-    lacking = [split_name(*cell) for cell in short] if scores.truth else []
-    return result | {
-        "left_out": {source: dict(counts) for source, counts in question_set.left_out.items()},
-        "findings": findings.findings(result),
-        "warnings": [
-            *wordiness.notes(scores.rules_used, scores.is_wordy, scores.rule != scores.given_rule),
-            *left_out.notes(question_set.left_out),
-            *caveats.of_grid(result, question_set),
-            *caveats.warnings(result, lacking, has_unfiltered, question_set.is_reworded),
-        ],
-    }
+    return splits
 
 
 def _view(grid: Grid, home: str) -> dict[str, Any]:
@@ -122,6 +153,7 @@ class _Compared(NamedTuple):
     ours: Grid
     theirs: Grid
     rule: str
+    real_leads: dict[str, Estimate]
 
 
 def _side_by_side(
@@ -130,12 +162,18 @@ def _side_by_side(
     """`grid` is that of `scores`, and serves unless the comparison marks them otherwise."""
     ours, theirs = scores.beside(rival)
     rule = wordiness.rule_name(ours.rules_used)
-    return _Compared(grid if ours is scores else measure(ours), measure(theirs), rule)
+    leads = {}
+    for source, items in scores.question_set.real.items():
+        first, second = ours.accuracy(items), theirs.accuracy(items)
+        if first is not None and second is not None and ours.asked(items) and theirs.asked(items):
+            leads[source] = first - second
+    return _Compared(grid if ours is scores else measure(ours), measure(theirs), rule, leads)
 
 
 def _compare(both: _Compared, home: str, their_home: str) -> dict[str, Any]:
     """Each model's drops are from its own home, so those of two homes cannot be subtracted."""
-    ours, theirs, rule = both
+    ours, theirs, rule, real = both
     lead = {cell: ours[cell] - theirs[cell] for cell in ours if cell in theirs}
     found = {"home": their_home, "rule": rule, "mean": mean_of(lead.values()), **_view(lead, home)}
+    found["real"] = real
     return found if their_home == home else found | {"shift": attribute({}, home)}

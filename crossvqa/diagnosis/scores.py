@@ -113,7 +113,9 @@ class Scores:
         }
 
     def score(self, item: Item, answers: Sequence[str] | None = None) -> float:
-        reply = str(self.predictions[item.id])
+        return self.mark(str(self.predictions[item.id]), item, answers)
+
+    def mark(self, reply: str, item: Item, answers: Sequence[str] | None = None) -> float:
         return judged_mark(reply, item.question(answers), self.rule, self.verdicts)
 
     def judged_right(self, items: Sequence[Item]) -> int:
@@ -126,11 +128,10 @@ class Scores:
     def unfiltered(self) -> Grid:
         return _each(self.question_set.unfiltered, self.accuracy)
 
-    def answerable(self) -> Grid:
-        return _each(
-            self.question_set.kept,
-            lambda items: self.accuracy([i for i in items if answer_type(i) != "unanswerable"]),
-        )
+    def answerable(self, is_corrected: bool = False) -> Grid:
+        splits = self.question_set.unfiltered if is_corrected else self.question_set.kept
+        measure = self._corrected if is_corrected else self.accuracy
+        return _each(splits, lambda items: measure(list(filter(is_answerable, items))))
 
     @functools.cached_property
     def mix(self) -> dict[str, float]:
@@ -240,6 +241,10 @@ class Scores:
 def answer_type(item: Item) -> str:
     types = {"yes": "yes/no", "no": "yes/no", "count": "number", "unanswerable": "unanswerable"}
     return types.get(kind_of(item.answers), "other")
+
+
+def is_answerable(item: Item) -> bool:
+    return answer_type(item) != "unanswerable"
 
 
 def _each(

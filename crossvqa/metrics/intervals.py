@@ -39,6 +39,11 @@ class Resampler:
         estimate = self._mean(np.asarray(scores, float), images)
         return self._for_few(estimate, len(set(images)), key)
 
+    def count_uses(self, images: Sequence[str]) -> np.ndarray:
+        """Returns how often each image is drawn: once in the first row, then in each resample."""
+        drawn = self._uses[:, [self._place[image] for image in images]]
+        return np.vstack([np.ones(len(images)), drawn])
+
     def corrected_ratio(
         self,
         guesses: ArrayLike,
@@ -92,6 +97,12 @@ class Resampler:
             seen, all_right, _ = rng.dirichlet([count, 0.5, 0.5], _RESAMPLES).T
             drawn = seen * drawn + all_right * 100
         return np.concatenate([[value], drawn])
+
+
+def add_doubt(estimate: Estimate, deviation: float) -> Estimate:
+    """Widens an estimate by an error that resampling cannot show."""
+    errors = deviation * np.random.default_rng(1).standard_normal(_RESAMPLES)
+    return estimate + np.concatenate([[0], errors])
 
 
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:

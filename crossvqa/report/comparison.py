@@ -61,7 +61,8 @@ def _accuracies(results: Results) -> Figures:
     found: Figures = {}
     for name, result in results.items():
         own = [(source, "people's own", real) for source, real in result["real"].items()]
-        own += [(s["image_source"], f"{s['style']} style", s) for s in result["splits"].values()]
+        splits = () if result["estimator"] == "real" else result["splits"].values()
+        own += [(s["image_source"], f"{s['style']} style", s) for s in splits]
         for source, label, group in own:
             found.setdefault(source, {}).setdefault(label, {})[name] = group["accuracy"]
     return found
@@ -77,15 +78,19 @@ def _group(
 def _difference(results: Results, first: str, second: str) -> str:
     ours, theirs = results[first], results[second]
     lead, said = ours["comparisons"].get(second), []
+    if lead and lead["real"]:
+        each = ", ".join(f"{spelled(points)} on {name}" for name, points in lead["real"].items())
+        said.append(f"On people's own questions, A's accuracy minus B's is {each}.")
     if lead and lead["mean"]:
         said.append(
             f"Averaged over the splits, A's accuracy minus B's is {spelled(lead['mean'])} points."
         )
         said += [
-            f"For what {summary.LABELS[key]} cost, it is {spelled(lead['shift'][key])}."
+            f"For what {summary.LABELS[key]} cost there, it is {spelled(lead['shift'][key])}."
             for key in ("image", "language")
             if lead["shift"][key]
         ]
+    if said:
         said.append("These differences are paired by image.")
     else:
         said.append("B did not answer all that A was asked, so there is no paired difference.")

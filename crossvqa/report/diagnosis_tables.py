@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.diagnosis.caveats import CHECKS
-from crossvqa.diagnosis.findings import CAUSES
+from crossvqa.diagnosis.findings import PARTS
 from crossvqa.diagnosis.wordiness import rule_text
 from crossvqa.report.table import Table
+from crossvqa.vision.flaws import FLAWS
 
 Result = Mapping[str, Any]
 
@@ -20,9 +21,9 @@ _ANSWERS = {
 
 
 def of(result: Result) -> list[Table]:
-    makers = [_real, _slices, _kinds]
+    makers = [_real, _parts, _evidence, _flaws, _slices, _kinds]
     if result["estimator"] != "real":
-        makers = [_grid, _parts, _shift, _checks, *makers, _comparisons, _consistency, _splits]
+        makers += [_grid, _shift, _checks, _comparisons, _consistency, _splits]
     return [table for make in makers if (table := make(result)).rows]
 
 
@@ -64,16 +65,18 @@ def _shift(result: Result) -> Table:
     shift = result["shift"]
     by_source = shift["by_source"] | {"overall": shift}
     rows = [[name, *map(parts.get, _PARTS)] for name, parts in by_source.items()]
-    title = f"Points lost from {result['home']}. Image and language each hold half the interaction"
+    title = f"Points lost from {result['home']} on the generated questions"
     return Table("shift", title, ["source", *_PARTS], rows)
 
 
 def _checks(result: Result) -> Table:
-    views = {"The finding": result} | {
+    views = {"As above": result} | {
         title: result["checks"][name] for name, title in CHECKS.items() if name in result["checks"]
     }
     rows = [[title, v["shift"]["image"], v["shift"]["language"]] for title, v in views.items()]
-    return Table("checks", "The overall drops, seen in other ways", ["", "image", "language"], rows)
+    return Table(
+        "checks", "The overall generated drops, seen in other ways", ["", "image", "language"], rows
+    )
 
 
 def _real(result: Result) -> Table:
@@ -90,10 +93,36 @@ def _real(result: Result) -> Table:
 
 def _parts(result: Result) -> Table:
     found = {name: real for name, real in result["real"].items() if real["parts"]}
-    names = [name for name in CAUSES if any(name in real["parts"] for real in found.values())]
-    rows = [[name, real["drop"], *map(real["parts"].get, names)] for name, real in found.items()]
+    names = [name for name in PARTS if any(real["parts"][name] for real in found.values())]
+    rows = [
+        [name, real["drop"], *map(real["parts"].get, names), real["evidence"]]
+        for name, real in found.items()
+    ]
     title = "The real drop, in parts that add up to it"
-    return Table("parts", title, ["source", "real drop", *names], rows)
+    return Table("parts", title, ["source", "real drop", *names, "evidence"], rows)
+
+
+def _evidence(result: Result) -> Table:
+    held = {"image": "the images", "language": "the questions", None: None}
+    rows = [
+        [name, kind, one["image"], one["language"], held[one["held"]], one["overlap"]]
+        for name, real in result["real"].items()
+        for kind, one in real["divisions"].items()
+        if one["image"] or one["overlap"] is not None
+    ]
+    headers = ["source", "evidence", "image", "language", "held fixed", "overlap"]
+    return Table("evidence", "What each kind of evidence finds", headers, rows, 2)
+
+
+def _flaws(result: Result) -> Table:
+    rows = [
+        [source, name, FLAWS[name].unit, flaw["home"], flaw["foreign"], flaw["cost"]]
+        for source, real in result["real"].items()
+        for name, flaw in real["flaws"].items()
+        if flaw["differs"] or flaw["cost"]
+    ]
+    headers = ["source", "flaw", "measured as", "at home", "there", "flaw's cost"]
+    return Table("flaws", "How the images differ, on average", headers, rows, 2)
 
 
 def _slices(result: Result) -> Table:

@@ -30,9 +30,11 @@ def of(question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
             styles = asked.setdefault(source, {}).setdefault(item.query.image_id, {})
             styles.setdefault(f"{style} style", []).append(item)
     for source, items in question_set.real.items():
+        images = asked.get(source) or {item.query.image_id: {} for item in items}
         for item in items:
-            if item.query.image_id in asked.get(source, ()):
-                asked[source][item.query.image_id].setdefault(_OWN, []).append(item)
+            if item.query.image_id in images:
+                images[item.query.image_id].setdefault(_OWN, []).append(item)
+        asked[source] = images
     chosen = (
         [images[key] for key in sorted(images, key=storage.stable_fraction)[:_IMAGES_PER_SOURCE]]
         for images in asked.values()

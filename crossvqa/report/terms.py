@@ -7,10 +7,15 @@ _TERMS = {
     "real drop": "accuracy at home minus accuracy on this source, each on people's own questions",
     "generated drop": "accuracy at home minus accuracy on this source, on generated questions",
     "the images": "what changing only the images costs",
-    "the questions": "what changing only the style of the questions and answers costs",
+    "the questions": "what changing only what is asked, its wording and its answers costs",
     "both together": "what images and questions cost, where the two cannot be told apart",
     "unanswerable": "what the source's share of unanswerable questions costs",
     "unexplained": "the part of the real drop that the generated questions miss",
+    "evidence": "reweighted compares like with like, altered asks again about altered images, and "
+    "generated uses the splits",
+    "held fixed": "the side that stayed the same while the other changed",
+    "overlap": "how alike the images are, from 0 for told apart with ease to 1 for not at all",
+    "flaw's cost": "the points lost when the home's images get this flaw, after those above it",
     "total": "the whole drop on generated questions",
     "interaction": "what both shifts together cost beyond each alone",
     # A model's tables.
@@ -36,7 +41,6 @@ _TERMS = {
     "ungrounded": "it asked about a thing that was not seen",
     "unsupported": "the image did not confirm its answer",
     "disagreed": "the filter model answered otherwise",
-    "misworded": "its rewording changed the meaning, or changed nothing",
     "off style": "it read more like another style",
     "unsuited": "it made no sense for the image",
     "thin": "the style had too little to ask about these images",
@@ -44,7 +48,7 @@ _TERMS = {
     "unbalanced": "yes, no or 0 would have been too common",
     "overused": "its wording would have been too common",
     "calibrated on": "the source whose answered questions showed how far to trust the checker",
-    "stated %": "the share of right answers that the checker promised",
+    "fitted %": "the share of right answers among the questions that set the threshold",
     # Reviews and studies.
     "validated": "relevant questions whose true answer is known",
     "Fleiss' kappa": "agreement beyond chance, from 0 for none to 1 for full",

@@ -1,10 +1,11 @@
-"""Whether to trust the grid for one model, as a few checks that a reader can follow."""
+"""Whether to trust one model's parts, as a few checks on the evidence that gave them."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from crossvqa.diagnosis import caveats, findings
+from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.errors import first_few
 from crossvqa.metrics.intervals import excludes_zero
@@ -15,6 +16,7 @@ State = Literal["yes", "no", "not known"]
 
 # Two drops count as alike if the interval of their difference is within so many points of 0.
 _CLOSE = 10
+_DIVIDED = "Could the drop on {} be divided?"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,37 +28,47 @@ class Check:
 
 def checks(result: Result, question_set: QuestionSet, study: Result | None) -> list[Check]:
     """`study` is the fidelity study's result, if it was run."""
+    is_generated = findings.rests_on_grid(result)
     found = [
-        Check("Do the generated questions show the real drop?", *_real_drop(result, question_set)),
-        Check("Are their answers right?", *_answers(result, question_set)),
-        Check("Are there enough images?", *_size(result)),
-        Check("Is the test fair to this model?", *_fairness(result, question_set)),
+        Check(_DIVIDED.format(name), "yes" if real["parts"]["language"] else "not known", reason)
+        for name, real in result["real"].items()
+        if (reason := findings.explain_evidence(result, name))
     ]
-    if study:
+    if is_generated:
+        found += [
+            Check("Do the generated questions show the real drop?", *_real_drop(result)),
+            Check("Are their answers right?", *_answers(result)),
+        ]
+    found += [
+        Check("Are there enough images?", *_size(result)),
+        Check("Is the test fair to this model?", *_fairness(result, question_set, is_generated)),
+    ]
+    if study and is_generated:
         states: dict[bool | None, State] = {True: "yes", False: "no", None: "not known"}
         state = states[fidelity.meets_aim(study)]
-        found.append(Check("Do they predict real accuracy?", state, fidelity.verdict(study)))
+        found.append(Check("Do the splits predict real accuracy?", state, fidelity.verdict(study)))
     return found
 
 
 def verdict(found: Sequence[Check]) -> tuple[State, str]:
     states, division = [check.state for check in found], "the division into images and questions"
     if failed := states.count("no"):
-        return "no", f"Do not trust {division} yet: the grid fails {failed} of {len(found)} checks."
-    if unknown := states.count("not known"):
-        open_checks = f"{unknown} of the grid's {len(found)} checks could not be settled"
-        return "not known", f"Trust {division} with care: {open_checks}, and none failed."
-    return "yes", f"You can trust {division}: the grid passes all {len(found)} checks."
+        return "no", f"Do not trust {division} yet: it fails {failed} of {len(found)} checks."
+    unknown = [check.question for check in found if check.state == "not known"]
+    if not unknown:
+        return "yes", f"You can trust {division}: it passes all {len(found)} checks."
+    if all(question.startswith(_DIVIDED.partition("{")[0]) for question in unknown):
+        return "not known", "You can trust these figures. What nothing divides is “both together”."
+    open_checks = f"{len(unknown)} of its {len(found)} checks could not be settled"
+    return "not known", f"Trust {division} with care: {open_checks}, and none failed."
 
 
-def _real_drop(result: Result, question_set: QuestionSet) -> tuple[State, str]:
+def _real_drop(result: Result) -> tuple[State, str]:
     excess = {name: real["excess"] for name, real in result["real"].items() if real["excess"]}
     if missed := [name for name, gap in excess.items() if excludes_zero(gap)]:
         return "no", f"The two drops clearly differ on {first_few(missed)}."
     if not excess:
         return "not known", "That needs people's questions and answers, at home and elsewhere."
-    if question_set.is_reworded:
-        return "not known", "They reword the real questions, so the two drops agree by design."
     if loose := [name for name, gap in excess.items() if max(-gap["low"], gap["high"]) > _CLOSE]:
         return "not known", f"The two may differ by over {_CLOSE} points on {first_few(loose)}."
     others = [name for name in findings.foreign_sources(result) if name not in excess]
@@ -64,39 +76,39 @@ def _real_drop(result: Result, question_set: QuestionSet) -> tuple[State, str]:
     return "yes", f"The two are within {_CLOSE} points on {first_few(excess)}.{unchecked}"
 
 
-def _answers(result: Result, question_set: QuestionSet) -> tuple[State, str]:
+def _answers(result: Result) -> tuple[State, str]:
     if result["estimator"] == "prediction_powered":
         reviewed = sum(split["reviewed"] for split in result["splits"].values())
         return "yes", f"People reviewed {reviewed:,}, and the figures are corrected for the errors."
     known = "Nobody has reviewed them."
     if any(split["reviewed"] for split in result["splits"].values()):
         known = "The reviews so far cannot correct every split."
-    if question_set.is_reworded:
-        known += " They are people's answers, but a rewording can change what is asked."
     return "not known", f"{known} `crossvqa review` settles it."
 
 
 def _size(result: Result) -> tuple[State, str]:
-    sizes = [group["images"] for group in caveats.question_groups(result).values()]
-    if small := sum(size < caveats.FEW_IMAGES for size in sizes):
+    sizes = list(caveats.count_images(result).values())
+    if small := sum(size < MIN_IMAGES for size in sizes):
         return "no", (
-            f"{small} of the {len(sizes)} sets of questions have under {caveats.FEW_IMAGES} "
+            f"{small} of the {len(sizes)} sets of questions have under {MIN_IMAGES} "
             f"images. The smallest has {min(sizes)}."
         )
     return "yes", f"Every set of questions has {min(sizes):,} or more."
 
 
-def _fairness(result: Result, question_set: QuestionSet) -> tuple[State, str]:
-    sources = findings.foreign_sources(result)
-    is_uneven = any(findings.uneven_failures(result, source) for source in sources)
-    is_wordy = any(caveats.of_wordiness(result))
-    found = [
-        *caveats.of_writer(result, question_set),
-        *caveats.of_filter_model(result),
-        *["It failed to answer more often in some splits, which can hide a drop."] * is_uneven,
-        *["Many answers are too long to match, which can pose as a shift."] * is_wordy,
-        *caveats.of_checks(result),
-    ]
-    if found:
-        return "no", found[0] + f" The details have {len(found) - 1} more." * (len(found) > 1)
-    return "yes", "No guard found a cause other than the two shifts."
+def _fairness(result: Result, question_set: QuestionSet, is_generated: bool) -> tuple[State, str]:
+    found = []
+    if is_generated:
+        found += [*caveats.of_writer(result, question_set), *caveats.of_filter_model(result)]
+    if any(findings.uneven_failures(result, name) for name in findings.foreign_sources(result)):
+        found.append(
+            "It failed to answer some sets of questions more often, which can hide a drop."
+        )
+    if any(caveats.of_wordiness(result)):
+        found.append("Many answers are too long to match, which can pose as a shift.")
+    if is_generated:
+        found += caveats.of_checks(result)
+    if not found:
+        return "yes", "Neither failed questions nor wordy answers can explain the drop."
+    more = f" The details have {len(found) - 1} more." if len(found) > 1 else ""
+    return "no", found[0] + more

@@ -55,9 +55,11 @@ class FinishedRun:
 
     @functools.cached_property
     def sources(self) -> dict[str, PreparedSource]:
-        """The grid's, as far as the data folder still has them."""
+        """Those that the data folder still has."""
         with_images = (split.manifest["image_source"] for split in self.grid)
-        names = dict.fromkeys([*self.summary["styles"], *with_images])
+        names = dict.fromkeys(
+            [*self.summary.get("sources", ()), *self.summary["styles"], *with_images]
+        )
         if not names.keys() <= self.data.sources.keys():
             _log.warning(
                 "%s lacks the run's sources; their questions are left out", self.data.folder

@@ -15,6 +15,7 @@ from crossvqa.preparation.featurizing import Featurized, featurize_new
 from crossvqa.preparation.inputs import Source
 from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runtime import storage
+from crossvqa.runtime.paths import Path
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.task_data import trained_lengths
 
@@ -25,35 +26,41 @@ def predict(
     _check(model)
     model.check_vocabulary(data.vocabulary)
     bank = FeatureBank.of([data.source(name) for name in question_set.sources])
-    items = _with_twins(question_set)
-    return _answers(
-        model, bank, recipe, items, lambda q: data.source(q.image_source).row(q.image_id)
-    )
+    answerer = _answerer(model, bank, recipe, lambda q: data.source(q.image_source).row(q.image_id))
+    return answers_by_id(_with_twins(question_set), answerer)
 
 
 def predict_on_new_images(
     model: SavedModel, question_set: QuestionSet, folder: GeneratedFolder, recipe: Recipe
 ) -> Predictions:
-    """Adds any features that `generate` did not need. An unreadable image gets no answer."""
-    _check(model)
+    """Adds any features that `generate` did not need."""
     items = _with_twins(question_set)
-    with storage.locked(folder.features_folder):
-        found = {name: _featurized(name, items, folder, recipe) for name in question_set.sources}
+    answers = answer_from_files(model, folder.features_folder, recipe, items)
+    return dict(zip((item.id for item in items), answers, strict=True))
+
+
+def answer_from_files(
+    model: SavedModel, features: Path, recipe: Recipe, items: Sequence[Item]
+) -> list[str | None]:
+    """Keeps the images' features in that folder. An unreadable image gets no answer."""
+    _check(model)
+    names = dict.fromkeys(item.query.image_source for item in items)
+    with storage.locked(features):
+        found = {name: _featurized(name, items, features, recipe) for name in names}
     rows = {(name, i.image_id): i.row for name, one in found.items() for i in one.images}
     if not (stores := {name: one.store for name, one in found.items() if one.images}):
-        raise InputError(f"{folder.folder}: none of its images can be read")
+        raise InputError(f"{features}: none of its images can be read")
     bank = FeatureBank(stores, next(iter(found.values())).featurizer)
-    shown = [item for item in items if item.query[:2] in rows]
-    answers = _answers(model, bank, recipe, shown, lambda query: rows[query[:2]])
-    return {item.id: answers.get(item.id) for item in items}
+    shown = [item.query for item in items if item.query[:2] in rows]
+    answerer = _answerer(model, bank, recipe, lambda query: rows[query[:2]])
+    answers = dict(zip(shown, answerer(shown), strict=True))
+    return [answers.get(item.query) for item in items]
 
 
-def _featurized(
-    name: str, items: Sequence[Item], folder: GeneratedFolder, recipe: Recipe
-) -> Featurized:
+def _featurized(name: str, items: Sequence[Item], features: Path, recipe: Recipe) -> Featurized:
     files = {i.query.image_id: i.query.image_path for i in items if i.query.image_source == name}
     source = Source(name, [Example(key, key, file, part="test") for key, file in files.items()])
-    return featurize_new(source, folder.features_folder, recipe.preparation)
+    return featurize_new(source, features, recipe.preparation)
 
 
 def _check(model: SavedModel) -> None:
@@ -66,13 +73,8 @@ def _with_twins(question_set: QuestionSet) -> list[Item]:
     return [*question_set.items, *twins]
 
 
-def _answers(
-    model: SavedModel,
-    bank: FeatureBank,
-    recipe: Recipe,
-    items: Sequence[Item],
-    row_of: Callable[[Query], int],
-) -> Predictions:
+def _answerer(
+    model: SavedModel, bank: FeatureBank, recipe: Recipe, row_of: Callable[[Query], int]
+) -> ClassifierAnswerer:
     runner = model.runner(bank, recipe.partitioning.mesh(), recipe.classifier.batch_size)
-    lengths = trained_lengths(model.manifest)
-    return answers_by_id(items, ClassifierAnswerer(model, runner, row_of, lengths))
+    return ClassifierAnswerer(model, runner, row_of, trained_lengths(model.manifest))

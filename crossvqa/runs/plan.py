@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.splits import split_name
-from crossvqa.diagnosis.caveats import FEW_IMAGES
+from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation import costs
 from crossvqa.generation.checking.human import MIN_QUESTIONS
@@ -105,7 +105,7 @@ class RunPlan:
         if len(self.styles) < 2:
             found.append("only one source has questions: the grid can show no language shift")
         for source in self.sources:
-            if 0 < (count := len(source.held_out_images())) < FEW_IMAGES:
+            if 0 < (count := len(source.held_out_images())) < MIN_IMAGES:
                 found.append(f"{source.name} has only {count} held-out images: wide intervals")
             if source.name not in self.styles and any(e.question for e in source.examples):
                 found.append(f"{source.name} has no training questions, so it is not a style")

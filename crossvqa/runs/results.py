@@ -6,12 +6,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.diagnosis import asking, verdicts
+from crossvqa.diagnosis.altered import AlteredAnswers
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
-from crossvqa.diagnosis.result import diagnosis
+from crossvqa.diagnosis.real_drop import Evidence
+from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
+from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores, Truth
 from crossvqa.metrics.rules import DEFAULT
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import released, storage
+from crossvqa.runtime import paths, released, storage
+from crossvqa.vision.blobs import Blobs
 
 _log = logging.getLogger(__name__)
 
@@ -26,6 +30,7 @@ class StoredAnswers:
         origin: As `result_names.origin_of` gives it.
         tokens: What an endpoint counted.
         judge, judge_verdicts: As `judging.judged` gives them.
+        altered: By foreign source, the fields of its `AlteredAnswers`.
     """
 
     name: str
@@ -41,6 +46,7 @@ class StoredAnswers:
     judge: Mapping[str, Any] | None = None
     judge_verdicts: verdicts.Verdicts = dataclasses.field(default_factory=dict)
     origin: str | None = None
+    altered: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
 
     def covers(self, question_set: QuestionSet) -> bool:
         return all(
@@ -66,18 +72,39 @@ def current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
     return current
 
 
+def open_sampler(run: FinishedRun | None) -> Sampler:
+    """Returns one that keeps its embeddings in the user's cache, and in the run."""
+    shared = paths.user_cache() / "embeddings"
+    if not run:
+        return Sampler(None, [shared])
+    keys = {
+        (name, image.image_id, image.path): image.key
+        for name, source in run.sources.items()
+        for image in source.images.values()
+    }
+    if run.summary.get("recipe") == "demo":  # It downloads nothing.
+        return Sampler(Blobs(), [run.results_folder / "_embeddings"], keys)
+    return Sampler(None, [run.results_folder / "_embeddings", shared], keys)
+
+
 def diagnosed(
     whole: QuestionSet,
     truth: Truth,
     stored: StoredAnswers,
     others: Mapping[str, StoredAnswers],
+    sampler: Sampler,
     half_width: float | None = None,
 ) -> dict[str, Any]:
     scores = stored.scores(whole, truth)
     asked = scores.question_set
-    rivals = {n: o.predictions for n, o in others.items() if n != stored.name and o.covers(asked)}
-    homes = {name: other.home for name, other in others.items()}
-    found = diagnosis(scores, stored.name, stored.model, stored.home, rivals, half_width, homes)
+    rivals = {
+        name: Rival(other.predictions, other.home)
+        for name, other in others.items()
+        if name != stored.name and other.covers(asked)
+    }
+    evidence = Evidence(sampler, {n: AlteredAnswers(**own) for n, own in stored.altered.items()})
+    model = Model(stored.name, stored.model, stored.home)
+    found = diagnose_scores(model, scores, evidence, rivals, half_width)
     found |= {
         "downloads": list(stored.downloads),
         "failures": asking.failures(stored.causes),

@@ -17,14 +17,13 @@ from crossvqa.generation.sampling import example_keys, held_out_images, trained_
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.networks import Networks
 from crossvqa.preparation.data_folder import WITHOUT_FEATURES, list_sources, prepare_sources
-from crossvqa.runs import results
+from crossvqa.runs import answering, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.model_folders import read_task, train_in
-from crossvqa.runs.own_models import predict
 from crossvqa.runs.plan import RUN_FILES, RunPlan
 from crossvqa.runs.trained import networks_in, styles_in
 from crossvqa.runs.writing import Writing
-from crossvqa.runtime import paths, released, storage
+from crossvqa.runtime import hosts, paths, released, storage
 from crossvqa.tasks.registry import task_name
 from crossvqa.training.loop import TrainingData
 from crossvqa.training.saved_model import SavedModel
@@ -56,7 +55,7 @@ def execute(plan: RunPlan) -> dict[str, Any]:
         grid = _write_grid(plan, writing, styles)
         summary = _summary(plan, data, styles, grid) | _of_generator(plan, networks, examples)
         storage.write_manifest(plan.out / "run.json", **summary)
-        return summary | {"results": _diagnose(plan, data, classifiers) if classifiers else {}}
+        return summary | {"results": _diagnose(plan, classifiers) if classifiers else {}}
 
 
 def _prepare(plan: RunPlan) -> DataDir:
@@ -168,19 +167,16 @@ def _of_generator(
     return released.with_old_keys(about)
 
 
-def _diagnose(plan: RunPlan, data: DataDir, models: Mapping[str, SavedModel]) -> dict[str, Any]:
+def _diagnose(plan: RunPlan, models: Mapping[str, SavedModel]) -> dict[str, Any]:
     _log.info("Measuring the classifiers")
-    run = FinishedRun(plan.out)
-    answers = {
-        name: results.StoredAnswers(
-            name, name, plan.home, predict(model, run.question_set, data, plan.recipe)
-        )
-        for name, model in models.items()
-    }
-    found = {
-        name: results.diagnosed(run.question_set, run.truth, own, answers)
-        for name, own in answers.items()
-    }
+    run, answers = FinishedRun(plan.out), {}
+    asked, sampler = run.question_set, results.open_sampler(run)
+    for name, model in models.items():
+        own = answering.OwnModel(model, plan.recipe)
+        stored = results.StoredAnswers(name, name, plan.home, answering.ask_own(run, own, asked))
+        answers[name] = answering.ask_own_again(run, own, stored, asked, sampler)
+    diagnosed = hosts.on_lead(results.diagnosed)
+    found = {n: diagnosed(asked, run.truth, own, answers, sampler) for n, own in answers.items()}
     for name, result in found.items():
         results.save(run, answers[name], result)
     return found

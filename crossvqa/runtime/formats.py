@@ -23,6 +23,7 @@ TYPES = {
     "owl_vit": "crossvqa.vision.owlvit:OwlVit",
     "recurrent": "crossvqa.models.recurrent:RecurrentConfig",
     "scenes": "crossvqa.scenes.sources:Scenes",
+    "siglip_vectors": "crossvqa.vision.siglip:SiglipVectors",
     "smolvlm": "crossvqa.vision.smolvlm:SmolVlm",
     "tagger": "crossvqa.models.tagger:TaggerConfig",
     "training": "crossvqa.training.steps:Training",

@@ -6,7 +6,8 @@ from typing import Any
 
 from crossvqa.config.recipe import Recipe
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
-from crossvqa.diagnosis.result import QUESTION_ONLY, diagnosis
+from crossvqa.diagnosis.real_drop import Evidence
+from crossvqa.diagnosis.result import QUESTION_ONLY, Model, Rival, diagnose_scores
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.runs import own_models
 from crossvqa.runs.finished import FinishedRun
@@ -48,10 +49,9 @@ def study_adaptation(
             _log.info("Row %s", row.name)
             saved, details = models.train(row)
             predictions = rivals[row.name] if row == PLAIN else answers(saved)
-            others = {name: theirs for name, theirs in rivals.items() if name != row.name}
-            found = diagnosis(
-                Scores(question_set, predictions, "normalized"), row.name, "", home, others
-            )
+            others = {n: Rival(theirs, home) for n, theirs in rivals.items() if n != row.name}
+            scores = Scores(question_set, predictions, "normalized")
+            found = diagnose_scores(Model(row.name, "", home), scores, Evidence(), others)
             measured.append({"name": row.name, **_kept(found), "paper": row.paper, **details})
         result = {
             "home": home,

@@ -1,5 +1,6 @@
 """SigLIP (Zhai et al., 2023) for inference: one vector an image, and its match with any text."""
 
+import dataclasses
 import functools
 import json
 import string
@@ -14,6 +15,7 @@ import sentencepiece
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
+from crossvqa.data.store import ImageFeatures
 from crossvqa.runtime import hub
 from crossvqa.vision.layers import (
     LayerNorm,
@@ -25,7 +27,7 @@ from crossvqa.vision.layers import (
     cut_patches,
     unit,
 )
-from crossvqa.vision.running import TextCache, apply, on_all_devices
+from crossvqa.vision.running import TextCache, apply, on_all_devices, over_devices
 
 # A config.json leaves out whatever is as in the base model.
 _BASE = {
@@ -44,15 +46,15 @@ _WAYS_ON = (
 
 
 class Siglip:
-    def __init__(self, name: str) -> None:
-        with hub.model_folder(name, *_FILES, ways_on=_WAYS_ON) as folder:
+    def __init__(self, name: str, image_size: int | None = None, ways_on: str = _WAYS_ON) -> None:
+        with hub.model_folder(name, *_FILES, ways_on=ways_on) as folder:
             config = json.loads((folder / "config.json").read_bytes())
             if config.get("model_type") != "siglip":
                 raise ValueError(f"it is a {config.get('model_type')} model, not SigLIP")
             weights = safetensors.numpy.load_file(folder / "model.safetensors")
             self._pieces = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
             self._image_tower, self._text_tower = on_all_devices(
-                _ImageTower(weights, _BASE | config["vision_config"]),
+                _ImageTower(weights, _BASE | config["vision_config"], image_size),
                 _TextTower(weights, _BASE | config["text_config"]),
             )
         self._scale, self._bias = np.exp(weights["logit_scale"]), weights["logit_bias"]
@@ -77,6 +79,33 @@ class Siglip:
 load = functools.lru_cache(maxsize=1)(Siglip)
 
 
+@dataclasses.dataclass(frozen=True)
+class SiglipVectors:
+    """A featurizer that gives a global vector and no region.
+
+    Attributes:
+        image_size: A multiple of the patch size. The position table is resized to it.
+    """
+
+    model: str = "google/siglip-base-patch16-224"
+    image_size: int = 160
+    num_regions: int = 0
+    batch_size: int = dataclasses.field(default=8, compare=False)
+
+    def featurize(self, pixels: np.ndarray) -> list[ImageFeatures]:
+        network = load(
+            self.model, self.image_size, "copy it into this machine's Hugging Face cache"
+        )
+        vectors = np.asarray(network.embed(over_devices(pixels, self.batch_size)))[: len(pixels)]
+        return [ImageFeatures(one, np.empty((0, len(one))), np.empty((0, 4))) for one in vectors]
+
+    def score_regions(self, regions: np.ndarray, labels: Sequence[str]) -> None:
+        """It has none."""
+
+    def score_whole(self, vectors: np.ndarray, labels: Sequence[str]) -> None:
+        """Its vectors only compare images."""
+
+
 class _TextTower(nnx.Module):
     def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
         self.tokens, self.positions = (
@@ -97,12 +126,17 @@ class _TextTower(nnx.Module):
 class _ImageTower(nnx.Module):
     """A vision transformer, pooled by the attention of one learned query."""
 
-    def __init__(self, weights: Weights, config: Mapping[str, Any]) -> None:
+    def __init__(self, weights: Weights, config: Mapping[str, Any], image_size: int | None) -> None:
         name, epsilon = "vision_model", config["layer_norm_eps"]
         kernel = weights[f"{name}.embeddings.patch_embedding.weight"]
         table = weights[f"{name}.embeddings.position_embedding.weight"]
         self.patch_size, self.num_heads = kernel.shape[-1], config["num_attention_heads"]
-        self.image_size = round(len(table) ** 0.5) * self.patch_size
+        taught = round(len(table) ** 0.5)
+        self.image_size = image_size or taught * self.patch_size
+        if (grid := self.image_size // self.patch_size) != taught:
+            square = table.reshape(taught, taught, -1)
+            resized = jax.image.resize(square, (grid, grid, square.shape[-1]), "linear")
+            table = np.asarray(resized).reshape(grid * grid, -1)
         self.patches = nnx.Param(jnp.asarray(kernel.reshape(len(kernel), -1).T))
         self.offsets = nnx.Param(
             jnp.asarray(table + weights[f"{name}.embeddings.patch_embedding.bias"])

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import crossvqa
-
 from crossvqa.scenes.sources import Scenes
 
 

@@ -1,0 +1,200 @@
+"""Divides a drop by giving the home's images the flaws of the foreign ones, and asking again.
+
+The flaws are added one on top of another, so their costs add up.
+"""
+
+import dataclasses
+import io
+import itertools
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from crossvqa.data.image_files import map_located
+from crossvqa.data.images import image_key
+from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, count_images
+from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
+from crossvqa.diagnosis.reweighted import find_matches, match_images, measure_side
+from crossvqa.diagnosis.samples import NoSampleError, Sample, Sampler
+from crossvqa.runtime import storage
+from crossvqa.runtime.paths import Path
+from crossvqa.vision import flaws
+from crossvqa.vision.flaws import FLAWS
+
+MAX_IMAGES, MAX_QUESTIONS_AN_IMAGE = 300, 3
+# In place of their source's name. No source has a capital in its own.
+ALTERED = "Altered"
+
+_log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Alteration:
+    """Some of the home's images, with one foreign source's flaws.
+
+    Attributes:
+        questions: The ids of those that are asked again.
+        files: By flaw and then by id, the images that it changed, with the earlier flaws too.
+        keys: By id, the key of each changed image once it has all its flaws.
+    """
+
+    questions: Sequence[str]
+    files: Mapping[str, Mapping[str, str]]
+    keys: Mapping[str, str]
+
+    def list_items(self, question_set: QuestionSet) -> Iterator[tuple[str, Item]]:
+        """Yields each question about an altered image, with the last flaw that the image got."""
+        by_id = {item.id: item for item in question_set.items}
+        for flaw, files in self.files.items():
+            for item in map(by_id.__getitem__, self.questions):
+                if file := files.get(item.query.image_id):
+                    query = item.query._replace(
+                        image_source=ALTERED, image_id=file, image_path=file
+                    )
+                    yield flaw, dataclasses.replace(item, query=query)
+
+
+@dataclasses.dataclass(frozen=True)
+class AlteredAnswers:
+    """What a model said about an `Alteration`: `answers` has its predictions by flaw."""
+
+    questions: Sequence[str]
+    keys: Mapping[str, str]
+    answers: Mapping[str, Predictions]
+
+
+def plan_alterations(
+    sampler: Sampler, question_set: QuestionSet, home: str, folder: Path
+) -> dict[str, Alteration]:
+    """Alters the home's images for each source whose drop reweighting cannot divide."""
+    found, real = {}, question_set.real
+    for source in (name for name in real if name != home and home in real):
+        try:
+            samples = sampler.draw_both(real[home], real[source])
+            if not any(match.holds for match in find_matches(*samples)):
+                found[source] = _alter_images(*samples, sampler, folder)
+        except NoSampleError:
+            continue  # The result says why.
+    return found
+
+
+def ask_again(
+    alteration: Alteration,
+    question_set: QuestionSet,
+    ask: Callable[[Sequence[Item]], Sequence[str | None]],
+) -> AlteredAnswers:
+    asked = list(alteration.list_items(question_set))
+    replies = ask([item for _, item in asked]) if asked else []
+    answers: dict[str, dict[str, str | None]] = {flaw: {} for flaw in alteration.files}
+    for (flaw, item), reply in zip(asked, replies, strict=True):
+        answers[flaw][item.id] = reply
+    return AlteredAnswers(alteration.questions, alteration.keys, answers)
+
+
+def divide_by_altering(
+    gap: Gap, home: Sample, foreign: Sample, said: AlteredAnswers, sampler: Sampler
+) -> Division:
+    """Returns each flaw's cost, and the whole division if the altered images pass for foreign."""
+    if not said.answers:
+        return Division(obstacle="they have no flaw that the home's images could be given")
+    failed = {key for own in said.answers.values() for key, reply in own.items() if reply is None}
+    usable = (set(said.questions) & gap.marks.keys()) - failed
+    groups = [kept for own in home.items if (kept := [i for i in own if i.id in usable])]
+    if count_images(items := list(itertools.chain(*groups))) < MIN_IMAGES:
+        return Division(obstacle=f"the model answered about under {MIN_IMAGES} altered images")
+    marks, costs = dict(gap.marks), {}
+    before = gap.scores.mean([marks[item.id] for item in items], items)
+    for flaw, answers in said.answers.items():
+        marks |= {i.id: gap.scores.mark(str(answers[i.id]), i) for i in items if i.id in answers}
+        after = gap.scores.mean([marks[item.id] for item in items], items, flaw)
+        costs[flaw], before = before - after, after
+    cost = np.sum(list(costs.values()), axis=0)
+    rows = sampler.describe([own[0].query.image for own in groups])
+    keys = [said.keys.get(own[0].query.image_id) for own in groups]
+    rows = [
+        new if key else old for key, new, old in zip(keys, sampler.load(keys), rows, strict=True)
+    ]
+    try:
+        match = match_images(Sample.of(groups, rows), foreign)
+    except NoSampleError:
+        obstacle = "the altered images' embeddings are gone"
+        return Division(cost, None, "language", obstacle, None, costs)
+    # What still differs between the two sets of images is found as reweighting finds it.
+    if (
+        not match.holds
+        or (rest := measure_side(dataclasses.replace(gap, marks=marks), match)) is None
+    ):
+        obstacle = "the altered images do not pass for foreign ones"
+        return Division(cost, None, "language", obstacle, match.likeness, costs)
+    return Division(cost + rest, gap.drop - cost - rest, "language", None, match.likeness, costs)
+
+
+class _Version(NamedTuple):
+    """An image as it is so far. It has no key until it is changed."""
+
+    file: str
+    flaws: Float[np.ndarray, "6"]
+    key: str | None = None
+
+
+def _alter_images(home: Sample, foreign: Sample, sampler: Sampler, cache: Path) -> Alteration:
+    """Writes the altered images and embeds them, unless the cache has them."""
+    groups = [own[:MAX_QUESTIONS_AN_IMAGE] for own in home.items[:MAX_IMAGES]]
+    images = {
+        own[0].query.image_id: _Version(str(own[0].query.image_path), row)
+        for own, row in zip(groups, home.flaws, strict=False)
+    }
+    measured = b"".join(x.tobytes() for x in (home.flaws, home.embeddings, foreign.flaws))
+    folder = cache / storage.fingerprint(storage.digest(measured), list(images), flaws.VERSION)
+    if not (stored := storage.read_manifest(folder / "altered.json")):
+        stored = {"files": {}}
+        for column, name in enumerate(FLAWS):
+            if changed := _add_flaw(images, name, foreign.flaws[:, column], folder):
+                stored["files"][name] = {i: Path(images[i].file).name for i in changed}
+        stored["keys"] = {i: image.key for i, image in images.items() if image.key}
+        stored["images"] = list(images)
+        if len(images) == len(groups):
+            storage.write_manifest(folder / "altered.json", **stored)
+    files = {
+        flaw: {image_id: str(folder / name) for image_id, name in own.items()}
+        for flaw, own in stored["files"].items()
+    }
+    last = {image_id: file for own in files.values() for image_id, file in own.items()}
+    sampler.describe([(ALTERED, image_id, file) for image_id, file in last.items()])
+    readable = set(stored["images"])
+    questions = [item.id for own in groups for item in own if item.query.image_id in readable]
+    return Alteration(questions, files, stored["keys"])
+
+
+def _add_flaw(
+    images: dict[str, _Version], name: str, foreign: Float[np.ndarray, " N"], folder: Path
+) -> list[str]:
+    """Spreads one flaw over the images as it is in the foreign ones. Returns the changed ids."""
+    flaw, column = FLAWS[name], list(FLAWS).index(name)
+    now = np.array([image.flaws[column] for image in images.values()])
+    targets = dict(zip(images, flaws.choose_targets(flaw, now, foreign), strict=True))
+    if not (chosen := {i: target for i, target in targets.items() if not np.isnan(target)}):
+        return []
+    _log.info("Altering the %s of %d images", name, len(chosen))
+    ids = {images[image_id].file: image_id for image_id in chosen}
+
+    def alter(file: str, content: bytes) -> _Version:
+        image = flaw.alter(flaws.open_image(content), chosen[ids[file]])
+        quality = image.info.get("quality")
+        kind, options = ("jpeg", {"quality": round(quality)}) if quality else ("png", {})
+        image.save(saved := io.BytesIO(), kind, **options)
+        target = folder / f"{name}_{storage.fingerprint(ids[file])}.{kind}"
+        with storage.staged(target) as draft:
+            draft.write_bytes(content := saved.getvalue())
+        measures = flaws.measure_flaws(flaws.open_image(content))
+        return _Version(str(target), measures, image_key(content))
+
+    altered, problems = map_located(alter, list(ids))
+    for file, reason in problems.items():
+        _log.warning("Could not alter %s: %s", file, reason)
+        del images[ids[file]]
+    images.update({ids[file]: version for file, version in altered.items()})
+    return [image_id for file, image_id in ids.items() if file in altered]

@@ -1,0 +1,161 @@
+"""Divides a drop from predictions alone, by holding one side fixed.
+
+Where the sources' images overlap, the drop that is left among like images belongs to the
+questions. The converse is unsafe, since questions that read alike can differ greatly in
+difficulty. So the questions are held fixed only if nothing tells the two sources' apart.
+"""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, Side
+from crossvqa.diagnosis.question_set import Item
+from crossvqa.diagnosis.samples import Sample
+from crossvqa.metrics import reweighting
+from crossvqa.metrics.intervals import Estimate, add_doubt
+from crossvqa.text.answers import normalize
+from crossvqa.text.kinds import kind_of
+from crossvqa.text.questions import words
+from crossvqa.vision.flaws import FLAWS
+
+# tools/benchmarks/attribution.py measures these; they were set on its tuning half.
+MIN_OVERLAP, _GOOD_OVERLAP = 0.4, 0.6
+_ALIKE_CHANCE = 0.05
+_IMAGES_A_COMPONENT, _MAX_COMPONENTS = 15, 48
+_EMBEDDING_VARIANCE, _COMPONENT_UNITS = 3.0, 50
+_COMMON_WORDS, _WORD_WEIGHT, _QUESTION_COMPONENTS = 40, 0.5, 4
+# What the features miss could pass for the other side, by this share of the drop's own error.
+_UNSEEN = {"image": 0.3, "language": 0.7}
+# And features that explain some of a drop may see its cause only in part.
+_HALF_SEEN = 0.3
+
+_STEPS = np.array([flaw.step for flaw in FLAWS.values()])
+
+
+@dataclasses.dataclass(frozen=True)
+class Match:
+    """How two samples can be made alike on one side. No model's answers enter it.
+
+    Attributes:
+        likeness: For images, their overlap from 0 to 1. For questions, the chance that two random
+            halves of them all would differ as much.
+        features, weights: A row for each of the home's images, then for each foreign one.
+    """
+
+    side: Side
+    home: Sample
+    foreign: Sample
+    likeness: float
+    features: Float[np.ndarray, "N F"]
+    weights: Float[np.ndarray, " N"]
+
+    @property
+    def holds(self) -> bool:
+        return self.likeness >= (MIN_OVERLAP if self.side == "image" else _ALIKE_CHANCE)
+
+
+def match_images(home: Sample, foreign: Sample) -> Match:
+    """Weights both samples towards the kinds of image that they share."""
+    is_foreign = _mark_foreign(home, foreign)
+    flaws = np.vstack([home.flaws, foreign.flaws]) / _STEPS
+    embeddings = np.vstack([home.embeddings, foreign.embeddings])
+    embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True) + 1e-9
+    embeddings /= np.sqrt(embeddings.var(axis=0).sum()) + 1e-9
+    # The noise keeps a difference that is too small to matter from telling the sources apart.
+    seen = _standardize(flaws + np.random.default_rng(0).standard_normal(flaws.shape))
+    signs = np.hstack([seen, _standardize(seen**2), embeddings * np.sqrt(_EMBEDDING_VARIANCE)])
+    weights = reweighting.weigh_overlap(signs, is_foreign)
+    overlap = 2 * np.mean(weights * reweighting.balance_samples(is_foreign))
+    count = min(2 * min(len(home), len(foreign)) // _IMAGES_A_COMPONENT, _MAX_COMPONENTS)
+    features = np.hstack([flaws, _COMPONENT_UNITS * reweighting.find_components(embeddings, count)])
+    weights = weights * reweighting.balance_samples(is_foreign)
+    return Match("image", home, foreign, float(overlap), features, weights)
+
+
+def match_questions(home: Sample, foreign: Sample) -> Match:
+    """Tests whether the samples ask and answer in one way."""
+    is_foreign, images = _mark_foreign(home, foreign), [*home.items, *foreign.items]
+    counts = Counter(w for own in images for w in {w for i in own for w in words(i.query.question)})
+    common = sorted(counts, key=lambda word: (-counts[word], word))[:_COMMON_WORDS]
+    table = np.array([np.mean([_describe(i, common) for i in own], axis=0) for own in images])
+    table = _standardize(table)
+    table[:, -len(common) :] *= _WORD_WEIGHT
+    chance = reweighting.permute_samples(table, is_foreign)
+    features = 10 * reweighting.find_components(table, _QUESTION_COMPONENTS)
+    return Match(
+        "language", home, foreign, chance, features, reweighting.balance_samples(is_foreign)
+    )
+
+
+def find_matches(home: Sample, foreign: Sample) -> list[Match]:
+    """Returns both sides', in the order in which they are trusted."""
+    images, questions = match_images(home, foreign), match_questions(home, foreign)
+    return [images, questions] if images.likeness >= _GOOD_OVERLAP else [questions, images]
+
+
+def divide_by_reweighting(gap: Gap, matches: Sequence[Match]) -> Division:
+    """Divides the drop with the first of `find_matches` that holds."""
+    overlap = next(match.likeness for match in matches if match.side == "image")
+    if not (match := next((match for match in matches if match.holds), None)):
+        obstacle = "the images overlap too little, and the questions differ too"
+        return Division(obstacle=obstacle, overlap=overlap)
+    if (own := measure_side(gap, match)) is None:
+        obstacle = f"the model answered about under {MIN_IMAGES} images"
+        return Division(obstacle=obstacle, overlap=overlap)
+    image = own if match.side == "image" else gap.drop - own
+    return Division(image, gap.drop - image, match.side, overlap=overlap)
+
+
+def measure_side(gap: Gap, match: Match) -> Estimate | None:
+    """Returns how much of the gap between a match's samples its side explains."""
+    sides = [_tally(gap, sample) for sample in (match.home, match.foreign)]
+    if any(np.count_nonzero(uses[0]) < MIN_IMAGES for _, uses in sides):
+        return None
+    explained = reweighting.explain_gap(
+        np.concatenate([means for means, _ in sides]),
+        _mark_foreign(match.home, match.foreign),
+        match.features,
+        match.weights,
+        np.hstack([uses for _, uses in sides]),
+    )
+    unseen = _UNSEEN[match.side] * gap.drop[1:].std(), _HALF_SEEN * explained[0]
+    return add_doubt(explained, float(np.hypot(*unseen)))
+
+
+def _tally(gap: Gap, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each image's mean score, and how many of its questions count in each resample."""
+    marks = [[gap.marks[i.id] for i in own if i.id in gap.marks] for own in sample.items]
+    resampler = gap.scores.question_set.resamplers[sample.items[0][0].query.image_source]
+    uses = resampler.count_uses([own[0].query.image_id for own in sample.items])
+    sizes = np.array(list(map(len, marks)))
+    return np.array(list(map(sum, marks))) / sizes.clip(1), uses * sizes
+
+
+def _describe(item: Item, common: Sequence[str]) -> list[float]:
+    """Returns how a question is put and answered. Its rarer words follow what the image shows."""
+    said, answers = words(item.query.question), list(map(normalize, item.answers))
+    kind = kind_of(item.answers)
+    return [
+        np.log1p(len(said)),
+        np.log1p(len(item.query.question) / max(len(said), 1)),
+        np.log1p(np.mean(list(map(len, answers)))),
+        len(set(answers)) ** 0.5,
+        len(item.query.options),
+        kind in ("yes", "no"),
+        kind == "count",
+        kind == "color",
+        kind == "open",
+        *(word in said for word in common),
+    ]
+
+
+def _mark_foreign(home: Sample, foreign: Sample) -> Bool[np.ndarray, " N"]:
+    return np.arange(len(home) + len(foreign)) >= len(home)
+
+
+def _standardize(table: Float[np.ndarray, "N F"]) -> Float[np.ndarray, "N F"]:
+    return (table - table.mean(axis=0)) / (table.std(axis=0) + 1e-9)
