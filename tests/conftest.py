@@ -71,6 +71,18 @@ def shared_compilations(pytestconfig):
         os.environ[name.upper()] = str(value)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def usual_network():
+    """Has `diagnose` compare images without a download. It gives what would have done that."""
+    from crossvqa.diagnosis import samples
+    from crossvqa.vision.blobs import Blobs
+
+    with pytest.MonkeyPatch.context() as patch:
+        usual = samples.choose_network()
+        patch.setattr(samples, "choose_network", Blobs)
+        yield usual
+
+
 @pytest.fixture
 def cache(tmp_path_factory, monkeypatch):
     """An empty cache in place of the user's."""

@@ -6,7 +6,8 @@ import pytest
 
 from crossvqa.answerers.query import Query
 from crossvqa.diagnosis.question_set import Item, QuestionSet
-from crossvqa.diagnosis.result import diagnosis
+from crossvqa.diagnosis.real_drop import Evidence
+from crossvqa.diagnosis.result import Model, diagnose_scores
 from crossvqa.diagnosis.scores import Scores
 
 HOME, FAR = ("home", "home"), ("far", "home")
@@ -23,7 +24,7 @@ def diagnosed(kept, answer, real=(), truth=(), half_width=None, **fields):
     question_set = QuestionSet(kept, fields.pop("unfiltered", kept), dict(real), **fields)
     predictions = {item.id: answer(item) for item in question_set.items}
     scores = Scores(question_set, predictions, "normalized", dict(truth))
-    return diagnosis(scores, "m", "py:a:m", "home", {}, half_width)
+    return diagnose_scores(Model("m", "py:a:m", "home"), scores, Evidence(), {}, half_width)
 
 
 @pytest.mark.parametrize(("hard", "check"), [("3", "one_mix"), ("unanswerable", "answerable")])
@@ -36,13 +37,12 @@ def test_a_change_of_answer_types_is_shown_up(hard, check):
     assert any("the image drop is 0.0" in warning for warning in result["warnings"])
 
 
-def test_a_real_drop_that_the_grid_misses_comes_first():
-    kept = {cell: items(cell[0], ["cat"] * 100) for cell in (HOME, FAR)}
-    real = {"home": items("home", ["cat"] * 100, "real"), "far": items("far", ["ox"] * 100, "real")}
-    result = diagnosed(kept, lambda _: "cat", real)
-    assert result["real"]["far"]["drop"]["value"] == 100
-    assert "do not reproduce the real drop on far" in result["findings"][0]
-    assert result["real"]["far"]["parts"]["unexplained"]["value"] == 100
+def test_a_generated_drop_is_not_divided_with_a_small_split():
+    kept = {HOME: items("home", ["cat"] * 100), FAR: items("far", ["ox"] * 58)}
+    [said] = diagnosed(kept, lambda _: "cat")["findings"]
+    assert "under 30 images in i_far_qa_home" in said and "Only the images" not in said
+    kept[FAR] = items("far", ["ox"] * 60)
+    assert "Only the images differ" in diagnosed(kept, lambda _: "cat")["findings"][0]
 
 
 def test_a_filter_that_hides_a_shift_is_shown_up():

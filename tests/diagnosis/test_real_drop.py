@@ -6,11 +6,10 @@ import pytest
 from crossvqa.answerers.query import Query
 from crossvqa.diagnosis import slices
 from crossvqa.diagnosis.question_set import Item, QuestionSet
-from crossvqa.diagnosis.real_drop import real_drops
-from crossvqa.diagnosis.result import diagnosis
+from crossvqa.diagnosis.real_drop import Evidence, divide_real_drop
+from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.metrics.intervals import intervals
-from crossvqa.metrics.shift import attribute
 
 CELLS = [(source, style) for source in ("home", "far") for style in ("home", "far")]
 
@@ -25,60 +24,82 @@ def group(source, label, right, wrong=0, unanswerable=0, failed=0):
     ]
 
 
-def scores_of(kept, real):
-    question_set = QuestionSet(kept, kept, real)
+def scores_of(kept, real, **fields):
+    question_set = QuestionSet(kept, kept, real, **fields)
     answers = {i.id: None if i.query.question == "fail" else "cat" for i in question_set.items}
     return Scores(question_set, answers, "normalized")
 
 
-def diagnosed(grid, real=(), **options):
-    kept = {cell: group(*cell, *counts) for cell, counts in zip(CELLS, grid, strict=True)}
+def diagnosed(grid, real=(), homes=(), **fields):
+    kept = {cell: group(*cell, *counts) for cell, counts in zip(CELLS, grid, strict=False)}
     own = {
         name: group(name, "real", *counts)
         for name, counts in zip(("home", "far"), real, strict=False)
     }
-    scores = scores_of(kept, own)
-    others = dict.fromkeys(options.get("homes", ()), scores.predictions)
-    return diagnosis(scores, "m", "py:a:m", "home", others, **options)
+    scores = scores_of(kept, own, **fields)
+    rivals = {name: Rival(scores.predictions, homes[name]) for name in homes}
+    return diagnose_scores(Model("m", "py:a:m", "home"), scores, Evidence(), rivals)
 
 
 def values(parts):
-    return {name: part and part["value"] for name, part in parts.items()}
+    return {name: part["value"] for name, part in parts.items() if part}
 
 
 def test_the_parts_worked_by_hand():
-    grid = [(900, 100), (800, 200), (600, 400), (500, 400, 100)]
+    grid = [(900, 100), (800, 200), (600, 400), (450, 450, 100)]
     result = diagnosed(grid, [(880, 120), (350, 350, 300)])
-    # Far's real questions would score 45 with the generated ones' tenth of unanswerable.
-    assert values(result["real"]["far"]["parts"]) == pytest.approx(
-        {"image": 30, "language": 10, "answerability": 10, "unexplained": 3}
+    far = result["real"]["far"]
+    # Three tenths of 88 points go to "unanswerable". The rest is seven tenths of 30, 10 and -2.
+    assert values(far["parts"]) == pytest.approx(
+        {"answerability": 26.4, "image": 21, "language": 7, "unexplained": -1.4}
     )
-    assert result["real"]["far"]["costlier"] == "image" and result["real"]["home"]["parts"] is None
-    [said] = [sentence for sentence in result["findings"] if sentence.startswith("On far")]
-    assert "loses 53.0 (" in said and "3.0 (" in said and said.endswith("The images cost more.")
-    assert "±" not in str(result)
+    assert (far["evidence"], far["costlier"]) == ("generated", "image")
+    assert result["real"]["home"]["parts"] is None
+    said, unanswerable, *_ = result["findings"]
+    assert "loses 53.0 (" in said and said.endswith("The images cost more.")
+    assert unanswerable.startswith("30% of the questions of far are unanswerable, against 0%")
+
+
+@pytest.mark.parametrize(
+    ("home", "far", "parts"),
+    [
+        ((80, 20), (20, 5, 75), {"answerability": 60, "both": 0}),
+        ((40, 10, 50), (80, 20), {"answerability": -40, "both": 0}),
+        ((64, 16, 20), (32, 8, 60), {"answerability": 32, "both": 0}),
+        ((80, 20), (0, 0, 100), {"answerability": 80, "both": 0}),
+        ((0, 0, 100), (80, 20), {"both": -80}),
+    ],
+)
+def test_a_drop_that_is_all_unanswerable_questions_is_put_down_to_them(home, far, parts):
+    assert values(diagnosed([], [home, far])["real"]["far"]["parts"]) == pytest.approx(parts)
 
 
 def test_no_shift_is_ranked_when_there_is_no_drop():
     result = diagnosed([(700, 300), (900, 100), (500, 500), (700, 300)], [(700, 300), (700, 300)])
-    [said] = [sentence for sentence in result["findings"] if sentence.startswith("On far")]
+    said = result["findings"][0]
     assert result["real"]["far"]["costlier"] == "image"
     assert "no clear drop" in said and said.endswith("unexplained.")
 
 
-def test_no_shift_is_ranked_when_the_largest_part_is_unexplained():
+def test_no_shift_is_ranked_when_what_is_unexplained_could_reverse_them():
     result = diagnosed([(900, 100), (900, 100), (700, 300), (700, 300)], [(90, 10), (10, 90)])
     assert values(result["real"]["far"]["parts"])["unexplained"] == pytest.approx(60)
     assert result["real"]["far"]["costlier"] is None
-    assert "do not reproduce" in result["findings"][0] and "not ranked" in result["findings"][1]
+    assert "do not reproduce the real drop" in result["findings"][1]
 
 
-def test_a_drop_that_an_empty_split_keeps_from_being_divided_still_adds_up():
-    result = diagnosed([(90, 10), (0,), (0,), (50, 50)], [(90, 10), (45, 55)])
-    assert values(result["real"]["far"]["parts"]) == pytest.approx(
-        {"image": None, "language": None, "both": 40, "unexplained": 5}
-    )
-    assert "no pairs in i_home_qa_far, i_far_qa_home" in " ".join(result["findings"])
+@pytest.mark.parametrize("small", [(0,), (1,), (20, 9), (20, 9, 50)])
+def test_a_split_of_under_thirty_images_divides_nothing(small):
+    result = diagnosed([(90, 10), (50, 50), small, (50, 50)], [(90, 10), (45, 55)])
+    far = result["real"]["far"]
+    assert (values(far["parts"]), far["evidence"], far["costlier"]) == ({"both": 45}, None, None)
+    assert "under 30 images in i_far_qa_home" in result["findings"][1]
+
+
+def test_reworded_splits_divide_nothing():
+    grid, real = [(90, 10), (90, 10), (50, 50), (50, 50)], [(90, 10), (50, 50)]
+    assert diagnosed(grid, real)["real"]["far"]["evidence"] == "generated"
+    assert values(diagnosed(grid, real, is_reworded=True)["real"]["far"]["parts"]) == {"both": 40}
 
 
 def test_the_parts_intervals_cover_the_truth():
@@ -87,7 +108,7 @@ def test_the_parts_intervals_cover_the_truth():
     chances = dict(zip(CELLS, (0.7, 0.65, 0.45, 0.4), strict=True))
     chances |= {("home", "real"): 0.68, ("far", "real"): 0.3}
     unanswerable = {("far", "far"): 0.1, ("far", "real"): 0.4}
-    truth = {"image": 27, "language": 7, "answerability": 9, "unexplained": 7}
+    truth = {"image": 15, "language": 3, "answerability": 27.2, "unexplained": 4.8}
     first = None
     for _ in range(1000):
         ease, groups = {name: rng.choice([-0.25, 0.25], 80) for name in ("home", "far")}, {}
@@ -105,8 +126,7 @@ def test_the_parts_intervals_cover_the_truth():
         scores = scores_of(groups, real)
         first = first or scores.question_set.resamplers
         vars(scores.question_set)["resamplers"] = first  # They take most of a trial to make.
-        by_source = attribute(scores.plain(), "home")["by_source"]
-        parts = intervals(real_drops(scores, "home", by_source)["far"]["parts"])
+        parts = intervals(vars(divide_real_drop(scores, "home", "far", Evidence()).parts))
         covered.append([parts[k]["low"] <= true <= parts[k]["high"] for k, true in truth.items()])
     print("coverage", coverage := np.mean(covered, axis=0))
     assert ((coverage >= 0.93) & (coverage <= 0.97)).all()

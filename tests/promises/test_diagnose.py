@@ -50,6 +50,14 @@ def test_a_model_of_the_run_gets_the_runs_result(cli, run):
     assert "no model that answers" in cli("diagnose", run, "--model", "tagger")[2]
 
 
+def test_on_the_demo_peoples_questions_and_the_splits_agree(demo_run):
+    result = json.loads((demo_run[0] / "results" / "classifier.json").read_text())
+    real = result["real"]["blurred"]
+    print(real["divisions"], real["agreement"])
+    assert real["costlier"] == "language" and real["flaws"]["blur"]["cost"]
+    assert real["agreement"]["agree"] and not excludes_zero(real["agreement"]["difference"])
+
+
 def test_an_interrupted_function_resumes(cli, run, monkeypatch):
     asked = []
 
@@ -90,7 +98,7 @@ def test_bad_input_is_named(cli, demo_run, tmp_path, arguments, message):
     assert status == 2 and message in err
 
 
-def test_the_real_drop_needs_no_run(python, image, tmp_path):
+def test_the_real_drop_needs_no_run_and_no_download(python, image, tmp_path):
     for name, truth in (("home", ["red", "red"]), ("new", ["red", "blue"])):
         rows = [
             f"{image(tmp_path / name / f'{n}.png', (n, 0, 0)).name},Color?,{truth[n % 2]}"
@@ -111,11 +119,16 @@ def test_the_real_drop_needs_no_run(python, image, tmp_path):
         *("--model=py:mine:answer", "--json"),
         cwd=tmp_path,
         XDG_CACHE_HOME=tmp_path / "cache",
+        HF_HOME=tmp_path / "empty",
+        HF_HUB_OFFLINE=1,
     )
     result = json.loads(done.stdout)
     assert (result["estimator"], result["splits"]["new"]["questions"]) == ("real", 40)
     assert result["shift"]["by_source"]["new"]["total"]["value"] == 50
-    assert " jax\n" not in done.stderr and " tensorflow\n" not in done.stderr
+    assert result["real"]["new"]["parts"]["both"]["value"] == 50
+    assert "could not be downloaded" in result["findings"][1]
+    assert done.stderr.index("The real drop on new is 50.0") < done.stderr.index("Cannot compare")
+    assert " tensorflow\n" not in done.stderr
 
 
 def test_consistency_counts_both_twins_of_the_right_answers(run, tmp_path):

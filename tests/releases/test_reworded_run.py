@@ -36,6 +36,7 @@ def test_every_command_that_reads_a_run_takes_it(reworded, tmp_path):
     now = crossvqa.diagnose(reworded, model=answer, name="again", home="clean")["real"]["blurred"]
     assert now["questions"] == 160
     assert now["drop"]["value"] == pytest.approx(then["drop"]["value"])
+    assert now["evidence"] == "altered" and "reworded" in now["divisions"]["generated"]["obstacle"]
 
     own = [r["id"] for r in records if r["id"].startswith("i_clean_qa_clean")]
     rows = [f"{key},a,yes,yes," for key in own[:3]] + [f"{own[3]},a,yes,no,blue"]

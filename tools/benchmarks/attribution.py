@@ -93,7 +93,7 @@ class Known:
     indoors: frozenset[str] = frozenset()
 
     @classmethod
-    def read(cls, folder: Path, cache: Path, half: str, limit: int | None = None) -> "Known":
+    def read(cls, folder: Path, cache: Path, half: str) -> "Known":
         rows = defaultdict(list)
         for row in storage.read_lines(folder / "blip.jsonl"):
             rows[row["image"], row["condition"] == "blurred", row["style"] == "knowledge"] += [row]
@@ -102,7 +102,7 @@ class Known:
         )
         files = {}
         (cache / "blurred").mkdir(parents=True, exist_ok=True)
-        for name in {"tune": images[::2], "report": images[1::2], "all": images}[half][:limit]:
+        for name in {"tune": images[::2], "report": images[1::2], "all": images}[half]:
             if not (blurred := cache / "blurred" / f"{Path(name).stem}.jpg").exists():
                 image = Image.open(folder / name).convert("RGB")
                 image.filter(ImageFilter.GaussianBlur(max(image.size) / 40)).save(
