@@ -122,11 +122,10 @@ def divide_by_altering(
     except NoSampleError:
         obstacle = "the altered images' embeddings are gone"
         return Division(cost, None, "language", obstacle, None, costs)
-    # What still differs between the two sets of images is found as reweighting finds it.
-    if (
-        not match.holds
-        or (rest := measure_side(dataclasses.replace(gap, marks=marks), match)) is None
-    ):
+    # What still differs between the two sets of images is costed on the home's questions too.
+    as_altered = dataclasses.replace(gap, marks=marks)
+    rest = measure_side(as_altered, match.weigh_home_alone()) if match.holds else None
+    if rest is None:
         obstacle = "the altered images do not pass for foreign ones"
         return Division(cost, None, "language", obstacle, match.likeness, costs)
     return Division(cost + rest, gap.drop - cost - rest, "language", None, match.likeness, costs)

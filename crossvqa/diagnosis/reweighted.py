@@ -57,6 +57,11 @@ class Match:
     def holds(self) -> bool:
         return self.likeness >= (MIN_OVERLAP if self.side == "image" else _ALIKE_CHANCE)
 
+    def weigh_home_alone(self) -> "Match":
+        """Returns one in which only the home's scores show what the features cost."""
+        weights = np.where(_mark_foreign(self.home, self.foreign), 1e-4, 1.0)
+        return dataclasses.replace(self, weights=weights)
+
 
 def match_images(home: Sample, foreign: Sample) -> Match:
     """Weights both samples towards the kinds of image that they share."""
