@@ -66,8 +66,10 @@ def test_the_study_sees_a_grid_that_is_easier_than_the_real_questions(cli, run, 
 
 def test_on_the_demo_the_parts_add_up(demo_run):
     real = json.loads((demo_run[0] / "results" / "classifier.json").read_text())["real"]["blurred"]
-    assert sum(p["value"] for p in real["parts"].values()) == pytest.approx(real["drop"]["value"])
-    assert real["costlier"] == "language" and abs(real["parts"]["unexplained"]["value"]) < 10
+    assert sum(p["value"] for p in real["parts"].values() if p) == pytest.approx(
+        real["drop"]["value"]
+    )
+    assert real["costlier"] == "language" and abs(real["excess"]["value"]) < 10
 
 
 def test_training_on_the_export_wins_back_the_language_drop(run, tmp_path, monkeypatch):

@@ -73,16 +73,17 @@ def typed(commands, folder):
     return output
 
 
-def test_the_tutorial_the_readme_and_the_smoke_tests_run_as_typed(checkout, downloads):
+def test_the_tutorial_the_readme_and_the_smoke_tests_run_as_typed(
+    checkout, downloads, usual_network
+):
     tutorial = script("docs/tutorial.md")
-    for model in re.findall(r"flax:(\S+)", tutorial):
+    for model in [usual_network.model, *re.findall(r"flax:(\S+)", tutorial)]:
         downloads(model)
     output = typed(tutorial, checkout)
     assert (
-        re.search(r"On blurred, SmolVLM.* for the images, .* for the questions", output)
-        and "How to judge" in output
+        re.search(r"On blurred, SmolVLM.* for the images and ", output) and "How to judge" in output
     )
-    assert "Do not trust the division" in (checkout / "runs/first/report.html").read_text()
+    assert "You can trust" in (checkout / "runs/first/report.html").read_text()
 
     output = typed(script("README.md"), checkout)
     assert "Passed: " in output and " passed" in output

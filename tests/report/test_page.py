@@ -58,12 +58,12 @@ def test_the_first_screen_has_the_finding_its_intervals_and_the_verdict(browser,
     first = page.locator(".summary:visible")
     blurred = first.locator(".group", has_text="blurred")
     expect(blurred).to_contain_text("The questions cost more.")
-    parts = {"real": real["drop"], **real["parts"]}
+    parts = {"real": real["drop"], **{key: part for key, part in real["parts"].items() if part}}
     for kind, interval in parts.items():
         expect(blurred.locator(f".{kind}")).to_have_text(spelled(interval))
         assert drawn(blurred.locator(f".{kind}")) == ends(interval)
     expect(first.locator(".tested")).to_contain_text("classifier do away from clean")
-    expect(first.locator(".terms")).to_contain_text("the generated questions miss")
+    expect(first.locator(".terms")).to_contain_text("changing only the images")
     on_phones = [first.locator(name) for name in (".tested", ".verdict", ".plot")]
     for part in on_phones if width < 500 else [first]:
         expect(part).to_be_in_viewport(ratio=1)
@@ -79,10 +79,10 @@ def test_any_two_models_are_compared_on_the_same_axes(browser, four_sources, wid
             page.get_by_label(label).select_option(name)
         results = [result_of(four_sources, name) for name in pair]
         group = page.locator("#compare .plot").last.locator(".group", has_text=FOREIGN[0])
-        row = group.locator(".row", has_text="the questions")
+        row = group.locator(".row", has_text="both together")
         assert row.locator(".bar:visible").count() == 2
         for side, result in zip("AB", results, strict=True):
-            cost = result["real"][FOREIGN[0]]["parts"]["language"]
+            cost = result["real"][FOREIGN[0]]["parts"]["both"]
             assert drawn(row.locator(f"[data-side={side}]")) == ends(cost)
     # The last model was diagnosed last, so its stored result has the comparison.
     lead = spelled(results[0]["comparisons"][pair[1]]["mean"])

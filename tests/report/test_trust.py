@@ -25,20 +25,37 @@ def sound(four_sources):
     result = json.loads((four_sources / "results" / f"{next(iter(MODELS))}.json").read_text())
     for group in (*result["splits"].values(), *result["real"].values()):
         group |= {"images": 100, "excess": group.get("excess") and interval(-5, 5)}
+        if group.get("parts"):
+            group["evidence"] = "generated"
+            group["parts"] |= dict.fromkeys(("image", "language", "unexplained"), interval(-5, 5))
+            group["divisions"]["generated"]["obstacle"] = None
     return result | {"estimator": "prediction_powered"}
 
 
 def states(result, asked, study=None):
     found = trust.checks(result, asked, study)
-    return [check.state for check in found], trust.verdict(found)[0]
+    divided, others = found[:2], found[2:]
+    assert [check.question.split()[4] for check in divided] == FOREIGN[:2]
+    return [check.state for check in others], trust.verdict(found)[0]
 
 
 def test_the_verdict_follows_the_worst_check(sound, asked):
     assert states(sound, asked) == (["yes"] * 4, "yes")
-    reworded = dataclasses.replace(asked, is_reworded=True)
-    assert states(sound, reworded) == (["not known", "yes", "yes", "yes"], "not known")
+    unreviewed = sound | {"estimator": "generated"}
+    assert states(unreviewed, asked) == (["yes", "not known", "yes", "yes"], "not known")
     study = {"mean_absolute_error": interval(15, 25), "spearman": interval(0.8, 1)}
-    assert states(sound, reworded, study) == (["not known", "yes", "yes", "yes", "no"], "no")
+    assert states(sound, asked, study) == (["yes", "yes", "yes", "yes", "no"], "no")
+
+
+def test_a_grid_that_no_finding_rests_on_fails_no_check(sound, asked):
+    sound["splits"] = {
+        n: s | {"images": 3} for n, s in sound["splits"].items() if FOREIGN[2] not in n
+    }
+    assert states(sound, asked)[1] == "no"
+    for real in sound["real"].values():
+        real["evidence"] = "reweighted"
+        real["divisions"]["reweighted"] = {"obstacle": None, "held": "image"}
+    assert states(sound, asked) == (["yes", "yes"], "yes")
 
 
 @pytest.mark.parametrize(("ends", "state"), [((2, 9), "no"), ((-1, 30), "not known")])
@@ -61,7 +78,7 @@ def test_few_images_uneven_failures_and_the_writer_itself_fail(four_sources, sou
         ((20, 40), (5, 20), (10, 25), "It is not clear which costs more."),
         ((-5, 40), (20, 30), (0, 10), "There is no clear drop."),
         ((-9, -1), (-9, -1), None, "The model does better here than at home."),
-        ((20, 40), None, None, "The drop cannot be divided, since a split has no answers."),
+        ((20, 40), None, None, "The drop cannot be divided, since a split has too few images."),
         (None, None, None, "No drop could be measured."),
     ],
 )
