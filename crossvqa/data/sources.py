@@ -95,6 +95,8 @@ def read_source(
     for number, path in enumerate(dict.fromkeys(named), 1):
         if splits := find_splits(path):
             found = list(generated.examples_of(splits))
+        elif (path / "run.json").exists() and (path / storage.OUTPUT_TAG).exists():
+            raise InputError(f"{path}: is a run with no splits; name one of its sources instead")
         else:
             listing = Listing(path, columns or {}, find_images, encoding)
             found = _read_listing(listing, (*readers, *READERS), apart)

@@ -39,7 +39,8 @@ def read_for_grid(
 
 
 def _real(item: Item) -> Asked:
-    return Asked(item.id, item.query.image_id, item.query.question, [item.id.partition("/")[2]])
+    source, _, own_id = item.id.partition("/")
+    return Asked(item.id, item.query.image_id, item.query.question, [own_id], source)
 
 
 def _generated(item: Item) -> Asked:

@@ -26,6 +26,7 @@ class Asked(NamedTuple):
     image_id: str
     question: str
     aliases: Sequence[str] = ()
+    source: str = ""
 
 
 def read_predictions(
@@ -134,7 +135,11 @@ class _Names:
     def _on_image(self) -> dict[str, list[Asked]]:
         found = defaultdict(list)
         for one in self._asked.values():
-            for name in {one.image_id, PurePosixPath(one.image_id).name}:
+            for name in {
+                one.image_id,
+                PurePosixPath(one.image_id).name,
+                f"{one.source}/{one.image_id}",
+            }:
                 found[name].append(one)
         return found
 

@@ -107,7 +107,8 @@ class Sampler:
         """Returns what `describe` has cached of the images with these keys."""
 
         def read(key: str | None) -> np.ndarray | None:
-            for place, folder in enumerate(self._folders if key else ()):
+            # A key may come from someone else's run, and must not lead out of the folder.
+            for place, folder in enumerate(self._folders if key and key.isalnum() else ()):
                 with contextlib.suppress(FileNotFoundError):
                     content = paths.read_bytes(folder / str(key))
                     _store(self._folders[:place], str(key), content)

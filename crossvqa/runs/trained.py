@@ -28,6 +28,8 @@ def recipe_of(
     overrides: Overrides | None = None,
 ) -> Recipe:
     """A finished run's own settings, with some changes."""
+    if "sources" in run.summary:
+        raise InputError(f"{run.folder}: has no grid, styles or models; `crossvqa run` makes them")
     files, given = [run.folder / "config.gin", *gin_files], overrides or Overrides()
     [recipe], _ = settings.configure(
         [Recipe], files, gin_bindings, gin_search_paths, overrides=given.bindings

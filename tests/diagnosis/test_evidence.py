@@ -92,6 +92,18 @@ def test_predictions_alone_find_the_planted_fault(case, foreign, image, language
     assert far["costlier"] == costlier and far["flaws"]["blur"]["differs"] == bool(image)
 
 
+def test_two_sources_with_the_same_file_names_are_told_apart_by_their_own(case):
+    sources, file = case(questions=CHATTY)
+    rows = json.loads(file.read_text())
+    names = (f"{source}/{number}.png" for source in sources for number in range(120))
+    by_image = [
+        {"image": n, "prediction": r["prediction"]} for n, r in zip(names, rows, strict=True)
+    ]
+    file.write_text(json.dumps(by_image))
+    far = crossvqa.diagnose(sources=sources, predictions=file)["real"]["far"]
+    assert far["drop"]["value"] == pytest.approx(100 / 3)
+
+
 def test_what_predictions_cannot_divide_the_model_can(case, cli, monkeypatch):
     sources, file = case(blurred=1, questions=CHATTY)
     result = crossvqa.diagnose(sources=sources, predictions=file)
@@ -155,6 +167,8 @@ def test_out_makes_a_run_that_the_other_commands_take(case, cli, cache, tmp_path
     assert cli("review", run)[0] == 0
     status, _, err = cli("export", run, "--format=vqa", "--out", tmp_path / "export")
     assert status == 2 and "no splits" in err
+    assert "is a run with no splits" in cli("inspect", run)[2]
+    assert "has no grid" in cli("generate", run, f"--source=a={tmp_path}", "--out", run / "x")[2]
 
     for folder in (cache / "crossvqa", *sources.values()):
         shutil.rmtree(folder)
