@@ -4,16 +4,16 @@ The flaws are added one on top of another, so their costs add up.
 """
 
 import dataclasses
-import io
 import itertools
 import logging
+import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from crossvqa.data.image_files import map_located
+from crossvqa.data.image_files import map_images, map_located
 from crossvqa.data.images import image_key
 from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, count_images
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
@@ -149,9 +149,9 @@ def _alter_images(home: Sample, foreign: Sample, sampler: Sampler, cache: Path) 
     measured = b"".join(x.tobytes() for x in (home.flaws, home.embeddings, foreign.flaws))
     folder = cache / storage.fingerprint(storage.digest(measured), list(images), flaws.VERSION)
     if not (stored := storage.read_manifest(folder / "altered.json")):
-        stored = {"files": {}}
+        stored, quality = {"files": {}}, _find_quality(foreign)
         for column, name in enumerate(FLAWS):
-            if changed := _add_flaw(images, name, foreign.flaws[:, column], folder):
+            if changed := _add_flaw(images, name, foreign.flaws[:, column], quality, folder):
                 stored["files"][name] = {i: Path(images[i].file).name for i in changed}
         stored["keys"] = {i: image.key for i, image in images.items() if image.key}
         stored["images"] = list(images)
@@ -168,8 +168,19 @@ def _alter_images(home: Sample, foreign: Sample, sampler: Sampler, cache: Path) 
     return Alteration(questions, files, stored["keys"])
 
 
+def _find_quality(sample: Sample) -> float:
+    """Returns the usual JPEG quality, since even a good one leaves traces that a network sees."""
+    files = [str(own[0].query.image_path) for own in sample.items[:MIN_IMAGES]]
+    found, _ = map_images(lambda content: flaws.get_quality(flaws.open_image(content)), files)
+    return statistics.median_low(found.values() or [flaws.LOSSLESS])
+
+
 def _add_flaw(
-    images: dict[str, _Version], name: str, foreign: Float[np.ndarray, " N"], folder: Path
+    images: dict[str, _Version],
+    name: str,
+    foreign: Float[np.ndarray, " N"],
+    quality: float,
+    folder: Path,
 ) -> list[str]:
     """Spreads one flaw over the images as it is in the foreign ones. Returns the changed ids."""
     flaw, column = FLAWS[name], list(FLAWS).index(name)
@@ -182,12 +193,10 @@ def _add_flaw(
 
     def alter(file: str, content: bytes) -> _Version:
         image = flaw.alter(flaws.open_image(content), chosen[ids[file]])
-        quality = image.info.get("quality")
-        kind, options = ("jpeg", {"quality": round(quality)}) if quality else ("png", {})
-        image.save(saved := io.BytesIO(), kind, **options)
+        content, kind = flaws.save_image(image, quality, is_compressed=name == "compression")
         target = folder / f"{name}_{storage.fingerprint(ids[file])}.{kind}"
         with storage.staged(target) as draft:
-            draft.write_bytes(content := saved.getvalue())
+            draft.write_bytes(content)
         measures = flaws.measure_flaws(flaws.open_image(content))
         return _Version(str(target), measures, image_key(content))
 

@@ -17,6 +17,8 @@ from crossvqa.data.images import load_image
 
 # Raise it when a measure changes, since measures are cached.
 VERSION = 1
+# The quality of an image that is no JPEG.
+LOSSLESS = 100
 
 _SIDE = 256
 # Past this side, and this JPEG quality, images count as equally good.
@@ -65,6 +67,18 @@ def open_image(content: bytes) -> Image.Image:
         tables = getattr(file, "quantization", None)
     image.info = {"quality": _estimate_quality(tables[min(tables)][0])} if tables else {}
     return image
+
+
+def get_quality(image: Image.Image) -> float:
+    return image.info.get("quality", LOSSLESS)
+
+
+def save_image(image: Image.Image, quality: float, is_compressed: bool) -> tuple[bytes, str]:
+    """Returns a file and its kind. Its quality is never a flaw, unless the image was given that."""
+    level = get_quality(image) if is_compressed else max(quality, _FULL_QUALITY)
+    kind = "png" if level == LOSSLESS else "jpeg"
+    image.save(file := io.BytesIO(), kind, quality=round(level))
+    return file.getvalue(), kind
 
 
 def measure_flaws(image: Image.Image) -> Float[np.ndarray, "6"]:
@@ -161,7 +175,7 @@ def _measure_noise(image: Image.Image) -> float:
 
 
 def _measure_compression(image: Image.Image) -> float:
-    return min(image.info.get("quality", 100), _FULL_QUALITY)
+    return min(get_quality(image), _FULL_QUALITY)
 
 
 def _lower_resolution(image: Image.Image, target: float) -> Image.Image:
@@ -203,9 +217,7 @@ def _by_search(
         for _ in range(_SEARCH_STEPS):
             middle = (low + high) / 2
             low, high = (middle, high) if measure(apply(small, middle)) < target else (low, middle)
-        altered = apply(image, (low + high) / 2)
-        altered.info = image.info
-        return altered
+        return apply(image, (low + high) / 2)
 
     return alter
 

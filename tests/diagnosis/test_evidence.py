@@ -172,7 +172,8 @@ def test_out_makes_a_run_that_the_other_commands_take(case, cli, cache, tmp_path
 
     for folder in (cache / "crossvqa", *sources.values()):
         shutil.rmtree(folder)
-    page = open(crossvqa.write_report(run.rename(tmp_path / "moved"))).read()
+    crossvqa.write_report(moved := run.rename(tmp_path / "moved"))
+    page = (moved / "report.html").read_text()
     assert all(sentence.replace("'", "&#39;") in page for sentence in result["findings"][:3])
 
 

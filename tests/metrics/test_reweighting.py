@@ -29,7 +29,7 @@ def test_the_gap_that_is_explained_follows_statsmodels():
     for value, counts in zip(found, uses, strict=True):
         design = sm.add_constant(np.column_stack([IS_FOREIGN, features]))
         left = -sm.WLS(scores, design, weights * counts).fit().params[1]
-        home, foreign = (np.average(scores, weights=counts * (IS_FOREIGN == x)) for x in (0, 1))
+        home, foreign = (np.average(scores, weights=counts * (x == IS_FOREIGN)) for x in (0, 1))
         assert value == pytest.approx(home - foreign - left, abs=0.01)
 
 
