@@ -65,7 +65,8 @@ def explain_evidence(result: Result, source: str) -> str | None:
     used = real["divisions"].get(real["evidence"])
     if not used or used["obstacle"]:
         reasons = "; ".join(one["obstacle"] for one in real["divisions"].values())
-        return f"{'The rest' if used else 'The drop'} on {source} cannot be divided: {reasons}."
+        which = "The rest of the" if used or real["parts"]["answerability"] else "The"
+        return f"{which} drop on {source} cannot be divided: {reasons}."
     if real["evidence"] == "generated":
         missed = " They do not reproduce the real drop." * excludes_zero(
             real["parts"]["unexplained"]
@@ -107,7 +108,8 @@ def _drop(result: Result, source: str) -> str | None:
         start = f"{_start(result, source, real['drop'])} on its own questions"
         if not (real["evidence"] or real["parts"]["answerability"]):
             return f"{start}."
-        parts = [f"{spelled(part)} {PARTS[name]}" for name, part in real["parts"].items() if part]
+        said = PARTS if real["parts"]["language"] else PARTS | {"image": "for the images' flaws"}
+        parts = [f"{spelled(part)} {said[name]}" for name, part in real["parts"].items() if part]
         return f"{start}: {_join(parts)}.{_ranking(real)}"
     small = find_small_splits(result, source)
     undivided = (
@@ -156,7 +158,7 @@ def _unanswerable(result: Result, source: str) -> str | None:
         for name, own in kinds.items()
     }
     more, fewer = sorted(shares, key=shares.__getitem__, reverse=True)
-    advice = ' A model that can say "unanswerable" would win those points back.'
+    advice = ' Teaching it when to say "unanswerable" could win those points back.'
     return (
         f"{shares[more]:.0%} of the questions of {more} are unanswerable, against "
         f"{shares[fewer]:.0%} in {fewer}, and {result['name']} scores "

@@ -167,7 +167,7 @@ class Sampler:
 
 
 def choose_network() -> Featurizer:
-    """Returns the usual one. docs/diagnosis.md compares it with the others that we have."""
+    """Returns the usual one. docs/results.md compares it with the others that we have."""
     from crossvqa.vision.siglip import SiglipVectors  # It loads JAX.
 
     return SiglipVectors()
