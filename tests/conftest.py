@@ -55,6 +55,15 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
+@pytest.fixture(autouse=True)
+def collect_garbage(request):
+    """Collections are rare here, and a worker would keep every published model that it loaded."""
+    yield
+    if "downloads" in request.fixturenames:
+        jax.clear_caches()
+        gc.collect()
+
+
 def pytest_sessionfinish():
     gc.freeze()  # Or a worker takes so long to exit that it is interrupted.
 

@@ -117,7 +117,8 @@ def _drop(result: Result, source: str) -> str | None:
         f"{first_few(small, 4)}."
     )
     if not generated.get("total"):
-        return undivided if small else None
+        is_empty = any(not result["splits"][name]["questions"] for name in small)
+        return undivided if is_empty else None
     start, image, language = (
         _start(result, source, generated["total"]),
         *map(generated.get, ("image", "language")),

@@ -17,6 +17,7 @@ LABELS = {
     "total": "generated drop",
     "answerability": "unanswerable",
     "image": "the images",
+    "flaws": "the images' flaws",
     "language": "the questions",
     "both": "both together",
     "unexplained": "unexplained",
@@ -28,6 +29,8 @@ def drops(result: Result, source: str) -> dict[str, Interval]:
     real, generated = result["real"].get(source, {}), result["shift"]["by_source"].get(source, {})
     if real.get("drop"):
         found = {"real": real["drop"], **real["parts"]}
+        if not found["language"]:
+            found = {"flaws" if key == "image" else key: part for key, part in found.items()}
     else:
         parts = () if find_small_splits(result, source) else ("image", "language")
         found = {key: generated.get(key) for key in ("total", *parts)}
@@ -87,7 +90,7 @@ def _remark(result: Result, source: str) -> str:
     if "real" in parts:
         real = result["real"][source]
         if not (costlier := real["costlier"]) and not language:
-            is_partial = image or "answerability" in parts
+            is_partial = "flaws" in parts or "answerability" in parts
             return f"{'Part of the' if is_partial else 'The'} drop cannot be divided."
     elif not (image or language):
         return "The drop cannot be divided, since a split has too few images."

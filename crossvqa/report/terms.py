@@ -7,6 +7,7 @@ _TERMS = {
     "real drop": "accuracy at home minus accuracy on this source, each on people's own questions",
     "generated drop": "accuracy at home minus accuracy on this source, on generated questions",
     "the images": "what changing only the images costs",
+    "the images' flaws": "what the blur, exposure and such of the source's images cost",
     "the questions": "what changing only what is asked, its wording and its answers costs",
     "both together": "what images and questions cost, where the two cannot be told apart",
     "unanswerable": "what the source's share of unanswerable questions costs",

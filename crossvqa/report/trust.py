@@ -16,7 +16,6 @@ State = Literal["yes", "no", "not known"]
 
 # Two drops count as alike if the interval of their difference is within so many points of 0.
 _CLOSE = 10
-_DIVIDED = "Could the drop on {} be divided?"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,13 +23,18 @@ class Check:
     question: str
     state: State
     reason: str
+    is_undivided: bool = False
+
+    @property
+    def answer(self) -> str:
+        return "Not wholly" if self.is_undivided else self.state.capitalize()
 
 
 def checks(result: Result, question_set: QuestionSet, study: Result | None) -> list[Check]:
     """`study` is the fidelity study's result, if it was run."""
     is_generated = findings.rests_on_grid(result)
     found = [
-        Check(_DIVIDED.format(name), "yes" if real["parts"]["language"] else "not known", reason)
+        _check_division(name, reason, not real["parts"]["language"])
         for name, real in result["real"].items()
         if (reason := findings.explain_evidence(result, name))
     ]
@@ -54,13 +58,18 @@ def verdict(found: Sequence[Check]) -> tuple[State, str]:
     states, division = [check.state for check in found], "the division into images and questions"
     if failed := states.count("no"):
         return "no", f"Do not trust {division} yet: it fails {failed} of {len(found)} checks."
-    unknown = [check.question for check in found if check.state == "not known"]
+    unknown = [check for check in found if check.state == "not known"]
     if not unknown:
         return "yes", f"You can trust {division}: it passes all {len(found)} checks."
-    if all(question.startswith(_DIVIDED.partition("{")[0]) for question in unknown):
+    if all(check.is_undivided for check in unknown):
         return "not known", "You can trust these figures. What nothing divides is “both together”."
     open_checks = f"{len(unknown)} of its {len(found)} checks could not be settled"
     return "not known", f"Trust {division} with care: {open_checks}, and none failed."
+
+
+def _check_division(source: str, reason: str, is_undivided: bool) -> Check:
+    state: State = "not known" if is_undivided else "yes"
+    return Check(f"Could the drop on {source} be divided?", state, reason, is_undivided)
 
 
 def _real_drop(result: Result) -> tuple[State, str]:

@@ -173,10 +173,12 @@ def open_own(run: FinishedRun, model: str) -> OwnModel:
             f"{model!r} names no model; write one of {first_few([*own, 'a model folder'], 20)}, "
             f"{chat.SPECS}"
         )
+    from crossvqa.runs.own_models import check_answers
     from crossvqa.runs.trained import recipe_of
     from crossvqa.training.saved_model import SavedModel
 
-    return OwnModel(SavedModel(folder), recipe_of(trained))
+    check_answers(saved := SavedModel(folder))
+    return OwnModel(saved, recipe_of(trained))
 
 
 def ask_own(run: FinishedRun, own: OwnModel, question_set: QuestionSet) -> Predictions:

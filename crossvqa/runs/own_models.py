@@ -23,7 +23,7 @@ from crossvqa.training.task_data import trained_lengths
 def predict(
     model: SavedModel, question_set: QuestionSet, data: DataDir, recipe: Recipe
 ) -> Predictions:
-    _check(model)
+    check_answers(model)
     model.check_vocabulary(data.vocabulary)
     bank = FeatureBank.of([data.source(name) for name in question_set.sources])
     answerer = _answerer(model, bank, recipe, lambda q: data.source(q.image_source).row(q.image_id))
@@ -43,7 +43,7 @@ def answer_from_files(
     model: SavedModel, features: Path, recipe: Recipe, items: Sequence[Item]
 ) -> list[str | None]:
     """Keeps the images' features in that folder. An unreadable image gets no answer."""
-    _check(model)
+    check_answers(model)
     names = dict.fromkeys(item.query.image_source for item in items)
     with storage.locked(features):
         found = {name: _featurized(name, items, features, recipe) for name in names}
@@ -63,7 +63,7 @@ def _featurized(name: str, items: Sequence[Item], features: Path, recipe: Recipe
     return featurize_new(source, features, recipe.preparation)
 
 
-def _check(model: SavedModel) -> None:
+def check_answers(model: SavedModel) -> None:
     if not answers_questions(model.config):
         raise InputError(f"{model.folder}: holds no model that answers questions")
 

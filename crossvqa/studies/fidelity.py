@@ -111,4 +111,4 @@ def _agreement(cells: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _weights(spec: str) -> str:
     """`flax:` and `hf:` run the same model."""
-    return spec.replace("flax:", "hf:", 1).rstrip("/")
+    return spec.replace("flax:", "hf:", 1).rstrip("/").removeprefix("py:")

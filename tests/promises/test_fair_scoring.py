@@ -19,7 +19,11 @@ def stored(run, name):
 
 
 def test_the_classifier_in_sentences_gets_the_same_finding(run, tmp_path):
-    bare = stored(run, "classifier")
+    (file := tmp_path / "bare.json").write_text(
+        json.dumps(stored(run, "classifier")["predictions"])
+    )
+    crossvqa.diagnose(run, predictions=file, home="clean")
+    bare = stored(run, "bare")
     replies = {k: in_a_sentence(n, a) for n, (k, a) in enumerate(bare["predictions"].items())}
     rows = [{"id": key, "answer": reply} for key, reply in replies.items()]
     (file := tmp_path / "wordy.json").write_text(json.dumps(rows))
@@ -28,7 +32,7 @@ def test_the_classifier_in_sentences_gets_the_same_finding(run, tmp_path):
     assert "the `chat` rule finds" in result["warnings"][0]
     assert not any("too long" in note for note in result["warnings"])
     assert all(result[key] == bare[key] for key in ("splits", "real", "shift"))
-    assert [text.replace("wordy", "classifier") for text in result["findings"]] == bare["findings"]
+    assert [text.replace("wordy", "bare") for text in result["findings"]] == bare["findings"]
     assert stored(run, "wordy")["predictions"] == replies
     compared = crossvqa.diagnose(run, model="classifier")["comparisons"]
     assert (compared["wordy"]["rule"], compared["wordy"]["mean"]["value"]) == ("chat", 0)
