@@ -195,8 +195,7 @@ def _add_flaw(
         image = flaw.alter(flaws.open_image(content), chosen[ids[file]])
         content, kind = flaws.save_image(image, quality, is_compressed=name == "compression")
         target = folder / f"{name}_{storage.fingerprint(ids[file])}.{kind}"
-        with storage.staged(target) as draft:
-            draft.write_bytes(content)
+        storage.write_alone(target, content)
         measures = flaws.measure_flaws(flaws.open_image(content))
         return _Version(str(target), measures, image_key(content))
 

@@ -6,7 +6,7 @@ from typing import Any
 from crossvqa.answerers.chat import family
 from crossvqa.data.splits import split_name
 from crossvqa.diagnosis.division import MIN_IMAGES
-from crossvqa.diagnosis.findings import rests_on_grid
+from crossvqa.diagnosis.findings import get_splits, rests_on_grid
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.diagnosis.scores import MIN_REVIEWED
 from crossvqa.errors import first_few
@@ -96,7 +96,7 @@ def question_groups(result: Result) -> dict[str, Result]:
 
 def count_images(result: Result) -> dict[str, int]:
     """Returns those of each set of questions that a finding rests on."""
-    unused = () if rests_on_grid(result) or result["estimator"] == "real" else result["splits"]
+    unused = {} if rests_on_grid(result) else get_splits(result)
     return {n: group["images"] for n, group in question_groups(result).items() if n not in unused}
 
 

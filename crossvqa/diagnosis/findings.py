@@ -40,8 +40,15 @@ def findings(result: Result) -> list[str]:
     return [*(found or [_overall(result)]), *_slices(result)]
 
 
+def get_splits(result: Result) -> Result:
+    """Returns the grid's. Without a grid, a result's `splits` only repeats its `real`."""
+    return {} if result["estimator"] == "real" else result["splits"]
+
+
 def foreign_sources(result: Result) -> list[str]:
-    names = [split[key] for split in _grid(result).values() for key in ("image_source", "style")]
+    names = [
+        split[key] for split in get_splits(result).values() for key in ("image_source", "style")
+    ]
     return [name for name in dict.fromkeys([*names, *result["real"]]) if name != result["home"]]
 
 
@@ -49,7 +56,7 @@ def rests_on_grid(result: Result) -> bool:
     """Whether any finding comes from the generated questions."""
     real = [result["real"].get(source, {}) for source in foreign_sources(result)]
     is_used = any(not own.get("drop") or own["evidence"] == "generated" for own in real)
-    return bool(_grid(result)) and (is_used or not real)
+    return bool(get_splits(result)) and (is_used or not real)
 
 
 def find_small_splits(result: Result, source: str) -> list[str]:
@@ -68,9 +75,8 @@ def explain_evidence(result: Result, source: str) -> str | None:
         which = "The rest of the" if used or real["parts"]["answerability"] else "The"
         return f"{which} drop on {source} cannot be divided: {reasons}."
     if real["evidence"] == "generated":
-        missed = " They do not reproduce the real drop." * excludes_zero(
-            real["parts"]["unexplained"]
-        )
+        is_missed = excludes_zero(real["parts"]["unexplained"])
+        missed = " They do not reproduce the real drop." if is_missed else ""
         reason = real["divisions"]["reweighted"]["obstacle"]
         said = f"The generated splits divide the drop on {source}, since {reason}.{missed}"
     elif real["evidence"] == "altered":
@@ -232,11 +238,7 @@ def _join(texts: Sequence[str]) -> str:
     return f"{', '.join(first)}{',' if len(first) > 1 else ''} and {last}" if first else last
 
 
-def _grid(result: Result) -> Result:
-    return {} if result["estimator"] == "real" else result["splits"]
-
-
 def _splits_of(result: Result, source: str) -> dict[str, Result]:
     """Those on which a source's drop rests."""
-    both, grid = (result["home"], source), _grid(result)
+    both, grid = (result["home"], source), get_splits(result)
     return {name: grid[name] for p in both for s in both if (name := split_name(p, s)) in grid}

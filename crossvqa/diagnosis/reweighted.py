@@ -73,12 +73,10 @@ def match_images(home: Sample, foreign: Sample) -> Match:
     # The noise keeps a difference that is too small to matter from telling the sources apart.
     seen = _standardize(flaws + np.random.default_rng(0).standard_normal(flaws.shape))
     signs = np.hstack([seen, _standardize(seen**2), embeddings * np.sqrt(_EMBEDDING_VARIANCE)])
-    weights = reweighting.weigh_overlap(signs, is_foreign)
-    overlap = 2 * np.mean(weights * reweighting.balance_samples(is_foreign))
+    weights = reweighting.weigh_overlap(signs, is_foreign) * reweighting.balance_samples(is_foreign)
     count = min(2 * min(len(home), len(foreign)) // _IMAGES_A_COMPONENT, _MAX_COMPONENTS)
     features = np.hstack([flaws, _COMPONENT_UNITS * reweighting.find_components(embeddings, count)])
-    weights = weights * reweighting.balance_samples(is_foreign)
-    return Match("image", home, foreign, float(overlap), features, weights)
+    return Match("image", home, foreign, float(2 * weights.mean()), features, weights)
 
 
 def match_questions(home: Sample, foreign: Sample) -> Match:

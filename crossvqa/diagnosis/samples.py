@@ -186,5 +186,4 @@ def _choose_images(items: Sequence[Item]) -> list[list[Item]]:
 
 def _store(folders: Sequence[Path], key: str, content: bytes) -> None:
     for folder in folders:
-        with storage.staged(folder / key) as draft:
-            draft.write_bytes(content)
+        storage.write_alone(folder / key, content)

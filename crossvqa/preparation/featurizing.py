@@ -93,7 +93,7 @@ def readable_images(
 
     `max_spare` never leaves out one that has an answered question, or a question of the style's.
     """
-    tested = source.tested_images()
+    tested = {example.image_id for example in source.tested_questions()}
     needed = tested | {example.image_id for example in source.style_questions()}
     files, trained = _chosen(source, needed, max_spare), source.trained_images() - tested
     # Nothing will decode the training images, whose keys only tell their copies.

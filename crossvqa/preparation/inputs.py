@@ -41,9 +41,9 @@ class Source:
     def trained_images(self) -> set[str]:
         return {e.image_id for e in self.examples if e.part == "train" and e.has_text}
 
-    def tested_images(self) -> set[str]:
-        """Returns the ids of those with an answered question outside the `train` part."""
-        return {e.image_id for e in self.examples if e.part != "train" and e.question and e.answers}
+    def tested_questions(self) -> list[Example]:
+        """Returns the answered ones outside the `train` part."""
+        return [e for e in self.examples if e.part != "train" and e.question and e.answers]
 
     def held_out_images(self) -> set[str]:
         """Returns the ids of those that a grid can ask about."""
@@ -93,7 +93,7 @@ def read_sources(
         if not files:
             warn_of_missing(name, examples, "kept only the text of")
         has_val = any(e.part == "val" and e.has_text for e in examples)
-        if not has_val and (for_training or not source.tested_images()):
+        if not has_val and (for_training or not source.tested_questions()):
             # Without a val part, nothing could be validated, and perhaps nothing asked about.
             source = dataclasses.replace(source, examples=hold_out(source.examples))
         if features and not files and any(e.image_path for e in source.examples):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.diagnosis.findings import foreign_sources
+from crossvqa.diagnosis.findings import foreign_sources, get_splits
 from crossvqa.diagnosis.wordiness import rule_text
 from crossvqa.metrics.intervals import spelled
 from crossvqa.report import charts, summary
@@ -61,7 +61,7 @@ def _accuracies(results: Results) -> Figures:
     found: Figures = {}
     for name, result in results.items():
         own = [(source, "people's own", real) for source, real in result["real"].items()]
-        splits = () if result["estimator"] == "real" else result["splits"].values()
+        splits = get_splits(result).values()
         own += [(s["image_source"], f"{s['style']} style", s) for s in splits]
         for source, label, group in own:
             found.setdefault(source, {}).setdefault(label, {})[name] = group["accuracy"]

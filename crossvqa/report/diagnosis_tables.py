@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.diagnosis.caveats import CHECKS
-from crossvqa.diagnosis.findings import PARTS
+from crossvqa.diagnosis.findings import PARTS, get_splits
 from crossvqa.diagnosis.wordiness import rule_text
 from crossvqa.report.table import Table
 from crossvqa.vision.flaws import FLAWS
@@ -133,7 +133,7 @@ def _slices(result: Result) -> Table:
 
 
 def _kinds(result: Result) -> Table:
-    groups = {} if result["estimator"] == "real" else dict(result["splits"])
+    groups = dict(get_splits(result))
     groups |= {f"{name} (real questions)": real for name, real in result["real"].items()}
     rows = [
         [name, kind, *found.values()]

@@ -122,7 +122,7 @@ def _ask_again(
 def calls_needed(
     answerer: CachedAnswerer | None,
     asked: QuestionSet,
-    home: str | None,
+    home: str,
     sampler: Sampler,
     twins: bool,
     is_judged: bool,
@@ -130,7 +130,7 @@ def calls_needed(
     """The keys of a dry run, but for `model`. What is cached does not count."""
     both = [twin.query for item in asked.items if twins for twin in asked.twins.get(item.id, ())]
     new = answerer.unasked([item.query for item in asked.items]) if answerer else []
-    planned = _plan_outside(sampler, asked, home) if answerer and home else {}
+    planned = _plan_outside(sampler, asked, home) if answerer else {}
     altered = [item.query for one in planned.values() for _, item in one.list_items(asked)]
     new += (again := answerer.unasked(altered) if answerer else [])
     settings = answerer.settings if answerer else ChatSettings()

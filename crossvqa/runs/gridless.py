@@ -95,6 +95,6 @@ def keep_sources(folder: Path, sources: Sequence[Source], home: str) -> Finished
 
 def _fingerprint(source: Source, keys: Mapping[str, str]) -> str:
     """Of the answered questions, so that a source can gain others."""
-    tested = (e for e in source.examples if e.part != "train" and e.question and e.answers)
+    tested = source.tested_questions()
     rows = ((e.id, keys.get(e.image_id), e.question, e.answers, e.choices, e.rule) for e in tested)
     return storage.fingerprint(sorted(map(ascii, rows)))

@@ -151,10 +151,13 @@ def staged(
 remove = hosts.on_lead(paths.remove)
 
 
-@hosts.on_lead
-def write_bytes(path: Path, content: bytes) -> None:
+def write_alone(path: Path, content: bytes) -> None:
+    """Writes from this host without meeting the others, as a thread must."""
     with staged(path) as draft:
         draft.write_bytes(content)
+
+
+write_bytes = hosts.on_lead(write_alone)
 
 
 def write_text(path: Path, text: str) -> None:
