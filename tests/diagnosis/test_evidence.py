@@ -121,7 +121,7 @@ def test_what_predictions_cannot_divide_the_model_can(case, cli, monkeypatch):
     assert len(asked) == planned["calls"]
     assert far["evidence"] == "altered"
     assert values(far) == pytest.approx({"image": 33.3, "language": 33.3}, abs=4)
-    assert far["flaws"]["blur"]["cost"]["value"] == pytest.approx(33.3, abs=4)
+    assert far["flaws"]["blur"]["cost"]["value"] == pytest.approx(33.3, abs=2)
     assert not far["flaws"]["noise"]["cost"]
 
 

@@ -58,6 +58,7 @@ def test_the_parts_worked_by_hand():
     said, unanswerable, *_ = result["findings"]
     assert "loses 53.0 (" in said and said.endswith("The images cost more.")
     assert unanswerable.startswith("30% of the questions of far are unanswerable, against 0%")
+    assert "±" not in str(result)
 
 
 @pytest.mark.parametrize(

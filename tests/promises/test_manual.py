@@ -80,8 +80,11 @@ def test_the_tutorial_the_readme_and_the_smoke_tests_run_as_typed(
     for model in [usual_network.model, *re.findall(r"flax:(\S+)", tutorial)]:
         downloads(model)
     output = typed(tutorial, checkout)
-    assert re.search(r"On blurred, SmolVLM.* for the images", output) and "How to judge" in output
-    assert "You can trust" in (checkout / "runs/first/report.html").read_text()
+    assert (
+        re.search(r"On blurred, SmolVLM.* for the images and .* for the questions", output)
+        and "How to judge" in output
+    )
+    assert "You can trust the division" in (checkout / "runs/first/report.html").read_text()
 
     output = typed(script("README.md"), checkout)
     assert "Passed: " in output and " passed" in output
