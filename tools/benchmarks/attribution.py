@@ -31,6 +31,7 @@ from crossvqa.vision.siglip import SiglipVectors
 
 NETWORKS = {
     "usual": None,
+    "siglip_128": SiglipVectors(image_size=128),
     "siglip_224": SiglipVectors(image_size=224),
     "owlvit": OwlVit(image_size=224, num_regions=1),
     "blobs": Blobs(),
