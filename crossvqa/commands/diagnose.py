@@ -121,8 +121,7 @@ def diagnose(
     if finished:
         whole, home = finished.question_set, home or (own.home if own else _usual_home(finished))
     else:
-        apart = [one for one in (file, folder) if one]
-        read = gridless.read_tested(sources or {}, of_source(columns), encoding, apart)
+        read = gridless.read_tested(sources or {}, of_source(columns), encoding, file, folder)
         whole, home = gridless.list_questions(read), home or read[0].name
     asked = _with_rules(whole.limited(max_images), rule, source_rules or {})
     stored = dataclasses.replace(stored, home=_checked_home(home, asked))

@@ -56,6 +56,17 @@ class Source:
         return choose_style_questions(usable, self.may_have_image)
 
 
+def locate_source(
+    name: str, given: PathLike | Sequence[PathLike], outputs: Sequence[Path]
+) -> list[Path]:
+    """Returns its paths. None may be one of the `outputs`, or it would read what we write."""
+    check_name(name)
+    named, written = each_path(given), set(map(os.path.realpath, outputs))
+    if shared := [path for path in named if os.path.realpath(path) in written]:
+        raise InputError(f"{first_few(shared)}: is a source, so write the output to another folder")
+    return named
+
+
 def read_sources(
     sources: NamedPaths,
     features: NamedPaths | None,
@@ -65,7 +76,7 @@ def read_sources(
     encoding: str | None = None,
     for_training: bool = True,
 ) -> list[Source]:
-    """Reads every source. None may be one of the `outputs`, or it would read what we write.
+    """Reads every source, as `locate_source` finds it.
 
     Args:
         for_training: If not, text that names no part is all `val`.
@@ -77,12 +88,7 @@ def read_sources(
         raise InputError(f"--features names {first_few(unknown)}, which is not a source")
     read = []
     for name in sources:
-        check_name(name)
-        named, written = each_path(sources[name]), set(map(os.path.realpath, outputs))
-        if shared := [path for path in named if os.path.realpath(path) in written]:
-            raise InputError(
-                f"{first_few(shared)}: is a source, so write the output to another folder"
-            )
+        named = locate_source(name, sources[name], outputs)
         _log.info("Reading %s", name)
         files = bottom_up.tsv_files(each_path(features.get(name, ())))
         part = None if for_training else "val"

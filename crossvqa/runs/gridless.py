@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from crossvqa.data.prepared import NO_ROW, ImageRecord
-from crossvqa.data.sources import check_name, read_source
+from crossvqa.data.sources import read_source
 from crossvqa.diagnosis import left_out
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.errors import InputError
 from crossvqa.preparation.data_folder import write_listed
-from crossvqa.preparation.inputs import NamedPaths, Source, each_path, warn_of_missing
+from crossvqa.preparation.inputs import NamedPaths, Source, locate_source, warn_of_missing
 from crossvqa.preparation.keys import image_keys
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import storage
@@ -19,19 +19,20 @@ _FILES = ("run.json", "data", "results", "review", "report", "report.html")
 
 
 def read_tested(
-    sources: NamedPaths, columns: Mapping[str, str], encoding: str | None, apart: Sequence[Path]
+    sources: NamedPaths,
+    columns: Mapping[str, str],
+    encoding: str | None,
+    predictions: Path | None,
+    out: Path | None,
 ) -> list[Source]:
     """Nothing is trained here, so a question that names no part is asked too.
 
-    Args:
-        apart: Files and folders that belong to no source, even if they are inside one.
+    The file of predictions and the output folder belong to no source, even if they are inside one.
     """
-    found = []
+    found, apart = [], [path for path in (predictions, out) if path]
     for name, given in sources.items():
-        check_name(name)
-        read = read_source(
-            each_path(given), columns, default_part="val", encoding=encoding, apart=apart
-        )
+        named = locate_source(name, given, [out] if out else [])
+        read = read_source(named, columns, default_part="val", encoding=encoding, apart=apart)
         warn_of_missing(name, [e for e in read if e.part != "train" and e.answers], "left out")
         found.append(Source(name, read, for_training=False))
     return found

@@ -200,3 +200,11 @@ def test_out_leaves_a_grid_and_the_users_files_alone(case, tmp_path):
         with pytest.raises(crossvqa.InputError, match=message):
             crossvqa.diagnose(sources=sources, predictions=file, out=out)
         assert [path.name for path in out.iterdir()] == [name]
+
+
+def test_out_cannot_be_a_source(case):
+    sources, file = case(count=3)
+    before = sorted(sources["far"].iterdir())
+    with pytest.raises(crossvqa.InputError, match="is a source, so write the output"):
+        crossvqa.diagnose(sources=sources, predictions=file, out=sources["far"])
+    assert sorted(sources["far"].iterdir()) == before
