@@ -11,7 +11,7 @@ from crossvqa.errors import InputError
 from crossvqa.runtime import gpu, released
 
 if TYPE_CHECKING:
-    from crossvqa.answerers.chat import Answerer, ChatModel
+    from crossvqa.chat.model import Answerer, ChatModel
     from crossvqa.commands.ask import Asker
     from crossvqa.commands.demo import demo
     from crossvqa.commands.diagnose import diagnose
@@ -90,7 +90,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "answerers.chat": ("Answerer", "ChatModel"),
+    "chat.model": ("Answerer", "ChatModel"),
     "commands.ask": ("Asker",),
     "commands.demo": ("demo",),
     "commands.diagnose": ("diagnose",),

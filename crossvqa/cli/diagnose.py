@@ -9,7 +9,7 @@ from crossvqa.cli.summary import format_calls, format_findings
 
 _OPTIONS = """model predictions home name rule max_images interval prompt base_url processor
 concurrency timeout retries refresh twins judge judge_url max_tokens system extra_body
-dry_run out""".split()
+dry_run out api_key_env model_version judge_settings""".split()
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -50,11 +50,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--extra_body", type=flags.json_object, metavar="JSON", help="more fields for a request")
     add("--dry_run", action="store_true", help="count the calls and tokens, and ask nothing")
     add("--processor", type=flags.json_object, metavar="JSON", help="for a flax: or hf: processor")
-    add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
+    flags.add_endpoint(add)
     add("--concurrency", type=int, default=8, metavar="N", help="requests at once (default: 8)")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for a request (default: 60)")
     add("--retries", type=int, default=4, metavar="N", help="after a failed request (default: 4)")
-    add("--refresh", action="store_true", help="forget the model's earlier answers")
+    add("--model_version", metavar="TEXT", help="keep an openai: or py: model's replies under this")
+    add(
+        "--refresh",
+        action="store_true",
+        help="ask again, even a model that is known to be the same",
+    )
     add("--no_twins", action="store_false", dest="twins", help="do not measure consistency")
 
 

@@ -3,6 +3,7 @@
 import argparse
 
 import crossvqa
+from crossvqa.cli import flags
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -15,10 +16,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--unfiltered", action="store_true", help="with the filter model's rejects")
     parser.add_argument("--prompt", help="for lmms-eval and train, with {question} in it")
     parser.add_argument("--max_images", type=int, metavar="N", help="for train, from each source")
+    flags.add_endpoint(parser.add_argument_group("for train").add_argument, *flags.WRITING_ROLES)
 
 
 def call(arguments: argparse.Namespace) -> None:
     names = ("validated", "unfiltered", "prompt", "max_images")
     options = {name: getattr(arguments, name) for name in names}
+    options |= flags.endpoint(arguments, *flags.WRITING_ROLES)
     written = crossvqa.export_splits(arguments.run, arguments.format, arguments.out, **options)
     print(*written.values(), sep="\n")

@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from crossvqa.config import gin_flags
@@ -11,6 +11,8 @@ from crossvqa.errors import InputError
 from crossvqa.runtime import hosts, released
 
 Parser = argparse.ArgumentParser
+
+WRITING_ROLES = ("writer", "checker", "filter_model")
 
 
 def with_old_spelling(name: str) -> tuple[str, str]:
@@ -57,6 +59,27 @@ def add_judge(parser: Parser) -> None:
     text = "a chat model that marks the replies which the rule cannot settle"
     parser.add_argument("--judge", metavar="SPEC", help=text)
     parser.add_argument("--judge_url", metavar="URL", help="of an openai: judge's endpoint")
+    add_settings(parser.add_argument, "judge")
+
+
+def add_endpoint(add: Callable[..., Any], *roles: str) -> None:
+    """Adds the address and key that all roles share, and each role's own settings."""
+    add(
+        "--base_url", metavar="URL", help="of the endpoint (default: $OPENAI_BASE_URL, or OpenAI's)"
+    )
+    add("--api_key_env", metavar="NAME", help="the environment variable with the key for that URL")
+    for role in roles:
+        add_settings(add, role)
+
+
+def add_settings(add: Callable[..., Any], role: str) -> None:
+    text = "its own base_url, api_key_env, version, max_tokens, system or extra_body"
+    add(f"--{role}_settings", type=json_object, metavar="JSON", help=text)
+
+
+def endpoint(arguments: argparse.Namespace, *roles: str) -> dict[str, Any]:
+    names = ["base_url", "api_key_env", *(f"{role}_settings" for role in roles)]
+    return {name: getattr(arguments, name) for name in names}
 
 
 def add_sources(parser: Parser) -> None:
@@ -85,14 +108,14 @@ def add_generation(parser: Parser) -> None:
         help="sets the checker's threshold, on people's questions (default: 90)",
     )
     add("--max_images", type=int, metavar="N", help="to take from each source (default: 3000)")
-    add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
     add("--processor", type=json_object, metavar="JSON", help="for a flax: or hf: processor")
     add("--filter_model", metavar="SPEC", help="keep only the pairs that this model agrees with")
+    add_endpoint(add, *WRITING_ROLES)
 
 
 def generation(arguments: argparse.Namespace) -> dict[str, Any]:
-    names = "writer checker correctness max_images base_url processor filter_model".split()
-    return {name: getattr(arguments, name) for name in names}
+    names = "writer checker correctness max_images processor filter_model".split()
+    return {name: getattr(arguments, name) for name in names} | endpoint(arguments, *WRITING_ROLES)
 
 
 def json_object(text: str) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--split", help="only this part")
     add("--data_dir", help="use the labels that `prepare` found, so that none is a false answer")
     add("--writer", metavar="SPEC", help="a chat model writes those that the rules cannot")
-    add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
+    flags.add_endpoint(add, "writer")
     flags.add_reading(parser)
 
 
@@ -29,7 +29,7 @@ def call(arguments: argparse.Namespace) -> None:
         split=arguments.split,
         data_dir=arguments.data_dir,
         writer=arguments.writer,
-        base_url=arguments.base_url,
+        **flags.endpoint(arguments, "writer"),
         **flags.reading(arguments),
     )
     records, total = result["records"], result["open_questions"]

@@ -29,6 +29,7 @@ def call(arguments: argparse.Namespace) -> None:
         rule=arguments.rule,
         judge=arguments.judge,
         judge_url=arguments.judge_url,
+        judge_settings=arguments.judge_settings,
         **flags.reading(arguments),
     )
     if arguments.json:

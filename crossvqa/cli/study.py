@@ -20,7 +20,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     text = "as for diagnose, or a stored result's name (default: every stored result)"
     add("--model", action="extend", nargs="+", default=[], metavar="SPEC", help=text)
     add("--max_images", type=int, metavar="N", help="from each source (default: all)")
-    add("--base_url", metavar="URL", help="of the endpoint; its key is $OPENAI_API_KEY")
+    flags.add_endpoint(add)
     flags.add_rule(parser)
     gin_flags.add(parser)
     flags.add_hosts(parser)
@@ -35,8 +35,8 @@ def call(arguments: argparse.Namespace) -> None:
         rows=arguments.rows,
         models=arguments.model,
         max_images=arguments.max_images,
-        base_url=arguments.base_url,
         rule=arguments.rule,
+        **flags.endpoint(arguments),
         **gin_flags.read(arguments),
     )
     if arguments.json:

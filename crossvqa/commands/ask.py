@@ -12,8 +12,9 @@ from crossvqa.config.overrides import Overrides
 from crossvqa.data.example import Example
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import SourceImage
+from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.features import NewFeatures
-from crossvqa.generation.filters.chosen import choose_filters, model_filter_of
+from crossvqa.generation.filters.chosen import choose_filters
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.grid import screened
 from crossvqa.generation.style import styles_of
@@ -49,7 +50,8 @@ class Asker:
         self._recipe = trained.recipe_of(finished, gin_bindings=bindings)
         self._networks = trained.networks_of(finished, self._recipe)
         trained.warn_of_lost_objects(finished, Overrides())
-        self._model_filter = model_filter_of(self._recipe.generation)
+        unchecked = dataclasses.replace(self._recipe.generation, writer=None, checker=None)
+        self._filter_model = ChatModels.load(unchecked).filter_model
         self.styles: list[str] = finished.summary["styles"]
 
     @released.keeps_old_names
@@ -98,7 +100,7 @@ class Asker:
             writer = TrainedWriter(
                 self._networks, features, settings, given if is_steered else None
             )
-            chosen = choose_filters(settings, features, self._model_filter)
+            chosen = choose_filters(settings, features, self._filter_model)
             records = screened(writer, chosen, [shown], asked_in)
         kept = [{key: r[key] for key in _SHOWN} for r in records if "reason" not in r]
         return cast(list[result_types.Pair], kept[:count])
@@ -113,5 +115,4 @@ def _as_source(image: PathLike | Image.Image, folder: str) -> tuple[Source, Sour
     keys, skipped = image_keys(source, source.image_files(), decoded_key)
     if skipped:
         raise InputError(f"{file}: {skipped[file]}")
-    # Its id is its key, since the filter model remembers its answers by id.
     return source, SourceImage(source.name, keys["image"], file, keys["image"])

@@ -6,8 +6,10 @@ import os
 from collections.abc import Mapping
 from typing import Any, cast
 
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import ChatSettings, Spec
+from crossvqa.chat import specs
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.model import ChatSettings, Spec
+from crossvqa.chat.queries import ModelUnderTest, check_prompt
 from crossvqa.commands import result_types
 from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.grid_predictions import read_for_grid
@@ -18,7 +20,7 @@ from crossvqa.errors import InputError, first_few
 from crossvqa.metrics.intervals import intervals, spelled
 from crossvqa.metrics.rules import check_rule
 from crossvqa.preparation.inputs import NamedPaths
-from crossvqa.runs import answering, gridless, result_names, results
+from crossvqa.runs import answering, gridless, inputs, result_names, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import open_run
 from crossvqa.runtime import paths, released
@@ -57,6 +59,9 @@ def diagnose(
     extra_body: Mapping[str, Any] | None = None,
     dry_run: bool = False,
     out: PathLike | None = None,
+    api_key_env: str | None = None,
+    model_version: str | None = None,
+    judge_settings: Mapping[str, Any] | None = None,
 ) -> result_types.Diagnosis:
     """Says how much of a model's drop on each source is the images, and how much the questions.
 
@@ -75,15 +80,18 @@ def diagnose(
         prompt: One for the whole grid, with `{question}` in it.
         base_url, concurrency, timeout, retries: For an endpoint. The timeout is in seconds.
         processor: Arguments for the processor of a `flax:` or `hf:` model.
-        refresh: Forgets the model's earlier answers.
+        refresh: Asks the model and the judge again, even if they are known to be the same.
         twins: False saves asking an outside model the yes/no twins that measure consistency.
         source_rules: By source, the rule for its own questions and for the splits in its style.
-        judge, judge_url: As for `score`. The address is `base_url` by default.
+        judge, judge_url, judge_settings: As for `score`. The address is `base_url` by default.
         max_tokens: The longest reply. By default 64 for a local model, and an endpoint's own.
         system: A system prompt.
         extra_body: More fields for an endpoint's requests, such as `reasoning_effort`.
         dry_run: Only counts the calls and tokens that asking would take, as a `DryRun`.
         out: With `sources`, a run to make or add to. It keeps them, the result and a report.
+        api_key_env: The environment variable that holds the key for `base_url`.
+        model_version: Any text. An `openai:` or `py:` model's replies are kept under it, and are
+            reused whenever it is given again.
 
     Returns:
         The keys that docs/diagnosis.md lists.
@@ -95,36 +103,44 @@ def diagnose(
     if any(value is not None and value <= 0 for value in (max_images, interval)):
         raise InputError("--max_images and --interval must be above 0")
     model = os.fspath(model) if isinstance(model, os.PathLike) else model
-    limits: dict[str, Any] = {"concurrency": concurrency, "timeout": timeout, "retries": retries}
-    settings = ChatSettings(
-        prompt,
-        base_url,
-        processor,
+    check_prompt(prompt)
+    shared = ChatSettings(
+        base_url, api_key_env, concurrency=concurrency, timeout=timeout, retries=retries
+    )
+    judging = shared.for_role("judge", {"base_url": judge_url} if judge_url else None)
+    judging = judging.for_role("judge", judge_settings)
+    settings = dataclasses.replace(
+        shared,
+        version=model_version,
         max_tokens=max_tokens,
         system=system,
         extra_body=extra_body,
-        **limits,
+        processor=processor,
     )
     finished = open_run(run) if run else None
     file, folder = (paths.as_path(one) if one else None for one in (predictions, run or out))
-    spec = f"file:{file.stem}" if file else chat.spec_text(model or "")
+    spec = f"file:{file.stem}" if file else specs.spec_text(model or "")
     stored = results.StoredAnswers(
         result_names.checked(name or result_names.default_name(spec)),
         *(spec, "", {}, rule, max_images, dict(source_rules or {})),
-        origin=result_names.origin_of(file, base_url if spec.startswith("openai:") else None),
+        origin=result_names.origin_of(file, spec, base_url),
     )
-    own = answerer = None
-    if finished and not file and not answering.is_outside(spec):
-        own = answering.open_own(finished, spec)
-    elif not file:
-        answerer = answering.outside_answerer(folder, model or spec, settings, refresh)
+    is_outside = not file and (not finished or answering.is_outside(spec))
+    own = answering.open_own(finished, spec) if finished and not (file or is_outside) else None
     if finished:
         whole, home = finished.question_set, home or (own.home if own else _usual_home(finished))
     else:
         read = gridless.read_tested(sources or {}, of_source(columns), encoding, file, folder)
-        whole, home = gridless.list_questions(read), home or read[0].name
-    asked = _with_rules(whole.limited(max_images), rule, source_rules or {})
-    stored = dataclasses.replace(stored, home=_checked_home(home, asked))
+        whole, home = gridless.list_questions(read), home or read[0].source.name
+    stored = dataclasses.replace(stored, home=_checked_home(home, whole))
+    asked = _with_rules(whole.select(stored.home, max_images), rule, source_rules or {})
+    if finished:
+        inputs.check_images(finished, asked.items)
+    job = os.getcwd(), stored.name, [item.id for item in asked.items], inputs.digest_real(asked)
+    cache, answerer = answering.find_replies(folder), None
+    if is_outside:
+        answerer = ModelUnderTest(CachedModel(model or spec, settings, cache, job, refresh), prompt)
+    judge_model = CachedModel(judge, judging, cache, job, refresh) if judge else None
     if dry_run:
         sampler = results.open_sampler(finished)
         calls = answering.calls_needed(answerer, asked, stored.home, sampler, twins, bool(judge))
@@ -136,10 +152,11 @@ def diagnose(
         finished = gridless.keep_sources(folder, read, stored.home)
         whole = finished.question_set
         if answerer:  # Its result takes the place of one on all the run's sources.
-            asked = whole.limited(max_images).with_rules(source_rules or {})
+            asked = whole.select(stored.home, max_images).with_rules(source_rules or {})
     if finished:  # A taken name is refused before a model is asked.
         free = result_names.free_name(stored, finished.results(), file, bool(name))
         stored = dataclasses.replace(stored, name=free)
+    stored = dataclasses.replace(stored, questions_digests=inputs.digest_real(asked))
     sampler = results.open_sampler(finished)
     if answerer:
         stored = answering.ask_outside(answerer, stored, asked, twins)
@@ -152,14 +169,11 @@ def diagnose(
     elif finished and own:
         stored = answering.ask_own_again(finished, own, stored, asked, sampler)
     truth, others = (finished.truth, results.current_answers(finished)) if finished else ({}, {})
-    if judge:
-        judging = ChatSettings(base_url=judge_url or base_url, **limits)
-        stored = answering.with_verdicts(
-            finished, stored, stored.scores(whole, truth), judge, judging
-        )
+    if judge_model:
+        stored = answering.with_verdicts(stored, stored.scores(whole, truth), judge_model)
     result = results.diagnosed(whole, truth, stored, others, sampler, interval)
-    if finished and result_names.is_smaller(stored, others.get(stored.name)):
-        _log.warning("Not stored, since %s has a result on more images; give a --name", stored.name)
+    if lack := result_names.find_lack(stored, others.get(stored.name)):
+        _log.warning("Not stored, since %s %s; give a --name", stored.name, lack)
     elif finished:
         results.save(finished, stored, result)
         _log.info("Stored the result as %s", stored.name)
@@ -167,6 +181,10 @@ def diagnose(
         from crossvqa.commands.report import write_report  # It loads Matplotlib.
 
         _log.info("The report: %s", write_report(out))
+    models = [one for one in (answerer and answerer.model, judge_model) if one]
+    if not any(one.was_down for one in models):
+        for one in models:
+            one.finish()
     return cast(result_types.Diagnosis, result)
 
 

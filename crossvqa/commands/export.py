@@ -1,14 +1,17 @@
 """`export`: a run's splits, and its models' predictions, for other tools."""
 
+import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from crossvqa.answerers.chat import CHAT_PROMPT, ChatSettings
+from crossvqa.chat.model import CHAT_PROMPT
+from crossvqa.chat.queries import check_prompt
 from crossvqa.data.splits import Split
 from crossvqa.errors import InputError, first_few
 from crossvqa.export import cards, hub_card, lmms_eval, official, parquet, training
 from crossvqa.export.contents import Contents
+from crossvqa.runs import inputs
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import GeneratedFolder, open_run
 from crossvqa.runtime import folders, paths, storage
@@ -35,6 +38,11 @@ def export_splits(
     unfiltered: bool = False,
     prompt: str | None = None,
     max_images: int | None = None,
+    base_url: str | None = None,
+    api_key_env: str | None = None,
+    writer_settings: Mapping[str, Any] | None = None,
+    checker_settings: Mapping[str, Any] | None = None,
+    filter_model_settings: Mapping[str, Any] | None = None,
 ) -> dict[str, str]:
     """Writes a folder for each split, with its dataset card.
 
@@ -47,24 +55,35 @@ def export_splits(
         unfiltered: With the pairs that the filter model rejected.
         prompt: For `lmms-eval` and `train`, with `{question}` in it.
         max_images: For `train`, the most of each source's. By default, as in the run.
+        base_url, api_key_env, writer_settings, checker_settings, filter_model_settings: For
+            `train`, as for `generate`.
 
     Returns:
         Each split's folder, by name.
     """
     if format not in (formats := [*_WRITERS, _TRAIN]):
         raise InputError(f"unknown format {format!r}; the formats are {first_few(formats)}")
-    if (validated or unfiltered) if format == _TRAIN else max_images is not None:
-        raise InputError(
-            "only `train` takes --max_images, and it takes no --validated or --unfiltered"
-        )
-    finished, folder, asking = open_run(run), paths.as_path(out), ChatSettings(prompt).prompt
+    writing = {
+        "max_images": max_images,
+        "base_url": base_url,
+        "api_key_env": api_key_env,
+        "writer_settings": writer_settings,
+        "checker_settings": checker_settings,
+        "filter_model_settings": filter_model_settings,
+    }
+    if format == _TRAIN and (validated or unfiltered):
+        raise InputError("`train` takes no --validated or --unfiltered")
+    if format != _TRAIN and (given := [name for name in writing if writing[name] is not None]):
+        raise InputError(f"only `train` takes --{given[0]}")
+    finished, folder, asking = open_run(run), paths.as_path(out), check_prompt(prompt)
     if not finished.grid:
         raise InputError(f"{finished.folder}: has no splits to export; `crossvqa run` writes them")
     if format == _TRAIN:
-        return _export_training(finished, folder, asking or CHAT_PROMPT, max_images)
+        return _export_training(finished, folder, asking or CHAT_PROMPT, writing)
     grid = list(finished.validated.values()) if validated else finished.grid
     if not grid:
         raise InputError(f"{finished.folder}: no split is validated yet; see `crossvqa review`")
+    inputs.check_images(finished, itertools.chain(*finished.question_set.unfiltered.values()))
     _earlier_export(folder, format)  # Before the folder is claimed, and again once it is locked.
     with storage.locked(folder, _MANIFEST):
         card = _earlier_export(folder, format).get("card")
@@ -118,16 +137,17 @@ def _write_splits(
 
 
 def _export_training(
-    run: FinishedRun, folder: Path, prompt: str, max_images: int | None
+    run: FinishedRun, folder: Path, prompt: str, writing: Mapping[str, Any]
 ) -> dict[str, str]:
     if isinstance(run, GeneratedFolder):
         raise InputError(f"{run.folder}: has no training images; export `train` from its run")
-    from crossvqa.runs.training_pairs import training_pairs  # It loads JAX.
+    from crossvqa.config.overrides import Overrides  # These load JAX.
+    from crossvqa.runs.training_pairs import training_pairs
 
     training.check_free(folder / _TRAIN)
     with storage.locked(folder, _WORK):
         storage.claim(folder / _WORK)
-        if not (pairs := training_pairs(run, folder / _WORK, max_images)):
+        if not (pairs := training_pairs(run, folder / _WORK, Overrides(**writing))):
             raise InputError(f"the filters rejected every pair; see {folder / _WORK / 'splits'}")
         training.write_training(pairs, folder / _TRAIN, prompt, _writer(run))
     return {_TRAIN: str(folder / _TRAIN)}
@@ -136,7 +156,7 @@ def _export_training(
 def _writer(run: FinishedRun, split: Split | None = None) -> str:
     spec = split.chat_models.get("writer") if split else run.summary.get("writer")
     if spec:
-        return f"`{spec}`, which is not part of crossvqa."
+        return f"`{paths.hide_folders(spec)}`, which is not part of crossvqa."
     if not (about := run.summary.get("generator_model")):
         return "The generator that a crossvqa run trained."
     return (

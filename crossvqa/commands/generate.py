@@ -4,17 +4,15 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.answerers.chat import Spec
+from crossvqa.chat.model import Spec
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
-from crossvqa.data.splits import split_name
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import Candidate, SourceImage
-from crossvqa.generation.checking.chosen import REPLIES, ChatModels
 from crossvqa.generation.checking.human import MIN_QUESTIONS, human_questions
 from crossvqa.generation.features import NewFeatures
-from crossvqa.generation.filters.chosen import choose_filters, model_filter_of
+from crossvqa.generation.filters.chosen import choose_filters
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import example_keys, held_out_images, source_images, trained_keys
@@ -26,8 +24,9 @@ from crossvqa.preparation.featurizing import warn_of_skipped
 from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
 from crossvqa.preparation.keys import decoded_key, image_keys
 from crossvqa.report.correctness import split_warnings
-from crossvqa.runs import generated, trained
+from crossvqa.runs import generated, inputs, trained
 from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.writing import REPLIES, WritingJob
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.chunks import Shard
 from crossvqa.runtime.paths import Path, PathLike
@@ -46,6 +45,10 @@ def generate(
     max_images: int | None = None,
     correctness: float | None = None,
     base_url: str | None = None,
+    api_key_env: str | None = None,
+    writer_settings: Mapping[str, Any] | None = None,
+    checker_settings: Mapping[str, Any] | None = None,
+    filter_model_settings: Mapping[str, Any] | None = None,
     processor: Mapping[str, Any] | None = None,
     filters: Sequence[str | Filter] | None = None,
     filter_model: Spec | None = None,
@@ -66,9 +69,10 @@ def generate(
             style, but can calibrate a checker.
         out: The folder to fill. `diagnose`, `review`, `report` and `export` take it as a run.
         data_dir: Keeps the features here, and uses those that it has.
-        writer, checker, max_images, correctness, base_url, processor: As for `run`. By
-            default, those of the run's gin settings.
-        filters, filter_model: Likewise.
+        writer, checker, max_images, correctness, processor: As for `run`. By default, those of
+            the run's gin settings.
+        filters, filter_model, writer_settings, checker_settings, filter_model_settings: Likewise.
+        base_url, api_key_env: As for `run`. Those that the run stored are never used.
         features, columns, encoding: As for `run`.
         shard_id, num_shards: Separate jobs can share the work. The last to end joins the splits.
         gin_files, gin_bindings, gin_search_paths: Change the run's settings, as in `Generation`.
@@ -84,7 +88,18 @@ def generate(
         raise InputError("shards cannot write to one --data_dir; each keeps its own features")
     finished = FinishedRun(run)
     overrides = Overrides(
-        writer, filters, filter_model, checker, max_images, correctness, base_url, processor
+        writer,
+        filters,
+        filter_model,
+        checker,
+        max_images,
+        correctness,
+        base_url,
+        processor,
+        api_key_env=api_key_env,
+        writer_settings=writer_settings,
+        checker_settings=checker_settings,
+        filter_model_settings=filter_model_settings,
     )
     recipe = trained.recipe_of(finished, gin_files, gin_bindings, gin_search_paths, overrides)
     trained.warn_of_lost_objects(finished, overrides)
@@ -111,23 +126,27 @@ def generate(
         loader = NewFeatures(read, store, preparation, vocabulary, settings)
     else:  # No featurizer will find the images that cannot be read.
         samples = {s.name: _readable(s, samples[s.name], store) for s in read if s.name in samples}
-    models = ChatModels.load(settings, folder, recipe.partitioning.num_partitions)
+    models = (job := WritingJob(recipe, folder)).models
     chosen = choose_writer(settings, models, networks, loader)
     styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
     human = _human(finished, read, images, settings) if settings.is_checked else {}
-    model_filter = model_filter_of(settings, recipe.partitioning.num_partitions)
-    tests = choose_filters(settings, loader, model_filter, models.checks(settings, styles, human))
+    checks = models.checks(settings, styles, human)
+    tests = choose_filters(settings, loader, models.filter_model, checks)
     grid = GridWriter(folder / "splits", settings, chosen, tests, shard)
-    storage.claim(folder, *[REPLIES] * bool(models.checker))
+    if models.list_models():
+        storage.claim(folder, REPLIES)
+    wanted = {j.name: j.inputs(j.images) for row in grid.list_jobs(samples, styles) for j in row}
     with storage.locked(store):
         if shard_id == 0:
             storage.claim(folder / "data")
+            inputs.record_unrecorded(folder)
+            generated.write_manifest(folder, finished, store, wanted)
             for source in (source for source in read if source.name in samples):
                 write_listed(source, folder / generated.SOURCES, *listed[source.name])
-            names = [split_name(name, style.name) for name in samples for style in styles]
-            generated.write_manifest(folder, finished, store, names)
         written = grid.write(samples, styles)
     summaries = {split.name: split.summary() for split in written}
+    if summaries.keys() == wanted.keys():
+        job.finish(summaries.values())
     return {"splits": summaries, "warnings": split_warnings(summaries)}
 
 

@@ -4,10 +4,10 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
-from crossvqa.answerers.chat import ChatSettings, Spec
-from crossvqa.answerers.replies import prompted_model
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.model import ONE_TILE, ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data import splits
 from crossvqa.data.example import Example
@@ -19,9 +19,9 @@ from crossvqa.data.sources import source_paths
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError, first_few
-from crossvqa.generation.checking.chosen import REPLIES
 from crossvqa.generation.derived import write_split
 from crossvqa.generation.twins import TwinWriter
+from crossvqa.runs.answering import find_replies
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path, PathLike
@@ -47,6 +47,8 @@ def polarize(
     encoding: str | None = None,
     writer: Spec | None = None,
     base_url: str | None = None,
+    api_key_env: str | None = None,
+    writer_settings: Mapping[str, Any] | None = None,
 ) -> result_types.Twins:
     """Turns each open question into one answered yes and one answered no.
 
@@ -59,14 +61,16 @@ def polarize(
         columns: Maps a table's standard column names to its own headers.
         encoding: That of the text files, if it is not UTF-8.
         writer: A chat model or its SPEC, which writes those that the rules cannot.
-        base_url: Of the endpoint, for an `openai:` writer.
+        base_url, api_key_env, writer_settings: As for `run`.
 
     Returns:
         `records`, as `records` gives them and each with its `source_id`; `open_questions`;
         `skipped`, from reason to count; and `splits`, from name to folder.
     """
     records, skipped, written = [], Counter[str](), {}
-    write = _twin_writer(writer, base_url) if writer else None
+    shared = ChatSettings(base_url, api_key_env, processor=ONE_TILE)
+    settings = shared.for_role("writer", writer_settings)
+    write = _twin_writer(writer, settings, str(paths.as_path(path))) if writer else None
     for (source, style), (twins, reasons) in _twins(
         path, split, data_dir, columns, encoding, write
     ):
@@ -84,6 +88,8 @@ def polarize(
             flat = [pair for both in pairs.values() for pair in both]
             with storage.locked(paths.as_path(out), name):
                 write_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
+    if write and not write.model.was_down:
+        write.model.finish()
     if not (count := len(records) // 2 + skipped.total()):
         raise InputError(f"{path}: has no answered question that is not already yes/no")
     if write and write.model.failed_calls:
@@ -101,9 +107,11 @@ def polarize(
     }
 
 
-def _twin_writer(spec: Spec, base_url: str | None) -> TwinWriter:
-    settings = ChatSettings(base_url=base_url, processor={"do_image_splitting": False})
-    return TwinWriter(prompted_model(spec, settings, paths.user_cache() / REPLIES, "writer"))
+def _twin_writer(spec: Spec, settings: ChatSettings, job: str) -> TwinWriter:
+    model = CachedModel(spec, settings, find_replies(None), job)
+    model.load()
+    model.require_prompts("writer")
+    return TwinWriter(model)
 
 
 def _twins(

@@ -23,7 +23,7 @@ from crossvqa.report import (
 )
 from crossvqa.report.section import Section
 from crossvqa.review.verdicts import Outcome, by_question
-from crossvqa.runs import results
+from crossvqa.runs import inputs, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import open_run
 from crossvqa.runtime import paths, storage
@@ -52,13 +52,9 @@ def write_report(run: PathLike) -> str:
     names = sorted(stored, key=lambda name: (name == QUESTION_ONLY, name == "classifier"))
     diagnose = functools.partial(results.diagnosed, finished.question_set, finished.truth)
     sampler = results.open_sampler(finished)
-    diagnoses = {name: diagnose(stored[name], stored, sampler) for name in names}
+    diagnoses = {n: paths.hide_folders(diagnose(stored[n], stored, sampler)) for n in names}
     scores = {name: stored[name].scores(finished.question_set) for name in names}
-    studied = {
-        folder.name: result
-        for folder in paths.matching(finished.folder / "studies")
-        if (result := storage.read_manifest(folder / "results.json"))
-    }
+    studied = paths.hide_folders(inputs.read_studies(finished))
     of_models = [_diagnosis(result) for name, result in diagnoses.items() if name != QUESTION_ONLY]
     of_run = list(_sections(finished, studied))
     text = page.html(
@@ -76,19 +72,20 @@ def write_report(run: PathLike) -> str:
         gallery=gallery.of(finished.question_set, scores, _reviews(finished)),
     )
     compared = [comparison.section(diagnoses)] if len(names) > 1 else []
-    with storage.locked(finished.folder):
+    with storage.locked(finished.folder, wait=True):
         return str(files.write(finished.folder, text, [*of_models, *compared, *of_run]))
 
 
 def _first_screen(
     result: Result, asked: QuestionSet, run: FinishedRun, studied: Mapping[str, Result]
 ) -> dict[str, Any]:
+    asked = dataclasses.replace(asked, chat_models=paths.hide_folders(asked.chat_models))
     checks = trust.checks(result, asked, studied.get("fidelity"))
     return {
         "home": result["home"],
         "plot": summary.plot(result),
         "findings": result["findings"],
-        "method": summary.method(result, asked, run.summary.get("writer")),
+        "method": summary.method(result, asked, paths.hide_folders(run.summary.get("writer"))),
         "checks": checks,
         "verdict": trust.verdict(checks),
     }
@@ -103,7 +100,7 @@ def _diagnosis(result: Result) -> Section:
 def _sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iterator[Section]:
     if tables := review_tables.of(run.review_tables()):
         yield Section("review", "The review", tables)
-    yield from correctness.sections({split.name: split.summary() for split in run.grid})
+    yield from correctness.sections({s.name: paths.hide_folders(s.summary()) for s in run.grid})
     if run.grid:
         rows = {row["name"]: row for row in studied.get("generator", {}).get("rows", ())}
         styles = {

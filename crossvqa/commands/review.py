@@ -8,6 +8,7 @@ from crossvqa.errors import InputError
 from crossvqa.review import crowd, sampling, validated
 from crossvqa.review.queue import ReviewQueue
 from crossvqa.review.verdicts import by_question
+from crossvqa.runs import inputs
 from crossvqa.runs.generated import open_run
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
@@ -67,6 +68,8 @@ def review_splits(
     further = unanswered.values() if settings["blind"] else ()
     groups = [*finished.question_set.unfiltered.values(), *further]
     queue = sampling.queue(groups, settings["sample"])
+    if export or (serve and not verdicts):
+        inputs.check_images(finished, queue)
     if export:
         crowd.export_sample(queue, paths.as_path(export))
         _log.info("Wrote %d questions to %s", len(queue), export)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from crossvqa.answerers.chat import Spec
+from crossvqa.chat.model import Spec
 from crossvqa.commands import result_types
 from crossvqa.commands.report import write_report
 from crossvqa.config.overrides import Overrides
@@ -13,6 +13,7 @@ from crossvqa.generation.writers.writer import Writer
 from crossvqa.preparation.inputs import NamedPaths, read_sources
 from crossvqa.report.correctness import split_warnings
 from crossvqa.runs.plan import RunPlan
+from crossvqa.runs.writing import WritingJob
 from crossvqa.runtime import hosts, paths
 from crossvqa.runtime.paths import PathLike
 
@@ -28,6 +29,10 @@ def run(
     max_images: int | None = None,
     correctness: float | None = None,
     base_url: str | None = None,
+    api_key_env: str | None = None,
+    writer_settings: Mapping[str, Any] | None = None,
+    checker_settings: Mapping[str, Any] | None = None,
+    filter_model_settings: Mapping[str, Any] | None = None,
     processor: Mapping[str, Any] | None = None,
     filters: Sequence[str | Filter] | None = None,
     filter_model: Spec | None = None,
@@ -55,6 +60,9 @@ def run(
         correctness: The checker's threshold is set where this percentage of the answers that it
             keeps to people's questions is right; 90 by default.
         base_url: Of the endpoint, for an `openai:` model.
+        api_key_env: The environment variable that holds its key.
+        writer_settings, checker_settings, filter_model_settings: For that model alone, as
+            docs/models.md lists them.
         processor: Arguments for the processor of a `flax:` or `hf:` model.
         filters: By name, or as objects of your own. They replace the usual ones.
         filter_model: A SPEC, or the model itself. Only the pairs that it agrees with stay.
@@ -70,7 +78,18 @@ def run(
     """
     name, folder = recipe or default_recipe(), paths.as_path(out)
     overrides = Overrides(
-        writer, filters, filter_model, checker, max_images, correctness, base_url, processor
+        writer,
+        filters,
+        filter_model,
+        checker,
+        max_images,
+        correctness,
+        base_url,
+        processor,
+        api_key_env=api_key_env,
+        writer_settings=writer_settings,
+        checker_settings=checker_settings,
+        filter_model_settings=filter_model_settings,
     )
     [loaded], text = load_recipe(
         name, gin_files, gin_bindings, gin_search_paths, overrides=overrides.bindings
@@ -88,7 +107,9 @@ def carry_out(plan: RunPlan, dry_run: bool = False) -> result_types.RunSummary:
         return cast(result_types.RunSummary, {})
     from crossvqa.runs import stages  # It loads TensorFlow, which a dry run does without.
 
-    summary = stages.execute(plan)
+    job = WritingJob(plan.recipe, plan.out)
+    summary = stages.execute(plan, job.models)
     summary["warnings"] = split_warnings(summary["splits"])
     summary["report"] = hosts.on_lead(write_report)(plan.out)
+    job.finish(summary["splits"].values())
     return cast(result_types.RunSummary, summary)

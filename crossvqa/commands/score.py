@@ -4,9 +4,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import cast
+from typing import Any, cast
 
-from crossvqa.answerers.chat import ChatSettings, Spec
+from crossvqa.chat.model import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
 from crossvqa.data.parts import read_parts
@@ -35,6 +35,7 @@ def score(
     encoding: str | None = None,
     judge: Spec | None = None,
     judge_url: str | None = None,
+    judge_settings: Mapping[str, Any] | None = None,
 ) -> result_types.Score:
     """Returns the accuracy of a file of predictions, from 0 to 100.
 
@@ -48,6 +49,7 @@ def score(
         encoding: That of the text files, if it is not UTF-8.
         judge: A chat model, or its SPEC, that marks the replies which the rule cannot settle.
         judge_url: Where an `openai:` judge is.
+        judge_settings: Its key, token limit and others, as docs/models.md lists them.
 
     Returns:
         The keys that docs/scoring.md lists.
@@ -76,12 +78,19 @@ def score(
     used = wordiness.rules_used([question for _, question in cases.values()], rule)
     notes = list(wordiness.notes(used, wordiness.are_wordy([list(cases.values())]), False))
     notes += _of_unscored(asked, answers)
+    if blank := sum(not reply.strip() for reply, _ in cases.values()):
+        notes.append(f"Counted as wrong: {blank:,} blank predictions.")
     said, about = dict[str, bool](), None
     if judge:
-        from crossvqa.diagnosis.judging import judged  # It loads Pillow.
+        from crossvqa.chat.cache import CachedModel  # These load what only a judge needs.
+        from crossvqa.diagnosis.judging import judged
 
-        cache = paths.user_cache() / verdicts.FOLDER
-        said, about = judged(judge, ChatSettings(base_url=judge_url), cache, cases.values(), rule)
+        settings = ChatSettings(judge_url).for_role("judge", judge_settings)
+        job = str(paths.as_path(".")), str(file)
+        model = CachedModel(judge, settings, paths.user_cache() / "replies", job)
+        said, about = judged(model, cases.values(), rule)
+        if not model.was_down:
+            model.finish()
         notes += verdicts.notes(about)
     scores = {key: verdicts.judged_mark(*case, rule, said) for key, case in cases.items()}
     by_type = defaultdict(list)

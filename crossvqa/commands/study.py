@@ -3,14 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import ChatSettings, Spec
+from crossvqa.chat import specs
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.model import ChatSettings, Spec
+from crossvqa.chat.queries import ModelUnderTest
 from crossvqa.commands import result_types
 from crossvqa.diagnosis.question_set import QuestionSet, answers_by_id
 from crossvqa.errors import InputError, first_few
 from crossvqa.metrics.rules import check_rule
 from crossvqa.report.fidelity import scatter
-from crossvqa.runs import answering, results
+from crossvqa.runs import answering, inputs, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import PathLike
@@ -27,6 +29,7 @@ def study(
     models: Sequence[Spec] = (),
     max_images: int | None = None,
     base_url: str | None = None,
+    api_key_env: str | None = None,
     rule: str | None = None,
     gin_files: Sequence[PathLike] = (),
     gin_bindings: Sequence[str] = (),
@@ -41,7 +44,7 @@ def study(
         rows: Only these of a table, by name.
         models: The panel of `fidelity`: each as for `diagnose`, or the name of a stored result.
             By default, every stored result.
-        max_images, base_url, rule: For `fidelity`, as for `diagnose`.
+        max_images, base_url, api_key_env, rule: For `fidelity`, as for `diagnose`.
         gin_files, gin_bindings, gin_search_paths: Change the settings, as in `TRAIN_STEPS = 500`.
 
     Returns:
@@ -54,13 +57,16 @@ def study(
         if rows or gin_files or gin_bindings:
             raise InputError("`fidelity` trains nothing, so it takes no --rows or gin settings")
         check_rule(rule)
-        settings = ChatSettings(base_url=base_url)
+        settings = ChatSettings(base_url, api_key_env)
         return _fidelity(FinishedRun(run), models, max_images, settings, rule)
-    if models or max_images or base_url or rule:
+    if models or max_images or base_url or api_key_env or rule:
         raise InputError("only `fidelity` takes --model, --max_images, --base_url and --rule")
     from crossvqa.studies.papers import study_of_paper  # It loads TensorFlow.
 
-    return study_of_paper(name, FinishedRun(run), rows, gin_files, gin_bindings, gin_search_paths)
+    finished = FinishedRun(run)
+    result = study_of_paper(name, finished, rows, gin_files, gin_bindings, gin_search_paths)
+    inputs.record_study(finished, name)
+    return result
 
 
 def _fidelity(
@@ -75,30 +81,39 @@ def _fidelity(
     questions, stored = compared_questions(run, max_images), results.current_answers(run)
     if not (chosen := [models] if isinstance(models, str) else models or list(stored)):
         raise InputError(f"{run.folder}: no model has been diagnosed yet; name some with --model")
-    panel = {chat.spec_text(one): _answers(run, one, questions, stored, settings) for one in chosen}
-    if len(panel) < len(chosen):
+    if len(set(map(specs.spec_text, chosen))) < len(chosen):
         raise InputError("two of the models have the same name")
+    inputs.check_images(run, questions.items)
+    outside = {
+        name: CachedModel(one, settings, answering.find_replies(run.folder), ["fidelity"])
+        for one in chosen
+        if answering.is_outside(name := specs.spec_text(one))
+    }
+    names = map(specs.spec_text, chosen)
+    panel = {name: _answers(run, name, questions, stored, outside.get(name)) for name in names}
+    for model in (model for model in outside.values() if not model.was_down):
+        model.finish()
     result = study_fidelity(run, questions, panel, rule)
     folder = run.folder / "studies" / "fidelity"
     storage.claim(folder, "results.json", "scatter.svg")
     storage.write_text(plot := folder / "scatter.svg", scatter(result).svg)
     storage.write_manifest(folder / "results.json", **result)
+    inputs.record_study(run, "fidelity")
     return result | {"plot": str(plot)}
 
 
 def _answers(
     run: FinishedRun,
-    model: Spec,
+    spec: str,
     questions: QuestionSet,
     stored: dict[str, results.StoredAnswers],
-    settings: ChatSettings,
+    outside: CachedModel | None,
 ) -> PanelModel:
-    if found := stored.get(spec := chat.spec_text(model)):
+    if found := stored.get(spec):
         if any(item.id not in found.predictions for item in questions.items):
             how = f"--max_images {found.max_images}" if found.max_images else "its real questions"
             raise InputError(f"the result {spec} lacks answers to some questions; give {how}")
         return PanelModel(found.model, found.predictions)
-    if not answering.is_outside(spec):
+    if not outside:
         return PanelModel(spec, answering.ask_own(run, answering.open_own(run, spec), questions))
-    answerer = answering.outside_answerer(run.folder, model, settings)
-    return PanelModel(spec, answers_by_id(questions.items, answerer))
+    return PanelModel(spec, answers_by_id(questions.items, ModelUnderTest(outside)))

@@ -12,7 +12,8 @@ from typing import Any
 
 import gin
 
-from crossvqa.runtime import formats, paths, released, user_code
+from crossvqa.chat import addresses
+from crossvqa.runtime import formats, paths, released, storage, user_code
 from crossvqa.runtime.paths import PathLike
 
 
@@ -50,6 +51,8 @@ def _open(file: str) -> io.StringIO:
     text = paths.read_text(file)
     if os.path.basename(file) == "config.gin":
         text = formats.upgrade_config(text, file)
+        if (paths.as_path(file).parent / storage.OUTPUT_TAG).exists():
+            text = addresses.withhold(text)
     stream = io.StringIO(text)
     stream.name = file  # For gin's messages.
     return stream

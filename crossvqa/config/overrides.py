@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.answerers.chat import Spec
+from crossvqa.chat.model import Spec
 from crossvqa.config.recipe import Recipe
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.writers.writer import Writer
@@ -22,6 +22,10 @@ class Overrides:
     correctness: float | None = None
     base_url: str | None = None
     processor: Mapping[str, Any] | None = None
+    api_key_env: str | None = None
+    writer_settings: Mapping[str, Any] | None = None
+    checker_settings: Mapping[str, Any] | None = None
+    filter_model_settings: Mapping[str, Any] | None = None
 
     @property
     def given(self) -> dict[str, Any]:

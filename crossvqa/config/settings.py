@@ -13,6 +13,7 @@ from typing import Any
 
 import gin
 
+from crossvqa.chat import addresses
 from crossvqa.config.calls import defer_optimizers
 from crossvqa.config.isolation import is_file, own_gin
 from crossvqa.errors import InputError, first_few
@@ -56,7 +57,7 @@ def configure(
     """
     with _parsed(files, bindings, search_paths, defaults, overrides) as text:
         _check_names(text)
-        to_save = gin.config_str(max_line_length=_LINE_LENGTH)
+        to_save = addresses.remove_secrets_from(gin.config_str(max_line_length=_LINE_LENGTH))
         defer_optimizers()
         return [_build(kind) for kind in kinds], to_save
 

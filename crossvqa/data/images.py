@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 import pillow_heif
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from crossvqa.data import deep_images
 from crossvqa.data.image_files import UnreadableImageError
@@ -20,6 +20,12 @@ MAX_PIXELS_SHOWN = 4096 * 4096
 # The content picks the decoder, not the suffix: downloads are often misnamed.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 _DECODED_PIXELS = Budget(MAX_PIXELS)
+_PHOTO_FORMATS = ("JPEG", "MPO", "HEIF", "AVIF", "WEBP")
+# Services take from 5 to 20 MB an image, which a camera's photograph would pass as a PNG.
+_MAX_PHOTO_PNG = 3_500_000
+# A JPEG's segments that say nothing of its pixels: APP1 to APP13, APP15, and comments.
+_METADATA_MARKERS = frozenset([*range(0xE1, 0xEE), 0xEF, 0xFE])
+_START_OF_SCAN = 0xDA
 
 pillow_heif.register_heif_opener()
 # glibc returns freed blocks of over 32 MiB to the system, and keeps smaller ones for each thread.
@@ -78,18 +84,40 @@ def image_key(content: bytes) -> str:
     return storage.digest(content)
 
 
+def has_key(content: bytes, key: str) -> bool:
+    """Whether a file is the one that got a key. The key of imported features tells nothing."""
+    digest = storage.digest(content)
+    return len(key) != len(digest) or key == digest or key == image_key(content)
+
+
 def portable_bytes(content: bytes) -> bytes:
     """The file itself if every decoder shows it as we do, else an upright RGB copy."""
     with Image.open(io.BytesIO(content), formats=_FORMATS) as original:
-        plain = original.mode == "RGB" and not original.has_transparency_data
-        plain &= original.format in ("JPEG", "PNG") and not deep_images.is_deep(original)
-        if plain and original.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+        if _is_plain(original):
             return content
         is_photo = original.format in ("JPEG", "MPO", "HEIF", "AVIF")
-    copy = io.BytesIO()
     with decoded(content, most_pixels=MAX_PIXELS) as image:
-        image.save(copy, "JPEG" if is_photo else "PNG", quality=95, icc_profile=None)
-    return copy.getvalue()
+        return _encode(image, "JPEG" if is_photo else "PNG", quality=95)
+
+
+def sendable_bytes(content: bytes) -> bytes:
+    """Returns a JPEG or PNG of an image's own pixels, without metadata such as where it was taken.
+
+    Only a large photograph that must be turned or converted is compressed again, at its own size.
+    """
+    image = load_image(content)
+    with Image.open(io.BytesIO(content), formats=_FORMATS) as original:
+        if original.format == "JPEG" and _is_plain(original):
+            return _remove_metadata(content)
+        is_photo = original.format in _PHOTO_FORMATS
+    image.info.clear()
+    if len(exact := _encode(image, "PNG")) <= _MAX_PHOTO_PNG or not is_photo:
+        return exact
+    return _encode(image, "JPEG", quality=95, subsampling=0)
+
+
+def blank_image() -> Image.Image:
+    return Image.new("RGB", (512, 512), "gray")
 
 
 def suffix_of(portable: bytes) -> str:
@@ -103,6 +131,32 @@ def jpeg_bytes(image: Image.Image, max_side: int, quality: int = 95) -> bytes:
     copy.info.clear()
     copy.save(content, "JPEG", quality=quality)
     return content.getvalue()
+
+
+def _is_plain(image: ImageFile.ImageFile) -> bool:
+    return (
+        image.format in ("JPEG", "PNG")
+        and image.mode == "RGB"
+        and not (image.has_transparency_data or deep_images.is_deep(image))
+        and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    )
+
+
+def _encode(image: Image.Image, kind: str, **options: int) -> bytes:
+    image.save(content := io.BytesIO(), kind, icc_profile=None, **options)
+    return content.getvalue()
+
+
+def _remove_metadata(jpeg: bytes) -> bytes:
+    """Pillow cannot do this without compressing again. A phone may also append a video."""
+    kept, at = [jpeg[:2]], 2
+    while jpeg[at] == 0xFF and jpeg[at + 1] not in (_START_OF_SCAN, 0xFF):
+        end = at + 2 + int.from_bytes(jpeg[at + 2 : at + 4])
+        if jpeg[at + 1] not in _METADATA_MARKERS:
+            kept.append(jpeg[at:end])
+        at = end
+    scans, end_of_image, _ = jpeg[at:].partition(b"\xff\xd9")
+    return b"".join([*kept, scans, end_of_image])
 
 
 def _to_rgb(image: Image.Image, most_pixels: int) -> Image.Image:

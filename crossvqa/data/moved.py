@@ -4,8 +4,8 @@ import os
 from collections.abc import Mapping
 
 from crossvqa.data.image_files import read_image
-from crossvqa.data.images import image_key
-from crossvqa.runtime import paths, storage
+from crossvqa.data.images import has_key
+from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 
 
@@ -25,14 +25,13 @@ def new_locations(keys: Mapping[str, str], near: Path) -> dict[str, str]:
 def _look(old: Path, key: str, near: Path) -> str | None:
     for top in near.parents:
         for start in range(1, len(old.parts)):
-            if (new := top.joinpath(*old.parts[start:])).parent.is_dir() and _has_key(new, key):
+            if (new := top.joinpath(*old.parts[start:])).parent.is_dir() and _holds(new, key):
                 return str(new.parent)
     return None
 
 
-def _has_key(location: Path, key: str) -> bool:
+def _holds(location: Path, key: str) -> bool:
     try:
-        content = read_image(location)
+        return has_key(read_image(location), key)
     except OSError:
         return False
-    return key in (storage.digest(content), image_key(content))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from crossvqa.answerers.chat import family
+from crossvqa.chat.specs import family
 from crossvqa.data.splits import split_name
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.diagnosis.findings import get_splits, rests_on_grid
@@ -107,7 +107,10 @@ def _of_size(result: Result) -> Iterator[str]:
 
 def _of_failures(result: Result) -> Iterator[str]:
     if failed := sum(group["failed"] for group in question_groups(result).values()):
-        yield f"Questions that got no answer are left out, and not scored as wrong: {failed:,}."
+        yield (
+            f"The model could not be asked {failed:,} questions. The intervals allow for their "
+            "being all right or all wrong."
+        )
 
 
 def of_wordiness(result: Result) -> Iterator[str]:

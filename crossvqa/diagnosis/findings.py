@@ -219,7 +219,7 @@ def uneven_failures(result: Result, source: str) -> str | None:
     failed = first_few(f"{share:.0%} of {name}" for name, share in uneven.items() if share)
     ends = (f"{_BOUNDED[k]} from {b['low']:z.1f} to {b['high']:z.1f}" for k, b in bounds.items())
     return (
-        f"{result['name']} gave no answer to {failed}. Those are left out, which can hide a drop "
+        f"{result['name']} could not be asked {failed}. Those are left out, which can hide a drop "
         f"on {source}. Counted as all right or all wrong, they put {', '.join(ends)}."
     )
 

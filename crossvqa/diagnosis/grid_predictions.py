@@ -33,14 +33,14 @@ def read_for_grid(
     )
     if missing := [item.id for items in needed for item in items if item.id not in answers]:
         raise InputError(
-            f"{file}: no prediction for {first_few(missing)}. A failed one can be null"
+            f"{file}: no prediction for {first_few(missing)}. It is blank if the model gave none"
         )
     return answers
 
 
 def _real(item: Item) -> Asked:
     source, _, own_id = item.id.partition("/")
-    return Asked(item.id, item.query.image_id, item.query.question, [own_id], source)
+    return Asked(item.id, item.image_name, item.query.question, [own_id], source)
 
 
 def _generated(item: Item) -> Asked:

@@ -1,16 +1,14 @@
 """Has a chat model mark the replies that a rule cannot settle, and tries it on some that it can."""
 
-import dataclasses
 import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from crossvqa.answerers.chat import ChatSettings, Request, Spec
-from crossvqa.answerers.replies import BLANK, CachedModel, prompted_model
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.model import Request
 from crossvqa.diagnosis.verdicts import verdict_key
 from crossvqa.metrics.rules import Question, is_settled, mark
-from crossvqa.runtime.paths import Path
 from crossvqa.text.options import with_options
 from crossvqa.text.unwrapping import unwrapped
 
@@ -29,10 +27,10 @@ Case = tuple[str, Question]
 
 
 def judged(
-    spec: Spec, settings: ChatSettings, cache: Path, cases: Iterable[Case], rule: str | None
+    judge: CachedModel, cases: Iterable[Case], rule: str | None
 ) -> tuple[dict[str, bool], dict[str, Any]]:
     """Returns the verdicts on the unsettled replies by `verdict_key`, and a result's `judge`."""
-    distinct = dict(sorted((verdict_key(*case), case) for case in set(cases)))
+    distinct = dict(sorted((verdict_key(*case), case) for case in set(cases) if case[0].strip()))
     unsettled = {key: case for key, case in distinct.items() if not is_settled(*case, rule)}
     marks = {key: mark(*case, rule) for key, case in distinct.items() if key not in unsettled}
     clear = {
@@ -40,7 +38,8 @@ def judged(
         for score in (0, 100)
         for key in [key for key in marks if marks[key] == score][:_CLEAR_CASES]
     }
-    judge = prompted_model(spec, dataclasses.replace(settings, text_only=True), cache, "judge")
+    judge.load()
+    judge.require_prompts("judge")
     said = _verdicts(judge, unsettled | {key: distinct[key] for key in clear})
     verdicts = {key: said[key] for key in unsettled if key in said}
     agreed = sum(said.get(key) == is_right for key, is_right in clear.items())
@@ -55,8 +54,8 @@ def judged(
 
 
 def _verdicts(judge: CachedModel, cases: Mapping[str, Case]) -> dict[str, bool]:
-    replies = judge.ask([(BLANK, Request(_prompt(*case))) for case in cases.values()], "Judging")
-    found = (_VERDICT.match(unwrapped(reply.text if reply else "")) for reply in replies)
+    replies = judge.ask([(None, Request(_prompt(*case))) for case in cases.values()], "Judging")
+    found = (_VERDICT.match(unwrapped(reply.text)) for reply in replies)
     return {key: bool(match[1]) for key, match in zip(cases, found, strict=True) if match}
 
 

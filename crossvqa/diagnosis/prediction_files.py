@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 class Prediction(NamedTuple):
     """
     Attributes:
-        answer: None if asking failed.
+        answer: None if the model could not be asked, and blank if it gave no answer.
         ids: What its question may be called, the likeliest first.
         place, prompt: lmms-eval's: the question's place in its split, and what was asked.
     """
@@ -94,7 +94,6 @@ def _read_table(
     rows = rows_of(file, table, columns, encoding)
     if table.is_text:
         as_meant(rows, COLUMN)
-    has_nulls = suffix_of(file) != ".xlsx"
     for where, row in rows:
         with blame(where):
             nested = (
@@ -106,7 +105,7 @@ def _read_table(
                 raise InputError("needs a `question_id` or an `image`")
             yield Prediction(
                 where,
-                _answer(row[COLUMN] if has_nulls or row[COLUMN] is not None else ""),
+                _answer(row[COLUMN]),
                 list(filter(None, ids)),
                 next(iter(row.get("image", ())), ""),
                 cells.text(row.get("question"), "question"),
@@ -120,4 +119,4 @@ def _answer(value: Any) -> str | None:
         [value] = value
     if isinstance(value, str):
         return None if value.startswith(_FAILED) else unicodedata.normalize("NFC", value)
-    return None if value is None else cells.text(value, COLUMN)
+    return "" if value is None else cells.text(value, COLUMN)

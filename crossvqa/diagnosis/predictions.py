@@ -40,18 +40,22 @@ def read_predictions(
 
     Args:
         parts: The questions, in the order of their files. An id that none has is kept as it is.
-        may_fail: Whether an answer may be null.
+        may_fail: Whether the file may say that the model could not be asked.
     """
     names, answers = _Names(parts), dict[str, Any]()
     for records in _each_file(path, columns or {}, encoding):
         for record, name in zip(records, names.of_all(records), strict=True):
             if record.answer is None and not may_fail:
-                raise InputError(f'{record.where}: the answer to {name} is not text; "" scores 0')
+                raise InputError(
+                    f"{record.where}: the model could not be asked {name}; ask it again"
+                )
             if name in answers:
                 raise InputError(f"{record.where}: repeats the prediction for {name}")
             answers[name] = record.answer
     if not answers:
         raise InputError(f"{path}: holds no predictions")
+    if not any(answer and answer.strip() for answer in answers.values()):
+        raise InputError(f"{path}: every prediction is blank; is it the right column?")
     return answers
 
 

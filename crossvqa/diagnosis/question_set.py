@@ -3,11 +3,12 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from crossvqa.answerers.query import Query, QueryAnswerer
+from crossvqa.chat.queries import Query, QueryAnswerer
 from crossvqa.data.example import Example
+from crossvqa.data.prepared import ImageRecord
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.diagnosis.left_out import LeftOut
 from crossvqa.metrics.intervals import Resampler
@@ -15,18 +16,24 @@ from crossvqa.metrics.rules import Question
 from crossvqa.metrics.shift import Cell
 from crossvqa.runtime import storage
 
-# From a question's id to a model's answer; None if asking failed.
+# From a question's id to a model's answer; blank if it gave none, and None if it was not asked.
 Predictions = Mapping[str, str | None]
+
+_GROUPS = ("kept", "unfiltered", "real")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Item:
-    """A question to answer. Its id is unique in its set, and its rule is its source's."""
+    """A question to answer. Its id is unique in its set, and its rule is its source's.
+
+    Copies of an image share one id in `query`. `image_name` is what this question called it.
+    """
 
     id: str
     query: Query
     answers: Sequence[str]
     rule: str | None = None
+    image_name: str = ""
 
     @classmethod
     def generated(cls, pair: GeneratedPair) -> "Item":
@@ -37,7 +44,9 @@ class Item:
         query = Query(
             source, example.image_id, example.image_path, example.question, example.choices
         )
-        return cls(id_prefix + example.id, query, list(example.answers), example.rule)
+        return cls(
+            id_prefix + example.id, query, list(example.answers), example.rule, example.image_id
+        )
 
     def question(self, answers: Sequence[str] | None = None) -> Question:
         """As a rule marks it, against its own answers or these."""
@@ -58,6 +67,7 @@ class QuestionSet:
         checks: What the checker says of each split.
         is_reworded: As `Split.is_reworded`.
         left_out: The sources' other questions.
+        trained: By source, the keys of the images that its `train` part has.
     """
 
     kept: Mapping[Cell, Sequence[Item]]
@@ -70,6 +80,7 @@ class QuestionSet:
     checks: Mapping[Cell, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     is_reworded: bool = False
     left_out: LeftOut = dataclasses.field(default_factory=dict)
+    trained: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -132,27 +143,56 @@ class QuestionSet:
             real={source: ruled(items, source) for source, items in self.real.items()},
         )
 
-    def limited(self, max_images: int | None) -> "QuestionSet":
-        """The same on a fixed sample of each source's images."""
+    def with_images(self, images: Mapping[str, Collection[ImageRecord]]) -> "QuestionSet":
+        """Returns the same with each image known by its bytes, so that copies are one image."""
+        records: dict[tuple[str, str], tuple[ImageRecord, ImageRecord]] = {}
+        for source, own in images.items():
+            by_key = {image.key: image for image in own}  # A grid takes the same copy.
+            records |= {(source, image.image_id): (image, by_key[image.key]) for image in own}
+
+        def identify(item: Item) -> Item:
+            if not (found := records.get(item.query[:2])):
+                return item
+            image, one = found
+            query = item.query._replace(image_id=one.image_id)
+            if query.image_path == image.path:  # Else it is a split's own copy, which stays.
+                query = query._replace(image_path=one.path, image_key=one.key)
+            return dataclasses.replace(item, query=query)
+
+        groups: dict[str, Any] = {
+            name: {key: list(map(identify, items)) for key, items in getattr(self, name).items()}
+            for name in (*_GROUPS, "twins")
+        }
+        trained = {name: {i.key for i in own if i.trained} for name, own in images.items()}
+        return dataclasses.replace(self, **groups, trained=trained)
+
+    def select(self, home: str, max_images: int | None = None) -> "QuestionSet":
+        """Returns what a model is tested on: none of its home's training images, in any source."""
+        seen, tested = self.trained.get(home, ()), self
+        if any(item.query.image_key in seen for items in self.real.values() for item in items):
+            tested = self._keep(lambda i: i.query.image_key not in seen, "trained_image", ["real"])
         if not max_images:
-            return self
+            return tested
         chosen = {
             (source, image)
-            for source, found in self._images.items()
+            for source, found in tested._images.items()
             for image in sorted(found, key=storage.stable_fraction)[:max_images]
         }
-        parts = {
-            name: {
-                key: [item for item in items if item.query[:2] in chosen]
-                for key, items in getattr(self, name).items()
-            }
-            for name in ("kept", "unfiltered", "real")
+        return tested._keep(lambda item: item.query[:2] in chosen, "not_sampled", _GROUPS)
+
+    def _keep(
+        self, is_kept: Callable[[Item], bool], reason: str, names: Sequence[str]
+    ) -> "QuestionSet":
+        groups: dict[str, Any] = {
+            name: {key: list(filter(is_kept, items)) for key, items in getattr(self, name).items()}
+            for name in names
         }
         left_out = dict(self.left_out)
         for source, items in self.real.items():
-            if fewer := len(items) - len(parts["real"][source]):
-                left_out[source] = Counter(left_out.get(source)) + Counter(not_sampled=fewer)
-        return dataclasses.replace(self, **parts, left_out=left_out)  # type: ignore[arg-type]
+            if fewer := len(items) - len(groups["real"][source]):
+                left_out[source] = Counter(left_out.get(source)) + Counter({reason: fewer})
+        groups["real"] = {source: items for source, items in groups["real"].items() if items}
+        return dataclasses.replace(self, **groups, left_out=left_out)
 
     @functools.cached_property
     def _images(self) -> dict[str, set[str]]:

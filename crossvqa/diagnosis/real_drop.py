@@ -112,9 +112,30 @@ def divide_real_drop(
     Args:
         is_corrected: Whether the splits' accuracies are corrected by a review.
     """
-    answered = [scores.answered(scores.question_set.real.get(name, ())) for name in (home, foreign)]
-    if not all(answered):
+    both = [scores.question_set.real.get(name, ()) for name in (home, foreign)]
+    if not all(answered := list(map(scores.answered, both))):
         return None
+    found = _divide(scores, home, foreign, answered, evidence, is_corrected)
+    if list(map(len, answered)) == list(map(len, both)):
+        return found
+    # The questions that were not asked could add to any one part, or take from it.
+    ours, theirs = map(scores.accuracy, both)
+    doubt = np.subtract(ours, theirs) - found.drop  # type: ignore[arg-type]
+    parts = {
+        name: None if part is None else part + np.concatenate([[0], np.roll(doubt[1:], 2 * place)])
+        for place, (name, part) in enumerate(vars(found.parts).items())
+    }
+    return dataclasses.replace(found, drop=found.drop + doubt, parts=Parts(**parts))
+
+
+def _divide(
+    scores: Scores,
+    home: str,
+    foreign: str,
+    answered: Sequence[Sequence[Item]],
+    evidence: Evidence,
+    is_corrected: bool,
+) -> RealDrop:
     ours, theirs = (_Accuracies.of(scores, items) for items in answered)
     drop = ours.whole - theirs.whole
     answerability, shared = _cost_of_unanswerable(ours, theirs)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from crossvqa.answerers.query import ImageName
+from crossvqa.chat.queries import ImageName
 from crossvqa.data.image_files import map_images
 from crossvqa.data.images import image_key
 from crossvqa.diagnosis.division import MIN_IMAGES

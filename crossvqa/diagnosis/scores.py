@@ -12,9 +12,10 @@ import numpy as np
 from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
 from crossvqa.diagnosis.verdicts import Verdicts, judged_mark
-from crossvqa.metrics.intervals import Estimate, intervals
+from crossvqa.metrics.intervals import Estimate, fill_unknown, intervals
 from crossvqa.metrics.rules import CHAT, Question, mark, marked_text
 from crossvqa.metrics.shift import Cell
+from crossvqa.runtime import storage
 from crossvqa.text.kinds import kind_of
 
 # From the id of a sampled and reviewed question to its true answers. It has none if it is
@@ -30,7 +31,7 @@ _MAX_WORDS = 4
 
 @dataclasses.dataclass(frozen=True)
 class Scores:
-    """A question on which the model failed to answer is left out of every figure.
+    """A question that the model was not asked is left out of each value, and widens its interval.
 
     Attributes:
         given_rule: The one that the user named, if any.
@@ -91,7 +92,14 @@ class Scores:
         """Of some questions about one source's images."""
         if not (answered := self.answered(items)):
             return None
-        return self.mean(list(map(self.score, answered)), answered)
+        return self.allow_for_unasked(self.mean(list(map(self.score, answered)), answered), items)
+
+    def allow_for_unasked(self, accuracy: Estimate, items: Sequence[Item]) -> Estimate:
+        """Widens the accuracy on those of some questions that were asked, to hold for them all."""
+        unasked = [item.id for item in items if self.predictions.get(item.id, "") is None]
+        if not unasked:
+            return accuracy
+        return fill_unknown(accuracy, len(unasked) / len(items), self._digest, repr(unasked))
 
     def filled(self, items: Sequence[Item], score: float) -> Estimate:
         """The accuracy if each failed question had got `score`."""
@@ -212,6 +220,10 @@ class Scores:
         share = (half_width**2 - whole) / (now - whole)
         return math.ceil(1 / (share / done + (1 - share) / size)) - done
 
+    @functools.cached_property
+    def _digest(self) -> str:
+        return storage.fingerprint(self.predictions)
+
     def _key(self, of: str, items: Sequence[Item]) -> str:
         """Equal scores are then a certain tie only for the same answers to the same questions."""
         return repr([of, *((item.id, self._answer(item)) for item in items)])
@@ -228,7 +240,7 @@ class Scores:
         sample = {n: self.truth[i.id] for n, i in enumerate(answered) if i.id in self.truth}
         if not any(sample.values()):
             return None
-        return self.question_set.resamplers[answered[0].query.image_source].corrected_ratio(
+        found = self.question_set.resamplers[answered[0].query.image_source].corrected_ratio(
             list(map(self.score, answered)),
             _images(answered),
             list(sample),
@@ -236,6 +248,7 @@ class Scores:
             list(map(bool, sample.values())),
             self._key("corrected", answered),
         )
+        return self.allow_for_unasked(found, items)
 
 
 def answer_type(item: Item) -> str:

@@ -8,9 +8,6 @@ from crossvqa.runtime import storage
 
 Verdicts = Mapping[str, bool]
 
-# Where a judge's replies are kept, among a run's results or in the user's cache.
-FOLDER = "_verdicts"
-
 _POOR_AGREEMENT = 90
 
 

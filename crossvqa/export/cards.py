@@ -8,6 +8,7 @@ from tabulate import tabulate
 from crossvqa.data.splits import Split
 from crossvqa.export.contents import Contents
 from crossvqa.metrics.intervals import spelled
+from crossvqa.runtime import paths
 
 _CARD = """\
 ---
@@ -103,9 +104,9 @@ def _originals(contents: Contents) -> str:
 
 def _filter_model(split: Split, count: int) -> str:
     if "check" in split.manifest:
-        checker = split.chat_models["checker"]
+        checker = paths.hide_folders(split.chat_models["checker"])
         return f"`{checker}` checked the answers, so do not test that model or its family on them."
-    if not (model := split.manifest["filter_model"]):
+    if not (model := paths.hide_folders(split.manifest["filter_model"])):
         return "No model checked the answers against the images."
     if count > split.manifest["statistics"]["questions"] or split.is_validated:
         return f"This export also has pairs that the filter model, `{model}`, disagreed with."

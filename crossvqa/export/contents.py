@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from crossvqa.answerers.query import image_bytes
+from crossvqa.chat.queries import image_bytes
 from crossvqa.data.images import portable_bytes
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.diagnosis.question_set import Item, Predictions

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from crossvqa.answerers.chat import QUESTION
+from crossvqa.chat.model import QUESTION
 from crossvqa.data.images import suffix_of
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.export.contents import image_of

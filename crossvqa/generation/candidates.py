@@ -1,10 +1,13 @@
 """What a writer is given, and what it proposes."""
 
 import dataclasses
+import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from crossvqa.answerers.query import Query, image_pixels
+from crossvqa.chat.queries import Query, image_bytes
+from crossvqa.data.image_files import UnreadableImageError
+from crossvqa.data.images import blank_image, load_image
 from crossvqa.errors import InputError
 from crossvqa.text.answers import normalize
 from crossvqa.text.controls import Controls
@@ -32,7 +35,26 @@ class SourceImage:
 
     def load(self) -> "Image.Image":
         """The pixels, upright and in RGB."""
-        return image_pixels(Query(self.source, self.id, self.path, ""))
+        try:
+            return load_image(self.read())
+        except UnreadableImageError as error:
+            raise InputError(f"{self.path}: {error}") from error
+
+    def read(self) -> bytes:
+        """The bytes of its file."""
+        return image_bytes(Query(self.source, self.id, self.path, "", image_key=self.key))
+
+
+class _Blank:
+    key = "blank"
+
+    def read(self) -> bytes:
+        blank_image().save(content := io.BytesIO(), "PNG")
+        return content.getvalue()
+
+
+# Shows what a model does without the evidence of an image.
+BLANK = _Blank()
 
 
 @dataclasses.dataclass(frozen=True)

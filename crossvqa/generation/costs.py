@@ -1,11 +1,10 @@
 """How many calls a grid can take of its chat models, before any is made."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import Request, Spec
-from crossvqa.answerers.estimate import CHARACTERS_A_TOKEN, image_tokens
+from crossvqa.chat import specs
+from crossvqa.chat.costs import Cost
+from crossvqa.chat.model import Spec
 from crossvqa.generation import prompts
 from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.generation.sampling import captions_of
@@ -14,23 +13,6 @@ from crossvqa.generation.style import Style, styles_of
 from crossvqa.generation.trial import REAL_QUESTIONS
 from crossvqa.generation.writers.unanswerable import BORROWING_TURNS
 from crossvqa.preparation.inputs import Source
-
-# A rough figure: it depends on the model and on the image's size.
-_IMAGE_TOKENS = image_tokens(1024, 1024)
-_TOKENS_A_PAIR, _TOKENS_AN_ANSWER = 30, 4
-
-
-@dataclasses.dataclass
-class _Cost:
-    calls: int = 0
-    read: int = 0
-    written: int = 0
-
-    def add(self, calls: int, requests: Sequence[Request], reply: int = _TOKENS_AN_ANSWER) -> None:
-        for request in requests:
-            self.calls += calls
-            self.read += calls * (_IMAGE_TOKENS + len(request.prompt) // CHARACTERS_A_TOKEN)
-            self.written += calls * reply
 
 
 def human_count(source: Source) -> int:
@@ -42,8 +24,9 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
     if not (checker := settings.checker or settings.chat_writer):
         return
     writer, count = settings.chat_writer, settings.questions_per_image
-    costs = {chat.spec_text(spec): _Cost() for spec in (writer, checker) if spec}
-    checking, writing = costs[chat.spec_text(checker)], costs[chat.spec_text(writer or checker)]
+    roles = {"writer": writer, "checker": checker}
+    costs = {specs.spec_text(s): Cost(settings.chat_settings(r)) for r, s in roles.items() if s}
+    checking, writing = costs[specs.spec_text(checker)], costs[specs.spec_text(writer or checker)]
     styles = styles_of({s.name: own for s in sources if (own := s.style_questions())})
     turns = settings.max_turns if writer else settings.max_attempts
     for source in sources:
@@ -53,13 +36,13 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
         for style in styles:
             # Each unanswerable question that is borrowed takes a few tries to place.
             borrowed = images * count * BORROWING_TURNS * bool(writer and style.unanswerable_share)
-            writing.add(borrowed * (1 + chat.can_continue(checker)), [prompts.likelihood("")])
+            writing.add(borrowed * (1 + specs.can_continue(checker)), [prompts.likelihood("")])
             if writer:
-                trials = min(images, 1) * (style.name != source.name) * chat.can_continue(writer)
+                trials = min(images, 1) * (style.name != source.name) * specs.can_continue(writer)
                 writing.add(trials * 2 * REAL_QUESTIONS, [prompts.likelihood("")])
                 _add_writing(writing, writer, images * turns, count, style, caption)
             answers = prompts.answers(style, caption, _typical(style), True)
-            suits = [prompts.suits(_typical(style))] * (1 + chat.can_continue(checker))
+            suits = [prompts.suits(_typical(style))] * (1 + specs.can_continue(checker))
             checking.add(images * turns * count, [*suits, *answers])
             checking.add(images * min(turns, 2) * count, answers[:1])  # With a blank image.
         human = min(human_count(source), settings.calibration_questions)
@@ -73,13 +56,13 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
 
 
 def _add_writing(
-    cost: _Cost, writer: Spec, turns: int, count: int, style: Style, caption: str
+    cost: Cost, writer: Spec, turns: int, count: int, style: Style, caption: str
 ) -> None:
-    if chat.can_continue(writer):  # It writes a question, and then answers it.
+    if specs.can_continue(writer):  # It writes a question, and then answers it.
         cost.add(2 * turns * count, [prompts.question(style, caption, "", 0, 1)])
     else:
         request = prompts.pairs(style, caption, ["What is the"] * count, 0, 0)
-        cost.add(turns, [request], count * _TOKENS_A_PAIR)
+        cost.add(turns, [request], count * prompts.TOKENS_A_PAIR)
 
 
 def _typical(style: Style) -> str:

@@ -45,21 +45,32 @@ class GridWriter:
     filters: Filters
     shard: Shard = dataclasses.field(default_factory=Shard)
 
+    def list_jobs(
+        self, samples: Mapping[str, Sequence[SourceImage]], styles: Sequence[Style]
+    ) -> list[list[SplitJob]]:
+        """Returns a row of them for each source."""
+        return [
+            [SplitJob(self.folder, self._rules, own, s) for s in styles] for own in samples.values()
+        ]
+
     def write(
         self, samples: Mapping[str, Sequence[SourceImage]], styles: Sequence[Style]
     ) -> list[Split]:
         """Returns the splits that are complete."""
-        # Taken once, since a writer may change its own attributes as it works.
-        rules = storage.fingerprint(
-            (user_code.rules(self.writer), self.filters.fingerprint, self.settings.describe())
-        )
-        rows = [[SplitJob(self.folder, rules, own, s) for s in styles] for own in samples.values()]
+        rows = self.list_jobs(samples, styles)
         for row in rows:
             if jobs := [job for job in row if not job.is_current()]:
                 self._write_source(jobs)
         if self.shard.count == 1:  # Else another shard may be reading them.
             storage.remove(self.folder / CHUNKS)
         return [Split(job.target) for row in rows for job in row if job.is_written()]
+
+    @functools.cached_property
+    def _rules(self) -> str:
+        """It is taken once, since a writer may change its own attributes as it works."""
+        return storage.fingerprint(
+            (user_code.rules(self.writer), self.filters.fingerprint, self.settings.describe())
+        )
 
     def _write_source(self, jobs: Sequence[SplitJob]) -> None:
         """A chunk goes through every style in turn, while its images' encodings are at hand."""

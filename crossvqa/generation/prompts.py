@@ -4,12 +4,14 @@ import json
 import random
 from collections.abc import Sequence
 
-from crossvqa.answerers.chat import Request
+from crossvqa.chat.model import Request
 from crossvqa.data.example import Example
 from crossvqa.generation.style import UNANSWERABLE, Style
 from crossvqa.text.answers import normalize, ranked
 
 QUESTION_MARKS = "?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}"
+
+TOKENS_A_PAIR = 30
 
 _ASK = "Ask a short question about this image."
 _OR_UNANSWERABLE = "When the provided information is insufficient, respond with 'Unanswerable'.\n"
@@ -65,7 +67,7 @@ def pairs(style: Style, caption: str, starts: Sequence[str], seed: int, turn: in
         premise=premise,
         caption=caption and _about(caption) + use,
     )
-    return Request(text, seed=seed)
+    return Request(text, max_tokens=2 * TOKENS_A_PAIR * len(starts), seed=seed)
 
 
 def question(style: Style, caption: str, start: str, seed: int, turn: int) -> Request:
@@ -97,6 +99,7 @@ def answers(style: Style, caption: str, text: str, with_examples: bool) -> list[
         Request(
             f"{_about(caption)}{text}\n{wording}{manner * with_examples}",
             max_tokens=12 + 2 * length,
+            is_scored=True,
         )
         for wording in wordings
     ]

@@ -5,13 +5,16 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import SPECS, ChatModel, Spec
+from crossvqa.chat import addresses, specs
+from crossvqa.chat.model import ONE_TILE, ChatSettings, Spec
+from crossvqa.chat.specs import SPECS, is_spec
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.filters import filter as names
 from crossvqa.generation.filters.filter import BY_FEATURES, BY_TEXT, Filter
 from crossvqa.generation.writers.writer import Writer
 from crossvqa.runtime import released, storage, user_code
+
+ROLES = ("writer", "checker", "filter_model")
 
 _BY_RULE = (*BY_TEXT, *BY_FEATURES)
 
@@ -44,9 +47,13 @@ class Generation:
         calibration_questions: The most of each source's own on which it is set.
         max_turns: A chat writer is asked again, up to so many times in all, until half of an
             image's `questions_per_image` have passed.
-        processor: Arguments for the processor of a `flax:` or `hf:` model.
-        base_url, concurrency, timeout, retries: For an `openai:` writer or checker. A filter model
-            takes the first too.
+        processor: Arguments for the processor of a `flax:` or `hf:` model. By default an image is
+            one tile.
+        base_url, concurrency, timeout, retries: For every `openai:` model.
+        api_key_env: The environment variable that holds the key for `base_url`.
+        writer_settings, checker_settings, filter_model_settings: For that model alone, any of
+            the six above, and `version`, `max_tokens`, `system` and `extra_body`. A writer that
+            checks its own answers starts from its own.
     """
 
     max_images: int = 3000
@@ -74,6 +81,10 @@ class Generation:
     concurrency: int = dataclasses.field(default=8, compare=False)
     timeout: float = dataclasses.field(default=120, compare=False)
     retries: int = dataclasses.field(default=4, compare=False)
+    api_key_env: str | None = dataclasses.field(default=None, compare=False)
+    writer_settings: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
+    checker_settings: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
+    filter_model_settings: Mapping[str, Any] | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -83,20 +94,36 @@ class Generation:
             raise InputError("Generation.answer_temperature must be at least 0.05")
         if not 50 <= self.correctness < 100:
             raise InputError("the wanted correctness is a percentage, from 50 to under 100")
-        if not (self.writer is None or _is_instance(self.writer, Writer) or _is_spec(self.writer)):
+        if not (self.writer is None or _is_instance(self.writer, Writer) or is_spec(self.writer)):
             raise InputError(
                 f"{self.writer!r} is no writer; write {SPECS}, or give a chat model or an object "
                 "with a `write` method, as in @mine.Writer()"
             )
-        if not (self.checker is None or _is_spec(self.checker)):
+        if not (self.checker is None or is_spec(self.checker)):
             raise InputError(f"{self.checker!r} is no checker; write {SPECS}, or give the model")
+        for role in ROLES:
+            self.chat_settings(role)
         self._check_filters()
+
+    def chat_settings(self, role: str) -> ChatSettings:
+        """Returns how the model in one of the `ROLES` is asked."""
+        shared = ChatSettings(
+            self.base_url,
+            self.api_key_env,
+            processor=ONE_TILE if self.processor is None else self.processor,
+            concurrency=self.concurrency,
+            timeout=self.timeout,
+            retries=self.retries,
+        )
+        if role == "checker" and self.checker in (None, self.writer):
+            shared = self.chat_settings("writer")
+        return shared.for_role(role, getattr(self, f"{role}_settings"))
 
     @property
     def chat_writer(self) -> Spec | None:
         """The writer, if it is a chat model."""
         writer: Any = self.writer
-        return None if _is_instance(chat.own_object(writer), Writer) else writer
+        return None if _is_instance(specs.own_object(writer), Writer) else writer
 
     @property
     def is_checked(self) -> bool:
@@ -140,15 +167,16 @@ class Generation:
             self, filters=None, filter_model=None, writer=None, checker=None
         )
         return storage.describe(plain) | {
+            "base_url": self.base_url and addresses.remove_secrets(self.base_url),
             "filters": [*self.rule_names, *(one.name for one in self.own_filters)],
-            "filter_model": chat.spec_text(self.filter_model) if self.filter_model else None,
+            "filter_model": specs.spec_text(self.filter_model) if self.filter_model else None,
             "writer": self.writer and self._writer_name(),
-            "checker": chat.spec_text(checker) if checker else None,
+            "checker": specs.spec_text(checker) if checker else None,
         }
 
     def _writer_name(self) -> str:
         is_own = _is_instance(self.writer, Writer)
-        return user_code.label(self.writer) if is_own else chat.spec_text(self.writer)
+        return user_code.label(self.writer) if is_own else specs.spec_text(self.writer)
 
     def _check_filters(self) -> None:
         if not isinstance(self.filters, list | tuple | None):
@@ -159,7 +187,7 @@ class Generation:
                 f"unknown filters {first_few(unknown)}; list any of {first_few(_BY_RULE)}, or "
                 "objects with a `name` and a `reject` method"
             )
-        has_model = self.checker or _is_spec(self.writer)
+        has_model = self.checker or is_spec(self.writer)
         taken = {*names.BUILT_IN, *(names.OF_CHAT_MODELS if has_model else ())}
         for name in (one.name for one in self.own_filters):
             if not (isinstance(name, str) and re.fullmatch(r"\w[\w -]{0,39}", name)):
@@ -167,13 +195,6 @@ class Generation:
             if name in taken:
                 raise InputError(f"another filter is already named {name}")
             taken.add(name)
-
-
-def _is_spec(value: Any) -> bool:
-    if isinstance(value, str):
-        kind, _, name = value.partition(":")
-        return kind in chat.KINDS and bool(name)
-    return not isinstance(value, type) and (isinstance(value, ChatModel) or callable(value))
 
 
 def _is_instance(value: Any, protocol: type) -> bool:

@@ -8,8 +8,9 @@ import dataclasses
 import re
 from collections.abc import Callable, Sequence
 
-from crossvqa.answerers.replies import BLANK, CachedModel
+from crossvqa.chat.cache import CachedModel
 from crossvqa.generation import prompts
+from crossvqa.generation.candidates import BLANK
 from crossvqa.text.answers import normalize
 from crossvqa.text.kinds import is_yes_no
 from crossvqa.text.openings import units
@@ -35,7 +36,7 @@ class TwinWriter:
             left = [one for one in wanted if one.id not in found]
             asked = [(BLANK, prompts.other_answer(one.question, one.top, turn)) for one in left]
             for one, reply in zip(left, self.model.ask(asked, "Guessing answers"), strict=True):
-                text = normalize(reply.text if reply else "").removeprefix(f"{one.top} or")
+                text = normalize(reply.content).removeprefix(f"{one.top} or")
                 if _is_other(one, text.strip()) and suits(one, text.strip()):
                     found[one.id] = text.strip()
         return found
@@ -46,7 +47,7 @@ class TwinWriter:
             left = [one for one in wanted if one.id not in written]
             asked = [(BLANK, prompts.twin(one.question, one.top, turn)) for one in left]
             for one, reply in zip(left, self.model.ask(asked, "Writing twins"), strict=True):
-                if reply and (parts := self._around_answer(one, reply.text)):
+                if parts := self._around_answer(one, reply.content):
                     written[one.id] = parts
         done = [one for one in wanted if one.id in written]
         false = self.false_answers(done, lambda *_: True)

@@ -105,6 +105,18 @@ def add_doubt(estimate: Estimate, deviation: float) -> Estimate:
     return estimate + np.concatenate([[0], errors])
 
 
+def fill_unknown(mean: Estimate, share: float, model: str, group: str) -> Estimate:
+    """Widens a mean score by a further share of scores that could be anything.
+
+    In each resample they are all 0 or all 100. Half of the time a model's groups go together, so
+    that both a gap between its groups and its lead over another model reach their extremes.
+    """
+    seeds = [zlib.crc32(text.encode()) for text in (model, group)]
+    shared, own = (np.random.default_rng(seeds[:n]).integers(2, size=_RESAMPLES) for n in (1, 2))
+    filled = 100 * np.where(np.arange(_RESAMPLES) % 2, shared, own)
+    return np.concatenate([mean[:1], (1 - share) * mean[1:] + share * filled])
+
+
 def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
     """The mean of several trainings, with the doubt of both the images and the seeds."""
     mean, count = np.mean(estimates, axis=0), len(estimates)

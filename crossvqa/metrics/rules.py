@@ -57,6 +57,8 @@ def mark(reply: str, question: Question, rule: str | None = None) -> float:
     (0.0, 100.0)
     """
     name, (text, references, options, _) = rule_for(question, rule), question
+    if not reply.strip():  # A reference such as "the" or "?" can be normalised to nothing too.
+        return 0.0
     if name == CHOICE:
         return 100.0 * (chosen_option(reply, text, options) in references)
     references += tuple(x for x, o in zip(LETTERS, options, strict=False) if o in references)

@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from crossvqa.answerers import chat, pool
-from crossvqa.answerers.flax_model import abstract_decoder
+from crossvqa.chat import pool, specs
+from crossvqa.chat.flax_model import abstract_decoder
 from crossvqa.config.recipe import Recipe
 from crossvqa.errors import InputError
+from crossvqa.generation.settings import ROLES
 from crossvqa.models.llama_weights import size_of
 from crossvqa.pods.lowering import UTILIZATION, device_bytes, lower_for_tpu
 from crossvqa.runtime import smolvlm
@@ -19,7 +20,6 @@ from crossvqa.training.hardware import Slice
 from crossvqa.training.mesh import AnyMesh, Partitioning, by_example
 from crossvqa.vision.smolvlm import abstract_tower
 
-ROLES = ("writer", "checker", "filter_model")
 # The template's tokens around an image's vectors, and those of a usual prompt with its reply.
 _AROUND_IMAGE, _PROMPT = 7, 32
 _VISIBLE = 1024
@@ -35,9 +35,9 @@ class ChatStage:
 
 
 def chat_stages(recipe: Recipe) -> Iterator[ChatStage]:
-    specs = {role: chat.flax_name(getattr(recipe.generation, role)) for role in ROLES}
-    for role, name in specs.items():
-        if name and (role, name) != ("checker", specs["writer"]):
+    names = {role: specs.flax_name(getattr(recipe.generation, role)) for role in ROLES}
+    for role, name in names.items():
+        if name and (role, name) != ("checker", names["writer"]):
             yield ChatStage(role, name, recipe.partitioning)
 
 

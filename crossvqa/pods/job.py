@@ -13,7 +13,7 @@ from crossvqa.config import gin_flags, settings
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import recipe_file
 from crossvqa.errors import InputError, first_few
-from crossvqa.pods.chat_planning import ROLES
+from crossvqa.generation.settings import ROLES
 from crossvqa.pods.needs import modules_in, needs_of
 from crossvqa.pods.planning import plan_stages, stages
 from crossvqa.pods.submitting import GIN_FILE, Job
@@ -104,7 +104,7 @@ def _refuse_what_the_pod_lacks(job: Job, specs: Sequence[str]) -> None:
             f"write flax:{name}; or give --cluster, and an --image with crossvqa's `hf` extra"
         )
     if any(spec.startswith("openai:") for spec in specs):
-        _log.warning("OPENAI_API_KEY is not sent to the pod, so the endpoint must need no key")
+        _log.warning("no key is sent to the pod, so the endpoint must need no key")
 
 
 def _warn_of_paths(words: Sequence[str]) -> None:

@@ -95,7 +95,7 @@ def readable_images(
     """
     tested = {example.image_id for example in source.tested_questions()}
     needed = tested | {example.image_id for example in source.style_questions()}
-    files, trained = _chosen(source, needed, max_spare), source.trained_images() - tested
+    files, trained = _chosen(source, needed, max_spare), source.trained_images()
     # Nothing will decode the training images, whose keys only tell their copies.
     unseen, shown = ({i: files[i] for i in files if (i in trained) == is_} for is_ in (True, False))
     keys, skipped = image_keys(source, unseen, folder=target.keys_folder)

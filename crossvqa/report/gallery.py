@@ -2,21 +2,24 @@
 
 import base64
 import itertools
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.answerers.query import Query, image_bytes
+from crossvqa.chat.queries import ChangedImageError, Query, image_bytes
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import jpeg_bytes, load_image
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.scores import PASS_MARK, Scores
 from crossvqa.errors import InputError
-from crossvqa.runtime import storage
+from crossvqa.runtime import paths, storage
 
 _IMAGES_PER_SOURCE, _MAX_OWN_QUESTIONS, _MAX_ANSWERS = 40, 5, 3
 _SIDE, _QUALITY = 320, 70
 _OWN = "people's own"
+
+_log = logging.getLogger(__name__)
 
 # By id: whether a question is relevant, whether its answer is right, and the true answers.
 Reviews = Mapping[str, tuple[bool, bool | None, Sequence[str]]]
@@ -102,6 +105,10 @@ def _image(query: Query) -> dict[str, Any]:
     try:
         content = jpeg_bytes(load_image(image_bytes(query), _SIDE), _SIDE, _QUALITY)
         url = f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
-    except (InputError, UnreadableImageError):
+    except (InputError, UnreadableImageError) as error:
         url = None
-    return {"source": query.image_source, "id": query.image_id, "url": url}
+        if isinstance(error, ChangedImageError):
+            _log.warning(
+                "%s. The figures are for the old image, and the new one is not shown", error
+            )
+    return {"source": query.image_source, "id": paths.hide_folders(query.image_id), "url": url}

@@ -20,7 +20,7 @@ _TERMS = {
     "total": "the whole drop on generated questions",
     "interaction": "what both shifts together cost beyond each alone",
     # A model's tables.
-    "failed": "questions to which the model gave no answer, which are left out",
+    "failed": "questions that could not be put to the model, for which the intervals allow",
     "overlong": "answers that are too long to match a short one",
     "judged_right": "answers that only the judge model found right",
     "retained %": "the share of the pairs that the filter model kept",

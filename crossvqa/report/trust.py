@@ -110,9 +110,7 @@ def _fairness(result: Result, question_set: QuestionSet, is_generated: bool) -> 
     if is_generated:
         found += [*caveats.of_writer(result, question_set), *caveats.of_filter_model(result)]
     if any(findings.uneven_failures(result, name) for name in findings.foreign_sources(result)):
-        found.append(
-            "It failed to answer some sets of questions more often, which can hide a drop."
-        )
+        found.append("Some sets of questions failed to reach it more often, which can hide a drop.")
     if any(caveats.of_wordiness(result)):
         found.append("Many answers are too long to match, which can pose as a shift.")
     if is_generated:

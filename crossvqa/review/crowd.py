@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container, Sequence
 
-from crossvqa.answerers.query import image_bytes
+from crossvqa.chat.queries import image_bytes
 from crossvqa.data.images import portable_bytes, suffix_of
 from crossvqa.data.spreadsheets import csv_text
 from crossvqa.data.tables import cells

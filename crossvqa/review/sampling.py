@@ -4,7 +4,7 @@ import itertools
 import logging
 from collections.abc import Container, Iterable, Mapping, Sequence
 
-from crossvqa.answerers.query import Query
+from crossvqa.chat.queries import Query
 from crossvqa.data.prepared import PreparedSource
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.scores import Truth
@@ -34,8 +34,9 @@ def unanswered(sources: Mapping[str, PreparedSource]) -> dict[str, list[Item]]:
     for name, source in sources.items():
         for e in itertools.chain(*map(source.examples, ("train", "val", "test"))):
             if e.question and e.image_path and not e.answers:
-                key = f"{name}-{storage.fingerprint(source.images[e.image_id].key, e.question)}"
-                query = Query(name, e.image_id, e.image_path, e.question)
+                image = source.images[e.image_id].key
+                key = f"{name}-{storage.fingerprint(image, e.question)}"
+                query = Query(name, e.image_id, e.image_path, e.question, image_key=image)
                 found.setdefault(name, {})[key] = Item(key, query, ())
     return {name: list(items.values()) for name, items in found.items()}
 

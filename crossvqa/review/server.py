@@ -11,7 +11,7 @@ import uvicorn
 from fastapi import Body, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-from crossvqa.answerers.query import image_bytes
+from crossvqa.chat.queries import image_bytes
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import jpeg_bytes, load_image
 from crossvqa.errors import InputError

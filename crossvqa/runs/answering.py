@@ -5,11 +5,12 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from crossvqa.answerers import chat, estimate
-from crossvqa.answerers.cache import CachedAnswerer
-from crossvqa.answerers.chat import ChatSettings, Spec
-from crossvqa.answerers.outcomes import explained
-from crossvqa.diagnosis import judging, verdicts
+from crossvqa.chat import specs
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.costs import Cost
+from crossvqa.chat.model import REPLY_TOKENS, ChatSettings, Reply, explain_failure
+from crossvqa.chat.queries import ModelUnderTest
+from crossvqa.diagnosis import judging
 from crossvqa.diagnosis.altered import ALTERED, Alteration, ask_again, plan_alterations
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet, answers_by_id
 from crossvqa.diagnosis.samples import Sampler
@@ -19,7 +20,7 @@ from crossvqa.preparation.featurizing import IMPORTED
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runs.results import StoredAnswers
-from crossvqa.runtime import hosts, paths
+from crossvqa.runtime import hosts, hub, paths
 from crossvqa.runtime.paths import Path
 
 if TYPE_CHECKING:
@@ -41,23 +42,22 @@ class OwnModel(NamedTuple):
 
 
 def is_outside(spec: str) -> bool:
-    return spec.partition(":")[0] in chat.KINDS
+    return spec.partition(":")[0] in specs.KINDS
 
 
-def outside_answerer(
-    run: Path | None, spec: Spec, settings: ChatSettings, refresh: bool = False
-) -> CachedAnswerer:
-    cache = run / "results" / "_answers" if run else paths.user_cache() / "answers"
-    return CachedAnswerer(spec, settings, cache, refresh)
+def find_replies(run: Path | None) -> Path:
+    """Returns the folder for the replies of a model under test and its judge."""
+    return run / "results" / "_replies" if run else paths.user_cache() / "replies"
 
 
 def ask_outside(
-    answerer: CachedAnswerer, unanswered: StoredAnswers, asked: QuestionSet, twins: bool
+    answerer: ModelUnderTest, unanswered: StoredAnswers, asked: QuestionSet, twins: bool
 ) -> StoredAnswers:
     answers = answers_by_id(asked.items, answerer)
-    outcomes = {item.id: answerer.outcomes[item.query] for item in asked.items}
-    if all(outcome.failure for outcome in outcomes.values()):
-        reasons = (explained(str(one.failure), one.text) for one in outcomes.values())
+    replies = {item.id: answerer.replies[item.query] for item in asked.items}
+    if all(reply.failure for reply in replies.values()):
+        answerer.model.finish()  # Whoever mends the model must not get these again.
+        reasons = (explain_failure(*_explain(reply)) for reply in replies.values())
         raise InputError(
             f"{unanswered.model} answered no question: {next(reasons, 'none is there')}"
         )
@@ -65,24 +65,25 @@ def ask_outside(
     return dataclasses.replace(
         unanswered,
         predictions=answers | answers_by_id(twinned, answerer),
-        causes={key: (one.failure, one.text) for key, one in outcomes.items() if one.failure},
-        downloads=sorted(answerer.downloads),
-        tokens=answerer.tokens,
+        causes={key: _explain(reply) for key, reply in replies.items() if reply.failure},
+        downloads=hub.downloads(answerer.model.name),
+        tokens=answerer.count_tokens(),
     )
 
 
 def ask_outside_again(
-    answerer: CachedAnswerer, stored: StoredAnswers, asked: QuestionSet, sampler: Sampler
+    answerer: ModelUnderTest, stored: StoredAnswers, asked: QuestionSet, sampler: Sampler
 ) -> StoredAnswers:
     """Adds its answers about altered images, where a drop needs them."""
     planned = _plan_outside(sampler, asked, stored.home)
     found = _ask_again(stored, planned, asked, lambda items: answerer([i.query for i in items]))
     causes = {
-        f"{query.question!r} about {query.image_path}": (one.failure, one.text)
-        for query, one in answerer.outcomes.items()
-        if one.failure and query.image_source == ALTERED
+        f"{query.question!r} about the altered {Path(query.image_id).name}": _explain(reply)
+        for query, reply in answerer.replies.items()
+        if reply.failure and query.image_source == ALTERED
     }
-    return dataclasses.replace(found, tokens=answerer.tokens, causes={**stored.causes, **causes})
+    tokens = answerer.count_tokens()
+    return dataclasses.replace(found, tokens=tokens, causes={**stored.causes, **causes})
 
 
 def ask_own_again(
@@ -105,6 +106,10 @@ def ask_own_again(
     return _ask_again(stored, planned, asked, ask)
 
 
+def _explain(reply: Reply) -> tuple[str, str]:
+    return str(reply.failure), reply.cause or reply.text
+
+
 def _plan_outside(sampler: Sampler, asked: QuestionSet, home: str) -> dict[str, Alteration]:
     return plan_alterations(sampler, asked, home, paths.user_cache() / "altered")
 
@@ -120,7 +125,7 @@ def _ask_again(
 
 
 def calls_needed(
-    answerer: CachedAnswerer | None,
+    answerer: ModelUnderTest | None,
     asked: QuestionSet,
     home: str,
     sampler: Sampler,
@@ -129,34 +134,34 @@ def calls_needed(
 ) -> dict[str, Any]:
     """The keys of a dry run, but for `model`. What is cached does not count."""
     both = [twin.query for item in asked.items if twins for twin in asked.twins.get(item.id, ())]
-    new = answerer.unasked([item.query for item in asked.items]) if answerer else []
+    new = answerer.list_uncached([item.query for item in asked.items]) if answerer else []
     planned = _plan_outside(sampler, asked, home) if answerer else {}
     altered = [item.query for one in planned.values() for _, item in one.list_items(asked)]
-    new += (again := answerer.unasked(altered) if answerer else [])
-    settings = answerer.settings if answerer else ChatSettings()
+    new += (again := answerer.list_uncached(altered) if answerer else [])
+    cost = Cost(answerer.model.settings if answerer else ChatSettings())
+    cost.add_each(new)
+    is_local = answerer and answerer.model.can_continue
+    limit = cost.settings.max_tokens or (REPLY_TOKENS if is_local else None)
     return {
         "questions": len(asked.items) + len(altered),
-        "calls": len(new),
+        "calls": cost.calls,
         "altered_calls": len(again),
-        "prompt_tokens": estimate.prompt_tokens(new, settings),
-        "max_completion_tokens": settings.max_tokens and settings.max_tokens * len(new),
-        "max_twin_calls": len(answerer.unasked(both)) if answerer else 0,
+        "prompt_tokens": cost.read,
+        "max_completion_tokens": limit and limit * len(new),
+        "max_twin_calls": len(answerer.list_uncached(both)) if answerer else 0,
         "max_judge_calls": len(asked.items) + len(altered) if is_judged else 0,
     }
 
 
-def with_verdicts(
-    run: FinishedRun | None, stored: StoredAnswers, scores: Scores, spec: Spec, how: ChatSettings
-) -> StoredAnswers:
+def with_verdicts(stored: StoredAnswers, scores: Scores, judge: CachedModel) -> StoredAnswers:
     """The judge also sees the reviewed questions against their corrected answers."""
     asked, truth = scores.question_set, scores.truth
     reviewed = [dataclasses.replace(i, answers=truth[i.id]) for i in asked.items if truth.get(i.id)]
-    cache = (run.results_folder if run else paths.user_cache()) / verdicts.FOLDER
     cases = scores.replies([*asked.items, *reviewed])
     by_id = {item.id: item for item in asked.items}
     for answers in (own for one in stored.altered.values() for own in one["answers"].values()):
         cases += [(reply, by_id[key].question()) for key, reply in answers.items() if reply]
-    said, about = judging.judged(spec, how, cache, cases, scores.rule)
+    said, about = judging.judged(judge, cases, scores.rule)
     return dataclasses.replace(stored, judge=about, judge_verdicts=said)
 
 
@@ -164,14 +169,14 @@ def open_own(run: FinishedRun, model: str) -> OwnModel:
     if not (trained := run.origin if isinstance(run, GeneratedFolder) else run):
         raise InputError(
             f"{run.folder}: the run that wrote it is not known, or has moved, so its models cannot "
-            f"be used; repeat `crossvqa generate`, or write {chat.SPECS}"
+            f"be used; repeat `crossvqa generate`, or write {specs.SPECS}"
         )
     folder = trained.folder / "models" / model
     if not folder.exists() and not (folder := paths.as_path(model)).exists():
         own = [found.name for found in paths.matching(trained.folder / "models", "[!_]*")]
         raise InputError(
             f"{model!r} names no model; write one of {first_few([*own, 'a model folder'], 20)}, "
-            f"{chat.SPECS}"
+            f"{specs.SPECS}"
         )
     from crossvqa.runs.own_models import check_answers
     from crossvqa.runs.trained import recipe_of

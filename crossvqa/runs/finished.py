@@ -37,7 +37,9 @@ class FinishedRun:
 
     def _summary(self) -> dict[str, Any]:
         if not (summary := storage.read_manifest(self.folder / "run.json")):
-            raise InputError(f"{self.folder}: not a finished run")
+            is_begun = (self.folder / "config.gin").exists() and (self.folder / "data").exists()
+            way_on = "; repeat the command that was writing it" if is_begun else ""
+            raise InputError(f"{self.folder}: not a finished run{way_on}")
         return summary
 
     @functools.cached_property
@@ -72,6 +74,7 @@ class FinishedRun:
         twins = [self.twins(split)[0] for split in self.grid]
         real = {name: usable for name, (usable, _) in own.items()}
         found = QuestionSet.of(self.grid, real, twins, without_filter_model)
+        found = found.with_images({name: s.images.values() for name, s in self.sources.items()})
         left_out = {name: counts for name, (_, counts) in own.items() if counts}
         # A source's own questions keep the rules that their rows name.
         return dataclasses.replace(found.with_rules(self.rules), real=found.real, left_out=left_out)
@@ -129,9 +132,11 @@ class FinishedRun:
 
 
 def _held_out(source: PreparedSource) -> tuple[list[Example], dict[str, int]]:
+    trained_on = {image.key for image in source.images.values() if image.trained}
+
     def fault(example: Example) -> str | None:
         if image := source.images.get(example.image_id):
-            return "trained_image" if image.trained else None
+            return "trained_image" if image.key in trained_on else None
         return source.absent.get(example.image_id, "unprepared_image")
 
     examples = [*source.examples("val"), *source.examples("test")]

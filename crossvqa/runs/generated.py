@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.data.example import Example
@@ -27,14 +27,19 @@ def open_run(folder: PathLike) -> FinishedRun:
     )
 
 
-def write_manifest(folder: Path, run: FinishedRun, store: Path, splits: Sequence[str]) -> None:
-    """The run may move with the folder or stay behind, so both paths to it are kept."""
+def write_manifest(folder: Path, run: FinishedRun, store: Path, splits: Mapping[str, str]) -> None:
+    """The run may move with the folder or stay behind, so both paths to it are kept.
+
+    Args:
+        splits: By name, the fingerprint that each will have once it is written.
+    """
     is_local = not (paths.is_remote(run.folder) or paths.is_remote(folder))
     storage.write_manifest(
         folder / MANIFEST,
         run=[str(run.folder), *[os.path.relpath(run.folder, folder)] * is_local],
         features=paths.relocatable(str(store), folder, top=folder),
         splits=list(splits),
+        fingerprints=dict(splits),
         rules=run.rules,
         **{key: run.summary.get(key) for key in ("recipe", "home", "writer", "generator_model")},
     )
@@ -45,6 +50,8 @@ class GeneratedFolder(FinishedRun):
 
     def _summary(self) -> dict[str, Any]:
         about, found = storage.read_manifest(self.folder / MANIFEST), find_splits(self.folder)
+        wanted = about.get("fingerprints", {})
+        found = [s for s in found if wanted.get(s.name) in (None, s.manifest.get("fingerprint"))]
         if absent := sorted({*about.get("splits", ())} - {split.name for split in found}):
             raise InputError(
                 f"{self.folder}: {absent[0]} is not written yet; finish `crossvqa generate`"

@@ -1,9 +1,11 @@
 """The sources that `diagnose` is given, and the run without a grid that keeps them."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 
-from crossvqa.data.prepared import NO_ROW, ImageRecord
+from crossvqa.data.example import Example
+from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
 from crossvqa.data.sources import read_source
 from crossvqa.diagnosis import left_out
 from crossvqa.diagnosis.question_set import QuestionSet
@@ -18,13 +20,27 @@ from crossvqa.runtime.paths import Path
 _FILES = ("run.json", "data", "results", "review", "report", "report.html")
 
 
+@dataclasses.dataclass(frozen=True)
+class TestedSource:
+    """A source with the keys of its images, and why other files cannot be read."""
+
+    source: Source
+    keys: Mapping[str, str]
+    skipped: Mapping[str, str]
+
+    @functools.cached_property
+    def images(self) -> list[ImageRecord]:
+        files, trained = self.source.image_files(), self.source.trained_images()
+        return [ImageRecord(i, files[i], key, NO_ROW, i in trained) for i, key in self.keys.items()]
+
+
 def read_tested(
     sources: NamedPaths,
     columns: Mapping[str, str],
     encoding: str | None,
     predictions: Path | None,
     out: Path | None,
-) -> list[Source]:
+) -> list[TestedSource]:
     """Nothing is trained here, so a question that names no part is asked too.
 
     The file of predictions and the output folder belong to no source, even if they are inside one.
@@ -34,26 +50,21 @@ def read_tested(
         named = locate_source(name, given, [out] if out else [])
         read = read_source(named, columns, default_part="val", encoding=encoding, apart=apart)
         warn_of_missing(name, [e for e in read if e.part != "train" and e.answers], "left out")
-        found.append(Source(name, read, for_training=False))
+        source = Source(name, read, for_training=False)
+        found.append(TestedSource(source, *image_keys(source, source.image_files())))
     return found
 
 
-def list_questions(sources: Sequence[Source]) -> QuestionSet:
-    real, others = {}, dict[str, dict[str, int]]()
-    for source in sources:
-        real[source.name], counts = left_out.sorted_out(
-            source.examples, lambda e: None if e.image_path else "missing_image"
-        )
-        if not real[source.name]:
-            found = f"; it has {left_out.spelled(counts)}" if counts else ""
-            raise InputError(
-                f"{source.name}: no held-out question has both an image and an answer{found}"
-            )
-        others |= {source.name: counts} if counts else {}
-    return dataclasses.replace(QuestionSet.of([], real), left_out=others)
+def list_questions(sources: Sequence[TestedSource]) -> QuestionSet:
+    found = {tested.source.name: _sort_questions(tested) for tested in sources}
+    whole = QuestionSet.of([], {name: usable for name, (usable, _) in found.items()})
+    return dataclasses.replace(
+        whole.with_images({tested.source.name: tested.images for tested in sources}),
+        left_out={name: counts for name, (_, counts) in found.items() if counts},
+    )
 
 
-def keep_sources(folder: Path, sources: Sequence[Source], home: str) -> FinishedRun:
+def keep_sources(folder: Path, sources: Sequence[TestedSource], home: str) -> FinishedRun:
     """Makes a run of them, or adds them to one. A source that a result rests on cannot change."""
     earlier = storage.read_manifest(folder / "run.json")
     if "sources" not in earlier and any(
@@ -65,11 +76,9 @@ def keep_sources(folder: Path, sources: Sequence[Source], home: str) -> Finished
     with storage.locked(folder, *_FILES, wait=True):
         earlier = storage.read_manifest(folder / "run.json")
         results = FinishedRun(folder).results() if earlier else {}
-        contents, listed = dict(earlier.get("sources", {})), []
-        for source in sources:
-            shown = {e.image_id: e.image_path for e in source.examples if e.part != "train"}
-            keys, skipped = image_keys(source, {i: file for i, file in shown.items() if file})
-            content = _fingerprint(source, keys)
+        contents, copies = dict(earlier.get("sources", {})), dict(earlier.get("copies", {}))
+        for tested in sources:
+            source, content = tested.source, _fingerprint(tested.source, tested.keys)
             users = [name for name, result in results.items() if source.name in result["real"]]
             if users and contents.get(source.name) != content:
                 raise InputError(
@@ -77,21 +86,44 @@ def keep_sources(folder: Path, sources: Sequence[Source], home: str) -> Finished
                     f"result {users[0]}. Give the source another name, or give another --out"
                 )
             contents[source.name] = content
-            images = [ImageRecord(i, shown[i], key, NO_ROW, False) for i, key in keys.items()]
-            listed.append((source, images, skipped))
         storage.claim(folder / "data")
-        for source, images, skipped in listed:
-            storage.claim(folder / "data" / source.name, "*")
-            write_listed(source, folder / "data", images, skipped)
+        for tested in sources:  # Another command may be reading one that has not changed.
+            name, copy = tested.source.name, _digest_whole(tested)
+            if copies.get(name) != copy or not PreparedSource(folder / "data" / name).manifest:
+                storage.claim(folder / "data" / name, "*")
+                write_listed(tested.source, folder / "data", tested.images, tested.skipped)
+                copies[name] = copy
         storage.write_manifest(
             folder / "run.json",
             home=earlier["home"] if results else home,
             data_dir="data",
             sources=contents,
+            copies=copies,
             styles=[],
             splits={},
         )
     return FinishedRun(folder)
+
+
+def _digest_whole(tested: TestedSource) -> str:
+    return storage.digest(ascii([tested.source.examples, sorted(tested.keys.items())]).encode())
+
+
+def _sort_questions(tested: TestedSource) -> tuple[list[Example], dict[str, int]]:
+    trained = {image.key for image in tested.images if image.trained}
+
+    def fault(example: Example) -> str | None:
+        if key := tested.keys.get(example.image_id):
+            return "trained_image" if key in trained else None
+        return "unreadable_image" if example.image_path else "missing_image"
+
+    usable, counts = left_out.sorted_out(tested.source.examples, fault)
+    if not usable:
+        found = f"; it has {left_out.spelled(counts)}" if counts else ""
+        raise InputError(
+            f"{tested.source.name}: no held-out question has both an image and an answer{found}"
+        )
+    return usable, counts
 
 
 def _fingerprint(source: Source, keys: Mapping[str, str]) -> str:

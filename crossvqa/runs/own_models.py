@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from crossvqa.answerers.classifiers import ClassifierAnswerer
-from crossvqa.answerers.query import Query
+import numpy as np
+
+from crossvqa.chat.queries import Query, QueryAnswerer
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.example import Example
 from crossvqa.data.features import FeatureBank
@@ -16,6 +17,7 @@ from crossvqa.preparation.inputs import Source
 from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
+from crossvqa.text.questions import model_text
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.task_data import trained_lengths
 
@@ -75,6 +77,17 @@ def _with_twins(question_set: QuestionSet) -> list[Item]:
 
 def _answerer(
     model: SavedModel, bank: FeatureBank, recipe: Recipe, row_of: Callable[[Query], int]
-) -> ClassifierAnswerer:
+) -> QueryAnswerer:
+    """`row_of` gives the row of a query's image in its source's store."""
     runner = model.runner(bank, recipe.partitioning.mesh(), recipe.classifier.batch_size)
-    return ClassifierAnswerer(model, runner, row_of, trained_lengths(model.manifest))
+    vocabulary, lengths = model.vocabulary, trained_lengths(model.manifest)
+
+    def answer(queries: Sequence[Query]) -> list[str]:
+        rows = [runner.bank.row(query.image_source, row_of(query)) for query in queries]
+        inputs = vocabulary.encode((model_text(q.question) for q in queries), lengths["inputs"])
+        columns = {"row": np.array(rows), "inputs": inputs}
+        if "targets" in model.config.features:  # A decoder takes its length from them.
+            columns["targets"] = np.zeros((len(rows), lengths["targets"]), np.int32)
+        return [model.config.read(output, vocabulary) for output in runner.predict(columns)]
+
+    return answer

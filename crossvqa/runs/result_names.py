@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from crossvqa.chat import addresses
 from crossvqa.errors import InputError
 from crossvqa.runs.results import StoredAnswers
 from crossvqa.runtime import paths, storage
@@ -24,11 +25,13 @@ def checked(name: str) -> str:
     return name
 
 
-def origin_of(predictions: Path | None, base_url: str | None) -> str | None:
+def origin_of(predictions: Path | None, spec: str, base_url: str | None) -> str | None:
     """Tells apart two files of one name, and two endpoints that serve one."""
     if predictions and not paths.is_remote(predictions):
         return storage.fingerprint(os.path.realpath(predictions))
-    return storage.fingerprint(predictions or base_url) if predictions or base_url else None
+    address = addresses.remove_secrets(addresses.resolve(base_url))
+    is_elsewhere = spec.startswith("openai:") and (base_url or address != addresses.OPENAI)
+    return storage.fingerprint(predictions or address) if predictions or is_elsewhere else None
 
 
 def free_name(new: StoredAnswers, results: _Results, file: Path | None, is_given: bool) -> str:
@@ -39,10 +42,21 @@ def free_name(new: StoredAnswers, results: _Results, file: Path | None, is_given
     return next(n for n in names if is_given or n not in results or _is_same_model(new, results[n]))
 
 
-def is_smaller(new: StoredAnswers, earlier: StoredAnswers | None) -> bool:
-    if not (earlier and new.max_images):
-        return False
-    return not earlier.max_images or earlier.max_images > new.max_images
+def find_lack(new: StoredAnswers, earlier: StoredAnswers | None) -> str | None:
+    """Returns what an earlier result has that a new one would lose, as a clause."""
+    if not earlier:
+        return None
+    if new.max_images and (not earlier.max_images or earlier.max_images > new.max_images):
+        return "has a result on more images"
+    ours, theirs = (
+        sum(
+            one.predictions[key] is not None for key in new.predictions.keys() & earlier.predictions
+        )
+        for one in (new, earlier)
+    )
+    if theirs > ours:
+        return f"has a result with {theirs - ours:,} answers that could not be asked for now"
+    return None
 
 
 def _is_same_model(new: StoredAnswers, result: Mapping[str, Any]) -> bool:

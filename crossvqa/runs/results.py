@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from crossvqa.chat.model import UNANSWERED
 from crossvqa.diagnosis import asking, verdicts
 from crossvqa.diagnosis.altered import AlteredAnswers
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
@@ -13,6 +14,7 @@ from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores, Truth
 from crossvqa.metrics.rules import DEFAULT
+from crossvqa.runs import inputs
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, released, storage
 from crossvqa.vision.blobs import Blobs
@@ -31,6 +33,7 @@ class StoredAnswers:
         tokens: What an endpoint counted.
         judge, judge_verdicts: As `judging.judged` gives them.
         altered: By foreign source, the fields of its `AlteredAnswers`.
+        questions_digests: What the sources' ids asked, as `inputs.digest_real` gives it.
     """
 
     name: str
@@ -47,28 +50,42 @@ class StoredAnswers:
     judge_verdicts: verdicts.Verdicts = dataclasses.field(default_factory=dict)
     origin: str | None = None
     altered: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    questions_digests: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def covers(self, question_set: QuestionSet) -> bool:
         return all(
             item.id in self.predictions for items in question_set.kept.values() for item in items
         )
 
+    def is_current(self, whole: QuestionSet) -> bool:
+        """Whether the questions that it answered are still those that have their ids."""
+        asked = whole.select(self.home, self.max_images)
+        now, then = inputs.digest_real(asked), self.questions_digests
+        return self.covers(asked) and all(now.get(name, then[name]) == then[name] for name in then)
+
     def scores(self, whole: QuestionSet, truth: Truth | None = None) -> Scores:
-        asked = whole.limited(self.max_images).with_rules(self.source_rules)
+        asked = whole.select(self.home, self.max_images).with_rules(self.source_rules)
         return Scores(asked, self.predictions, self.given_rule, truth or {}, self.judge_verdicts)
 
 
 def current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
-    """Those that were made on the run's present splits."""
+    """Those that were made on the run's present questions."""
     fields, current = {field.name for field in dataclasses.fields(StoredAnswers)} - {"name"}, {}
     for name, result in run.results().items():
         # Format 1 did not say whether the user had named the default rule.
         result.setdefault("given_rule", None if result["rule"] == DEFAULT else result["rule"])
+        # Format 2 gave no prediction where the model had given no answer.
+        causes = result.get("causes", {}).items()
+        result["predictions"] |= {
+            key: ""
+            for key, (kind, _) in causes
+            if kind in UNANSWERED and key in result["predictions"]
+        }
         stored = StoredAnswers(name, **{key: result[key] for key in fields & result.keys()})
-        if stored.covers(run.question_set.limited(stored.max_images)):
+        if stored.is_current(run.question_set):
             current[name] = stored
         else:
-            _log.info("Leaving out %s, which answered older splits; diagnose it again", name)
+            _log.info("Leaving out %s, which answered older questions; diagnose it again", name)
     return current
 
 
@@ -107,7 +124,9 @@ def diagnosed(
     found = diagnose_scores(model, scores, evidence, rivals, half_width)
     found |= {
         "downloads": list(stored.downloads),
-        "failures": asking.failures(stored.causes),
+        "failures": asking.failures(
+            stored.causes, {i.id: stored.predictions.get(i.id) for i in asked.items}
+        ),
         "tokens": stored.tokens,
         "judge": stored.judge,
     }

@@ -12,12 +12,11 @@ from crossvqa.data.splits import Split
 from crossvqa.diagnosis.image_use import image_use
 from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.generation.checking.chosen import ChatModels
-from crossvqa.generation.filters.chosen import model_filter_of
 from crossvqa.generation.sampling import example_keys, held_out_images, trained_keys
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.networks import Networks
 from crossvqa.preparation.data_folder import WITHOUT_FEATURES, list_sources, prepare_sources
-from crossvqa.runs import answering, results
+from crossvqa.runs import answering, inputs, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.model_folders import read_task, train_in
 from crossvqa.runs.plan import RUN_FILES, RunPlan
@@ -37,13 +36,12 @@ _MIXTURE = "_run"
 _log = logging.getLogger(__name__)
 
 
-def execute(plan: RunPlan) -> dict[str, Any]:
+def execute(plan: RunPlan, models: ChatModels) -> dict[str, Any]:
     """Prepares, trains, writes the grid and measures. Returns `run.json`, and `results`."""
-    settings, num_partitions = plan.recipe.generation, plan.recipe.partitioning.num_partitions
-    if model_filter := model_filter_of(settings, num_partitions):
-        model_filter.load()  # A misspelt name should not cost a training.
-    models = ChatModels.load(settings, plan.out, num_partitions)
     with storage.locked(plan.out, *RUN_FILES):
+        inputs.record_unrecorded(plan.out)
+        # From here on the run may be part old and part new, and must not pass for finished.
+        storage.remove(plan.out / "run.json")
         storage.write_text(plan.out / "config.gin", plan.gin_config)
         data = _prepare(plan)
         examples = _read_tasks(plan, data)
@@ -51,7 +49,7 @@ def execute(plan: RunPlan) -> dict[str, Any]:
         classifiers = _train_classifiers(plan, examples) if "classifier" in examples else {}
         styles = styles_in(data, plan.styles, networks.vocabulary if networks else None)
         names = [source.name for source in plan.sources]
-        writing = Writing(plan.recipe, data, names, networks, models, model_filter)
+        writing = Writing(plan.recipe, data, names, networks, models)
         grid = _write_grid(plan, writing, styles)
         summary = _summary(plan, data, styles, grid) | _of_generator(plan, networks, examples)
         storage.write_manifest(plan.out / "run.json", **summary)
@@ -170,10 +168,11 @@ def _of_generator(
 def _diagnose(plan: RunPlan, models: Mapping[str, SavedModel]) -> dict[str, Any]:
     _log.info("Measuring the classifiers")
     run, answers = FinishedRun(plan.out), {}
-    asked, sampler = run.question_set, results.open_sampler(run)
+    asked, sampler = run.question_set.select(plan.home), results.open_sampler(run)
     for name, model in models.items():
         own = answering.OwnModel(model, plan.recipe)
-        stored = results.StoredAnswers(name, name, plan.home, answering.ask_own(run, own, asked))
+        said, digests = answering.ask_own(run, own, asked), inputs.digest_real(asked)
+        stored = results.StoredAnswers(name, name, plan.home, said, questions_digests=digests)
         answers[name] = answering.ask_own_again(run, own, stored, asked, sampler)
     diagnosed = hosts.on_lead(results.diagnosed)
     found = {n: diagnosed(asked, run.truth, own, answers, sampler) for n, own in answers.items()}

@@ -5,30 +5,27 @@ import dataclasses
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.errors import InputError, first_few
-from crossvqa.generation.checking.chosen import ChatModels
-from crossvqa.generation.filters.chosen import model_filter_of
 from crossvqa.generation.sampling import held_out_images
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.writing import Writing
+from crossvqa.runs.writing import Writing, WritingJob
 from crossvqa.runtime.paths import Path
 
 
-def training_pairs(run: FinishedRun, work: Path, max_images: int | None) -> list[GeneratedPair]:
+def training_pairs(run: FinishedRun, work: Path, overrides: Overrides) -> list[GeneratedPair]:
     """In every style. `work` keeps the splits and replies, so that the same call resumes.
 
     Only training images are used, which a larger grid would never ask about either.
     """
     if lost := run.summary.get("python_objects"):
         raise InputError(f"{run.folder}: its {first_few(lost)} came from Python, and is not stored")
-    recipe = trained.recipe_of(run, overrides=Overrides(max_images=max_images))
+    recipe = trained.recipe_of(run, overrides=overrides)
     settings = dataclasses.replace(recipe.generation, include_images=False)
-    recipe, partitions = dataclasses.replace(recipe, generation=settings), recipe.partitioning
+    recipe = dataclasses.replace(recipe, generation=settings)
     networks = None if settings.writer else trained.networks_of(run, recipe)
     styles = trained.styles_of_run(run, networks.vocabulary if networks else None)
-    models = ChatModels.load(settings, work, partitions.num_partitions)
-    model_filter = model_filter_of(settings, partitions.num_partitions)
-    writing = Writing(recipe, run.data, list(run.sources), networks, models, model_filter)
+    job = WritingJob(recipe, work)
+    writing = Writing(recipe, run.data, list(run.sources), networks, job.models)
     trainable = {
         name: [i for i in own.values() if i.path and run.sources[name].images[i.id].trained]
         for name, own in writing.images.items()
@@ -38,7 +35,9 @@ def training_pairs(run: FinishedRun, work: Path, max_images: int | None) -> list
             f"{run.folder}: its sources have no training image to write about; give one a `train` "
             "part, and repeat `crossvqa run`"
         )
-    return [pair for s in writing.write(work / "splits", samples, styles) for pair in s.pairs()]
+    grid = writing.write(work / "splits", samples, styles)
+    job.finish(split.summary() for split in grid)
+    return [pair for split in grid for pair in split.pairs()]
 
 
 def _tested_keys(run: FinishedRun) -> set[str]:

@@ -2,7 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.example import Example
@@ -13,13 +15,47 @@ from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.checking.human import human_questions
 from crossvqa.generation.features import StoredFeatures
 from crossvqa.generation.filters.chosen import choose_filters
-from crossvqa.generation.filters.model import ModelFilter
 from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.sampling import source_images
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.networks import Networks
+from crossvqa.review.store import Store
+from crossvqa.runtime import hosts, paths, storage
 from crossvqa.runtime.paths import Path
+
+REPLIES = "replies"
+
+_log = logging.getLogger(__name__)
+
+
+class WritingJob:
+    """The chat models that write a folder's splits, from the first attempt until all are written.
+
+    A folder counts its finished jobs, so a model without a version is another one in the next.
+    """
+
+    def __init__(self, recipe: Recipe, folder: Path) -> None:
+        self._file = folder / "splits" / ".jobs.json"
+        self._number = storage.read_manifest(self._file).get("finished", 0)
+        if self._number and not paths.is_remote(folder) and hosts.on_lead(_is_reviewed)(folder):
+            _log.info("People have reviewed the splits, so their models count as unchanged")
+            self._number -= 1
+        self.models = ChatModels.load(
+            recipe.generation, folder / REPLIES, self._number, recipe.partitioning.num_partitions
+        )
+
+    def finish(self, summaries: Iterable[Mapping[str, Any]]) -> None:
+        """Ends the job, unless the splits lack pairs for which a call failed."""
+        checks = (summary["check"] or {} for summary in summaries)
+        if (models := self.models.list_models()) and not any(c.get("failed_calls") for c in checks):
+            storage.write_manifest(self._file, finished=self._number + 1)
+            for model in models:
+                model.finish()
+
+
+def _is_reviewed(folder: Path) -> bool:
+    return any(not verdict.is_models for verdict in Store(folder).verdicts())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +65,6 @@ class Writing:
     sources: Sequence[str]
     networks: Networks | None
     models: ChatModels
-    model_filter: ModelFilter | None
 
     @functools.cached_property
     def images(self) -> dict[str, dict[str, SourceImage]]:
@@ -52,7 +87,7 @@ class Writing:
         }
         writer = choose_writer(settings, self.models, self.networks, features)
         checks = self.models.checks(settings, styles, human)
-        filters = choose_filters(settings, features, self.model_filter, checks)
+        filters = choose_filters(settings, features, self.models.filter_model, checks)
         return GridWriter(folder, settings, writer, filters).write(samples, styles)
 
     @functools.cached_property

@@ -15,7 +15,6 @@ VERSION = 2
 TYPES = {
     "blobs": "crossvqa.vision.blobs:Blobs",
     "call": "crossvqa.training.optimizers:Call",
-    "chat_settings": "crossvqa.answerers.chat:ChatSettings",
     "classifier": "crossvqa.models.classifier:ClassifierConfig",
     "classifier_head": "crossvqa.models.classifier:HeadConfig",
     "generation": "crossvqa.generation.settings:Generation",
@@ -35,7 +34,6 @@ TYPES = {
 # What format 1 called them. These are stored text, and stay as they are when a class moves.
 _FORMAT_1_TYPES = {
     "blobs": "crossvqa.vision.blobs:Blobs",
-    "chat_settings": "crossvqa.evaluation.outside:Asking",
     "classifier": "crossvqa.models.classifier:ClassifierConfig",
     "classifier_head": "crossvqa.models.classifier:HeadConfig",
     "generation": "crossvqa.generation.settings:Generation",

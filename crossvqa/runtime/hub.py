@@ -1,6 +1,7 @@
 """Published models, from a folder or from the Hugging Face hub."""
 
 import contextlib
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
@@ -57,6 +58,19 @@ def model_folder(
         if status := _refusal(error):
             raise ModelRefusedError(name, status, ways_on) from error
         raise InputError(f"cannot load {name!r}, as a folder or from the hub: {error}") from error
+
+
+def identify(name: str, ways_on: str) -> str:
+    """Returns what tells a model by its content: its commit on the hub, or its files' digest."""
+    with model_folder(name, "config.json", ways_on=ways_on) as folder:
+        if not Path(name).expanduser().is_dir():
+            return _commits[name]
+        digest = hashlib.sha256()
+        for file in sorted(filter(Path.is_file, folder.glob("[!.]*"))):
+            with file.open("rb") as content:
+                digest.update(ascii(file.name).encode())
+                digest.update(hashlib.file_digest(content, "sha256").digest())
+        return digest.hexdigest()
 
 
 def downloads(settings: Any) -> list[str]:

@@ -3,6 +3,7 @@
 import fnmatch
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, TypeVar
@@ -22,6 +23,9 @@ _REQUESTS_AT_ONCE = 32
 # gcsfs's `put_file` sends a smaller file as a MIME part, closed by a bare line feed. A last byte of
 # 0x0D then reads as half of that line end, and can be lost. Writing to an open file avoids MIME.
 _MULTIPART_BYTES = 5 * 2**20
+
+# The folders of an absolute path within a sentence. Their names may hold spaces.
+_FOLDERS = re.compile(r"""(?<![\w/.~)\]-])(?!/[/\s])/(?:[^/\n:'"()]*[^/\s:'"()]/)+(?=[^/\s])""")
 
 # Buckets go through gcsfs. Otherwise epath would load TensorFlow to reach one.
 os.environ.setdefault("EPATH_USE_TF", "0")
@@ -58,6 +62,19 @@ def normalized(path: Path) -> Path:
 def relocatable(location: str, folder: Path, top: Path) -> str:
     """A path to store in `folder`. One under `top` is relative, so that they can move together."""
     return os.path.relpath(location, folder) if location.startswith(f"{top}/") else location
+
+
+def hide_folders(value: Any) -> Any:
+    """Returns text or JSON data for others to read, with only the last name of each local path.
+
+    >>> hide_folders(["hf:/home/Ann Lee/v2: yes/no at https://example.org/v1/chat", 3])
+    ['hf:v2: yes/no at https://example.org/v1/chat', 3]
+    """
+    if isinstance(value, dict):
+        return {hide_folders(key): hide_folders(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(hide_folders, value))
+    return _FOLDERS.sub("", value) if isinstance(value, str) else value
 
 
 def located(stored: str, folder: Path) -> str:

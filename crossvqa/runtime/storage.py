@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import tempfile
+import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -123,12 +124,14 @@ def locked(folder: Path, *patterns: str, wait: bool = False) -> Iterator[None]:
 
 @contextlib.contextmanager
 def staged(
-    target: Path, manifest: str | None = None, earlier: Sequence[str] = ()
+    target: Path, manifest: str | None = None, earlier: Sequence[str] = (), is_locked: bool = True
 ) -> Iterator[Path]:
     """Yields a local path to fill with a file or folder, which then replaces `target`.
 
     Args:
         manifest, earlier: For a folder, as `folders.replace` takes them.
+        is_locked: Whether no other job can be writing it. The draft then has a fixed name, so
+            that the next attempt clears away what a kill left.
     """
     try:
         with contextlib.ExitStack() as cleanup:
@@ -136,7 +139,8 @@ def staged(
                 draft = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), target.name)
             else:
                 target.parent.mkdir(parents=True, exist_ok=True)
-                draft = target.with_name(f".{target.name}.incomplete")
+                own = "" if is_locked else f".{uuid.uuid4().hex[:12]}"
+                draft = target.with_name(f".{target.name}{own}.incomplete")
                 paths.remove(draft)
                 cleanup.callback(paths.remove, draft)
             yield draft
@@ -153,7 +157,7 @@ remove = hosts.on_lead(paths.remove)
 
 def write_alone(path: Path, content: bytes) -> None:
     """Writes from this host without meeting the others, as a thread must."""
-    with staged(path) as draft:
+    with staged(path, is_locked=False) as draft:
         draft.write_bytes(content)
 
 
@@ -168,7 +172,7 @@ def write_text(path: Path, text: str) -> None:
 def write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> str:
     """Writes JSON Lines, and returns a fingerprint of them. Only the lead reads `records`."""
     written = hashlib.sha256()
-    with staged(path) as draft, open(draft, "wb") as file:
+    with staged(path, is_locked=False) as draft, open(draft, "wb") as file:
         for record in records:
             line = json.dumps(record).encode() + b"\n"
             written.update(line)

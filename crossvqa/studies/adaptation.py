@@ -29,7 +29,8 @@ def study_adaptation(
     chosen = rows_named([*ROWS, *map(Row, settings.own_rows)], rows)
     home, validated = run.summary["home"], run.validated
     question_set = QuestionSet.of([validated.get(split.name, split) for split in run.grid], {})
-    question_set = QuestionSet(question_set.kept, question_set.kept, run.question_set.real)
+    real = run.question_set.select(run.summary["home"]).real
+    question_set = QuestionSet(question_set.kept, question_set.kept, real)
 
     def training_of(architecture: str) -> Training:
         training = configure(f"models/{architecture}_{settings.size}.gin")[1].training

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.answerers.chat import family
+from crossvqa.chat.specs import family
 from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.scores import Scores
@@ -33,7 +33,7 @@ def compared_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
             f"{run.folder}: its pairs reword the very questions that they would be compared with, "
             "so the study can show nothing"
         )
-    whole, kept, real = run.question_set.limited(max_images), {}, {}
+    whole, kept, real = run.question_set.select(run.summary["home"], max_images), {}, {}
     for split in run.grid:
         name = split.manifest["image_source"]
         if name == split.manifest["style"] and name in whole.real:
@@ -95,7 +95,7 @@ def study_fidelity(
         "sources.": len(counted) < _FEW_MODELS,
         f"Left out, with no split in their own style: {first_few(left_out)}.": left_out,
         f"Left out, with no answers: {first_few(unanswered)}.": unanswered,
-        f"Questions that got no answer are left out: {failed:,}.": failed,
+        f"Questions that could not be asked widen the intervals: {failed:,}.": failed,
     }
     return result | {
         "warnings": [

@@ -26,10 +26,11 @@ class ControlTokens:
         return self._marks.sub(lambda mark: f"{mark[0][0]} {mark[0][1:]}", text)
 
 
-def chat_turns(prompt: str, system: str | None) -> list[dict[str, Any]]:
-    """One turn about one image, as a model's template takes it."""
+def chat_turns(prompt: str, system: str | None, has_image: bool = True) -> list[dict[str, Any]]:
+    """Returns one turn, as a model's template takes it."""
     turns = {"system": [{"type": "text", "text": system}]} if system else {}
-    turns["user"] = [{"type": "image"}, {"type": "text", "text": prompt}]
+    image = [{"type": "image"}] if has_image else []
+    turns["user"] = [*image, {"type": "text", "text": prompt}]
     return [{"role": role, "content": content} for role, content in turns.items()]
 
 
@@ -74,14 +75,18 @@ class ChatFormat:
         """The tokens from the end of the image to where the reply begins."""
         return self._encode(self._around(self._controls.broken_up(prompt))[1])
 
+    def without_image(self, prompt: str) -> list[int]:
+        """Returns all the tokens before the reply, for a prompt that has no image."""
+        return self._encode(self._around(self._controls.broken_up(prompt), has_image=False)[0])
+
     def reply(self, text: str) -> list[int]:
         return self._encode(text and f" {self._controls.broken_up(text)}")
 
     def decode(self, tokens: Iterable[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
-    def _around(self, prompt: str) -> list[str]:
-        turns = chat_turns(prompt, self._system)
+    def _around(self, prompt: str, has_image: bool = True) -> list[str]:
+        turns = chat_turns(prompt, self._system, has_image)
         text = self._template.render(messages=turns, add_generation_prompt=True, **self._names)
         return text.split(_IMAGE, 1)
 

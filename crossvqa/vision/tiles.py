@@ -38,11 +38,11 @@ class Tiling:
 
     @classmethod
     def of(cls, files: Files, options: Mapping[str, Any]) -> "Tiling":
-        """`options` are spelled as for transformers, but an image is one tile by default."""
+        """Returns the published tiling, with `options` as transformers spells them."""
         settings = {**image_settings(files), **options}
         resample = Image.Resampling(settings.get("resample", Image.Resampling.LANCZOS))
         side, edge = (settings[name]["longest_edge"] for name in ("max_image_size", "size"))
-        return cls(side, edge, resample, options.get("do_image_splitting", False))
+        return cls(side, edge, resample, settings.get("do_image_splitting", True))
 
     def __call__(self, image: Image.Image) -> Tiles:
         image, side = self._resized(image.convert("RGB"), self.edge, 2), self.side

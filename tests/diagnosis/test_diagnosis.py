@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from crossvqa.answerers.query import Query
+from crossvqa.chat.queries import Query
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.real_drop import Evidence
 from crossvqa.diagnosis.result import Model, diagnose_scores

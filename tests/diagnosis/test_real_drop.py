@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from crossvqa.answerers.query import Query
+from crossvqa.chat.queries import Query
 from crossvqa.diagnosis import slices
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.real_drop import Evidence, divide_real_drop

@@ -1,6 +1,7 @@
 import pytest
 
 from crossvqa import Style
+from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.filters.chosen import choose_filters
 from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.settings import Generation
@@ -15,7 +16,8 @@ def write_grid():
 
     def write(folder, writer, images, statistics=(1, 0), shard=(), **settings):
         chosen = Generation(include_images=False, writer=writer, **settings)
-        grid = GridWriter(Path(folder), chosen, writer, choose_filters(chosen, None), Shard(*shard))
+        filters = choose_filters(chosen, None, ChatModels.load(chosen).filter_model)
+        grid = GridWriter(Path(folder), chosen, writer, filters, Shard(*shard))
         return grid.write({"far": images}, [Style("s", [], StyleStatistics(*statistics))])
 
     return write

@@ -4,7 +4,7 @@ import random
 import pytest
 
 from crossvqa import Candidate, Example, SourceImage
-from crossvqa.answerers.chat import Reply
+from crossvqa.chat.model import Reply
 from crossvqa.generation.checking.human import human_questions
 from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.question import QuestionFilter
@@ -70,6 +70,24 @@ def test_a_started_model_gets_the_styles_openings_in_their_proportions():
     whole = [c.question for c in found if math.isfinite(c.score)]
     assert set(whole) == {"Read the signs."}  # A question of the other kind must end with "?".
     assert len(whole) == pytest.approx(100, abs=20)
+
+
+@pytest.mark.parametrize(
+    ("rest", "is_cut_off", "question"),
+    [
+        (" on the wall.", False, "what is on the wall."),
+        (" on the wall", False, "what is on the wall"),
+        (" on the wall?", False, "what is on the wall?"),
+        (" 3.5 m long. The wall is", True, "what is 3.5 m long."),
+        (" on the wall by the", True, None),
+    ],
+)
+def test_a_style_without_question_marks_needs_none(rest, is_cut_off, question):
+    model = Scripted(lambda _, r: Reply.of(r.start + rest, -1, is_cut_off), can_continue=True)
+    [found] = ChatWriter(model, Generation(questions_per_image=1)).questions(
+        [IMAGE], *styles(s=["what is this"]), 0
+    )
+    assert (None if form_fault(found, needs_answer=False) else found.question) == question
 
 
 def test_openings_in_other_scripts():

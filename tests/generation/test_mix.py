@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from crossvqa import Candidate, Example, SourceImage
-from crossvqa.answerers.chat import Reply
-from crossvqa.answerers.replies import BLANK
+from crossvqa.chat.model import Reply
+from crossvqa.generation.candidates import BLANK
 from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.mix import in_proportion
 from crossvqa.generation.grid import screened

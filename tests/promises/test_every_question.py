@@ -61,14 +61,14 @@ def test_every_question_is_real_and_no_example_is_about_a_grid_image(tmp_path, t
     assert real_counts(tmp_path / "more") == {"c": 80}
 
 
-def test_only_the_questions_marked_train_are_left_out(tmp_path):
+def test_only_the_questions_marked_train_are_left_out_with_their_images(tmp_path):
     sources = {
         "a": write_source(tmp_path / "a", range(20, 30), parts=("train", "test")),
         "b": write_source(tmp_path / "b", range(20, 50)),
     }
     crossvqa.run(sources, run := tmp_path / "run", writer=(spy := Spy()), gin_bindings=BINDINGS)
-    assert real_counts(run) == {"a": 10, "b": 60}
-    assert FinishedRun(run).question_set.left_out == {"a": {"train_part": 10}}
+    assert real_counts(run) == {"b": 60}
+    assert FinishedRun(run).question_set.left_out == {"a": {"train_part": 10, "trained_image": 10}}
     assert spy._written and spy._written.isdisjoint({*range(20, 30), *spy._shown})
 
 

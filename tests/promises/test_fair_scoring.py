@@ -81,8 +81,9 @@ def test_one_bad_item_costs_one_item_and_printing_spoils_nothing(python, image, 
     result = json.loads(done.stdout)
     assert (result["real"]["a"]["failed"], result["real"]["a"]["accuracy"]["value"]) == (3, 100)
     first = {kind: found["first"] for kind, found in result["failures"].items()}
-    assert first == {"unreadable_image": "a/0", "empty": "a/4", "error": "a/5"}
-    assert "KeyError: 'Q5?'" in result["failures"]["error"]["reason"]
+    assert first == {"unreadable_image": "a/0", "error": "a/4"}
+    assert "int in place of text" in result["failures"]["error"]["reason"]
+    assert result["failures"]["error"]["questions"] == 2 and "KeyError: 'Q5?'" in done.stderr
     assert "0.png" in result["failures"]["unreadable_image"]["reason"]
     assert "images are missing: gone.png" in done.stderr
     assert "from a library" in done.stderr and "Traceback" not in done.stderr

@@ -110,8 +110,9 @@ def test_a_flax_writer_replies_alike_on_one_device_on_eight_and_on_two_hosts(
     start, on_two_hosts, scenes, tiny_smolvlm, tmp_path
 ):
     def replies(name):
-        files = (tmp_path / name / "replies").glob("*/*.json")
-        return [json.loads(file.read_text())["replies"] for file in files]
+        files = (tmp_path / name / "replies").glob("*.jsonl")
+        lines = (map(json.loads, file.read_text().splitlines()) for file in files)
+        return [{key: reply[:3] for key, *reply in own} for own in lines]
 
     sources = [f"--source={name}={scenes[name]}" for name in ("clean", "blurred")]
     run = ["run", *sources, f"--writer=flax:{tiny_smolvlm}", "--max_images=3"]

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageFilter
 from tabulate import tabulate
 
-from crossvqa.answerers.query import Query
+from crossvqa.chat.queries import Query
 from crossvqa.diagnosis.division import count_images
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.real_drop import Evidence, divide_real_drop

@@ -11,7 +11,7 @@ from measuring import THREADS
 from PIL import Image
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-from crossvqa.answerers.chat import Reply, Request
+from crossvqa.chat.model import Reply, Request
 
 DEVICE, DTYPE = ("cuda", torch.bfloat16) if jax.default_backend() == "gpu" else ("cpu", torch.float)
 # On a CPU, larger batches are no faster.
@@ -31,7 +31,7 @@ def _load(name: str) -> tuple[Any, Any]:
 
 
 class BatchedModel:
-    """A `CompletingModel` that takes the likeliest token. A call's requests must be of one kind.
+    """A back end that takes the likeliest token. A call's requests must be of one kind.
 
     Args:
         encodes_once: Runs the processor and the tower once an image, which transformers leaves to

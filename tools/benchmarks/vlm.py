@@ -19,12 +19,11 @@ import numpy as np
 from PIL import Image
 
 import crossvqa
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import ChatSettings, Reply, Request
-from crossvqa.answerers.replies import BLANK
+from crossvqa.chat import specs
+from crossvqa.chat.model import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Reply, Request
 from crossvqa.data.example import Example
 from crossvqa.data.image_files import read_image
-from crossvqa.data.images import load_image
+from crossvqa.data.images import blank_image, load_image
 from crossvqa.generation import prompts
 from crossvqa.generation.style import Style, styles_of
 from crossvqa.runtime import paths, smolvlm
@@ -37,8 +36,8 @@ Workload = Callable[[Any, Sequence[Image.Image]], list[Reply]]
 
 def answer(questions: Sequence[str], each: int, model: Any, images: Sequence[Any]) -> list[Reply]:
     shown = [image for image in images for _ in range(each)]
-    texts = (chat.CHAT_PROMPT.replace(chat.QUESTION, q) for q in questions[: len(shown)])
-    return model.complete(shown, [Request(t, max_tokens=chat.ANSWER_TOKENS) for t in texts])
+    texts = (CHAT_PROMPT.replace(QUESTION, q) for q in questions[: len(shown)])
+    return model.complete(shown, [Request(t, max_tokens=10) for t in texts])
 
 
 def write_and_check(styles: Sequence[Style], model: Any, images: Sequence[Any]) -> list[Reply]:
@@ -50,7 +49,7 @@ def write_and_check(styles: Sequence[Style], model: Any, images: Sequence[Any]) 
         asked = [prompts.question(style, "", start, None, 0) for _ in images for start in starts]
         written = [reply.text for reply in model.complete(shown, asked)]
         likelihoods = list(map(prompts.likelihood, written))
-        replies += model.complete(shown + [BLANK.load()] * len(shown), likelihoods * 2)
+        replies += model.complete(shown + [blank_image()] * len(shown), likelihoods * 2)
         wordings = [prompts.answers(style, "", question, False) for question in written]
         replies += model.complete(shown, [own[0] for own in wordings])
         replies += model.complete(shown * 2, [own[n] for n in (1, 2) for own in wordings])
@@ -70,7 +69,7 @@ def rounds(work: Workload, model: Any, images: Sequence[Image.Image]) -> Callabl
 
 
 def answer_many(name: str, image: Image.Image, question: str, count: int) -> dict[str, float]:
-    model = chat.load(f"flax:{name}", ChatSettings())
+    model = specs.load_backend(f"flax:{name}", ChatSettings(processor=ONE_TILE))
     for start in range(0, count, 8):
         answer([question] * 8, 1, model, [fresh([image], start + n)[0] for n in range(8)])
     return {"images": count}
@@ -112,7 +111,7 @@ def main() -> None:
     import torch_chat  # Only now, so that the memory is ours alone.
 
     models = {
-        measuring.OURS: chat.load(f"flax:{name}", ChatSettings()),
+        measuring.OURS: specs.load_backend(f"flax:{name}", ChatSettings(processor=ONE_TILE)),
         "transformers": torch_chat.BatchedModel(name, encodes_once=False),
         "transformers_encoding_once": torch_chat.BatchedModel(name, encodes_once=True),
     }

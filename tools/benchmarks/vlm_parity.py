@@ -11,8 +11,8 @@ import numpy as np
 import torch_chat
 
 import crossvqa
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import ChatSettings, Request
+from crossvqa.chat import specs
+from crossvqa.chat.model import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Request
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import load_image
 from crossvqa.runtime import smolvlm
@@ -43,9 +43,12 @@ def main() -> None:
     by_image, name = collections.defaultdict(list), arguments.model
     for source in arguments.sources:
         for file, question in questions_of(source, arguments.questions // len(arguments.sources)):
-            prompt = chat.CHAT_PROMPT.replace(chat.QUESTION, question)
-            by_image[file].append(Request(prompt, max_tokens=chat.ANSWER_TOKENS))
-    ours, peer = chat.load(f"flax:{name}", ChatSettings()), torch_chat.BatchedModel(name, True)
+            prompt = CHAT_PROMPT.replace(QUESTION, question)
+            by_image[file].append(Request(prompt, max_tokens=10))
+    ours, peer = (
+        specs.load_backend(f"flax:{name}", ChatSettings(processor=ONE_TILE)),
+        torch_chat.BatchedModel(name, True),
+    )
     same, gaps = [], []
     for file, requests in by_image.items():
         images = [load_image(read_image(file))] * len(requests)

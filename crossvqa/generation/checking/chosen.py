@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from crossvqa.answerers.chat import ChatSettings
-from crossvqa.answerers.replies import CachedModel, prompted_model
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.model import Spec
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.checking.checker import Checker
 from crossvqa.generation.checking.scores import Scorer
@@ -14,8 +14,6 @@ from crossvqa.generation.filters.style import StyleFilter
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
 from crossvqa.runtime.paths import Path
-
-REPLIES = "replies"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,17 +30,32 @@ class ChatModels:
 
     writer: CachedModel | None
     checker: CachedModel | None
+    filter_model: CachedModel | None
 
     @classmethod
-    def load(cls, settings: Generation, out: Path, num_partitions: int = 1) -> "ChatModels":
-        """Their replies are kept in the folder `out`."""
-        how = _chat_settings(settings, num_partitions), out / REPLIES
-        writer = (
-            prompted_model(settings.chat_writer, *how, "writer") if settings.chat_writer else None
+    def load(
+        cls, settings: Generation, cache: Path | None = None, job: int = 0, num_partitions: int = 1
+    ) -> "ChatModels":
+        """Loads them at once, so that a misspelt name does not cost a training."""
+
+        def load_one(role: str, spec: Spec | None) -> CachedModel | None:
+            own = dataclasses.replace(settings.chat_settings(role), num_partitions=num_partitions)
+            if model := spec and CachedModel(spec, own, cache, job):
+                model.load()
+            return model or None
+
+        if writer := load_one("writer", settings.chat_writer):
+            writer.require_prompts("writer")
+        checker = settings.checker or settings.chat_writer
+        is_writer = checker == settings.chat_writer and not settings.checker_settings
+        return cls(
+            writer,
+            writer if is_writer else load_one("checker", checker),
+            load_one("filter_model", settings.filter_model),
         )
-        if settings.checker and settings.checker != settings.chat_writer:
-            return cls(writer, CachedModel(settings.checker, *how))
-        return cls(writer, writer)
+
+    def list_models(self) -> list[CachedModel]:
+        return list(filter(None, dict.fromkeys(vars(self).values())))
 
     def checks(
         self,
@@ -53,16 +66,10 @@ class ChatModels:
         if not self.checker:
             return None
         # A function that writes must follow prompts, though a function usually does not.
-        scorer = Scorer(self.checker, self.checker.follows_prompts or self.checker is self.writer)
+        is_writer = bool(self.writer and self.writer.name == self.checker.name)
+        scorer = Scorer(self.checker, self.checker.follows_prompts or is_writer)
         proposer = Scorer(self.writer, True) if self.writer else scorer
         judges = [one.model for one in (scorer, proposer) if one.follows_prompts]
         of_questions: list[Filter] = [StyleFilter(styles)] if self.writer else []
         of_questions += map(QuestionFilter, judges[:1])
         return Checks(of_questions, Checker(scorer, proposer, human, styles, settings.correctness))
-
-
-def _chat_settings(settings: Generation, num_partitions: int) -> ChatSettings:
-    # In tiles, an image takes a SmolVLM up to 17 times as long.
-    processor = {"do_image_splitting": False} if settings.processor is None else settings.processor
-    limits = settings.concurrency, settings.timeout, settings.retries
-    return ChatSettings(None, settings.base_url, processor, *limits, num_partitions)

@@ -4,10 +4,10 @@ import dataclasses
 import math
 from collections.abc import Sequence
 
-from crossvqa.answerers.chat import Reply, Request
-from crossvqa.answerers.replies import BLANK, CachedModel
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.model import Reply, Request
 from crossvqa.generation import prompts
-from crossvqa.generation.candidates import Candidate
+from crossvqa.generation.candidates import BLANK, Candidate
 from crossvqa.generation.filters.model import agree
 from crossvqa.generation.style import Style
 from crossvqa.text.answers import bare
@@ -34,7 +34,9 @@ class Scorer:
             (BLANK if blank else c.image, self._requests(c, style, not blank)[0])
             for c in candidates
         ]
-        return [bare(r.text) if r else None for r in self.model.ask(asked, "Answering")]
+        return [
+            bare(r.content) if r.was_asked else None for r in self.model.ask(asked, "Answering")
+        ]
 
     def scores(self, candidates: Sequence[Candidate], style: Style) -> list[float]:
         """The mean, over the wordings, of the likelihood with which the model gives each answer.
@@ -58,7 +60,7 @@ class Scorer:
         return prompts.answers(style, caption, candidate.question, not self.model.can_continue)
 
 
-def _support(reply: Reply | None, answer: str) -> float:
-    if not (reply and reply.text and agree(bare(reply.text), answer)):
+def _support(reply: Reply, answer: str) -> float:
+    if not (reply.content and agree(bare(reply.content), answer)):
         return 0.0
     return math.exp(reply.log_probability or 0.0)

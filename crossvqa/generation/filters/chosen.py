@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from crossvqa.answerers.chat import ChatSettings
+from crossvqa.chat.cache import CachedModel
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.checking.checker import Checker
@@ -37,20 +37,13 @@ class Filters:
     own: Sequence[Filter] = ()
 
 
-def model_filter_of(settings: Generation, num_partitions: int = 1) -> ModelFilter | None:
-    asking = ChatSettings(
-        base_url=settings.base_url, processor=settings.processor, num_partitions=num_partitions
-    )
-    return ModelFilter(settings.filter_model, asking) if settings.filter_model else None
-
-
 def choose_filters(
     settings: Generation,
     features: Features | None,
-    model: ModelFilter | None = None,
+    model: CachedModel | None = None,
     checks: Checks | None = None,
 ) -> Filters:
-    """`model` is the settings' filter model, if that has been loaded already."""
+    """`model` is the settings' filter model."""
     if settings.needs_features and not features:
         raise InputError(f"{first_few(settings.rule_names)}: this run has no features to check by")
     category = features.vocabulary.category if features else categorize
@@ -60,9 +53,8 @@ def choose_filters(
         else rules.TextFilter(name, category)
         for name in settings.rule_names
     ]
-    model = model or model_filter_of(settings)
-    last = [model] if model else []
-    theirs = map(user_code.rules, [*settings.own_filters, *last])
+    last = [ModelFilter(model)] if model else []
+    theirs = [*map(user_code.rules, settings.own_filters), *(one.model.fingerprint for one in last)]
     seen_by = features.fingerprint if features and settings.needs_features else None
     own = list(map(_OwnFilter, settings.own_filters))
     batched: list[Filter] = [*own, *last]

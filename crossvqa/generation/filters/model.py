@@ -1,49 +1,39 @@
 """The filter that keeps only the pairs that another model agrees with."""
 
-import itertools
+import dataclasses
 import re
 from collections.abc import Sequence
 
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import ChatSettings, Spec
-from crossvqa.answerers.outside import OutsideAnswerer
-from crossvqa.answerers.query import Query
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.model import ANSWER_TOKENS, explain_failure
+from crossvqa.chat.queries import word_question
+from crossvqa.errors import InputError
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import DISAGREED
 from crossvqa.generation.style import Style
-from crossvqa.runtime import hosts, user_code
 from crossvqa.text.answers import normalize
 from crossvqa.text.questions import singular
 
-_TURN = 32
-_MAX_KNOWN = 100_000
 
-
+@dataclasses.dataclass(frozen=True)
 class ModelFilter:
     """Its reason to reject a pair is the model's own answer."""
 
-    name = DISAGREED
-
-    def __init__(self, spec: Spec, settings: ChatSettings | None = None) -> None:
-        self._spec, self._settings = spec, settings
-        self._answerer: OutsideAnswerer | None = None
-        self._known: dict[Query, str] = {}
-        model = chat.own_object(spec)
-        self.fingerprint = model if isinstance(model, str) else user_code.rules(model)
-
-    def load(self) -> OutsideAnswerer:
-        self._answerer = self._answerer or OutsideAnswerer.named(self._spec, self._settings)
-        return self._answerer
+    model: CachedModel
+    name: str = DISAGREED
 
     def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
-        if len(self._known) > _MAX_KNOWN:
-            self._known.clear()
-        queries = [Query(c.image.source, c.image.id, c.image.path, c.question) for c in candidates]
-        new = [query for query in dict.fromkeys(queries) if query not in self._known]
-        turns = [new[start : start + _TURN] for start in range(0, len(new), _TURN)]
-        self._known |= zip(new, itertools.chain(*hosts.spread(self.load(), turns)), strict=True)
-        answers = zip(candidates, map(self._known.__getitem__, queries), strict=True)
-        return [None if agree(answer, one.answers[0]) else answer for one, answer in answers]
+        asked = [
+            (c.image, dataclasses.replace(word_question(c.question), max_tokens=ANSWER_TOKENS))
+            for c in candidates
+        ]
+        reasons = []
+        for candidate, reply in zip(candidates, self.model.ask(asked, "Filtering"), strict=True):
+            if not reply.was_asked:
+                why = explain_failure(str(reply.failure), reply.cause)
+                raise InputError(f"{self.model.name} was not asked {candidate.question!r}: {why}")
+            reasons.append(None if agree(reply.content, candidate.answers[0]) else reply.content)
+        return reasons
 
 
 def agree(first: str, second: str) -> bool:

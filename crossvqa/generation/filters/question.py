@@ -3,10 +3,9 @@
 import dataclasses
 from collections.abc import Sequence
 
-from crossvqa.answerers.chat import Request
-from crossvqa.answerers.replies import BLANK, CachedModel, Shown
+from crossvqa.chat.cache import Asked, CachedModel
 from crossvqa.generation import prompts
-from crossvqa.generation.candidates import Candidate
+from crossvqa.generation.candidates import BLANK, Candidate
 from crossvqa.generation.filters.filter import UNSUITED
 from crossvqa.generation.style import UNANSWERABLE, Style
 from crossvqa.text.openings import units
@@ -54,11 +53,9 @@ class QuestionFilter:
         return _objections(self.model, asked, "it suits")
 
 
-def _objections(
-    model: CachedModel, asked: Sequence[tuple[Shown, Request]], claim: str
-) -> list[str | None]:
+def _objections(model: CachedModel, asked: Sequence[Asked], claim: str) -> list[str | None]:
     """For each yes/no request, None if the model says yes; or else a reason with its reply."""
-    texts = (reply.text if reply else "" for reply in model.ask(asked, "Checking questions"))
+    texts = (reply.content for reply in model.ask(asked, "Checking questions"))
     return [
         None if units(text)[:1] == ["yes"] else f"asked if {claim}, the model said {text!r:.80}"
         for text in texts
@@ -69,7 +66,7 @@ def gains(model: CachedModel, candidates: Sequence[Candidate]) -> list[float]:
     """By how much each image raises the log likelihood of its question, over a blank image."""
     asked = [(c.image, prompts.likelihood(c.question)) for c in candidates]
     seen, blank = (
-        [(reply and reply.log_probability) or 0 for reply in model.ask(shown, "Checking questions")]
+        [reply.log_probability or 0 for reply in model.ask(shown, "Checking questions")]
         for shown in (asked, [(BLANK, request) for _, request in asked])
     )
     return [one - other for one, other in zip(seen, blank, strict=True)]

@@ -2,14 +2,15 @@
 
 import dataclasses
 import json
+import logging
 import math
 import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from crossvqa.answerers.chat import Reply
-from crossvqa.answerers.replies import CachedModel
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.model import Reply
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.checking.scores import Scorer
@@ -22,6 +23,9 @@ from crossvqa.text.answers import bare
 # A JSON object with no other inside it. Its strings may hold braces.
 _OBJECT = re.compile(r'\{(?:[^{}"]|"(?:[^"\\\n]|\\.)*+")*+\}')
 _MAX_REPLY = 20_000
+_SENTENCE_END = re.compile(r"[.!](?=\s|$)|\n")
+
+_log = logging.getLogger(__name__)
 
 
 class _Slot(NamedTuple):
@@ -58,6 +62,7 @@ class ChatWriter:
         wanted = self.settings.questions_per_image / 2
         for turn in range(self.settings.max_turns):
             if short := [image for image in images if len(screening.kept(image)) < wanted]:
+                _log.info("Turn %d: writing about %d images", turn + 1, len(short))
                 if self.model.can_continue:
                     drafts = screening.propose_questions(self.questions(short, style, turn))
                     screening.propose(self._answered(drafts, style))
@@ -89,7 +94,7 @@ class ChatWriter:
         each = [(image, slot) for image, own in slots.items() for slot in own]
         asked = [(i, prompts.question(style, i.caption, s.start, s.seed, turn)) for i, s in each]
         written = zip(each, self.model.ask(asked, "Writing"), strict=True)
-        return [_question(image, reply, slot.mark) for (image, slot), reply in written]
+        return [_question(image, reply, slot) for (image, slot), reply in written]
 
     def _answered(self, drafts: Sequence[Candidate], style: Style) -> list[Candidate]:
         answers = Scorer(self.model, follows_prompts=True).answers(drafts, style)
@@ -99,16 +104,20 @@ class ChatWriter:
         ]
 
 
-def _question(image: SourceImage, reply: Reply | None, mark: str) -> Candidate:
-    """A question is whole if it ends with a question mark, or as its style's example did."""
-    text, score = (reply.text, reply.log_probability or 0.0) if reply else ("", 0.0)
-    is_whole = text.endswith((*prompts.QUESTION_MARKS, *mark))
+def _question(image: SourceImage, reply: Reply, slot: _Slot) -> Candidate:
+    """A question needs a question mark if its example had one, and else any sentence's end."""
+    text, score = reply.content, reply.log_probability or 0.0
+    is_whole = text.endswith(tuple(prompts.QUESTION_MARKS))
+    if not (slot.mark and slot.mark in prompts.QUESTION_MARKS):
+        end = None if is_whole else _SENTENCE_END.search(text, len(slot.start))
+        text = text[: end.end()].strip() if end else text
+        is_whole = bool(end) or not reply.failure
     return Candidate(image, text, [], score if is_whole else math.nan, output=text)
 
 
-def _pairs(image: SourceImage, reply: Reply | None, count: int) -> Iterator[Candidate]:
+def _pairs(image: SourceImage, reply: Reply, count: int) -> Iterator[Candidate]:
     """Reads JSON objects, whatever is around them. What cannot be read is one malformed pair."""
-    text = reply.text[:_MAX_REPLY] if reply else ""
+    text = reply.content[:_MAX_REPLY]
     for found in _OBJECT.findall(text)[:count] or [text]:
         try:
             pair = {

@@ -1,6 +1,6 @@
 """The writer that a run's settings choose."""
 
-from crossvqa.answerers import chat
+from crossvqa.chat import specs
 from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.features import Features
 from crossvqa.generation.settings import Generation
@@ -17,6 +17,6 @@ def choose_writer(
     if models.writer:
         return ChatWriter(models.writer, settings)
     if settings.writer:
-        return chat.own_object(settings.writer)
+        return specs.own_object(settings.writer)
     assert networks and features
     return TrainedWriter(networks, features, settings)

@@ -6,7 +6,7 @@ A question that people could not answer about one image is put to another that l
 import random
 from collections.abc import Sequence
 
-from crossvqa.answerers.replies import CachedModel
+from crossvqa.chat.cache import CachedModel
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.checking.scores import Scorer
 from crossvqa.generation.filters.question import MAX_LOSS, gains

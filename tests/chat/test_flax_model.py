@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from crossvqa import InputError
-from crossvqa.answerers import chat, pool, slots
-from crossvqa.answerers.chat import ChatSettings, Request
+from crossvqa import InputError, SourceImage
+from crossvqa.chat import pool, slots, specs
+from crossvqa.chat.cache import CachedModel
+from crossvqa.chat.flax_model import FlaxModel
+from crossvqa.chat.model import ONE_TILE, ChatSettings, Request
 
 COLOR = "What color is the square?\nAnswer the question using a single word or phrase."
 REQUESTS = [
@@ -32,7 +34,7 @@ def ask(model, images, requests):
 
 
 def assert_alike(ours, theirs, tolerance=1e-3):
-    assert [reply.text for reply in ours] == [reply.text for reply in theirs]
+    assert [(r.text, r.failure) for r in ours] == [(r.text, r.failure) for r in theirs]
     assert [r[1] for r in ours] == pytest.approx([r[1] for r in theirs], abs=tolerance)
 
 
@@ -41,31 +43,31 @@ def load(monkeypatch):
     def on_devices(name, devices=1, **settings):
         monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:devices])
         monkeypatch.setattr(jax, "local_device_count", lambda: devices)
-        return chat.load(f"flax:{name}", ChatSettings(**settings))
+        return specs.load_backend(
+            f"flax:{name}", ChatSettings(**{"processor": ONE_TILE} | settings)
+        )
 
     return on_devices
 
 
-def unpacked(name, **processor):
-    """transformers' own `generate`, one request at a time."""
-    model = chat.load(f"hf:{name}", ChatSettings(processor=processor))
-    model._packed = None
-    return model
+def in_torch(name, **processor):
+    return specs.load_backend(f"hf:{name}", ChatSettings(processor=processor))
 
 
 @pytest.mark.parametrize("splits", [False, True])
 def test_replies_and_likelihoods_are_those_of_transformers(load, tiny_smolvlm, splits):
-    images = [*noise(2), *noise(1, (9, 70))]
-    options = {"do_image_splitting": True} if splits else None
+    """Without options, both take the published tiling."""
+    images = [*noise(2), *noise(1, (9, 70)), None]
+    options = {} if splits else ONE_TILE
     ours = ask(load(tiny_smolvlm, processor=options), images, REQUESTS)
-    assert_alike(ours, ask(unpacked(tiny_smolvlm, do_image_splitting=splits), images, REQUESTS))
+    assert_alike(ours, ask(in_torch(tiny_smolvlm, **options), images, REQUESTS))
     assert len({round(reply.log_probability, 2) for reply in ours}) > 10
 
 
 def test_a_published_model_has_transformers_logits_and_answers(downloads, oracle, load):
     name, image = "HuggingFaceTB/SmolVLM-256M-Instruct", Image.new("RGB", (64, 48), "white")
     image.paste("red", (16, 8, 48, 40))
-    model, peer, outputs = load(name), unpacked(name, do_image_splitting=False), []
+    model, peer, outputs = load(name), in_torch(name, do_image_splitting=False), []
     choose = model._pool.choices
     model._pool.choices = lambda x, given: outputs.append(x) or choose(x, given)
     ours = ask(model, [image], REQUESTS)
@@ -101,6 +103,20 @@ def test_an_image_is_read_once_and_a_draw_follows_its_seed(load, tiny_smolvlm, m
     assert_alike(ask(model, [image.copy()], DRAWN[2:3]), together[2:3])
     assert len({reply.text for reply in together}) == 4
     assert (len(encoded), len(vectors)) == (1, 4)
+
+
+def test_a_cpu_saves_and_shows_its_progress_every_few_images(tiny_smolvlm, tmp_path, monkeypatch):
+    sizes, complete = [], FlaxModel.complete
+    monkeypatch.setattr(
+        FlaxModel, "complete", lambda *given: sizes.append(len(given[1])) or complete(*given)
+    )
+    model = CachedModel(f"flax:{tiny_smolvlm}", ChatSettings(processor=ONE_TILE))
+    for n, image in enumerate(noise(20)):
+        image.save(tmp_path / f"{n}.png")
+    images = [SourceImage("a", str(n), str(tmp_path / f"{n}.png"), str(n)) for n in range(20)]
+    for request in REQUESTS[2:4]:
+        model.ask([(image, request) for image in images], "Asking")
+    assert sizes == [8, 8, 4, 20]
 
 
 def test_a_pool_that_is_too_small_for_every_head_changes_no_reply(load, tiny_smolvlm, monkeypatch):
@@ -141,7 +157,7 @@ def test_what_cannot_run_is_refused_with_a_way_on(load, tiny_smolvlm, tiny_sigli
         with pytest.raises(InputError, match=message):
             load(tiny_smolvlm, processor=options)
     with pytest.raises(InputError, match="takes 8,000 tokens"):
-        load(tiny_smolvlm).reply(noise(1), ["z" * 9000])
+        load(tiny_smolvlm).complete(noise(1), [Request("z" * 9000)])
     folder = shutil.copytree(tiny_smolvlm, tmp_path / "model")
     (folder / "model.safetensors").write_bytes(b"cut short")
     with pytest.raises(InputError, match=f"cannot load '{folder}'"):

@@ -1,6 +1,8 @@
 """A SmolVLM or Idefics3 model in Flax, as a chat model. It needs no torch."""
 
 import collections
+import dataclasses
+import hashlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +14,9 @@ from flax import nnx
 from jaxtyping import Float
 from PIL import Image
 
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import TEMPERATURE, ChatSettings, Reply, Request
-from crossvqa.answerers.pool import READING_BLOCK, WRITING_BLOCK, Choices, Pool, Token
-from crossvqa.answerers.recent import Recent, image_keys
-from crossvqa.answerers.slots import Slots, Turn
+from crossvqa.chat.model import TEMPERATURE, Backend, ChatSettings, Reply, Request
+from crossvqa.chat.pool import READING_BLOCK, WRITING_BLOCK, Choices, Pool, Token
+from crossvqa.chat.slots import Slots, Turn
 from crossvqa.errors import InputError
 from crossvqa.models import llama_weights
 from crossvqa.models.llama import Llama, LlamaSize
@@ -32,22 +32,21 @@ MAX_TOKENS = 8000
 _BATCH_A_ROW, _CACHE_BYTES = 128, 2**28
 # One batch is resized while another is in the tower, and on a CPU they fill each other's waits.
 _BATCHES_AT_ONCE = 2
+# On a CPU a tile takes seconds, and nothing is shown or saved until its call ends.
+_CPU_IMAGES, _CPU_TILED_IMAGES = 8, 1
+_NO_IMAGE = b""
 
 
-class _Seen(NamedTuple):
+class _Encoding(NamedTuple):
     """What the tower made of an image."""
 
     vectors: Float[np.ndarray, "N R D"]
     rows: int
     columns: int
 
-    @property
-    def nbytes(self) -> int:
-        return self.vectors.nbytes
 
-
-class FlaxModel:
-    """A `ChatModel` and a `CompletingModel`, on all of this host's devices."""
+class FlaxModel(Backend):
+    """It runs on all of this host's devices."""
 
     def __init__(self, name: str, settings: ChatSettings) -> None:
         tiles.check_options(processor_options := settings.processor or {})
@@ -58,27 +57,19 @@ class FlaxModel:
             self._tiling = tiles.Tiling.of(files, processor_options)
             tower = worker.submit(Tower, files)
             self._pool, self._tower = Pool(_decoder(files, mesh), mesh), tower.result()
-        self._name, self._seen = name, Recent(_CACHE_BYTES)
-        self._max_tokens = settings.max_tokens or chat.ANSWER_TOKENS
+        self._name, self._settings = name, settings
+        self._encodings = collections.OrderedDict[bytes, _Encoding]()
         self._rows = [Slots(self._pool.num_slots) for _ in range(self._pool.num_rows)]
         self.batch_size = _BATCH_A_ROW * len(self._rows)
+        if jax.default_backend() == "cpu":
+            self.new_images = _CPU_TILED_IMAGES if self._tiling.splits else _CPU_IMAGES
 
-    def reply(self, images: list[Image.Image], prompts: list[str]) -> list[str]:
-        turns = self._finished(images, [Request(p, max_tokens=self._max_tokens) for p in prompts])
-        if any(turn.written[-1] not in self._format.end_tokens for turn in turns):
-            chat.warn_of_limit(self._name, self._max_tokens)
-        return list(map(self._text, turns))
-
-    def complete(self, images: Sequence[Image.Image], requests: Sequence[Request]) -> list[Reply]:
-        return [Reply(self._text(t), t.log_probability) for t in self._finished(images, requests)]
-
-    def _text(self, turn: Turn) -> str:
-        return (turn.request.start + self._format.decode(turn.written)).strip()
-
-    def _finished(self, images: Sequence[Image.Image], requests: Sequence[Request]) -> list[Turn]:
-        keys = image_keys(images)
-        heads = dict(self._heads(dict(zip(keys, images, strict=True))))
-        turns = [self._turn(r, key, heads[key]) for key, r in zip(keys, requests, strict=True)]
+    def complete(
+        self, images: Sequence[Image.Image | None], requests: Sequence[Request]
+    ) -> list[Reply]:
+        keys = _digest_pixels(images)
+        heads = dict(self._heads({key: i for key, i in zip(keys, images, strict=True) if i}))
+        turns = [self._turn(r, key, heads.get(key)) for key, r in zip(keys, requests, strict=True)]
         waiting = self._by_row(turns)
         try:
             while any(waiting):
@@ -88,32 +79,47 @@ class FlaxModel:
             for row in self._rows:
                 row.forget()
             raise
-        return turns
+        return list(map(self._read_reply, turns))
+
+    def _read_reply(self, turn: Turn) -> Reply:
+        text = (turn.request.start + self._format.decode(turn.written)).strip()
+        is_cut_off = bool(turn.written) and not self._has_ended(turn)
+        return Reply.of(text, turn.log_probability, is_cut_off)
 
     def _heads(self, images: Mapping[bytes, Image.Image]) -> Iterator[tuple[bytes, list[Any]]]:
         """Each image's tokens and vectors. Only a new image goes through the tower."""
-        seen = {key: self._seen[key] for key in images if key in self._seen}
+        seen = {key: self._encodings.pop(key) for key in images if key in self._encodings}
         new, size = [key for key in images if key not in seen], self._tower.batch_size
         batches = ([images[key] for key in new[n : n + size]] for n in range(0, len(new), size))
         with ThreadPoolExecutor(_BATCHES_AT_ONCE) as workers:
             made = itertools.chain.from_iterable(workers.map(self._encode, batches))
-            for key, one in zip(new, made, strict=True):
-                seen[key] = self._seen[key] = one
+            seen |= zip(new, made, strict=True)
+        while sum(old.vectors.nbytes for old in self._encodings.values()) > _CACHE_BYTES:
+            self._encodings.popitem(last=False)
+        self._encodings |= seen
         for key, (vectors, rows, columns) in seen.items():
             rest, marker = itertools.chain(*vectors), self._format.image_token
             tokens = self._format.head(rows, columns, self._tower.tile_length)
             yield key, [next(rest) if token == marker else token for token in tokens]
 
-    def _encode(self, images: Sequence[Image.Image]) -> list[_Seen]:
+    def _encode(self, images: Sequence[Image.Image]) -> list[_Encoding]:
         with ThreadPoolExecutor() as workers:
             cut = list(workers.map(self._tiling, images))
         vectors = self._tower(np.concatenate([one.pixels for one in cut]))
         each = np.split(vectors, np.cumsum([len(one.pixels) for one in cut[:-1]], dtype=int))
-        return [_Seen(x.copy(), one.rows, one.columns) for one, x in zip(cut, each, strict=True)]
+        return [
+            _Encoding(x.copy(), one.rows, one.columns) for one, x in zip(cut, each, strict=True)
+        ]
 
-    def _turn(self, request: Request, key: bytes, head: Sequence[Any]) -> Turn:
+    def _turn(self, request: Request, key: bytes, head: Sequence[Any] | None) -> Turn:
+        request = dataclasses.replace(request, max_tokens=self._settings.limit_tokens(request))
+        if head:
+            tail = self._format.tail(request.prompt)
+        else:  # The template's first token stands where an image's would.
+            first, *tail = self._format.without_image(request.prompt)
+            head = [first]
         start = self._format.reply(request.start)
-        turn = Turn(request, key, head, self._format.tail(request.prompt) + start, len(start))
+        turn = Turn(request, key, head, tail + start, len(start))
         if turn.max_length > MAX_TOKENS:
             raise InputError(
                 f"flax:{self._name} takes {MAX_TOKENS:,} tokens, and with its image and reply "
@@ -166,7 +172,10 @@ class FlaxModel:
         }
 
     def _is_whole(self, turn: Turn) -> bool:
-        if turn.written[-1] in self._format.end_tokens or turn.length >= turn.max_length:
+        return self._has_ended(turn) or turn.length >= turn.max_length
+
+    def _has_ended(self, turn: Turn) -> bool:
+        if turn.written[-1] in self._format.end_tokens:
             return True
         return any(end in self._format.decode(turn.written[-1:]) for end in turn.request.ends)
 
@@ -192,6 +201,14 @@ def _decoder(files: smolvlm.Files, mesh: jax.sharding.Mesh) -> Llama:
         return jax.device_put(weight.astype(shape.dtype, "C"), shape.sharding)
 
     return nnx.merge(graph, jax.tree.map_with_path(load, state))
+
+
+def _digest_pixels(images: Sequence[Image.Image | None]) -> list[bytes]:
+    keys = {
+        place: hashlib.sha256(repr(image.size).encode() + image.tobytes()).digest()
+        for place, image in {id(image): image for image in images if image}.items()
+    }
+    return [keys.get(id(image), _NO_IMAGE) for image in images]
 
 
 def _write(turn: Turn, choices: Choices) -> None:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from crossvqa.answerers.chat import TOP_K
+from crossvqa.chat.model import TOP_K
 from crossvqa.models.beam_search import top_k
 from crossvqa.models.llama import Attended, Ends, Layer, Llama, LlamaSize
 from crossvqa.training.mesh import AnyMesh, by_example

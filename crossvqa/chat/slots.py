@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float, Int
 
-from crossvqa.answerers.chat import Request
-from crossvqa.answerers.pool import SPARE_SLOT, Token
+from crossvqa.chat.model import Request
+from crossvqa.chat.pool import SPARE_SLOT, Token
 
 # A large pack writes many tokens a step, and leaves less of the pool to the images' heads.
 _PACK_SLOTS, _PACK_TURNS = 6144, 128
@@ -39,7 +39,7 @@ class Turn:
 
     @property
     def max_length(self) -> int:
-        return len(self.head) + len(self.tail) + self.request.max_tokens
+        return len(self.head) + len(self.tail) + (self.request.max_tokens or 0)
 
 
 class Slots:
@@ -69,7 +69,7 @@ class Slots:
                 if (step := (path[-1], piece)) not in places:
                     places[step], first = free.pop(), min(first, len(path))
                 path.append(places[step])
-            turn.path = np.array(path + [free.pop() for _ in range(turn.request.max_tokens)])
+            turn.path = np.array(path + [free.pop() for _ in range(turn.max_length - len(path))])
             values = enumerate([*turn.head, *turn.tail][first:], first + 1)
             tokens += [Token(value, turn.path[:end]) for end, value in values]
         return turns, tokens

@@ -1,13 +1,16 @@
 """What each kind of Hugging Face model is given and returns, on tiny random weights."""
 
+import json
+import shutil
+
 import pytest
 import tokenizers
 from PIL import Image
 from tiny_models import TOWER, saved
 
 import crossvqa
-from crossvqa.answerers import chat
-from crossvqa.answerers.chat import ChatSettings
+from crossvqa.chat import specs
+from crossvqa.chat.model import ONE_TILE, ChatSettings, Request
 
 IMAGE = Image.new("RGB", (40, 30), "red")
 WORDS = "<pad> </s> <s> <unk> <image> Question : Answer answer en what ? user system brief think"
@@ -71,7 +74,7 @@ def test_a_model_gets_its_own_form_and_returns_only_its_reply(
     torch, transformers = oracle
     network, processor = make(transformers)
     processor.save_pretrained(tmp_path)
-    model = chat.load(
+    model = specs.load_backend(
         f"hf:{saved(torch, network, tmp_path)}", ChatSettings(system=system, max_tokens=3)
     )
     generate, seen = model._model.generate, []
@@ -86,17 +89,18 @@ def test_a_model_gets_its_own_form_and_returns_only_its_reply(
     model._model.generate = ending_in_brief
     for dtype in (torch.float32, torch.bfloat16):
         model._model.to(dtype)
-        assert model.reply([IMAGE], ["what?"]) == ["brief brief brief"]
+        [reply] = [(r.text, r.failure) for r in model.complete([IMAGE], [Request("what?")])]
+        assert [reply] == [("brief brief brief", "cut_off")]
     assert " ".join(model._processor.tokenizer.convert_ids_to_tokens(seen[0])) == given
-    assert hasattr(model, "answer_prompt") == (make is not llava)
+    assert model.follows_prompts == (make is llava)
 
 
 def test_smolvlm_runs_in_bfloat16_and_takes_a_system_prompt_as_flax_does(oracle, tiny_smolvlm):
     def load(kind, system):
         settings = ChatSettings(processor={"do_image_splitting": False}, system=system)
-        return chat.load(f"{kind}:{tiny_smolvlm}", settings)
+        return specs.load_backend(f"{kind}:{tiny_smolvlm}", settings)
 
-    asked = [IMAGE], [chat.Request("What color?", "red", max_tokens=0)]
+    asked = [IMAGE], [Request("What color?", "red", max_tokens=0)]
     plain, told, in_flax = (
         load(*how).complete(*asked)[0].log_probability
         for how in (("hf", None), ("hf", "Be brief."), ("flax", "Be brief."))
@@ -105,7 +109,17 @@ def test_smolvlm_runs_in_bfloat16_and_takes_a_system_prompt_as_flax_does(oracle,
     model = load("hf", None)
     model._model.to(oracle[0].bfloat16)
     assert model.complete(*asked)[0].log_probability == pytest.approx(plain, abs=0.5)
-    assert isinstance(model.reply([IMAGE], ["An <image> tag?"])[0], str)
+    assert model.complete([IMAGE], [Request("An <image> tag?")])[0].was_asked
+
+
+def test_a_draw_follows_its_seed_whatever_the_models_own_top_p(oracle, tiny_smolvlm, tmp_path):
+    folder = shutil.copytree(tiny_smolvlm, tmp_path / "model")
+    settings = json.loads((file := folder / "generation_config.json").read_text())
+    file.write_text(json.dumps(settings | dict(do_sample=True, top_p=0.001, top_k=1)))
+    model = specs.load_backend(f"hf:{folder}", ChatSettings(processor=ONE_TILE))
+    requests = [Request("Ask.", "What", max_tokens=6, seed=seed) for seed in (0, 1, 2, 3, 0)]
+    texts = [reply.text for reply in model.complete([IMAGE] * 5, requests)]
+    assert len(set(texts)) == 4 and texts[0] == texts[4]
 
 
 def test_a_language_model_can_judge(downloads, oracle, tmp_path, monkeypatch):

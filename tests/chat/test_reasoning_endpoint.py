@@ -43,10 +43,13 @@ class Model(http.server.BaseHTTPRequestHandler):
         if body["model"] == "reasoner" and body.get("temperature", 1) != 1:
             text = "Unsupported value: 'temperature' does not support 0 with this model."
             return 400, error(text, "temperature", "unsupported_value")
+        if body["model"] == "reasoner" and "max_tokens" in body:
+            text = "Unsupported parameter: 'max_tokens' is not supported with this model."
+            return 400, error(text, "max_tokens", "unsupported_parameter")
         if body["model"] == "old" and "max_completion_tokens" in body:
             return 400, error("Unrecognized request argument supplied: max_completion_tokens")
-        if body.get("max_completion_tokens", 0) > 9000:
-            return 400, error("max_completion_tokens is too large", "max_completion_tokens")
+        if body.get("max_tokens", 0) > 9000:
+            return 400, error("max_tokens is too large", "max_tokens")
         if (word := prompt_of(body).split()[0]) in ("down", "policy"):
             code = "content_policy_violation" if word == "policy" else None
             return 400 if code else 503, error("No.", code=code)
@@ -99,38 +102,44 @@ def diagnose(cli, server, image, tmp_path, monkeypatch):
 
 def test_a_reasoning_model_is_asked_without_a_temperature(diagnose, server):
     flags = ["--max_tokens=500", "--system=Be brief.", '--extra_body={"reasoning_effort": "low"}']
+    flags.append("--model_version=1")
     result = diagnose("reasoner", *flags, a="plain plain plain")
     assert (result["rule"], result["real"]["a"]["accuracy"]["value"]) == ("chat", 100)
-    assert ["temperature" in body for body in server.bodies] == [True, False, False, False]
+    assert ["temperature" in body for body in server.bodies] == [True] + [False] * 4
     last = server.bodies[-1]
     assert (last["max_completion_tokens"], last["reasoning_effort"]) == (500, "low")
     assert last["messages"][0] == {"role": "system", "content": "Be brief."}
     assert result["tokens"] == {"prompt": 300, "completion": 21, "reasoning": 15}
     assert diagnose("reasoner", *flags, a="plain plain plain") == result
-    assert len(server.bodies) == 4
+    assert len(server.bodies) == 5
 
 
-def test_the_limit_takes_its_older_name_only_where_the_new_one_is_unknown(diagnose, server):
+def test_the_limit_keeps_its_older_name_where_that_is_known_and_is_never_dropped(diagnose, server):
     assert diagnose("old", "--max_tokens=9", a="plain plain")["failures"] == {}
-    assert [body.get("max_tokens") for body in server.bodies] == [None, 9, 9]
+    assert [body.get("max_tokens") for body in server.bodies] == [9, 9]
     assert "is too large" in diagnose("m", "--max_tokens=9001", a="plain")
     assert "cannot set stream" in diagnose("m", '--extra_body={"stream": true}', a="plain")
 
 
 def test_each_failure_has_its_kind_and_only_the_network_is_tried_again(diagnose, server):
     for calls in (8, 10):
-        result = diagnose("m", "--retries=1", a="plain refuse filter policy long ponder down")
+        result = diagnose(
+            "m", "--retries=1", "--model_version=1", a="plain refuse filter policy long ponder down"
+        )
         counts = {kind: found["questions"] for kind, found in result["failures"].items()}
         assert counts == {"refused": 3, "cut_off": 1, "reasoning_only": 1, "network": 1}
         assert len(server.bodies) == calls
     assert "I can't help with that." in result["failures"]["refused"]["reason"]
     assert result["failures"]["cut_off"]["first"] == "a/4" and result["tokens"]["prompt"] == 500
-    assert (result["real"]["a"]["failed"], result["real"]["a"]["accuracy"]["value"]) == (6, 100)
+    assert (result["real"]["a"]["failed"], result["real"]["a"]["accuracy"]["value"]) == (
+        1,
+        pytest.approx(100 / 6),
+    )
 
 
 def test_a_source_that_fails_does_not_stop_the_others(diagnose, server):
     result = diagnose("m", a="down " * 100, b="plain " * 3, c="refuse " * 70 + "plain")
-    assert [real["failed"] for real in result["real"].values()] == [100, 0, 70]
+    assert [real["failed"] for real in result["real"].values()] == [100, 0, 0]
     assert result["failures"]["not_asked"]["questions"] == 36 and len(server.bodies) == 64 + 74
 
 
@@ -139,19 +148,21 @@ def test_a_dry_run_counts_what_is_not_cached_and_asks_nothing(diagnose, server, 
     assert (planned["calls"], planned["max_completion_tokens"]) == (3, 150)
     assert 3 * 255 < planned["prompt_tokens"] < 3 * 300  # One tile each.
     assert not server.bodies and not (tmp_path / "cache").exists()
-    diagnose("m", "--max_tokens=50", a="plain plain")
-    assert diagnose("m", "--dry_run", "--max_tokens=50", a="plain plain plain")["calls"] == 1
+    diagnose("m", "--model_version=1", a="plain plain")
+    assert diagnose("m", "--dry_run", "--model_version=1", a="plain plain plain")["calls"] == 1
 
 
 def test_a_judge_gets_text_alone_and_is_asked_once(diagnose, server):
     for _ in range(2):
-        result = diagnose("m", "--judge=openai:reasoner", a="plain synonym")
+        result = diagnose(
+            "m", "--judge=openai:reasoner", '--judge_settings={"version": "1"}', a="plain synonym"
+        )
     assert (result["real"]["a"]["accuracy"]["value"], result["real"]["a"]["judged_right"]) == (
         100,
         1,
     )
     counts = dict(unsettled=1, right=1, failed=0, clear=1, agreement=100)
     assert result["judge"] == {"model": "openai:reasoner", **counts}
-    judged = [b["messages"][0]["content"] for b in server.bodies if "temperature" not in b]
+    judged = [b["messages"][0]["content"] for b in server.bodies if "max_completion_tokens" in b]
     assert len(judged) == 2 and not any("Red?" in text for text in judged)
     assert all(isinstance(text, str) for text in judged)

@@ -1,1 +1,0 @@
-"""Models under test, the chat back ends, and the cache of their answers."""

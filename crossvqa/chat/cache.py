@@ -1,0 +1,243 @@
+"""A model in any role, which is sent each request once.
+
+A reply is reused only while the model is known to be the same: for good if its content or the user
+gives it a version, and otherwise until the job that asked is finished.
+"""
+
+import collections
+import functools
+import logging
+import queue
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+from crossvqa.chat import specs
+from crossvqa.chat.model import Backend, ChatSettings, Reply, Request, Spec, explain_failure
+from crossvqa.chat.store import ReplyStore
+from crossvqa.data.image_files import UnreadableImageError
+from crossvqa.errors import InputError
+from crossvqa.runtime import hosts, storage
+from crossvqa.runtime.paths import Path
+from crossvqa.runtime.progress import progress_bar
+
+# So many failures to ask, with no reply between them, mean that the model is down.
+MAX_FAILURES_IN_A_ROW = 64
+_MAX_WARNINGS = 5
+
+_log = logging.getLogger(__name__)
+
+
+class ImageRef(Protocol):
+    """An image that is known by the digest of its bytes."""
+
+    @property
+    def key(self) -> str: ...
+
+    def read(self) -> bytes: ...
+
+    def __hash__(self) -> int: ...
+
+
+Asked = tuple[ImageRef | None, Request]
+# By key, requests with their images as the back end takes them.
+_Batch = dict[str, tuple[Any, Request]]
+
+
+class CachedModel:
+    """Every host runs a `flax:` model, on its share of the images. Only the lead loads any other.
+
+    Args:
+        cache: The folder for its replies. With None they last only as long as this object.
+        job: Tells one job from another, for a model without a version.
+        refresh: Asks again even if it has one.
+
+    Attributes:
+        fingerprint: Changes whenever its replies could.
+        follows_prompts: Once it is loaded, False for a VQA model or a function.
+        failed_calls: How many requests could not be put to it so far.
+        was_down: Whether some asking ended in an outage, so that its job is unfinished.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        settings: ChatSettings,
+        cache: Path | None = None,
+        job: Any = None,
+        refresh: bool = False,
+    ) -> None:
+        specs.check_settings(spec, settings)
+        self._spec, self.settings, self._is_stale = spec, settings, refresh
+        self.name, self.can_continue = specs.spec_text(spec), specs.can_continue(spec)
+        identity, self._has_version = specs.identify(spec, settings)
+        self.fingerprint = storage.fingerprint(identity, None if self._has_version else job)
+        name = storage.fingerprint(self.fingerprint, specs.find_project(spec))
+        self._store = ReplyStore(cache, name) if cache else None
+        self.follows_prompts, self.failed_calls, self.was_down = True, 0, False
+        self._seen_images: set[str] = set()
+        self._problems: set[str] = set()
+
+    def load(self) -> None:
+        """Loads it now, and not when it first has to reply."""
+        self.follows_prompts = hosts.on_lead(lambda: self._backend.follows_prompts)()
+
+    def require_prompts(self, role: str) -> None:
+        """Refuses a published model that only answers questions. It must be loaded."""
+        if self.can_continue and not self.follows_prompts:
+            raise InputError(f"{self.name} only answers questions; a {role} must be a chat model")
+
+    def ask(self, asked: Sequence[Asked], purpose: str) -> list[Reply]:
+        """As `try_asking`, but an outage stops the job."""
+        replies = self.try_asking(asked, purpose)
+        failed = [reply for reply in replies if not reply.was_asked]
+        is_dead = failed and len(failed) == len(replies) and not self._has_replied()
+        if is_dead or any(reply.failure == "not_asked" for reply in failed):
+            first = next(reply for reply in failed if reply.failure != "not_asked")
+            raise InputError(
+                f"{self.name} is not replying: {explain_failure(str(first.failure), first.cause)}. "
+                "Its replies so far are kept, and the same command goes on from them"
+            )
+        return replies
+
+    def try_asking(self, asked: Sequence[Asked], purpose: str) -> list[Reply]:
+        """Returns a reply for each request. `purpose` names the progress bar."""
+        keys = list(map(_key, asked))
+        count = hosts.count() if specs.flax_name(self._spec) else 1
+
+        def share(host: int) -> dict[str, Reply]:
+            """An image always goes to the same host, which may remember its encoding."""
+            places = (int(storage.stable_fraction(_image_key(one)) * count) for one in asked)
+            own = zip(keys, asked, places, strict=True)
+            return self._ask({key: one for key, one, place in own if place == host}, purpose)
+
+        found = collections.ChainMap(*hosts.spread(share, range(count)))
+        replies = [Reply(*found[key]) for key in keys]
+        self.failed_calls += sum(not reply.was_asked for reply in replies)
+        return replies
+
+    def is_cached(self, asked: Asked) -> bool:
+        return _key(asked) in self._known
+
+    def finish(self) -> None:
+        """Ends the job. After that, nothing shows that a model without a version is the same."""
+        if self._store and not self._has_version:
+            hosts.on_lead(self._store.clear)()
+
+    @functools.cached_property
+    def _backend(self) -> Backend:
+        return specs.load_backend(self._spec, self.settings)
+
+    @functools.cached_property
+    def _known(self) -> dict[str, Reply]:
+        known = self._store.read() if self._store and not self._is_stale else {}
+        if known:
+            why = "the same model" if self._has_version else "an unfinished job"
+            _log.info("Reusing %s replies of %s, from %s", f"{len(known):,}", self.name, why)
+        return known
+
+    @hosts.on_lead
+    def _has_replied(self) -> bool:
+        return bool(self._known)
+
+    def _ask(self, asked: Mapping[str, Asked], purpose: str) -> dict[str, Reply]:
+        new = sorted(  # An image's requests go together.
+            (item for item in asked.items() if item[0] not in self._known),
+            key=lambda item: _image_key(item[1]),
+        )
+        found = self._send(dict(new), purpose) if new else {}
+        return {key: found.get(key) or self._known[key] for key in asked}
+
+    def _send(self, new: Mapping[str, Asked], purpose: str) -> dict[str, Reply]:
+        """Keeps each reply as it comes, and gives up after too many failures in a row."""
+        found, failures = dict.fromkeys(new, Reply(failure="not_asked")), 0
+        backend = self._backend  # Loading it has progress of its own.
+        with progress_bar(purpose, total=len(new), unit=" calls", leave=False) as bar:
+            for replies in _complete(backend, self._batch(new, found)):
+                found |= replies
+                bar.update(len(replies))
+                failures = 0 if self._keep(replies) else failures + len(replies)
+                if failures >= MAX_FAILURES_IN_A_ROW:
+                    break
+        self.was_down |= found[list(new)[-1]].failure in ("network", "not_asked")
+        return found
+
+    def _batch(self, new: Mapping[str, Asked], failed: dict[str, Reply]) -> Iterator[_Batch]:
+        """Opens each image when its turn comes. Requests about an unreadable one go to `failed`."""
+        backend = self._backend
+        open_image = functools.lru_cache(1)(lambda image: backend.open_image(image.read()))
+        batch: _Batch = {}
+        unseen = 0
+        for key, (image, request) in new.items():
+            is_unseen = image is not None and image.key not in self._seen_images
+            if is_unseen and unseen == backend.new_images:
+                yield batch
+                batch, unseen = {}, 0
+            try:
+                batch[key] = image and open_image(image), request
+            except (InputError, UnreadableImageError) as error:
+                failed[key] = Reply(failure="unreadable_image", cause=str(error))
+                continue
+            self._seen_images.add(_image_key((image, request)))
+            unseen += is_unseen
+            if len(batch) == backend.batch_size:
+                yield batch
+                batch, unseen = {}, 0
+        if batch:
+            yield batch
+
+    def _keep(self, replies: Mapping[str, Reply]) -> bool:
+        """Stores those in which the model had its say, and returns whether there were any."""
+        for failed in (reply for reply in replies.values() if not reply.was_asked):
+            problem = explain_failure(str(failed.failure), failed.cause)
+            if problem not in self._problems and len(self._problems) < _MAX_WARNINGS:
+                self._problems.add(problem)
+                _log.warning("%s: %s", self.name, problem)
+        kept = {key: reply for key, reply in replies.items() if reply.was_asked}
+        self._known.update(kept)
+        if kept and self._store:
+            if self._is_stale:  # Only now is there something in the old replies' place.
+                self._store.clear()
+                self._is_stale = False
+            self._store.add(kept)
+        return bool(kept)
+
+
+def _complete(backend: Backend, batches: Iterator[_Batch]) -> Iterator[dict[str, Reply]]:
+    """Yields replies as they come. A call starts only once the caller has taken the last ones."""
+
+    def complete(batch: _Batch) -> dict[str, Reply]:
+        images, requests = zip(*batch.values(), strict=True)
+        return dict(zip(batch, backend.complete(images, requests), strict=True))
+
+    if backend.concurrency == 1:
+        yield from map(complete, batches)
+        return
+    done, running = queue.SimpleQueue[dict[str, Reply] | Exception](), 0
+
+    def work(batch: _Batch) -> None:
+        try:
+            done.put(complete(batch))
+        except Exception as error:
+            done.put(error)
+
+    while True:
+        while running < backend.concurrency and (batch := next(batches, None)):
+            # A pool's threads would hold Ctrl-C up for as long as a rate limit lasts.
+            threading.Thread(target=work, args=[batch], daemon=True).start()
+            running += 1
+        if not running:
+            return
+        results = [done.get() for _ in range(max(1, done.qsize()))]
+        running -= len(results)
+        yield dict(collections.ChainMap(*(one for one in results if isinstance(one, dict))))
+        for error in (one for one in results if isinstance(one, Exception)):
+            raise error
+
+
+def _image_key(asked: Asked) -> str:
+    return asked[0].key if asked[0] else ""
+
+
+def _key(asked: Asked) -> str:
+    return storage.fingerprint(_image_key(asked), vars(asked[1]))

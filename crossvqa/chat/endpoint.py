@@ -1,0 +1,196 @@
+"""A model behind an OpenAI-compatible endpoint."""
+
+import base64
+import logging
+import os
+import random
+import re
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import openai
+
+from crossvqa.chat import addresses, completions
+from crossvqa.chat.model import MAX_CAUSE_LENGTH, TEMPERATURE, Backend, ChatSettings, Reply, Request
+from crossvqa.data.images import sendable_bytes, suffix_of
+from crossvqa.errors import InputError
+
+# Asking again cannot help: the key, the address or the model's name is wrong.
+_HOPELESS = (401, 403, 404)
+# Some models that have no log probabilities forbid a request for them.
+_BAD_FIELD = (400, 403, 422)
+_TRANSIENT, _RATE_LIMITED = (408, 409), 429
+_REFUSAL_CODES = ("content_filter", "content_policy_violation", "invalid_prompt")
+# Ollama ignores the newer name in silence, and whoever lacks the older one says so.
+_LIMIT, _NEWER_LIMIT = "max_tokens", "max_completion_tokens"
+_UNSUPPORTED = re.compile("unsupported|not support|unrecognized|unknown|not permitted|deprec", re.I)
+# What a model may spend on reasoning, beside the reply that a request needs.
+_REASONING_TOKENS = 4000
+# In seconds. A rate limit is waited out for as long as the last.
+_FIRST_WAIT, _LONGEST_WAIT, _PATIENCE = 0.5, 60.0, 300.0
+
+_log = logging.getLogger(__name__)
+
+
+class RateLimit:
+    """The pause that a service has asked for. All workers share it."""
+
+    def __init__(self) -> None:
+        self._lock, self._until = threading.Lock(), 0.0
+        self._since: float | None = None
+
+    def wait(self) -> None:
+        while (left := self._until - time.monotonic()) > 0:
+            time.sleep(left)
+
+    def pause(self, asked: float | None) -> bool:
+        """Returns False if it has lasted too long. Unless told, each pause doubles the time."""
+        with self._lock:
+            now = time.monotonic()
+            if self._since is None:
+                self._since = now
+                _log.info("Waiting for the endpoint's rate limit")
+            if (waited := now - self._since) > _PATIENCE:
+                return False
+            seconds = min(waited, _LONGEST_WAIT) if asked is None else asked
+            self._until = max(self._until, now + max(seconds, _FIRST_WAIT))
+            return True
+
+    def lift(self) -> None:
+        with self._lock:
+            if time.monotonic() >= self._until:  # Else this reply was already on its way.
+                self._since = None
+
+
+class Endpoint(Backend):
+    """Of a request, it takes no `start` or `ends`."""
+
+    def __init__(self, model: str, settings: ChatSettings) -> None:
+        self._model, self._settings, self._name = model, settings, f"openai:{model}"
+        self._key = addresses.find_key(self._name, settings.base_url, settings.api_key_env)
+        self._url = addresses.resolve(settings.base_url)
+        self._client = openai.OpenAI(
+            api_key=self._key or "none",
+            base_url=self._url,
+            timeout=settings.timeout,
+            max_retries=0,  # The client would not share a wait, or read one from a body.
+            default_headers=None
+            if addresses.is_openais(self._url)
+            else _no_openai_headers(self._key),
+        )
+        self._rate_limit, self._rejected_fields = RateLimit(), set[str]()
+        self.concurrency = settings.concurrency
+
+    def open_image(self, content: bytes) -> str:
+        kind = "png" if suffix_of(sent := sendable_bytes(content)) == ".png" else "jpeg"
+        return f"data:image/{kind};base64,{base64.b64encode(sent).decode()}"
+
+    def complete(self, images: Sequence[str | None], requests: Sequence[Request]) -> list[Reply]:
+        return [self._ask(url, request) for url, request in zip(images, requests, strict=True)]
+
+    def _ask(self, url: str | None, request: Request) -> Reply:
+        messages, attempts = self._list_messages(url, request.prompt), 0
+        while True:
+            self._rate_limit.wait()
+            wait = None
+            try:
+                reply = completions.read_reply(self._send(messages, request))
+            except openai.APIStatusError as error:
+                wait = completions.read_wait(error.response.headers, _fields(error))
+                reply = self._read_failure(error, wait)
+                if error.status_code == _RATE_LIMITED:
+                    if self._rate_limit.pause(wait):
+                        continue
+                    return reply
+            except (openai.APIError, ValueError) as error:
+                reply = Reply(failure="network", cause=self._describe(str(error)))
+            if reply.was_asked:
+                self._rate_limit.lift()
+            if reply.failure != "network" or attempts == self._settings.retries:
+                return reply
+            usual = _FIRST_WAIT * 2**attempts * random.uniform(0.5, 1)
+            time.sleep(min(wait or usual, _LONGEST_WAIT))
+            attempts += 1
+
+    def _read_failure(self, error: openai.APIStatusError, wait: float | None) -> Reply:
+        status, fields = error.status_code, _fields(error)
+        cause = self._describe(f"{status}: {fields.get('message') or fields}")
+        is_spent = status == _RATE_LIMITED and (wait or 0) > _PATIENCE
+        if is_spent or fields.get("code") == "insufficient_quota":
+            raise InputError(f"{self._name}: {cause}. The same command goes on from here later")
+        if status in _HOPELESS:
+            is_keyless = status != 404 and not self._key
+            hint = ". No key was sent; --api_key_env names the variable that holds one"
+            raise InputError(f"{self._name}: {cause}{hint if is_keyless else ''}")
+        if status >= 500 or status in (*_TRANSIENT, _RATE_LIMITED):
+            return Reply(failure="network", cause=cause)
+        is_refusal = fields.get("code") in _REFUSAL_CODES
+        return Reply(failure="refused" if is_refusal else "rejected", cause=cause)
+
+    def _list_messages(self, url: str | None, prompt: str) -> list[Any]:
+        parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": prompt}]
+        turns = {"system": self._settings.system, "user": parts if url else prompt}
+        return [{"role": role, "content": content} for role, content in turns.items() if content]
+
+    def _send(self, messages: list[Any], request: Request, *dropped: str) -> Any:
+        """Leaves out those of our own fields that the server turns down."""
+        own = self._settings.extra_body or {}
+        ours = self._choose_fields(request, {*self._rejected_fields, *dropped})
+        body = {name: value for name, value in {**ours, **own}.items() if value is not None}
+        try:
+            completion = self._client.chat.completions.create(
+                model=self._model, messages=messages, extra_body=body
+            )
+        except openai.APIStatusError as error:
+            sent = [name for name in body if name not in own and error.status_code in _BAD_FIELD]
+            blamed = [name for name in sent if self._is_blamed(error, name)]
+            if not (blamed := blamed or [name for name in sent if name == "logprobs"]):
+                raise
+            return self._send(messages, request, *dropped, *blamed)
+        if "temperature" in dropped and "temperature" not in self._rejected_fields:
+            _log.warning("%s takes no temperature, so its replies may vary", self._name)
+        self._rejected_fields.update(dropped)  # Only now is it clear that they were the cause.
+        return completion
+
+    def _choose_fields(self, request: Request, rejected: set[str]) -> dict[str, Any]:
+        fields = {
+            "temperature": 0 if request.seed is None else TEMPERATURE,
+            "seed": request.seed,
+            "logprobs": request.is_scored or None,
+        }
+        if {_LIMIT, _NEWER_LIMIT}.isdisjoint(self._settings.extra_body or ()):
+            needed = request.max_tokens and request.max_tokens + _REASONING_TOKENS
+            name = _NEWER_LIMIT if _LIMIT in rejected else _LIMIT
+            fields[name] = self._settings.max_tokens or needed
+        return {name: value for name, value in fields.items() if name not in rejected}
+
+    def _is_blamed(self, error: openai.APIStatusError, field: str) -> bool:
+        """A limit that the user set may change its name, but is never left out."""
+        said = str(error.body)
+        if field not in (_LIMIT, _NEWER_LIMIT):
+            return field in said
+        if self._settings.max_tokens:
+            return field == _LIMIT and field in said and bool(_UNSUPPORTED.search(said))
+        return "token" in said  # Ours may not fit into a small model's context.
+
+    def _describe(self, text: str) -> str:
+        """A server may quote a secret in its complaint."""
+        parts = urlsplit(self._url)
+        for secret in filter(None, [self._key, unquote(parts.password or ""), parts.query]):
+            text = text.replace(secret, "[key]")
+        return text[:MAX_CAUSE_LENGTH]
+
+
+def _fields(error: openai.APIStatusError) -> Any:
+    return completions.read_error(error.body)
+
+
+def _no_openai_headers(key: str | None) -> dict[str, Any]:
+    """The client would add these from OpenAI's environment variables, whatever the host."""
+    lines = os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()
+    names = ["OpenAI-Organization", "OpenAI-Project", *(x.partition(":")[0].strip() for x in lines)]
+    omitted = {name: openai.omit for name in names if name.lower() not in ("", "authorization")}
+    return omitted | {"Authorization": f"Bearer {key or 'none'}"}

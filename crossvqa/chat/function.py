@@ -1,0 +1,59 @@
+"""A function or an object of the user's own, as a back end."""
+
+from collections.abc import Sequence
+
+from PIL import Image
+
+from crossvqa.chat.model import (
+    MAX_CAUSE_LENGTH,
+    QUESTION,
+    Answerer,
+    Backend,
+    ChatModel,
+    Reply,
+    Request,
+)
+from crossvqa.data.images import blank_image
+from crossvqa.errors import InputError
+from crossvqa.runtime import user_code
+
+_BATCH = 32
+
+
+class Function(Backend):
+    """It is promised an image with every prompt, so a request without one gets a blank."""
+
+    def __init__(self, name: str, model: ChatModel | Answerer) -> None:
+        self._name, self._reply = name, model.reply if isinstance(model, ChatModel) else model
+        usual = None if isinstance(model, ChatModel) else QUESTION
+        self._answer_prompt = getattr(model, "answer_prompt", usual)
+        self.batch_size = getattr(model, "batch_size", _BATCH)
+        self.follows_prompts = self._answer_prompt != QUESTION
+
+    def complete(
+        self, images: Sequence[Image.Image | None], requests: Sequence[Request]
+    ) -> list[Reply]:
+        """If a batch raises an error, its requests go one by one, so only the bad ones fail."""
+        shown = [image or blank_image() for image in images]
+        try:
+            with user_code.printing_to_stderr():
+                texts = self._reply(shown, list(map(self._word, requests)))
+        except (Exception, SystemExit) as error:
+            if len(requests) == 1:
+                cause = f"{type(error).__name__}: {error}"[:MAX_CAUSE_LENGTH]
+                return [Reply(failure="error", cause=cause)]
+            return [self.complete([i], [r])[0] for i, r in zip(shown, requests, strict=True)]
+        if not isinstance(texts, list | tuple) or len(texts) != len(requests):
+            raise InputError(f"{self._name} must return a list with one text for each question")
+        return list(map(_read_reply, texts))
+
+    def _word(self, request: Request) -> str:
+        if self._answer_prompt and request.question:
+            return self._answer_prompt.replace(QUESTION, request.question)
+        return request.prompt
+
+
+def _read_reply(text: object) -> Reply:
+    if isinstance(text, str | None):
+        return Reply.of(text or "")
+    return Reply(failure="error", cause=f"it returned {type(text).__name__} in place of text")

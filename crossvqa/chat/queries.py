@@ -1,0 +1,119 @@
+"""Questions about images that are known by their place, and putting them to a model."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from crossvqa.chat.cache import Asked, CachedModel
+from crossvqa.chat.model import CHAT_PROMPT, CHOICE_PROMPT, QUESTION, TOKEN_KINDS, Reply, Request
+from crossvqa.data.image_files import read_image
+from crossvqa.data.images import has_key, image_key
+from crossvqa.errors import InputError
+from crossvqa.text.options import with_options
+
+ImageName = tuple[str, str, str | None]
+
+
+class Query(NamedTuple):
+    """`image_key` is the one that the image had when its source was read, if that is known."""
+
+    image_source: str
+    image_id: str
+    image_path: str | None
+    question: str
+    options: tuple[str, ...] = ()
+    image_key: str | None = None
+
+    @property
+    def image(self) -> ImageName:
+        return self.image_source, self.image_id, self.image_path
+
+
+# An answer is None if the model could not be asked.
+QueryAnswerer = Callable[[Sequence[Query]], Sequence[str | None]]
+
+
+class ChangedImageError(InputError):
+    """An image's file no longer holds what its questions are about."""
+
+
+def image_bytes(query: Query) -> bytes:
+    which = f"image {query.image_id} of {query.image_source}"
+    if not query.image_path:
+        raise InputError(f"cannot show {which}, which has features and no file")
+    try:
+        content = read_image(query.image_path)
+    except OSError as error:
+        raise InputError(f"cannot show {which}: {error}") from error
+    if query.image_key and not has_key(content, query.image_key):
+        raise ChangedImageError(f"{query.image_path} has been replaced since its source was read")
+    return content
+
+
+def check_prompt(prompt: str | None) -> str | None:
+    if prompt is not None and QUESTION not in prompt:
+        raise InputError(f"the prompt must hold {QUESTION}, where each question goes")
+    return prompt
+
+
+def word_question(question: str, options: Sequence[str] = (), prompt: str | None = None) -> Request:
+    """Returns the request for an answer. Without the user's `prompt`, a model may use its own."""
+    text, usual = with_options(question, options), CHOICE_PROMPT if options else CHAT_PROMPT
+    worded = (prompt or usual).replace(QUESTION, text)
+    return Request(worded, max_tokens=None, question=None if prompt else text)
+
+
+class _QueryImage(NamedTuple):
+    key: str
+    query: Query
+
+    def read(self) -> bytes:
+        return image_bytes(self.query)
+
+
+@dataclasses.dataclass
+class ModelUnderTest:
+    """A `QueryAnswerer` that remembers what came of each query."""
+
+    model: CachedModel
+    prompt: str | None = None
+    replies: dict[Query, Reply] = dataclasses.field(default_factory=dict)
+    _tokens: dict[tuple[str, Request], Sequence[int]] = dataclasses.field(default_factory=dict)
+
+    def __call__(self, queries: Sequence[Query]) -> list[str | None]:
+        """A source on which the model fails is given up, and the next is still asked."""
+        asked = self._word(queries)
+        for source in dict.fromkeys(query.image_source for query in asked):
+            own = {query: one for query, one in asked.items() if query.image_source == source}
+            replies = self.model.try_asking(list(own.values()), f"Asking {self.model.name}")
+            for (query, (image, request)), reply in zip(own.items(), replies, strict=True):
+                if reply.failure == "unreadable_image":
+                    reply = reply._replace(cause=f"{query.image_path}: {reply.cause}")
+                self.replies[query], self._tokens[image.key, request] = reply, reply.tokens
+        return [self.replies[query].prediction for query in queries]
+
+    def list_uncached(self, queries: Sequence[Query]) -> list[Asked]:
+        """Returns the requests that a call would put to the model."""
+        distinct = {(one[0].key, one[1]): one for one in self._word(queries).values()}
+        return [one for one in distinct.values() if not self.model.is_cached(one)]
+
+    def count_tokens(self) -> dict[str, int] | None:
+        """Returns what an endpoint counted for the queries so far, whenever it was asked them."""
+        totals = list(map(sum, zip(*filter(None, self._tokens.values()), strict=True)))
+        return dict(zip(TOKEN_KINDS, totals, strict=True)) if totals else None
+
+    def _word(self, queries: Sequence[Query]) -> dict[Query, tuple[_QueryImage, Request]]:
+        """Returns each query as a request. One whose image is gone fails at once."""
+        images: dict[ImageName, _QueryImage] = {}
+        asked = {}
+        for query in queries:
+            try:
+                if query.image not in images:
+                    key = query.image_key or image_key(image_bytes(query))
+                    images[query.image] = _QueryImage(key, query)
+            except InputError as error:
+                self.replies[query] = Reply(failure="unreadable_image", cause=str(error))
+            else:
+                request = word_question(query.question, query.options, self.prompt)
+                asked[query] = images[query.image], request
+        return asked

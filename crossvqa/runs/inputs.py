@@ -1,0 +1,88 @@
+"""Tells whether what a run has derived still rests on the questions and images that it has."""
+
+import contextlib
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from crossvqa.data.image_files import map_located
+from crossvqa.data.images import has_key
+from crossvqa.diagnosis.question_set import Item, QuestionSet
+from crossvqa.errors import InputError, first_few
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.generated import open_run
+from crossvqa.runtime import hosts, paths, storage
+from crossvqa.runtime.paths import Path
+
+_STUDY_INPUTS = "inputs.json"
+
+_log = logging.getLogger(__name__)
+
+
+def digest_real(asked: QuestionSet) -> dict[str, str]:
+    """Returns, by source, a digest of what each id asks. A generated id is such a digest itself."""
+    return {
+        source: storage.fingerprint(
+            sorted((i.id, i.query.image_key or "", i.query.question, i.query.options) for i in own)
+        )
+        for source, own in asked.real.items()
+    }
+
+
+@hosts.on_lead
+def check_images(run: FinishedRun, items: Iterable[Item]) -> None:
+    """Refuses images that were replaced, since the run's answers are about the old ones."""
+    queries = (item.query for item in items)
+    keys = {q.image_path: q.image_key for q in queries if q.image_path and q.image_key}
+    same, _ = map_located(lambda file, content: has_key(content, keys[file]), list(keys))
+    if replaced := sorted(file for file in same if not same[file]):
+        raise InputError(
+            f"{first_few(replaced, 3)}: replaced since {run.folder} read its sources. Put the "
+            "old images back, or repeat the command that made the run"
+        )
+
+
+def record_study(run: FinishedRun, name: str) -> None:
+    storage.write_manifest(run.folder / "studies" / name / _STUDY_INPUTS, inputs=_digest_all(run))
+
+
+def read_studies(run: FinishedRun) -> dict[str, dict[str, Any]]:
+    """Returns, by name, the results of those that were made on the run's present questions."""
+    found = {}
+    for folder in _list_studies(run):
+        inputs = storage.read_manifest(folder / _STUDY_INPUTS).get("inputs")
+        if inputs is None or inputs == _digest_all(run):
+            found[folder.name] = storage.read_manifest(folder / "results.json")
+        else:
+            _log.info("Leaving out the %s study, which is of older questions", folder.name)
+    return found
+
+
+@hosts.on_lead
+def record_unrecorded(folder: Path) -> None:
+    """Before a run changes, notes what the results and studies of an earlier release rest on."""
+    with contextlib.suppress(InputError):  # What cannot be read shows no result either.
+        run = open_run(folder)
+        for name, result in run.results().items():
+            if "questions_digests" not in result:
+                _record_result(run, name, result)
+        for study in _list_studies(run):
+            if not (study / _STUDY_INPUTS).exists():
+                record_study(run, study.name)
+
+
+def _record_result(run: FinishedRun, name: str, result: Mapping[str, Any]) -> None:
+    asked = run.question_set.select(result["home"], result.get("max_images"))
+    file = run.results_folder / f"{name}.json"
+    storage.write_manifest(file, **result, questions_digests=digest_real(asked))
+
+
+def _list_studies(run: FinishedRun) -> Sequence[Path]:
+    return [
+        one for one in paths.matching(run.folder / "studies") if (one / "results.json").exists()
+    ]
+
+
+def _digest_all(run: FinishedRun) -> str:
+    whole = run.question_set
+    return storage.fingerprint(digest_real(whole), sorted((i.id, i.answers) for i in whole.items))
