@@ -17,9 +17,10 @@ $(BIN)/uv:
 		--requirement requirements.txt --editable .
 	touch $@
 
-# torch lets the tests compare our networks with transformers. Without it, those tests skip.
+# torch lets the tests compare our networks with transformers, whose server also needs accelerate.
+# Without torch, those tests skip.
 oracle-install: install
-	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet torch==2.13.0 accelerate==1.16.0
 
 bench-install: oracle-install
 	$(BIN)/python -m pip install --quiet ctranslate2==4.9.4

@@ -32,7 +32,7 @@ def write_pairs(answer):
 
 
 def write_source(folder, count=4, answer="cat", shade=0):
-    """Each image has one question, and a table's row numbers are their ids."""
+    """Each image has one question, with its number in it."""
     folder.mkdir(parents=True, exist_ok=True)
     for n in range(count):
         Image.new("RGB", (16 + n, 16), (shade, 9, 9)).save(folder / f"{n}.png")

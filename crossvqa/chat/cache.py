@@ -56,7 +56,6 @@ class CachedModel:
         fingerprint: Changes whenever its replies could.
         follows_prompts: Once it is loaded, False for a VQA model or a function.
         failed_calls: How many requests could not be put to it so far.
-        was_down: Whether some asking ended in an outage, so that its job is unfinished.
     """
 
     def __init__(
@@ -74,7 +73,8 @@ class CachedModel:
         self.fingerprint = storage.fingerprint(identity, None if self._has_version else job)
         name = storage.fingerprint(self.fingerprint, specs.find_project(spec))
         self._store = ReplyStore(cache, name) if cache else None
-        self.follows_prompts, self.failed_calls, self.was_down = True, 0, False
+        self.follows_prompts, self.failed_calls = True, 0
+        self._answered: Asked | None = None
         self._seen_images: set[str] = set()
         self._problems: set[str] = set()
 
@@ -91,7 +91,7 @@ class CachedModel:
         """As `try_asking`, but an outage stops the job."""
         replies = self.try_asking(asked, purpose)
         failed = [reply for reply in replies if not reply.was_asked]
-        is_dead = failed and len(failed) == len(replies) and not self._has_replied()
+        is_dead = failed and not self._answered
         if is_dead or any(reply.failure == "not_asked" for reply in failed):
             first = next(reply for reply in failed if reply.failure != "not_asked")
             raise InputError(
@@ -114,15 +114,28 @@ class CachedModel:
         found = collections.ChainMap(*hosts.spread(share, range(count)))
         replies = [Reply(*found[key]) for key in keys]
         self.failed_calls += sum(not reply.was_asked for reply in replies)
+        answered = (one for one, reply in zip(asked, replies, strict=True) if reply.was_asked)
+        self._answered = next(answered, self._answered)
         return replies
 
     def is_cached(self, asked: Asked) -> bool:
         return _key(asked) in self._known
 
+    @hosts.on_lead
     def finish(self) -> None:
-        """Ends the job. After that, nothing shows that a model without a version is the same."""
-        if self._store and not self._has_version:
-            hosts.on_lead(self._store.clear)()
+        """Ends the job, after which nothing shows that a model without a version is the same.
+
+        If the model is down, the job stays unfinished, so that the same command can go on.
+        """
+        if self._store and not self._has_version and not self._is_down():
+            self._store.clear()
+
+    def _is_down(self) -> bool:
+        """Tells an outage from requests that will always fail, by one that got a reply before."""
+        if not (self._problems and self._answered):
+            return False
+        again = _complete(self._backend, self._batch({"": self._answered}, {}))
+        return any(not replies[""].was_asked for replies in again)
 
     @functools.cached_property
     def _backend(self) -> Backend:
@@ -135,10 +148,6 @@ class CachedModel:
             why = "the same model" if self._has_version else "an unfinished job"
             _log.info("Reusing %s replies of %s, from %s", f"{len(known):,}", self.name, why)
         return known
-
-    @hosts.on_lead
-    def _has_replied(self) -> bool:
-        return bool(self._known)
 
     def _ask(self, asked: Mapping[str, Asked], purpose: str) -> dict[str, Reply]:
         new = sorted(  # An image's requests go together.
@@ -159,7 +168,6 @@ class CachedModel:
                 failures = 0 if self._keep(replies) else failures + len(replies)
                 if failures >= MAX_FAILURES_IN_A_ROW:
                     break
-        self.was_down |= found[list(new)[-1]].failure in ("network", "not_asked")
         return found
 
     def _batch(self, new: Mapping[str, Asked], failed: dict[str, Reply]) -> Iterator[_Batch]:

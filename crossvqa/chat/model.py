@@ -34,7 +34,7 @@ UNASKED = {
     "rejected": "the endpoint rejected the request",
     "error": "the model raised an error",
     "unreadable_image": "the image could not be read",
-    "not_asked": "too many others of the source had failed; the same command goes on",
+    "not_asked": "too many others of the source had failed",
 }
 TOKEN_KINDS = ("prompt", "completion", "reasoning")
 MAX_CAUSE_LENGTH = 300

@@ -181,10 +181,8 @@ def diagnose(
         from crossvqa.commands.report import write_report  # It loads Matplotlib.
 
         _log.info("The report: %s", write_report(out))
-    models = [one for one in (answerer and answerer.model, judge_model) if one]
-    if not any(one.was_down for one in models):
-        for one in models:
-            one.finish()
+    for one in filter(None, [answerer and answerer.model, judge_model]):
+        one.finish()
     return cast(result_types.Diagnosis, result)
 
 

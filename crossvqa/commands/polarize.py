@@ -88,7 +88,7 @@ def polarize(
             flat = [pair for both in pairs.values() for pair in both]
             with storage.locked(paths.as_path(out), name):
                 write_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
-    if write and not write.model.was_down:
+    if write:
         write.model.finish()
     if not (count := len(records) // 2 + skipped.total()):
         raise InputError(f"{path}: has no answered question that is not already yes/no")

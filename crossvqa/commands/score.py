@@ -89,8 +89,7 @@ def score(
         job = str(paths.as_path(".")), str(file)
         model = CachedModel(judge, settings, paths.user_cache() / "replies", job)
         said, about = judged(model, cases.values(), rule)
-        if not model.was_down:
-            model.finish()
+        model.finish()
         notes += verdicts.notes(about)
     scores = {key: verdicts.judged_mark(*case, rule, said) for key, case in cases.items()}
     by_type = defaultdict(list)

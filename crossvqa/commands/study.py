@@ -91,7 +91,7 @@ def _fidelity(
     }
     names = map(specs.spec_text, chosen)
     panel = {name: _answers(run, name, questions, stored, outside.get(name)) for name in names}
-    for model in (model for model in outside.values() if not model.was_down):
+    for model in outside.values():
         model.finish()
     result = study_fidelity(run, questions, panel, rule)
     folder = run.folder / "studies" / "fidelity"

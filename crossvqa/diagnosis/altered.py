@@ -52,7 +52,7 @@ class Alteration:
             for item in map(by_id.__getitem__, self.questions):
                 if file := files.get(item.query.image_id):
                     query = item.query._replace(
-                        image_source=ALTERED, image_id=file, image_path=file
+                        image_source=ALTERED, image_id=file, image_path=file, image_key=None
                     )
                     yield flaw, dataclasses.replace(item, query=query)
 

@@ -57,7 +57,11 @@ def ask_outside(
     replies = {item.id: answerer.replies[item.query] for item in asked.items}
     if all(reply.failure for reply in replies.values()):
         answerer.model.finish()  # Whoever mends the model must not get these again.
-        reasons = (explain_failure(*_explain(reply)) for reply in replies.values())
+        reasons = (
+            explain_failure(*_explain(reply))
+            for reply in replies.values()
+            if reply.failure != "not_asked"
+        )
         raise InputError(
             f"{unanswered.model} answered no question: {next(reasons, 'none is there')}"
         )

@@ -75,7 +75,7 @@ def test_faults_are_retried_within_bounds_and_then_reported(serve, ask, clock):
             closing.wait(30)
         return faults.get(act, "cat")
 
-    result = ask(server := serve(respond), len(scripts), timeout=2, retries=2)
+    result = ask(server := serve(respond), len(scripts), timeout=2, retries=2, model_version="1")
     closing.set()
     assert [attempts[n] for n in range(len(scripts))] == [2, 2, 2, 2, 2, 3, 1]
     assert count_failures(result) == {"network": 1, "rejected": 1} and 7 in clock.waits
@@ -137,7 +137,7 @@ def test_geminis_errors_keep_their_text_and_its_refusals_are_final(serve, ask, c
             return 200, {"choices": [{"finish_reason": "content_filter: PROHIBITED_CONTENT"}]}
         return "cat"
 
-    result = ask(server := serve(respond))
+    result = ask(server := serve(respond), model_version="1")
     assert count_failures(result) == {"rejected": 1, "refused": 1} and len(server.bodies) == 4
     assert result["failures"]["rejected"]["reason"].endswith("Unable to process input image.)")
 
@@ -156,7 +156,8 @@ def write_grid(server, folder, **options):
 
 
 def test_a_writer_sends_a_limit_and_a_seed(serve, tmp_path):
-    assert write_grid(server := serve(lambda body: write_pairs("cat")(prompt_of(body))), tmp_path)
+    server = serve(lambda body: write_pairs("cat")(prompt_of(body)))
+    assert write_grid(server, tmp_path)
     seeds = [body["seed"] for body in server.bodies if prompt_of(body).startswith("Write")]
     assert len(set(seeds)) == len(seeds) > 1 and all(body["max_tokens"] for body in server.bodies)
 

@@ -138,7 +138,9 @@ def test_each_failure_has_its_kind_and_only_the_network_is_tried_again(diagnose,
 
 
 def test_a_source_that_fails_does_not_stop_the_others(diagnose, server):
-    result = diagnose("m", a="down " * 100, b="plain " * 3, c="refuse " * 70 + "plain")
+    result = diagnose(
+        "m", "--model_version=1", a="down " * 100, b="plain " * 3, c="refuse " * 70 + "plain"
+    )
     assert [real["failed"] for real in result["real"].values()] == [100, 0, 0]
     assert result["failures"]["not_asked"]["questions"] == 36 and len(server.bodies) == 64 + 74
 

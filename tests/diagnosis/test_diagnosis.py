@@ -60,7 +60,7 @@ def test_failures_are_not_wrong_and_wordiness_and_smallness_are_said():
     result = diagnosed(kept, lambda item: replies.get(item.id, "cat"))
     home, far = result["splits"].values()
     assert (home["failed"], home["accuracy"]["value"], far["overlong"]) == (1, 100, 2)
-    for phrase in ("unreviewed", "Too small", "not scored as wrong: 1.", "too long"):
+    for phrase in ("unreviewed", "Too small", "could not be asked 1 ", "too long"):
         assert any(phrase in warning for warning in result["warnings"])
 
 

@@ -135,11 +135,10 @@ def test_altered_images_that_do_not_pass_give_only_their_flaws_cost(case):
 
 def test_failures_on_altered_images_are_counted_and_divide_nothing(case):
     def fails_on_them(images, questions):
-        replies = zip(answer(images, questions), questions, images, strict=True)
         sharp = (abs(np.diff(np.asarray(one, float), axis=0)).max() > 50 for one in images)
-        return [
-            r if q in CHATTY or s else None for (r, q, _), s in zip(replies, sharp, strict=True)
-        ]
+        if not all(q in CHATTY or s for q, s in zip(questions, sharp, strict=True)):
+            raise MemoryError
+        return answer(images, questions)
 
     result = crossvqa.diagnose(sources=case(blurred=1, questions=CHATTY)[0], model=fails_on_them)
     assert set(values(result["real"]["far"])) == {"both"}

@@ -114,7 +114,7 @@ def test_ids_that_start_again_in_each_part(tmp_path):
 
 
 def test_every_question_is_asked_or_counted_with_its_reason(source, tmp_path):
-    rows = "104,c.png,Q?,x,\n105,a.png,R?,,\n106,,S?,x,val\n107,b.png,T?,x,train\n"
+    rows = "104,c.png,Q?,x,\n105,a.png,R?,,\n106,,S?,x,val\n107,t.png,T?,x,train\n"
     source.write_text(source.read_text().replace("answer", "answer,split") + rows)
     WRITERS["p.csv"](file := tmp_path / "p.csv")
     result = crossvqa.diagnose(sources={"shop": source}, predictions=file)

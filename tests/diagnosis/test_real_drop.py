@@ -146,7 +146,7 @@ def test_failures_that_could_hide_a_drop_give_bounds(failed, most):
     bounds, worst, best = result["bounds"]["far"]["total"], 90 - right, 90 - right - failed
     assert best - 12 < bounds["low"] < best and worst < bounds["high"] < min(worst, most) + 15
     said = " ".join(result["findings"])
-    assert f"no answer to {failed}% of i_far_qa_far" in said and f"to {bounds['high']:.1f}" in said
+    assert f"not be asked {failed}% of i_far_qa_far" in said and f"to {bounds['high']:.1f}" in said
 
 
 def test_without_failures_there_are_no_bounds():

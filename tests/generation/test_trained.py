@@ -8,6 +8,7 @@ import pytest
 
 from crossvqa import SourceImage, Style
 from crossvqa.data.prepared import DataDir
+from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.features import ImageChunk
 from crossvqa.generation.filters.chosen import choose_filters
 from crossvqa.generation.grid import GridWriter, screened
@@ -39,7 +40,8 @@ def scripted(data_dir, image, tmp_path):
         known = dict(vocabulary=vocabulary, fingerprint="")
         networks = SimpleNamespace(decode=lambda _, __, asked: map(decode, asked), **known)
         features = SimpleNamespace(chunk=chunk, holding=chunk, **known)
-        return Planned(networks, features, settings), choose_filters(settings, features), images
+        filters = choose_filters(settings, features, ChatModels.load(settings).filter_model)
+        return Planned(networks, features, settings), filters, images
 
     return make
 

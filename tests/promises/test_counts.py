@@ -65,6 +65,7 @@ def test_predictions_find_a_copy_by_its_own_name(tmp_path):
 @pytest.mark.parametrize(("home", "left_out"), [("a", {"a": 3, "b": 2}), ("b", {"a": 3})])
 def test_no_training_image_or_copy_of_one_is_tested(diagnose, tmp_path, home, left_out):
     a, b = write_source(tmp_path / "a", 10), write_source(tmp_path / "b", 10, shade=200)
+    (a / "q.csv").rename(a / "test.csv")
     (a / "train.csv").write_text("image,question,answer\n0.png,Why?,so\n1.png,Why?,so")
     for number, copy in ((0, a / "9.png"), (0, b / "8.png"), (1, b / "9.png")):
         shutil.copy(a / f"{number}.png", copy)

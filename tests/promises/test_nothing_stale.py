@@ -188,7 +188,7 @@ def test_an_outage_replaces_no_fuller_result_and_the_same_command_goes_on(serve,
     assert stored() == ["cat"] * 20 and "Not stored" in caplog.text
     server.respond = lambda _: "dog"
     crossvqa.diagnose(**options)
-    assert stored() == ["dog"] * 20 and len(server.bodies) == 40 + 18
+    assert stored() == ["dog"] * 20 and len(server.bodies) == 40 + 1 + 18  # One showed it down.
 
 
 def test_half_written_splits_do_not_pass_for_finished(write, sources, tmp_path):
@@ -207,14 +207,21 @@ def test_half_written_splits_do_not_pass_for_finished(write, sources, tmp_path):
 
 @pytest.mark.parametrize("is_older", [False, True])
 def test_predictions_are_not_marked_against_reordered_questions(write, sources, is_older):
+    _, *rows = (table := sources["b"] / "q.csv").read_text().splitlines()
+
+    def number(rows):
+        table.write_text(
+            "\n".join(["id,image,question,answer", *map("{},{}".format, range(10), rows)])
+        )
+
+    number(rows)
     crossvqa.diagnose(run := write(), model=read_numbers, home="a")
     if is_older:
         result = json.loads((file := run / "results" / "read_numbers.json").read_text())
         result.pop("questions_digests", None)
         file.write_text(json.dumps(result))
     assert "read_numbers" in (write() / "report.html").read_text()
-    header, *rows = (table := sources["b"] / "q.csv").read_text().splitlines()
-    table.write_text("\n".join([header, *reversed(rows)]))
+    number(reversed(rows))
     assert "read_numbers" not in Path(crossvqa.write_report(write())).read_text()
     assert (run / "results" / "read_numbers.json").exists()
 
