@@ -20,6 +20,7 @@ MODELS = {
     "an_endpoint_that_sometimes_gives_no_answer": 5,
 }
 FAILING = list(MODELS)[-1]
+NOT_ASKED = "Failed to obtain answer via API."
 
 
 def draw(*keys):
@@ -49,7 +50,7 @@ def write_run(folder):
         for key, answers, images, style in asked:
             is_right = draw(model, key) < skill - (images != HOME) - 3 * (style != HOME)
             fails = model == FAILING and not draw(key)
-            predictions[key] = None if fails else answers[0] if is_right else "hexagon"
+            predictions[key] = NOT_ASKED if fails else answers[0] if is_right else "hexagon"
         (file := folder / f"{model}.json").write_text(json.dumps(predictions))
         crossvqa.diagnose(run, predictions=file, home=HOME)
     crossvqa.write_report(run)

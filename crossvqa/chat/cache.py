@@ -53,7 +53,6 @@ class CachedModel:
         refresh: Asks again even if it has one.
 
     Attributes:
-        fingerprint: Changes whenever its replies could.
         follows_prompts: Once it is loaded, False for a VQA model or a function.
         failed_calls: How many requests could not be put to it so far.
     """
@@ -69,27 +68,30 @@ class CachedModel:
         specs.check_settings(spec, settings)
         self._spec, self.settings, self._is_stale = spec, settings, refresh
         self.name, self.can_continue = specs.spec_text(spec), specs.can_continue(spec)
-        identity, self._has_version = specs.identify(spec, settings)
-        self.fingerprint = storage.fingerprint(identity, None if self._has_version else job)
-        name = storage.fingerprint(self.fingerprint, specs.find_project(spec))
-        self._store = ReplyStore(cache, name) if cache else None
+        self._cache, self._job, self._failures = cache, job, 0
         self.follows_prompts, self.failed_calls = True, 0
         self._answered: Asked | None = None
         self._seen_images: set[str] = set()
         self._problems: set[str] = set()
 
-    def load(self) -> None:
-        """Loads it now, and not when it first has to reply."""
-        self.follows_prompts = hosts.on_lead(lambda: self._backend.follows_prompts)()
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever its replies could."""
+        return storage.fingerprint(self._identity[0], None if self._has_version else self._job)
 
-    def require_prompts(self, role: str) -> None:
-        """Refuses a published model that only answers questions. It must be loaded."""
-        if self.can_continue and not self.follows_prompts:
+    def load(self, role: str | None = None) -> None:
+        """Loads it now. A `role` that needs prompts refuses a model that only answers questions."""
+        self.follows_prompts = hosts.on_lead(lambda: self._backend.follows_prompts)()
+        if role and self.can_continue and not self.follows_prompts:
             raise InputError(f"{self.name} only answers questions; a {role} must be a chat model")
 
     def ask(self, asked: Sequence[Asked], purpose: str) -> list[Reply]:
-        """As `try_asking`, but an outage stops the job."""
-        replies = self.try_asking(asked, purpose)
+        """Returns a reply for each request, or stops the job if the model is down.
+
+        Args:
+            purpose: Names the progress bar.
+        """
+        replies = self._share(asked, purpose)
         failed = [reply for reply in replies if not reply.was_asked]
         is_dead = failed and not self._answered
         if is_dead or any(reply.failure == "not_asked" for reply in failed):
@@ -101,22 +103,9 @@ class CachedModel:
         return replies
 
     def try_asking(self, asked: Sequence[Asked], purpose: str) -> list[Reply]:
-        """Returns a reply for each request. `purpose` names the progress bar."""
-        keys = list(map(_key, asked))
-        count = hosts.count() if specs.flax_name(self._spec) else 1
-
-        def share(host: int) -> dict[str, Reply]:
-            """An image always goes to the same host, which may remember its encoding."""
-            places = (int(storage.stable_fraction(_image_key(one)) * count) for one in asked)
-            own = zip(keys, asked, places, strict=True)
-            return self._ask({key: one for key, one, place in own if place == host}, purpose)
-
-        found = collections.ChainMap(*hosts.spread(share, range(count)))
-        replies = [Reply(*found[key]) for key in keys]
-        self.failed_calls += sum(not reply.was_asked for reply in replies)
-        answered = (one for one, reply in zip(asked, replies, strict=True) if reply.was_asked)
-        self._answered = next(answered, self._answered)
-        return replies
+        """As `ask`, but it only gives these requests up, and tries the next ones afresh."""
+        self._failures = 0
+        return self._share(asked, purpose)
 
     def is_cached(self, asked: Asked) -> bool:
         return _key(asked) in self._known
@@ -138,6 +127,19 @@ class CachedModel:
         return any(not replies[""].was_asked for replies in again)
 
     @functools.cached_property
+    def _identity(self) -> tuple[list[Any], bool]:
+        return specs.identify(self._spec, self.settings)
+
+    @property
+    def _has_version(self) -> bool:
+        return self._identity[1]
+
+    @functools.cached_property
+    def _store(self) -> ReplyStore | None:
+        name = storage.fingerprint(self.fingerprint, specs.find_project(self._spec))
+        return ReplyStore(self._cache, name) if self._cache else None
+
+    @functools.cached_property
     def _backend(self) -> Backend:
         return specs.load_backend(self._spec, self.settings)
 
@@ -149,6 +151,23 @@ class CachedModel:
             _log.info("Reusing %s replies of %s, from %s", f"{len(known):,}", self.name, why)
         return known
 
+    def _share(self, asked: Sequence[Asked], purpose: str) -> list[Reply]:
+        keys = list(map(_key, asked))
+        count = hosts.count() if specs.flax_name(self._spec) else 1
+
+        def share(host: int) -> dict[str, Reply]:
+            """An image always goes to the same host, which may remember its encoding."""
+            places = (int(storage.stable_fraction(_image_key(one)) * count) for one in asked)
+            own = zip(keys, asked, places, strict=True)
+            return self._ask({key: one for key, one, place in own if place == host}, purpose)
+
+        found = collections.ChainMap(*hosts.spread(share, range(count)))
+        replies = [Reply(*found[key]) for key in keys]
+        self.failed_calls += sum(not reply.was_asked for reply in replies)
+        answered = (one for one, reply in zip(asked, replies, strict=True) if reply.was_asked)
+        self._answered = next(answered, self._answered)
+        return replies
+
     def _ask(self, asked: Mapping[str, Asked], purpose: str) -> dict[str, Reply]:
         new = sorted(  # An image's requests go together.
             (item for item in asked.items() if item[0] not in self._known),
@@ -159,14 +178,14 @@ class CachedModel:
 
     def _send(self, new: Mapping[str, Asked], purpose: str) -> dict[str, Reply]:
         """Keeps each reply as it comes, and gives up after too many failures in a row."""
-        found, failures = dict.fromkeys(new, Reply(failure="not_asked")), 0
+        found = dict.fromkeys(new, Reply(failure="not_asked"))
         backend = self._backend  # Loading it has progress of its own.
         with progress_bar(purpose, total=len(new), unit=" calls", leave=False) as bar:
             for replies in _complete(backend, self._batch(new, found)):
                 found |= replies
                 bar.update(len(replies))
-                failures = 0 if self._keep(replies) else failures + len(replies)
-                if failures >= MAX_FAILURES_IN_A_ROW:
+                self._failures = 0 if self._keep(replies) else self._failures + len(replies)
+                if self._failures >= MAX_FAILURES_IN_A_ROW:
                     break
         return found
 

@@ -3,12 +3,13 @@
 import os
 import re
 import sys
+from pathlib import Path
 from typing import Any
 
 from crossvqa.chat import addresses
 from crossvqa.chat.model import Backend, ChatModel, ChatSettings, Spec
 from crossvqa.errors import InputError
-from crossvqa.runtime import hub, user_code
+from crossvqa.runtime import hub, storage, user_code
 
 KINDS = ("flax", "hf", "openai", "py")
 SPECS = "flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
@@ -92,8 +93,14 @@ def identify(spec: Spec, settings: ChatSettings) -> tuple[list[Any], bool]:
         address = addresses.remove_secrets(addresses.resolve(settings.base_url))
         return [*known, address, settings.extra_body], bool(settings.version)
     model = _import_model(spec)
-    has_version = settings.version or getattr(model, "fingerprint", None) is not None
-    return [*known, user_code.rules(model)], bool(has_version)
+    if getattr(model, "fingerprint", None) is not None:
+        return [*known, user_code.rules(model)], True
+    if settings.version:
+        return known, True
+    if not isinstance(spec, str):
+        return [*known, user_code.rules(model)], False
+    file = Path(str(find_project(spec)))
+    return [*known, file.is_file() and storage.digest(file.read_bytes())], False
 
 
 def find_project(spec: Spec) -> str | None:

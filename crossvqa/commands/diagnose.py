@@ -156,6 +156,8 @@ def diagnose(
     if finished:  # A taken name is refused before a model is asked.
         free = result_names.free_name(stored, finished.results(), file, bool(name))
         stored = dataclasses.replace(stored, name=free)
+    if judge_model:
+        judge_model.load("judge")
     stored = dataclasses.replace(stored, questions_digests=inputs.digest_real(asked))
     sampler = results.open_sampler(finished)
     if answerer:
@@ -181,7 +183,7 @@ def diagnose(
         from crossvqa.commands.report import write_report  # It loads Matplotlib.
 
         _log.info("The report: %s", write_report(out))
-    for one in filter(None, [answerer and answerer.model, judge_model]):
+    for one in filter(None, [answerer.model if answerer else None, judge_model]):
         one.finish()
     return cast(result_types.Diagnosis, result)
 

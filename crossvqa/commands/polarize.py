@@ -109,8 +109,7 @@ def polarize(
 
 def _twin_writer(spec: Spec, settings: ChatSettings, job: str) -> TwinWriter:
     model = CachedModel(spec, settings, find_replies(None), job)
-    model.load()
-    model.require_prompts("writer")
+    model.load("writer")
     return TwinWriter(model)
 
 

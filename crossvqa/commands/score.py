@@ -88,6 +88,7 @@ def score(
         settings = ChatSettings(judge_url).for_role("judge", judge_settings)
         job = str(paths.as_path(".")), str(file)
         model = CachedModel(judge, settings, paths.user_cache() / "replies", job)
+        model.load("judge")
         said, about = judged(model, cases.values(), rule)
         model.finish()
         notes += verdicts.notes(about)

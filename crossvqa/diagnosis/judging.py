@@ -38,8 +38,6 @@ def judged(
         for score in (0, 100)
         for key in [key for key in marks if marks[key] == score][:_CLEAR_CASES]
     }
-    judge.load()
-    judge.require_prompts("judge")
     said = _verdicts(judge, unsettled | {key: distinct[key] for key in clear})
     verdicts = {key: said[key] for key in unsettled if key in said}
     agreed = sum(said.get(key) == is_right for key, is_right in clear.items())

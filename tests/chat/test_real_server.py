@@ -13,7 +13,7 @@ import pytest
 import crossvqa
 from crossvqa.runtime import hub
 
-NAME = "HuggingFaceTB/SmolVLM-256M-Instruct"
+NAME = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
 
 @pytest.fixture
@@ -70,5 +70,6 @@ def test_it_answers_judges_writes_and_checks(start_server, image, tmp_path, cach
         gin_bindings=[f"Generation.{binding}" for binding in bindings],
     )
     [split] = summary["splits"].values()
-    print(split, (tmp_path / "run/splits/i_a_qa_a/1.0.0/rejected.jsonl").read_text())
     assert split["check"]["failed_calls"] == 0
+    assert split["rejected"]["doubted"] + split["statistics"]["questions"] > 0  # It was checked.
+    assert all(r["answers"] == [r["image_id"][:-4]] for r in crossvqa.records(tmp_path / "run"))

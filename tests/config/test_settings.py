@@ -27,7 +27,10 @@ def test_a_recipes_saved_config_gives_the_same_recipe(name, tmp_path):
 
 def test_a_saved_config_has_short_lines(tmp_path):
     labels = [f"thing {number}" for number in range(2000)]
-    long = [f"Preparation.more_labels = {labels}", f"Generation.base_url = {' '.join(labels)!r}"]
+    long = [
+        f"Preparation.more_labels = {labels}",
+        f"Generation.writer_settings = { {'system': ' '.join(labels)} }",
+    ]
     [loaded], text = load_recipe("small", (), long, ())
     assert max(map(len, text.splitlines())) <= 105
     (tmp_path / "config.gin").write_text(text)

@@ -110,6 +110,18 @@ def test_a_version_keeps_replies_for_one_address(serve, tmp_path, monkeypatch):
     assert ask(first, model_version="1") == (100, 0)
 
 
+def test_a_job_does_not_resume_with_other_code(tmp_path, cache):
+    source, file = write_source(tmp_path / "a", 40), tmp_path / "model.py"
+    words = [sys.executable, "-B", "-m", "crossvqa", "diagnose", f"--source=a={source}", "--json"]
+    words.append("--model=py:model:predict")
+    file.write_text(
+        "import os\ndef predict(i, q): return ['dog'] * 32 if len(q) > 8 else os._exit(9)"
+    )
+    assert subprocess.run(words, cwd=tmp_path).returncode == 9
+    file.write_text("def predict(images, asked): return ['cat'] * len(asked)")
+    assert accuracy(json.loads(subprocess.check_output(words, cwd=tmp_path))) == 100
+
+
 def test_a_folder_is_known_by_its_files(oracle, tiny_smolvlm, tmp_path, cache):
     folder, sources = shutil.copytree(tiny_smolvlm, tmp_path / "m"), write_source(tmp_path / "a")
     options = dict(sources={"a": sources}, model=f"flax:{folder}", max_tokens=2)

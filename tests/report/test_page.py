@@ -139,7 +139,7 @@ def test_an_image_is_shown_in_all_its_styles_with_every_answer(browser, four_sou
 
     failed = sum(a is None for a in result_of(four_sources, FAILING)["predictions"].values())
     page.get_by_label("Only failures").select_option(FAILING)
-    assert page.locator(".card li:visible", has_text="gave no answer").count() == failed > 0
+    assert page.locator(".card li:visible", has_text="could not be asked").count() == failed > 0
     assert all(f"✗ {FAILING}" in row for row in page.locator(".card li:visible").all_inner_texts())
     page.get_by_label("Images of").select_option(HOME)
     page.get_by_label("Questions in").select_option(styles[1])

@@ -40,12 +40,13 @@ class ChatModels:
 
         def load_one(role: str, spec: Spec | None) -> CachedModel | None:
             own = dataclasses.replace(settings.chat_settings(role), num_partitions=num_partitions)
-            if model := spec and CachedModel(spec, own, cache, job):
-                model.load()
-            return model or None
+            if not spec:
+                return None
+            model = CachedModel(spec, own, cache, job)
+            model.load(role if role == "writer" else None)
+            return model
 
-        if writer := load_one("writer", settings.chat_writer):
-            writer.require_prompts("writer")
+        writer = load_one("writer", settings.chat_writer)
         checker = settings.checker or settings.chat_writer
         is_writer = checker == settings.chat_writer and not settings.checker_settings
         return cls(
