@@ -124,7 +124,10 @@ class CachedModel:
         if not (self._problems and self._answered):
             return False
         again = _complete(self._backend, self._batch({"": self._answered}, {}))
-        return any(not replies[""].was_asked for replies in again)
+        try:
+            return any(not replies[""].was_asked for replies in again)
+        except InputError:  # Such as a quota that has run out since. The result still stands.
+            return True
 
     @functools.cached_property
     def _identity(self) -> tuple[list[Any], bool]:

@@ -10,6 +10,11 @@ from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 
 
+def find_replies(run: Path | None) -> Path:
+    """Returns the folder for the replies of a model that writes no splits."""
+    return run / "results" / "_replies" if run else paths.user_cache() / "replies"
+
+
 class ReplyStore:
     """Every process writes files of its own, so that any number can share the folder."""
 

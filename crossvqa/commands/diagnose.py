@@ -10,6 +10,7 @@ from crossvqa.chat import specs
 from crossvqa.chat.cache import CachedModel
 from crossvqa.chat.model import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest, check_prompt
+from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.grid_predictions import read_for_grid
@@ -137,7 +138,7 @@ def diagnose(
     if finished:
         inputs.check_images(finished, asked.items)
     job = os.getcwd(), stored.name, [item.id for item in asked.items], inputs.digest_real(asked)
-    cache, answerer = answering.find_replies(folder), None
+    cache, answerer = find_replies(folder), None
     if is_outside:
         answerer = ModelUnderTest(CachedModel(model or spec, settings, cache, job, refresh), prompt)
     judge_model = CachedModel(judge, judging, cache, job, refresh) if judge else None

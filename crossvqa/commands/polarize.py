@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from crossvqa.chat.cache import CachedModel
 from crossvqa.chat.model import ONE_TILE, ChatSettings, Spec
+from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.data import splits
 from crossvqa.data.example import Example
@@ -21,7 +22,6 @@ from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError, first_few
 from crossvqa.generation.derived import write_split
 from crossvqa.generation.twins import TwinWriter
-from crossvqa.runs.answering import find_replies
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path, PathLike

@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any, cast
 
 from crossvqa.chat.model import ChatSettings, Spec
+from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
 from crossvqa.data.parts import read_parts
@@ -87,7 +88,7 @@ def score(
 
         settings = ChatSettings(judge_url).for_role("judge", judge_settings)
         job = str(paths.as_path(".")), str(file)
-        model = CachedModel(judge, settings, paths.user_cache() / "replies", job)
+        model = CachedModel(judge, settings, find_replies(None), job)
         model.load("judge")
         said, about = judged(model, cases.values(), rule)
         model.finish()

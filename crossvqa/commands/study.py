@@ -7,6 +7,7 @@ from crossvqa.chat import specs
 from crossvqa.chat.cache import CachedModel
 from crossvqa.chat.model import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest
+from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.diagnosis.question_set import QuestionSet, answers_by_id
 from crossvqa.errors import InputError, first_few
@@ -85,7 +86,7 @@ def _fidelity(
         raise InputError("two of the models have the same name")
     inputs.check_images(run, questions.items)
     outside = {
-        name: CachedModel(one, settings, answering.find_replies(run.folder), ["fidelity"])
+        name: CachedModel(one, settings, find_replies(run.folder), ["fidelity"])
         for one in chosen
         if answering.is_outside(name := specs.spec_text(one))
     }

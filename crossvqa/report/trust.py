@@ -16,6 +16,7 @@ State = Literal["yes", "no", "not known"]
 
 # Two drops count as alike if the interval of their difference is within so many points of 0.
 _CLOSE = 10
+_MANY_CUT_OFF = 0.02
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,6 +114,9 @@ def _fairness(result: Result, question_set: QuestionSet, is_generated: bool) -> 
         found.append("Some sets of questions failed to reach it more often, which can hide a drop.")
     if any(caveats.of_wordiness(result)):
         found.append("Many answers are too long to match, which can pose as a shift.")
+    cut_off = result["failures"].get("cut_off", {}).get("questions", 0)
+    if cut_off > _MANY_CUT_OFF * len(question_set.items):
+        found.append(f"{cut_off:,} replies count as wrong only because of the token limit.")
     if is_generated:
         found += caveats.of_checks(result)
     if not found:

@@ -45,11 +45,6 @@ def is_outside(spec: str) -> bool:
     return spec.partition(":")[0] in specs.KINDS
 
 
-def find_replies(run: Path | None) -> Path:
-    """Returns the folder for the replies of a model under test and its judge."""
-    return run / "results" / "_replies" if run else paths.user_cache() / "replies"
-
-
 def ask_outside(
     answerer: ModelUnderTest, unanswered: StoredAnswers, asked: QuestionSet, twins: bool
 ) -> StoredAnswers:

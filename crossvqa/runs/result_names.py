@@ -48,15 +48,19 @@ def find_lack(new: StoredAnswers, earlier: StoredAnswers | None) -> str | None:
         return None
     if new.max_images and (not earlier.max_images or earlier.max_images > new.max_images):
         return "has a result on more images"
-    ours, theirs = (
-        sum(
-            one.predictions[key] is not None for key in new.predictions.keys() & earlier.predictions
-        )
-        for one in (new, earlier)
-    )
-    if theirs > ours:
-        return f"has a result with {theirs - ours:,} answers that could not be asked for now"
-    return None
+    ours, theirs = map(_list_answers, (new, earlier))
+    lost = sum((ours[key] is None) - (theirs[key] is None) for key in ours.keys() & theirs)
+    return f"has a result with {lost:,} more answers" if lost > 0 else None
+
+
+def _list_answers(stored: StoredAnswers) -> dict[Any, str | None]:
+    altered = {
+        (source, flaw, key): answer
+        for source, found in stored.altered.items()
+        for flaw, answers in found["answers"].items()
+        for key, answer in answers.items()
+    }
+    return {**stored.predictions, **altered}
 
 
 def _is_same_model(new: StoredAnswers, result: Mapping[str, Any]) -> bool:

@@ -87,3 +87,9 @@ def test_a_remark_claims_only_what_the_intervals_show(sound, drop, image, langua
     parts = {"total": drop, "image": image, "language": language}
     sound["shift"]["by_source"][SOURCE] = {k: ends and interval(*ends) for k, ends in parts.items()}
     assert {g.title: g.remark for g in summary.plot(sound).groups}[SOURCE] == remark
+
+
+@pytest.mark.parametrize(("share", "state"), [(0.01, "yes"), (0.1, "no")])
+def test_many_replies_that_were_cut_off_make_the_test_unfair(sound, asked, share, state):
+    failures = {"cut_off": {"questions": int(share * len(asked.items))}}
+    assert states(sound | {"failures": failures}, asked)[0][-1] == state
