@@ -180,6 +180,13 @@ class QuestionSet:
         }
         return tested._keep(lambda item: item.query[:2] in chosen, "not_sampled", _GROUPS)
 
+    def sampled_as(self, ids: Collection[str]) -> "QuestionSet":
+        """Returns, of each source that has some of these ids, only the real questions that do."""
+        begun = {name for name, items in self.real.items() if any(i.id in ids for i in items)}
+        return self._keep(
+            lambda i: i.id in ids or i.query.image_source not in begun, "not_sampled", ["real"]
+        )
+
     def _keep(
         self, is_kept: Callable[[Item], bool], reason: str, names: Sequence[str]
     ) -> "QuestionSet":

@@ -76,7 +76,7 @@ def keep_sources(folder: Path, sources: Sequence[TestedSource], home: str) -> Fi
     with storage.locked(folder, *_FILES, wait=True):
         earlier = storage.read_manifest(folder / "run.json")
         results = FinishedRun(folder).results() if earlier else {}
-        contents, copies = dict(earlier.get("sources", {})), dict(earlier.get("copies", {}))
+        contents, written = (dict(earlier.get(key, {})) for key in ("sources", "written"))
         for tested in sources:
             source, content = tested.source, _fingerprint(tested.source, tested.keys)
             users = [name for name, result in results.items() if source.name in result["real"]]
@@ -88,17 +88,17 @@ def keep_sources(folder: Path, sources: Sequence[TestedSource], home: str) -> Fi
             contents[source.name] = content
         storage.claim(folder / "data")
         for tested in sources:  # Another command may be reading one that has not changed.
-            name, copy = tested.source.name, _digest_whole(tested)
-            if copies.get(name) != copy or not PreparedSource(folder / "data" / name).manifest:
+            name, whole = tested.source.name, _digest_whole(tested)
+            if written.get(name) != whole or not PreparedSource(folder / "data" / name).manifest:
                 storage.claim(folder / "data" / name, "*")
                 write_listed(tested.source, folder / "data", tested.images, tested.skipped)
-                copies[name] = copy
+                written[name] = whole
         storage.write_manifest(
             folder / "run.json",
             home=earlier["home"] if results else home,
             data_dir="data",
             sources=contents,
-            copies=copies,
+            written=written,
             styles=[],
             splits={},
         )

@@ -65,6 +65,8 @@ class StoredAnswers:
 
     def scores(self, whole: QuestionSet, truth: Truth | None = None) -> Scores:
         asked = whole.select(self.home, self.max_images).with_rules(self.source_rules)
+        if self.max_images:  # Format 2 drew its sample with copies and training images in it.
+            asked = asked.sampled_as(self.predictions)
         return Scores(asked, self.predictions, self.given_rule, truth or {}, self.judge_verdicts)
 
 

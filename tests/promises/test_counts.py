@@ -144,6 +144,16 @@ def test_a_model_that_could_not_be_asked_everything_wins_nothing(tmp_path):
     assert not excludes_zero(lead) and real["costlier"] is None
 
 
+def test_a_stored_sample_that_was_drawn_otherwise_still_counts(tmp_path):
+    sources = {"a": write_source(tmp_path / "a", 10)}
+    crossvqa.diagnose(sources=sources, model=say_cat, max_images=5, out=(run := tmp_path / "run"))
+    result = json.loads((file := run / "results" / "say_cat.json").read_text())
+    result["predictions"].popitem(), result.pop("questions_digests")
+    file.write_text(json.dumps(result))
+    crossvqa.write_report(run)
+    assert "a,4,4," in (run / "report" / "model_say_cat_real.csv").read_text()
+
+
 def test_a_stored_refusal_is_wrong_too(tmp_path):
     sources = {"a": write_source(tmp_path / "a")}
     crossvqa.diagnose(sources=sources, model=say_cat, out=(run := tmp_path / "run"))
