@@ -75,7 +75,7 @@ def test_a_function_gets_the_bare_question_and_a_chat_model_the_prompt(queries):
     assert under_test(lambda images, asked: asked)(queries) == [QUESTION] * 3
     assert under_test(Parrot())(queries)[0].startswith(f"{QUESTION}\nAnswer the")
     with pytest.raises(InputError, match="names no model"):
-        under_test(Parrot)
+        under_test(Parrot)(queries)
 
 
 def test_a_line_that_a_kill_cut_costs_only_its_own_reply(queries, tmp_path):
