@@ -7,7 +7,7 @@ from typing import NamedTuple
 from crossvqa.chat.cache import Asked, CachedModel
 from crossvqa.chat.model import CHAT_PROMPT, CHOICE_PROMPT, QUESTION, TOKEN_KINDS, Reply, Request
 from crossvqa.data.image_files import read_image
-from crossvqa.data.images import has_key, image_key
+from crossvqa.data.images import has_changed, image_key
 from crossvqa.errors import InputError
 from crossvqa.text.options import with_options
 
@@ -45,7 +45,7 @@ def image_bytes(query: Query) -> bytes:
         content = read_image(query.image_path)
     except OSError as error:
         raise InputError(f"cannot show {which}: {error}") from error
-    if query.image_key and not has_key(content, query.image_key):
+    if query.image_key and has_changed(content, query.image_key):
         raise ChangedImageError(f"{query.image_path} has been replaced since its source was read")
     return content
 

@@ -20,6 +20,7 @@ MAX_PIXELS_SHOWN = 4096 * 4096
 # The content picks the decoder, not the suffix: downloads are often misnamed.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 _DECODED_PIXELS = Budget(MAX_PIXELS)
+_KEY_LENGTH = len(storage.digest(b""))
 _PHOTO_FORMATS = ("JPEG", "MPO", "HEIF", "AVIF", "WEBP")
 # Services take from 5 to 20 MB an image, which a camera's photograph would pass as a PNG.
 _MAX_PHOTO_PNG = 3_500_000
@@ -85,9 +86,13 @@ def image_key(content: bytes) -> str:
 
 
 def has_key(content: bytes, key: str) -> bool:
-    """Whether a file is the one that got a key. The key of imported features tells nothing."""
-    digest = storage.digest(content)
-    return len(key) != len(digest) or key == digest or key == image_key(content)
+    """Whether a file is the one that got a key."""
+    return key == storage.digest(content) or key == image_key(content)
+
+
+def has_changed(content: bytes, key: str) -> bool:
+    """Whether a file is known not to be that one. The key of imported features tells nothing."""
+    return len(key) == _KEY_LENGTH and not has_key(content, key)
 
 
 def portable_bytes(content: bytes) -> bytes:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from crossvqa.data.image_files import map_located
-from crossvqa.data.images import has_key
+from crossvqa.data.images import has_changed
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.errors import InputError, first_few
 from crossvqa.runs.finished import FinishedRun
@@ -34,8 +34,8 @@ def check_images(run: FinishedRun, items: Iterable[Item]) -> None:
     """Refuses images that were replaced, since the run's answers are about the old ones."""
     queries = (item.query for item in items)
     keys = {q.image_path: q.image_key for q in queries if q.image_path and q.image_key}
-    same, _ = map_located(lambda file, content: has_key(content, keys[file]), list(keys))
-    if replaced := sorted(file for file in same if not same[file]):
+    changed, _ = map_located(lambda file, content: has_changed(content, keys[file]), list(keys))
+    if replaced := sorted(file for file in changed if changed[file]):
         raise InputError(
             f"{first_few(replaced, 3)}: replaced since {run.folder} read its sources. Put the "
             "old images back, or repeat the command that made the run"
