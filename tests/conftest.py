@@ -56,10 +56,17 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
-def collect_garbage(request):
-    """Collections are rare here, and a worker would keep every published model that it loaded."""
+def spare_memory(request, monkeypatch):
+    """Loads a published model on one device, and frees it afterwards.
+
+    Each virtual device would get its own copy of the weights: over 10 GB for the vision models.
+    The tests with tiny weights use all eight devices.
+    """
+    if published := "downloads" in request.fixturenames:
+        monkeypatch.setattr(jax, "local_devices", lambda: jax.devices()[:1])
+        monkeypatch.setattr(jax, "local_device_count", lambda: 1)
     yield
-    if "downloads" in request.fixturenames:
+    if published:
         jax.clear_caches()
         gc.collect()
 
