@@ -126,7 +126,7 @@ def diagnose(
         *(spec, "", {}, rule, max_images, dict(source_rules or {})),
         origin=result_names.origin_of(file, spec, base_url),
     )
-    is_outside = not file and (not finished or answering.is_outside(spec))
+    is_outside = not file and (not finished or specs.is_spec(spec))
     own = answering.open_own(finished, spec) if finished and not (file or is_outside) else None
     if finished:
         whole, home = finished.question_set, home or (own.home if own else _usual_home(finished))

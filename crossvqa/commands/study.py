@@ -88,7 +88,7 @@ def _fidelity(
     outside = {
         name: CachedModel(one, settings, find_replies(run.folder), ["fidelity"])
         for one in chosen
-        if answering.is_outside(name := specs.spec_text(one))
+        if specs.is_spec(name := specs.spec_text(one))
     }
     names = map(specs.spec_text, chosen)
     panel = {name: _answers(run, name, questions, stored, outside.get(name)) for name in names}

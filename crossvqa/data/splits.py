@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from crossvqa.data.example import Example
-from crossvqa.errors import blame
+from crossvqa.errors import InputError, blame
 from crossvqa.runtime import formats, paths, storage
 from crossvqa.runtime.paths import Path
 
@@ -17,6 +17,8 @@ RECORDS = "records.jsonl"
 REJECTED = "rejected.jsonl"
 IMAGES = "pictures.json"
 FILES = (MANIFEST, RECORDS, REJECTED, IMAGES, "dataset_info.json", "features.json", "*.tfrecord-*")
+# Where `generate` lists the splits that its folder is to hold.
+GENERATED_MANIFEST = "data/generated.json"
 
 
 def split_name(image_source: str, style: str) -> str:
@@ -151,9 +153,32 @@ class Split:
 
 
 def find_splits(path: Path) -> list[Split]:
-    """The splits that `path` is or holds, as a version, a split, `RUN/splits` or a run."""
-    for named in ([path], paths.matching(path, "i_*"), paths.matching(path / "splits", "i_*")):
-        folders = [folder for one in named for folder in (one, one / VERSION)]
-        if found := [Split(folder) for folder in folders if (folder / MANIFEST).exists()]:
+    """Returns the splits that `path` is or holds, as a version, a split, `RUN/splits` or a run.
+
+    Raises:
+        InputError: It holds a grid that is still being written, and so may be part old.
+    """
+    if found := _splits_at([path]):
+        return found
+    for folder in (path, path / "splits"):
+        if found := _splits_at(paths.matching(folder, "i_*")):
+            _check_finished(folder.parent, found)
             return found
     return []
+
+
+def _splits_at(named: Iterable[Path]) -> list[Split]:
+    folders = (folder for one in named for folder in (one, one / VERSION))
+    return [Split(folder) for folder in folders if (folder / MANIFEST).exists()]
+
+
+def _check_finished(output: Path, found: Iterable[Split]) -> None:
+    if not (output / storage.OUTPUT_TAG).exists():
+        return
+    if (output / "config.gin").exists() and not (output / "run.json").exists():
+        raise InputError(f"{output}: not a finished run; repeat the command that was writing it")
+    about = storage.read_manifest(output / GENERATED_MANIFEST)
+    wanted = about.get("fingerprints", {})
+    written = {s.name for s in found if wanted.get(s.name) in (None, s.manifest.get("fingerprint"))}
+    if absent := sorted({*about.get("splits", ())} - written):
+        raise InputError(f"{output}: {absent[0]} is not written yet; finish `crossvqa generate`")

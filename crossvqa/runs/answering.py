@@ -41,10 +41,6 @@ class OwnModel(NamedTuple):
         return None if more else first
 
 
-def is_outside(spec: str) -> bool:
-    return spec.partition(":")[0] in specs.KINDS
-
-
 def ask_outside(
     answerer: ModelUnderTest, unanswered: StoredAnswers, asked: QuestionSet, twins: bool
 ) -> StoredAnswers:

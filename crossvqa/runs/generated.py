@@ -7,13 +7,11 @@ from typing import Any
 
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import PreparedSource
-from crossvqa.data.splits import find_splits
-from crossvqa.errors import InputError
+from crossvqa.data.splits import GENERATED_MANIFEST, find_splits
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path, PathLike
 
-MANIFEST = "data/generated.json"
 # The new sources' questions and images. No source's name starts with an underscore.
 SOURCES = "data/_sources"
 
@@ -35,7 +33,7 @@ def write_manifest(folder: Path, run: FinishedRun, store: Path, splits: Mapping[
     """
     is_local = not (paths.is_remote(run.folder) or paths.is_remote(folder))
     storage.write_manifest(
-        folder / MANIFEST,
+        folder / GENERATED_MANIFEST,
         run=[str(run.folder), *[os.path.relpath(run.folder, folder)] * is_local],
         features=paths.relocatable(str(store), folder, top=folder),
         splits=list(splits),
@@ -49,14 +47,8 @@ class GeneratedFolder(FinishedRun):
     """It has splits and results of its own, and borrows the models and styles of its run."""
 
     def _summary(self) -> dict[str, Any]:
-        about, found = storage.read_manifest(self.folder / MANIFEST), find_splits(self.folder)
-        wanted = about.get("fingerprints", {})
-        found = [s for s in found if wanted.get(s.name) in (None, s.manifest.get("fingerprint"))]
-        if absent := sorted({*about.get("splits", ())} - {split.name for split in found}):
-            raise InputError(
-                f"{self.folder}: {absent[0]} is not written yet; finish `crossvqa generate`"
-            )
-        return about | {
+        found = find_splits(self.folder)
+        return storage.read_manifest(self.folder / GENERATED_MANIFEST) | {
             "data_dir": SOURCES,
             "styles": list(dict.fromkeys(split.manifest["style"] for split in found)),
             "splits": {split.name: split.summary() for split in found},

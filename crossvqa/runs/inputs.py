@@ -48,10 +48,11 @@ def record_study(run: FinishedRun, name: str) -> None:
 
 def read_studies(run: FinishedRun) -> dict[str, dict[str, Any]]:
     """Returns, by name, the results of those that were made on the run's present questions."""
-    found = {}
-    for folder in _list_studies(run):
+    found, folders = {}, _list_studies(run)
+    present = _digest_all(run) if folders else None
+    for folder in folders:
         inputs = storage.read_manifest(folder / _STUDY_INPUTS).get("inputs")
-        if inputs is None or inputs == _digest_all(run):
+        if inputs in (None, present):
             found[folder.name] = storage.read_manifest(folder / "results.json")
         else:
             _log.info("Leaving out the %s study, which is of older questions", folder.name)

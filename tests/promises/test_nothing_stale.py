@@ -14,7 +14,7 @@ from endpoints import prompt_of, write_pairs, write_source
 from PIL import Image
 
 import crossvqa
-from crossvqa import InputError
+from crossvqa import InputError, tasks
 from crossvqa.review.store import Store
 from crossvqa.review.verdicts import Verdict
 from crossvqa.runs.finished import FinishedRun
@@ -155,7 +155,9 @@ def test_a_changed_writer_writes_again_unless_it_has_a_version_or_reviews(serve,
     server = serve()
     assert [answers("cat"), answers("dog")] == [{"cat"}, {"dog"}]
     versioned = dict(writer_settings={"version": "1"})
-    assert [answers("ox", **versioned), answers("elk", **versioned)] == [{"ox"}, {"ox"}]
+    assert answers("ox", **versioned) == {"ox"}
+    calls = len(server.bodies)
+    assert answers("elk", **versioned) == {"ox"} and len(server.bodies) == calls
     assert answers("cat") == {"cat"}
     run = write("openai:m", base_url=server.url, max_images=2)
     Store(as_path(run)).add([Verdict(next(crossvqa.records(run))["id"], "Ann", "yes", "yes", "")])
@@ -206,14 +208,26 @@ def test_an_outage_replaces_no_fuller_result_and_the_same_command_goes_on(serve,
 def test_half_written_splits_do_not_pass_for_finished(write, sources, tmp_path):
     run, more = write(), tmp_path / "more"
     options = dict(gin_bindings=BINDINGS)
+    predictions = tmp_path / "p.json"
+    predictions.write_text(json.dumps({record["id"]: "cat" for record in crossvqa.records(run)}))
     crossvqa.generate(run, sources, more, writer=Writer(), **options)
     with pytest.raises(KeyboardInterrupt):
         crossvqa.generate(run, sources, more, writer=Writer("dog", stops_at="b"), **options)
     with pytest.raises(KeyboardInterrupt):
         write(Writer("dog", stops_at="b"))
     for folder, message in ((run, "not a finished run"), (more, "is not written yet")):
-        with pytest.raises(InputError, match=message):
-            crossvqa.diagnose(folder, model=read_numbers, home="a")
+        for command in (
+            lambda path: crossvqa.diagnose(path, model=read_numbers, home="a"),
+            lambda path: crossvqa.score(path, predictions),
+            lambda path: crossvqa.diagnose(sources={"mixed": path}, model=read_numbers),
+            lambda path: crossvqa.inspect(path / "splits"),
+            lambda path: list(crossvqa.records(path)),
+            lambda path: tasks.register_grid("mixed", path),
+        ):
+            with pytest.raises(InputError, match=message):
+                command(folder)
+        whole_split = crossvqa.records(folder / "splits" / "i_a_qa_a")
+        assert {record["answers"][0] for record in whole_split} == {"dog"}
     assert accuracy(crossvqa.diagnose(write(Writer("dog")), model=read_numbers, home="a")) == 100
 
 
