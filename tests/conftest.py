@@ -57,7 +57,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def spare_memory(request, monkeypatch):
-    """Loads a published model on one device, and frees it afterwards.
+    """Loads a published model on one device, and collects the garbage afterwards.
 
     Each virtual device would get its own copy of the weights: over 10 GB for the vision models.
     The tests with tiny weights use all eight devices.

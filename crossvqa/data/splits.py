@@ -173,11 +173,11 @@ def _splits_at(named: Iterable[Path]) -> list[Split]:
 
 
 def _check_finished(output: Path, found: Iterable[Split]) -> None:
-    if not (output / storage.OUTPUT_TAG).exists():
-        return
-    if (output / "config.gin").exists() and not (output / "run.json").exists():
+    is_run = (output / "config.gin").exists() and (output / storage.OUTPUT_TAG).exists()
+    if is_run and not (output / "run.json").exists():
         raise InputError(f"{output}: not a finished run; repeat the command that was writing it")
-    about = storage.read_manifest(output / GENERATED_MANIFEST)
+    if not (about := storage.read_manifest(output / GENERATED_MANIFEST)):
+        return
     wanted = about.get("fingerprints", {})
     written = {s.name for s in found if wanted.get(s.name) in (None, s.manifest.get("fingerprint"))}
     if absent := sorted({*about.get("splits", ())} - written):

@@ -228,6 +228,9 @@ def test_half_written_splits_do_not_pass_for_finished(write, sources, tmp_path):
                 command(folder)
         whole_split = crossvqa.records(folder / "splits" / "i_a_qa_a")
         assert {record["answers"][0] for record in whole_split} == {"dog"}
+    (more / storage.OUTPUT_TAG).unlink()
+    with pytest.raises(InputError, match="is not written yet"):
+        crossvqa.diagnose(more, model=read_numbers, home="a")
     assert accuracy(crossvqa.diagnose(write(Writer("dog")), model=read_numbers, home="a")) == 100
 
 
