@@ -15,18 +15,18 @@ import crossvqa
 # A run holds the paths of its images, so it is written where they say nothing of the machine.
 TOP = Path(tempfile.gettempdir(), "crossvqa-release")
 SETTINGS = """
-Scenes.train_pictures = 8
-Scenes.held_out_pictures = 6
+Scenes.train_images = 8
+Scenes.held_out_images = 6
 TRAIN_STEPS = 700
 EVAL_PERIOD = 700
 GeneratorConfig.width = 16
 GeneratorConfig.mlp_width = 16
 GeneratorConfig.num_layers = 1
 GeneratorConfig.num_heads = 2
-GeneratorConfig.picture_mask_rate = 0.2
+GeneratorConfig.image_mask_rate = 0.2
 VocabularySizes.pieces = 200
 generator/Training.learning_rate = 2e-2
-generator/Training.min_picture_share = 0.5
+generator/Training.min_image_share = 0.5
 TASK_FEATURE_LENGTHS = {'inputs': 12, 'labels': 1, 'targets': 24}
 TaggerConfig.width = 4
 ClassifierConfig.word_width = 2
@@ -35,7 +35,7 @@ ClassifierConfig.joint_width = 4
 ClassifierConfig.head_width = 4
 tagger/Training.steps = 200
 classifier/Training.steps = 300
-Generation.max_pictures = 6
+Generation.max_images = 6
 Partitioning.num_devices = 1
 """.strip().splitlines()
 TRANSFORMER = """
@@ -43,8 +43,8 @@ MIXTURE_OR_TASK_NAME = 'crossvqa_vqa_clean'
 TransformerConfig.width = 4
 TransformerConfig.mlp_width = 4
 TransformerConfig.num_heads = 1
-TransformerConfig.picture_width = 2
-TransformerConfig.picture_heads = 1
+TransformerConfig.image_width = 2
+TransformerConfig.image_heads = 1
 TransformerConfig.text_layers = 1
 TransformerConfig.num_regions = 4
 Partitioning.num_devices = 1
@@ -59,7 +59,7 @@ def main(folder):
     shutil.rmtree(TOP, ignore_errors=True)
     run = TOP / "run"
     summary = crossvqa.demo(run, gin_bindings=SETTINGS)
-    own = crossvqa.diagnose(run, model="py:__main__:answer", home="clean", max_pictures=3)
+    own = crossvqa.diagnose(run, model="py:__main__:answer", home="clean", max_images=3)
     records = list(crossvqa.records(run))
     verdicts = ["yes,yes,"] * 5 + ["yes,no,blue"] * 2 + ["no,,"]
     rows = [f"{record['id']},a,{verdicts[n % 8]}" for n, record in enumerate(records)]
