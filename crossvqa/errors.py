@@ -1,10 +1,11 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and how a message names what to change."""
 
 import contextlib
 import csv
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 
 class InputError(ValueError):
@@ -28,6 +29,32 @@ def blame(where: object) -> Iterator[None]:
         raise InputError(f"{where}: has no {error}") from error
     except (OSError, ValueError, TypeError, AttributeError, OverflowError, csv.Error) as error:
         raise InputError(f"{where}: {error}") from error
+
+
+def _spell_keyword(name: str, value: Any) -> str:
+    return f"`{name}`" if value is None else f"`{name}={value!r}`"
+
+
+_spellings: list[Callable[[str, Any], str]] = [_spell_keyword]
+
+
+def spell_argument(name: str, value: Any = None) -> str:
+    """Names a command's argument as its caller would write it, with a value if one is given.
+
+    >>> spell_argument("columns", {"question": "HEADER"})
+    "`columns={'question': 'HEADER'}`"
+    """
+    return _spellings[-1](name, value)
+
+
+@contextlib.contextmanager
+def spell_arguments_with(spell: Callable[[str, Any], str]) -> Iterator[None]:
+    """Has messages name arguments in another way. The command line names its flags."""
+    _spellings.append(spell)
+    try:
+        yield
+    finally:
+        _spellings.pop()
 
 
 def first_few(names: Iterable[object], limit: int = 5) -> str:

@@ -3,7 +3,7 @@
 The tasks read the folder that `crossvqa prepare` filled, named by `CROSSVQA_DATA_DIR`.
 """
 
-from crossvqa.runtime import cloud, released
+from crossvqa.runtime import cloud
 
 cloud.load_tensorflow()
 
@@ -16,10 +16,14 @@ from crossvqa.tasks.registry import (  # noqa: E402
     register_source,
 )
 
-__all__ = ["ImageFeatureConverter", "join_features"]
-__all__ += ["register_export", "register_grid", "register_mixture", "register_source"]
-__all__ += [released.OLD_NAMES["ImageFeatureConverter"]]
-__getattr__ = released.old_members(globals())
+__all__ = [
+    "ImageFeatureConverter",
+    "join_features",
+    "register_export",
+    "register_grid",
+    "register_mixture",
+    "register_source",
+]
 
 evaluator.measure_only_sequences()
 for _name in registry.PAPERS_SOURCES:

@@ -1,6 +1,7 @@
 import gc
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -260,8 +261,11 @@ def old_run(request, tmp_path):
     """A tiny run that a release wrote, with its settings and the figures that it gave."""
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
-    expected = json.loads((tmp_path / "expected.json").read_text())
-    return SimpleNamespace(run=tmp_path / "run", **expected)
+    # The releases also said `picture` in settings and keys. This is the changelog's upgrade step.
+    text = (tmp_path / "expected.json").read_text().replace("pictured_styles", "styles_with_images")
+    expected = json.loads(re.sub(r"(?<=_)picture|picture(?=_)", "image", text))
+    version = json.loads((tmp_path / "run" / "run.json").read_text())["format_version"]
+    return SimpleNamespace(run=tmp_path / "run", format=version, **expected)
 
 
 @pytest.fixture

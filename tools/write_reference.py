@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from crossvqa.cli.main import _parser
-from crossvqa.runtime import released
 
 DOCS = Path(__file__).parents[1] / "docs"
 GIN_NAMES = """
@@ -60,12 +59,11 @@ def _commands() -> Iterator[str]:
 
 
 def _flags(actions: list[argparse.Action]) -> str:
-    old = {f"--{name}" for name in released.OLD_NAMES.values()}
     rows = ["| Flag | Meaning |", "|---|---|"]
     for action in (one for one in actions if one.dest != "help"):
         value = action.metavar or "/".join(action.choices or ()) or action.dest.upper()
         value = "" if action.nargs == 0 else f"{value}{' ...' * (action.nargs == '+')}"
-        names = ", ".join(name for name in action.option_strings if name not in old)
+        names = ", ".join(action.option_strings)
         required = " (required)" * (action.required and bool(names))
         meaning = (action.help % vars(action)).replace("|", "\\|")
         rows.append(f"| `{f'{names} {value}'.strip()}`{required} | {meaning} |")

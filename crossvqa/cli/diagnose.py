@@ -36,7 +36,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_source_rules(parser)
     flags.add_judge(parser)
     add(
-        *flags.with_old_spelling("max_images"),
+        "--max_images",
         type=int,
         metavar="N",
         help="ask about so many images of each source (default: all)",

@@ -8,15 +8,35 @@ from typing import Any
 from crossvqa.config import gin_flags
 from crossvqa.data.example import RULES
 from crossvqa.errors import InputError
-from crossvqa.runtime import hosts, released
+from crossvqa.runtime import hosts
 
 Parser = argparse.ArgumentParser
 
 WRITING_ROLES = ("writer", "checker", "filter_model")
+# For the arguments whose flag has another name.
+_FLAG_NAMES = {
+    "sources": "source",
+    "columns": "column",
+    "gin_files": "gin_file",
+    "models": "model",
+    "source_rules": "source_rule",
+}
 
 
-def with_old_spelling(name: str) -> tuple[str, str]:
-    return f"--{name}", f"--{released.OLD_NAMES[name]}"
+def spell_flag(name: str, value: Any) -> str:
+    """Names an argument of a command's function as the flag that gives it.
+
+    >>> spell_flag("columns", {"question": "HEADER"}), spell_flag("gin_bindings", ["STEPS=5"])
+    ('--column question=HEADER', '--gin.STEPS=5')
+    """
+    flag = f"--{_FLAG_NAMES.get(name, name)}"
+    if value is None or value is True:
+        return flag
+    if name == "gin_bindings":
+        return " ".join(f"--gin.{binding}" for binding in value)
+    if isinstance(value, dict):
+        return " ".join(f"{flag} {key}={item}" for key, item in value.items())
+    return f"{flag} {value}"
 
 
 def add_job(parser: Parser) -> None:

@@ -32,8 +32,8 @@ from crossvqa.cli import (
     train,
 )
 from crossvqa.config import gin_flags
-from crossvqa.errors import InputError
-from crossvqa.runtime import cloud, hosts
+from crossvqa.errors import InputError, spell_arguments_with
+from crossvqa.runtime import cloud, hosts, progress
 
 _COMMANDS = {
     "demo": demo,
@@ -70,7 +70,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     _quiet_orbax()
     try:
         flags.join_hosts(arguments)
-        with contextlib.ExitStack() as quiet:
+        with spell_arguments_with(flags.spell_flag), contextlib.ExitStack() as quiet:
             if hosts.index():  # All hosts would say the same.
                 logger.setLevel(logging.ERROR)
                 quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
@@ -116,5 +116,8 @@ class _AboveProgressBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
+        if record.name == progress.ANNOUNCEMENTS:
+            print(record.getMessage(), flush=True)
+            return
         label = "Warning: " if record.levelno >= logging.WARNING else ""
         tqdm.write(label + record.getMessage(), file=sys.stderr)

@@ -23,7 +23,7 @@ from crossvqa.preparation.inputs import Source
 from crossvqa.preparation.keys import decoded_key, image_keys
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import paths, released
+from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
 from crossvqa.text import questions
 from crossvqa.text.answers import ranked
@@ -54,7 +54,6 @@ class Asker:
         self._filter_model = ChatModels.load(unchecked).filter_model
         self.styles: list[str] = finished.summary["styles"]
 
-    @released.keeps_old_names
     def ask(
         self,
         image: PathLike | Image.Image,

@@ -24,13 +24,12 @@ from crossvqa.preparation.inputs import NamedPaths
 from crossvqa.runs import answering, gridless, inputs, result_names, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import open_run
-from crossvqa.runtime import paths, released
+from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
 
 _log = logging.getLogger(__name__)
 
 
-@released.keeps_old_names
 def diagnose(
     run: PathLike | None = None,
     *,

@@ -14,7 +14,7 @@ from crossvqa.preparation.inputs import NamedPaths, read_sources
 from crossvqa.report.correctness import split_warnings
 from crossvqa.runs.plan import RunPlan
 from crossvqa.runs.writing import WritingJob
-from crossvqa.runtime import hosts, paths
+from crossvqa.runtime import hosts, paths, progress
 from crossvqa.runtime.paths import PathLike
 
 
@@ -44,7 +44,7 @@ def run(
     gin_search_paths: Sequence[PathLike] = (),
     dry_run: bool = False,
 ) -> result_types.RunSummary:
-    """Prints the plan, trains the models, writes the grid, and diagnoses the classifier.
+    """Logs the plan, trains the models, writes the grid, and diagnoses the classifier.
 
     Repeating a call redoes only what changed.
 
@@ -102,7 +102,7 @@ def run(
 
 def carry_out(plan: RunPlan, dry_run: bool = False) -> result_types.RunSummary:
     if hosts.index() == 0:
-        print(plan, flush=True)
+        progress.announce(str(plan))
     if dry_run:
         return cast(result_types.RunSummary, {})
     from crossvqa.runs import stages  # It loads TensorFlow, which a dry run does without.

@@ -8,12 +8,11 @@ import io
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import gin
 
 from crossvqa.chat import addresses
-from crossvqa.runtime import formats, paths, released, storage, user_code
+from crossvqa.runtime import formats, paths, storage, user_code
 from crossvqa.runtime.paths import PathLike
 
 
@@ -32,7 +31,6 @@ def own_gin(search_paths: Sequence[PathLike]) -> Iterator[None]:
         "_CONFIG_IS_LOCKED": False,
         "_LOCATION_PREFIXES": [*state["_LOCATION_PREFIXES"], *map(str, search_paths), *sys.path],
         "_FILE_READERS": [(_open, is_file)],
-        "bind_parameter": _bind,
     }
     theirs = {name: state[name] for name in ours}
     state.update(ours)
@@ -56,15 +54,3 @@ def _open(file: str) -> io.StringIO:
     stream = io.StringIO(text)
     stream.name = file  # For gin's messages.
     return stream
-
-
-def _bind(key: tuple[str, str, str], value: Any) -> None:
-    """Binds a released name under today's, so that whichever of the two comes later wins."""
-    scope, selector, name = key
-    look_up = gin.config._parse_context().get_configurable
-    module, _, kind = selector.rpartition(".")
-    if not look_up(selector) and any(f".{old}".endswith(f".{module}") for old in released.MODULES):
-        selector = f"{module.rpartition('.')[2]}.{kind}"
-    if found := look_up(selector):
-        name = released.current_name(found.wrapped, name)
-    gin.bind_parameter((scope, selector, name), value)

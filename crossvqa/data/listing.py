@@ -11,12 +11,11 @@ from crossvqa.data.tables.json_files import read_json
 from crossvqa.data.tables.table import NotATableError
 from crossvqa.errors import InputError
 from crossvqa.errors import blame as blame  # Users' readers import it from here.
-from crossvqa.runtime import paths, released
+from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.storage import OUTPUT_TAG
 
 
-@released.keeps_old_names
 class Listing:
     """A folder, or one file with the images around it. Readers pick their files from it.
 
@@ -68,7 +67,6 @@ class Listing:
         files = self._tree if self.is_folder else [self.path]
         return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
 
-    @released.keeps_old_names
     def id_of(self, image: Path) -> str:
         return id_of_image(self._names.inside(image))
 
@@ -103,6 +101,3 @@ def part_of_folder(file: Path, top: Path) -> str | None:
 
 def _is_visible(name: str) -> bool:
     return not name.startswith((".", "~$", "__MACOSX"))
-
-
-__getattr__ = released.old_members(globals())

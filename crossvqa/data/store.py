@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from crossvqa.errors import InputError
-from crossvqa.runtime import hosts, paths, released, storage
+from crossvqa.runtime import hosts, paths, storage
 from crossvqa.runtime.paths import Path
 
 BOX_CODE_SIZE = 5
@@ -60,14 +60,13 @@ class RowLayout(NamedTuple):
     def unpack(self, rows: Any) -> dict[str, Any]:
         """The features that models read, from NumPy's or JAX's rows."""
         regions = rows[:, 1 + self.size :].reshape(-1, self.num_regions, self.size + BOX_CODE_SIZE)
-        features = {
+        return {
             "global_vector": rows[:, 1 : 1 + self.size],
             "regions": regions[..., : self.size],
             "boxes": regions[..., self.size :],
             "region_mask": rows[:, :1] > np.arange(1, self.num_regions + 1),
             "has_image": rows[:, 0] > 0,
         }
-        return released.with_old_keys(features)
 
 
 class FeatureStore:
@@ -182,6 +181,3 @@ class FeatureStore:
 
     def _path(self, index: int, kind: str) -> Path:
         return self.folder / f"shard-{index:06d}.{kind}"
-
-
-__getattr__ = released.old_members(globals())

@@ -3,7 +3,6 @@
 import numpy as np
 
 from crossvqa.data.prepared import NO_ROW
-from crossvqa.runtime import released
 from crossvqa.training.batches import Columns, select
 from crossvqa.training.inference import Runner
 
@@ -21,9 +20,8 @@ def image_use(generator: Runner, columns: Columns, limit: int) -> dict[str, floa
         return None
     other = first[(image_of + rng.integers(1, len(images), len(image_of))) % len(images)]
     swapped = right | {name: right[name][other] for name in ("row", "labels")}
-    use = {
+    return {
         "questions": len(image_of),
         "right_image": generator.metrics(right)["question_loss"],
         "other_image": generator.metrics(swapped)["question_loss"],
     }
-    return released.with_old_keys(use)

@@ -20,7 +20,7 @@ from crossvqa.generation.trial import emptied_if_senseless, failed_trial
 from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.generation.writers.unanswerable import borrowed_unanswerable
 from crossvqa.generation.writers.writer import RetryingWriter, Writer
-from crossvqa.runtime import hosts, hub, storage, user_code
+from crossvqa.runtime import formats, hosts, hub, storage, user_code
 from crossvqa.runtime.chunks import Shard
 from crossvqa.runtime.paths import Path
 
@@ -68,8 +68,9 @@ class GridWriter:
     @functools.cached_property
     def _rules(self) -> str:
         """It is taken once, since a writer may change its own attributes as it works."""
+        settings = formats.spell_generation(self.settings.describe())
         return storage.fingerprint(
-            (user_code.rules(self.writer), self.filters.fingerprint, self.settings.describe())
+            (user_code.rules(self.writer), self.filters.fingerprint, settings)
         )
 
     def _write_source(self, jobs: Sequence[SplitJob]) -> None:

@@ -12,14 +12,13 @@ from crossvqa.errors import InputError, first_few
 from crossvqa.generation.filters import filter as names
 from crossvqa.generation.filters.filter import BY_FEATURES, BY_TEXT, Filter
 from crossvqa.generation.writers.writer import Writer
-from crossvqa.runtime import released, storage, user_code
+from crossvqa.runtime import storage, user_code
 
 ROLES = ("writer", "checker", "filter_model")
 
 _BY_RULE = (*BY_TEXT, *BY_FEATURES)
 
 
-@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class Generation:
     """The images, the writer and the filters. The fields on controls are the trained generator's.

@@ -16,7 +16,6 @@ from crossvqa.models.layers import Embed, ImageEmbed, dropout, matmul, select_co
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.pairs import checked_controls, forced_prefix, pair_metrics, shifted
 from crossvqa.models.transformer import Cache, Decoder, Encoder, KeysValues, StackSize
-from crossvqa.runtime import released
 from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import PAD_ID
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
@@ -24,7 +23,6 @@ from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
 
 
-@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class GeneratorConfig:
     """The defaults are the paper's.

@@ -13,7 +13,6 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from crossvqa.models.model import Batch, DataInfo
-from crossvqa.runtime import released
 from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import PAD_ID
 
@@ -168,6 +167,3 @@ def select_controls(
         jnp.take_along_axis(jnp.where(keep, inputs, PAD_ID), order, axis=1),
         jnp.take_along_axis(kinds, order, axis=1),
     )
-
-
-__getattr__ = released.old_members(globals())

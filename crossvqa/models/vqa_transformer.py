@@ -16,7 +16,6 @@ from crossvqa.models.bert import MAX_POSITIONS, Head, Sizes, Stream, Words
 from crossvqa.models.layers import Dense, dropout
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.objectives import OBJECTIVES
-from crossvqa.runtime import released
 from crossvqa.text.pieces import PAD_ID
 from crossvqa.text.vocabulary import Vocabulary
 
@@ -28,7 +27,6 @@ _ENCODERS: dict[str, Any] = {
 _WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0, 1.0)
 
 
-@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig:
     """The defaults are those of the paper's ViLBERT.

@@ -16,7 +16,6 @@ from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmConfig
 from crossvqa.pods.chat_planning import ChatStage, chat_stages, estimate_chat
 from crossvqa.pods.lowering import UTILIZATION, AbstractJob, Memory, Shapes, lower_for_tpu
-from crossvqa.runtime import released
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import registry
 from crossvqa.text.categories import CATEGORIES
@@ -99,7 +98,7 @@ def plan_stages(
     for stage in found:
         try:
             if isinstance(stage, ChatStage):
-                models[stage.name] = released.with_old_keys(estimate_chat(stage, pod))
+                models[stage.name] = estimate_chat(stage, pod)
             else:
                 size = widths[0] if widths else feature_size
                 models[stage.name] = estimate(stage, pod, size)
@@ -161,7 +160,7 @@ def estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
     stored = RowLayout(
         feature_size, max(stage.stored_regions, training.model.num_regions)
     ).num_bytes
-    figures = {
+    return {
         "parameters": job.parameters,
         "bytes_per_chip": memory.total * pod.chip.devices,
         "flops_per_step": flops,
@@ -173,7 +172,6 @@ def estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
         "examples_per_second": round(rate),
         "input_bytes_per_second_per_host": round(rate * (job.text_bytes + stored) / pod.num_hosts),
     }
-    return released.with_old_keys(figures)
 
 
 def _advice(stage: Stage, memory: Memory, limit: int, mesh: Any) -> str:

@@ -18,7 +18,7 @@ from crossvqa.errors import InputError
 from crossvqa.review import access
 from crossvqa.review.queue import ReviewQueue
 from crossvqa.review.verdicts import Verdict, reviewer_name
-from crossvqa.runtime import released
+from crossvqa.runtime.progress import announce
 
 _SIDE, _ZOOMED_SIDE = 1600, 4096
 
@@ -59,7 +59,6 @@ def application(queue: ReviewQueue, token: str | None) -> FastAPI:
         return hand_out(reviewer)
 
     @app.get("/images/{question_id}")
-    @app.get(f"/{released.OLD_NAMES['images']}/{{question_id}}")
     def image(question_id: str, full: bool = False) -> Response:
         if question_id not in queue.items:
             return access.refusal(404, "that question is not in the sample")
@@ -87,6 +86,6 @@ def serve(queue: ReviewQueue, host: str, listener: socket.socket) -> None:
         f"?token={quote(token)}" if token else ""
     )
     config = uvicorn.Config(application(queue, token), log_level="warning")
-    print(f"{len(queue.items):,} questions await review at {link}\nCtrl-C stops.", flush=True)
+    announce(f"{len(queue.items):,} questions await review at {link}\nCtrl-C stops.")
     with contextlib.suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

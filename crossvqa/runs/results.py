@@ -16,7 +16,7 @@ from crossvqa.diagnosis.scores import Scores, Truth
 from crossvqa.metrics.rules import DEFAULT
 from crossvqa.runs import inputs
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import paths, released, storage
+from crossvqa.runtime import paths, storage
 from crossvqa.vision.blobs import Blobs
 
 _log = logging.getLogger(__name__)
@@ -140,6 +140,4 @@ def diagnosed(
 
 
 def save(run: FinishedRun, stored: StoredAnswers, result: dict[str, Any]) -> None:
-    storage.write_manifest(
-        run.results_folder / f"{stored.name}.json", **result | released.with_old_keys(vars(stored))
-    )
+    storage.write_manifest(run.results_folder / f"{stored.name}.json", **result | vars(stored))

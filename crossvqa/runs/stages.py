@@ -22,7 +22,7 @@ from crossvqa.runs.model_folders import read_task, train_in
 from crossvqa.runs.plan import RUN_FILES, RunPlan
 from crossvqa.runs.trained import networks_in, styles_in
 from crossvqa.runs.writing import Writing
-from crossvqa.runtime import hosts, paths, released, storage
+from crossvqa.runtime import hosts, paths, storage
 from crossvqa.tasks.registry import task_name
 from crossvqa.training.loop import TrainingData
 from crossvqa.training.saved_model import SavedModel
@@ -162,7 +162,7 @@ def _of_generator(
             for task in filter(len, data.val)
             if (use := image_use(runner, task.columns, training.eval_examples))
         }
-    return released.with_old_keys(about)
+    return about
 
 
 def _diagnose(plan: RunPlan, models: Mapping[str, SavedModel]) -> dict[str, Any]:

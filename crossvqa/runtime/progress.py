@@ -1,6 +1,7 @@
-"""Progress bars on stderr."""
+"""What a command says while it works: progress bars, and announcements."""
 
 import io
+import logging
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -10,6 +11,16 @@ from tqdm import tqdm
 from crossvqa.runtime import hosts
 
 _LOG_FILE_PERIOD = 60.0
+
+ANNOUNCEMENTS = "crossvqa.announcements"
+
+
+def announce(text: str) -> None:
+    """Tells the user what cannot wait for the result, such as a plan or a server's address.
+
+    It is logged at a level that Python shows by default. The command line puts it on stdout.
+    """
+    logging.getLogger(ANNOUNCEMENTS).warning("%s", text)
 
 
 def progress_bar(name: str, items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa.errors import InputError
-from crossvqa.runtime import folders, formats, hosts, paths, released, user_code
+from crossvqa.runtime import folders, formats, hosts, paths, user_code
 from crossvqa.runtime.paths import Path
 
 # Marks a folder as an output: it may be written again, and is never read as part of a source.
@@ -30,14 +30,14 @@ def describe(value: Any) -> Any:
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         compared = (field for field in dataclasses.fields(value) if field.compare)
         names = (f.name for f in compared if f.metadata != IF_SET or getattr(value, f.name))
-        fields = {formats.field_name(type(value), name): getattr(value, name) for name in names}
+        fields = {formats.name_field(type(value), name): getattr(value, name) for name in names}
         return {"type": describe(type(value)), **describe(fields)}
     if isinstance(value, Mapping):
         return {str(key): describe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [describe(item) for item in value]
     if callable(value):
-        return formats.type_name(value)
+        return formats.name_type(value)
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
@@ -51,12 +51,12 @@ def rebuild(description: Mapping[str, Any]) -> Any:
         raise InputError(f"the stored settings need {name}, which is not installed") from error
     if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
         raise InputError(f"the stored settings name {name}, which is not a dataclass")
-    return kind(**{released.current_name(kind, key): value for key, value in fields.items()})
+    return kind(**{formats.upgrade_field(kind, key): value for key, value in fields.items()})
 
 
 def fingerprint(*inputs: Any) -> str:
     """A short hash of settings or data, the same in every process."""
-    text = json.dumps(formats.as_format_1(describe(inputs)), sort_keys=True)
+    text = json.dumps(formats.spell_for_fingerprint(describe(inputs)), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -209,4 +209,4 @@ def read_manifest(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: damaged, or not written by crossvqa ({error})") from error
     if version > formats.VERSION:
         raise InputError(f"{path}: format {version} needs a newer crossvqa")
-    return formats.from_format_1(fields) if version == 1 else fields
+    return formats.upgrade_manifest(fields) if version == 1 else fields

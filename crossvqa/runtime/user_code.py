@@ -12,7 +12,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any
 
 
@@ -87,13 +87,10 @@ def rules(part: Any) -> Any:
     return [list(map(_code, type(part).__mro__[:-1])), state]
 
 
-def module_code(module: ModuleType) -> str:
-    """A module's code, without the comments, docstrings and imports that change no behaviour."""
-    return _unparsed(ast.parse(inspect.getsource(module)))
-
-
 def _code(definition: Any) -> list[Any]:
-    if definition.__module__.partition(".")[0] in sys.stdlib_module_names - {"__main__"}:
+    """A base class from the standard library or from this package counts by its name alone."""
+    package = definition.__module__.partition(".")[0]
+    if package in {"crossvqa", *sys.stdlib_module_names} - {"__main__"}:
         return [definition.__qualname__]
     try:
         pending: list[ast.AST] = [ast.parse(textwrap.dedent(inspect.getsource(definition)))]

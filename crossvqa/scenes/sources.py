@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from PIL import Image
 
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.runtime import hosts, released, storage
+from crossvqa.runtime import hosts, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.scenes import language, world
 
@@ -23,7 +23,6 @@ _QUESTIONS_PER_IMAGE = 4
 _MANIFEST = "scenes.json"
 
 
-@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class Scenes:
     """How many images each drawn source has. `night` has only held-out ones."""

@@ -84,7 +84,7 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
     def _as_format_1(self, table: dict[str, Any], step: int, name: str) -> dict[str, Any]:
         """A user's own network has kept the names of its arrays, so the checkpoint is asked."""
         stored = ocp.StandardCheckpointHandler().metadata(self.folder / f"{PREFIX}_{step}" / name)
-        return {k if k in stored else formats.format_1_variable(k): x for k, x in table.items()}
+        return {k if k in stored else formats.name_format_1_array(k): x for k, x in table.items()}
 
     @contextlib.contextmanager
     def _reading(self, step: int | None) -> Iterator[None]:

@@ -16,12 +16,11 @@ from crossvqa.data.store import RowLayout
 from crossvqa.errors import InputError
 from crossvqa.models.layers import with_kernels_in
 from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig, without_image
-from crossvqa.runtime import released, storage
+from crossvqa.runtime import storage
 from crossvqa.training import device_store, optimizers, precision
 from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, state_shardings
 
 
-@released.keeps_old_names
 @dataclasses.dataclass(frozen=True)
 class Training:
     """How one model is trained.

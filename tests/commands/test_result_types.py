@@ -7,13 +7,6 @@ import typeguard
 
 import crossvqa
 from crossvqa.commands import result_types
-from crossvqa.runtime import released
-
-
-def without_old_keys(value):
-    if isinstance(value, dict):
-        return {k: without_old_keys(v) for k, v in value.items() if k not in released.NAMES}
-    return value
 
 
 def call(function, *arguments, **options):
@@ -21,7 +14,7 @@ def call(function, *arguments, **options):
     if isinstance(result, typing.Iterator):
         result, hint = list(result), list[typing.get_args(hint)[0]]
     every = typeguard.CollectionCheckStrategy.ALL_ITEMS
-    typeguard.check_type(without_old_keys(result), hint, collection_check_strategy=every)
+    typeguard.check_type(result, hint, collection_check_strategy=every)
     assert type(result) in (dict, list) and json.dumps(result)
     return result
 

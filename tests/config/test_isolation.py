@@ -32,12 +32,3 @@ def test_the_callers_gin_is_left_as_it_was(is_locked):
     assert (f(), gin.query_parameter("f.x"), gin.config_is_locked()) == (7, 7, is_locked)
     [recipe], text = load_recipe("demo", (), (), ())
     assert recipe.generator.steps == 2000 and "f.x" not in text
-
-
-@pytest.mark.parametrize("names", [("picture", "image"), ("image", "picture")])
-def test_of_a_released_name_and_todays_the_later_wins(names):
-    bindings = [f"Generation.questions_per_{name} = {n}" for n, name in enumerate(names, 8)]
-    bindings += ["crossvqa.pipeline.recipe.Preparation.shard_size = 5"]
-    [recipe], _ = load_recipe("demo", (), bindings, ())
-    assert (recipe.generation.questions_per_image, recipe.preparation.shard_size) == (9, 5)
-    assert recipe.generation.questions_per_picture == 9

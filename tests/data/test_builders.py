@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import crossvqa
-from crossvqa import InputError
-from crossvqa.data import builders
+from crossvqa import InputError, builders
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import load_image
 

@@ -8,7 +8,7 @@ import pytest
 import crossvqa
 from crossvqa import Candidate, InputError, SourceImage
 from crossvqa.data.prepared import DataDir
-from crossvqa.generation.filters import rules
+from crossvqa.generation.filters.chosen import STAGE_VERSIONS
 from crossvqa.generation.filters.variety import thinned
 from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
 from crossvqa.generation.settings import Generation
@@ -95,7 +95,7 @@ def test_a_filters_settings_and_the_packages_rules_are_in_the_fingerprint(letter
     assert again(Banned("a")) == (["bcde"], True)
     assert again(Banned("a")) == (["bcde"], False)
     assert again(Banned("bc")) == (["ade"], True)
-    monkeypatch.setattr(rules, "fingerprint", lambda: "other rules")
+    monkeypatch.setitem(STAGE_VERSIONS, "joining", 2)
     assert again(Banned("bc")) == (["ade"], True)
 
 

@@ -10,7 +10,7 @@ from crossvqa.runtime import formats, paths, storage
 
 @pytest.mark.parametrize(("name", "path"), formats.TYPES.items())
 def test_each_stored_name_stands_for_its_class(name, path):
-    assert formats.type_name(pkgutil.resolve_name(path)) == name
+    assert formats.name_type(pkgutil.resolve_name(path)) == name
 
 
 def test_a_run_stores_no_import_path(demo_run):
@@ -34,7 +34,7 @@ def test_a_users_own_class_is_stored_as_it_was(monkeypatch):
     stored = storage.describe(mine(image_mask_rate=0.5))
     assert stored["type"] == "dataclasses:Mine" and stored["picture_mask_rate"] == 0.5
     assert (stored["image_width"], stored["picture_heads"]) == (1, 2)
-    assert formats.from_format_1({"model": stored}) == {"model": stored}
+    assert formats.upgrade_manifest({"model": stored}) == {"model": stored}
     assert storage.rebuild(stored) == mine(image_mask_rate=0.5)
 
 

@@ -14,8 +14,11 @@ from crossvqa.generation.filters.filter import BY_TEXT, Filter
 from crossvqa.generation.filters.model import ModelFilter
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
-from crossvqa.runtime import hosts, storage, user_code
+from crossvqa.runtime import formats, hosts, storage, user_code
 from crossvqa.text.categories import categorize
+
+# Raise a stage's number when a change to it would give other pairs. Splits are then written again.
+STAGE_VERSIONS = {"writing": 1, "filtering": 1, "checking": 1, "joining": 1}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +61,7 @@ def choose_filters(
     seen_by = features.fingerprint if features and settings.needs_features else None
     own = list(map(_OwnFilter, settings.own_filters))
     batched: list[Filter] = [*own, *last]
-    fingerprint = storage.fingerprint(rules.fingerprint(), seen_by, *theirs)
+    fingerprint = storage.fingerprint(formats.spell_stages(STAGE_VERSIONS), seen_by, *theirs)
     if not checks:
         return Filters(by_rule, batched, fingerprint)
     # A chat writer proposes many pairs at once, and need not answer a question that fails.

@@ -1,44 +1,24 @@
 """The filters that go by rule: on a pair's text, and on what the featurizer sees."""
 
 import dataclasses
-import functools
-import importlib
 import math
 from collections.abc import Callable, Sequence
-from importlib import metadata
 
 from crossvqa.data.example import MAX_TEXT_LENGTH
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.features import Features
 from crossvqa.generation.style import Style
-from crossvqa.runtime import storage, user_code
 from crossvqa.text import kinds
 from crossvqa.text.questions import stems, words
 
 Categorize = Callable[[str], str]
 
-# The modules that hold the rules of the package's own filters.
-_RULE_MODULES = """generation.filters.balance generation.filters.evidence
-generation.filters.mix generation.filters.model generation.filters.question generation.filters.rules
-generation.filters.style generation.filters.variety generation.checking.checker
-generation.checking.scores generation.prompts generation.style generation.trial
-generation.writers.chat generation.writers.unanswerable
-metrics.accuracy metrics.calibration text.answers text.categories text.classes text.kinds
-text.labels text.matching text.open_questions text.openings text.questions
-vision.detections""".split()
 _REASONS = {
     "misfit": "the question cannot have this kind of answer",
     "leaked": "the question holds its answer",
     "ungrounded": "the featurizer does not see what is asked about",
     "unsupported": "the featurizer does not confirm the answer",
 }
-
-
-@functools.cache
-def fingerprint() -> str:
-    """Changes with any rule of the package's own filters, so that none outlives its splits."""
-    modules = (importlib.import_module(f"crossvqa.{name}") for name in _RULE_MODULES)
-    return storage.fingerprint(*map(user_code.module_code, modules), metadata.version("pluralizer"))
 
 
 def form_fault(candidate: Candidate, needs_answer: bool = True) -> str | None:
