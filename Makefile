@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export UV_PYTHON_DOWNLOADS := never
 
-.PHONY: install oracle-install bench-install bench smoke demo test lint reference pins
+.PHONY: install oracle-install bench-install bench smoke demo test test-slow lint reference pins
 
 install: .venv/installed
 
@@ -37,7 +37,10 @@ demo: install
 	$(BIN)/crossvqa demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -6,8 +6,8 @@ names in docs/gin-names.md. Each function loads only the libraries that it needs
 
 import lazy_loader
 
-from crossvqa.runtime import gpu
+from crossvqa.runtime import libraries
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
-gpu.leave_memory_for_torch()
+libraries.leave_memory_for_torch()

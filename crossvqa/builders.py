@@ -14,10 +14,10 @@ from typing import Any, ClassVar
 from crossvqa.data.example import Example
 from crossvqa.data.image_files import read_image
 from crossvqa.data.sources import read_source
-from crossvqa.errors import InputError, first_few
-from crossvqa.runtime import cloud, paths
+from crossvqa.errors import InputError, list_some
+from crossvqa.runtime import libraries, paths
 
-cloud.load_tensorflow()
+libraries.load_tensorflow()
 
 import tensorflow_datasets as tfds  # noqa: E402
 
@@ -66,7 +66,7 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
         whole = {p: [present[n] for n in ns] for p, ns in names.items() if set(ns) <= set(present)}
         if not whole and (begun := [ns for ns in names.values() if set(ns) & set(present)]):
             lacking = sorted(set(begun[0]) - set(present))
-            raise InputError(f"{dl_manager.manual_dir}: lacks {first_few(lacking)}")
+            raise InputError(f"{dl_manager.manual_dir}: lacks {list_some(lacking)}")
         return whole
 
     def _generate_examples(self, part: str, folders: Sequence[Any]) -> Iterator[tuple[str, Any]]:

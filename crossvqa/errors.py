@@ -57,10 +57,10 @@ def spell_arguments_with(spell: Callable[[str, Any], str]) -> Iterator[None]:
         _spellings.pop()
 
 
-def first_few(names: Iterable[object], limit: int = 5) -> str:
+def list_some(names: Iterable[object], limit: int = 5) -> str:
     """Lists the first few names for a message, and counts the rest.
 
-    >>> first_few(range(7), limit=2)
+    >>> list_some(range(7), limit=2)
     '0, 1 and 5 more'
     """
     texts = [str(name) for name in names]

@@ -3,9 +3,9 @@
 The tasks read the folder that `crossvqa prepare` filled, named by `CROSSVQA_DATA_DIR`.
 """
 
-from crossvqa.runtime import cloud
+from crossvqa.runtime import libraries
 
-cloud.load_tensorflow()
+libraries.load_tensorflow()
 
 from crossvqa.tasks import evaluator, registry  # noqa: E402
 from crossvqa.tasks.joining import ImageFeatureConverter, join_features  # noqa: E402

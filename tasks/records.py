@@ -7,7 +7,7 @@ from typing import Any
 from crossvqa.data.example import CHOICE_FEATURES, Example
 from crossvqa.data.prepared import NO_ROW, DataDir, PreparedSource
 from crossvqa.data.splits import Split
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
@@ -118,7 +118,7 @@ def generated_records(split: Split, data: DataDir, part: str) -> Iterator[Record
     images = source.images if source and source.has_features else {}
     if lacking := sorted({example.image_id for example in examples} - images.keys()):
         raise InputError(
-            f"{split.name}: {data.folder} has no features for {first_few(lacking, 3)}; run "
+            f"{split.name}: {data.folder} has no features for {list_some(lacking, 3)}; run "
             f"`crossvqa prepare --source {name}=PATH --data_dir {data.folder}`"
         )
     return answering_records(data.source(name), examples, data.vocabulary)

@@ -12,7 +12,7 @@ from crossvqa.data.example import PARTS
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.sources import check_name
 from crossvqa.data.splits import find_splits
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import listing, records
@@ -40,7 +40,7 @@ def register_source(name: str, holds: str | None = None) -> None:
     """
     check_name(name)
     if not (suited := KINDS_FOR.get(holds or PAPERS_SOURCES.get(name, "questions"))):
-        raise InputError(f"a source holds one of {first_few(KINDS_FOR)}, not {holds!r}")
+        raise InputError(f"a source holds one of {list_some(KINDS_FOR)}, not {holds!r}")
     for kind_name, kind in KINDS.items():
         if (full_name := task_name(kind_name, name)) not in seqio.TaskRegistry.names():
             task = make_task(full_name, kind, functools.partial(_of_source, name, kind), PARTS)

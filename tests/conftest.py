@@ -35,6 +35,8 @@ jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(200_000, 50, 100)
 
 ARCHIVES = sorted(Path(__file__).parent.glob("releases/*/run.tar.xz"))
+# A test that uses one of these fixtures is slow, marked or not.
+SLOW_FIXTURES = {"demo_run", "downloads", "four_sources", "start"}
 
 
 def pytest_addoption(parser):
@@ -54,6 +56,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = ["demo", "processes", item.nodeid.partition("::")[0]][turn(item)]
         item.add_marker(pytest.mark.xdist_group(group))
+        if SLOW_FIXTURES.intersection(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -138,7 +142,7 @@ def downloads():
         pytest.skip("set CROSSVQA_TEST_DOWNLOADS to fetch published models (docs/development.md)")
 
     def served(name):
-        with hub.model_folder(name, "config.json"):
+        with hub.open_model(name, "config.json"):
             return name
 
     return served

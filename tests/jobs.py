@@ -1,6 +1,5 @@
 """Real processes, and the undisturbed run that they are compared with."""
 
-import atexit
 import functools
 import gc
 import multiprocessing
@@ -8,7 +7,6 @@ import os
 import socket
 import sys
 import tempfile
-import threading
 
 import numpy as np
 import pytest
@@ -78,9 +76,8 @@ def _run(arguments, options, log):
         jax.config.update(name, value)
     try:
         sys.exit(main(arguments))
-    finally:  # As Python exits. A fork would skip the second, in which JAX leaves the other hosts.
-        threading._shutdown()
-        atexit._run_exitfuncs()
+    finally:  # JAX does this as Python exits, but a fork runs no exit handlers.
+        jax.distributed.shutdown()
 
 
 @pytest.fixture(scope="session")
@@ -155,7 +152,7 @@ def assert_same_as_undisturbed(undisturbed):
 
     def contents(run):
         found = {}
-        for model in paths.matching(run / "models"):
+        for model in paths.list_matching(run / "models"):
             for step in steps_in(model):
                 for item in ("model", "optimizer"):
                     arrays = ocp.StandardCheckpointer().restore(model / f"checkpoint_{step}" / item)
@@ -163,7 +160,9 @@ def assert_same_as_undisturbed(undisturbed):
                         name: np.asarray(x).tobytes() for name, x in arrays.items()
                     }
         for split in find_splits(run):
-            found |= {(split.name, f.name): f.read_bytes() for f in paths.matching(split.folder)}
+            found |= {
+                (split.name, f.name): f.read_bytes() for f in paths.list_matching(split.folder)
+            }
         return found
 
     def check(run):

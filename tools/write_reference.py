@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from crossvqa.cli.main import _parser
+from crossvqa.cli.main import build_parser
 
 DOCS = Path(__file__).parents[1] / "docs"
 GIN_NAMES = """
@@ -37,7 +37,7 @@ def pages() -> dict[str, str]:
 
 
 def _commands() -> Iterator[str]:
-    [action] = (a for a in _parser()._actions if isinstance(a, argparse._SubParsersAction))
+    [action] = (a for a in build_parser()._actions if isinstance(a, argparse._SubParsersAction))
     commands, shared = action.choices, {}
     yield "# Commands and flags"
     yield (
@@ -62,9 +62,9 @@ def _flags(actions: list[argparse.Action]) -> str:
     rows = ["| Flag | Meaning |", "|---|---|"]
     for action in (one for one in actions if one.dest != "help"):
         value = action.metavar or "/".join(action.choices or ()) or action.dest.upper()
-        value = "" if action.nargs == 0 else f"{value}{' ...' * (action.nargs == '+')}"
+        value = {0: "", "+": f"{value} ..."}.get(action.nargs, value)
         names = ", ".join(action.option_strings)
-        required = " (required)" * (action.required and bool(names))
+        required = " (required)" if action.required and names else ""
         meaning = (action.help % vars(action)).replace("|", "\\|")
         rows.append(f"| `{f'{names} {value}'.strip()}`{required} | {meaning} |")
     return "\n".join(rows)
@@ -78,9 +78,8 @@ def _api() -> Iterator[str]:
     )
     for package in map(importlib.import_module, ("crossvqa", "crossvqa.tasks")):
         found = {name: getattr(package, name) for name in package.__all__}
-        current = [name for name, value in found.items() if value.__name__ == name]
         yield f"## {package.__name__}"
-        names = sorted(current, key=lambda name: (name[0].isupper(), name))
+        names = sorted(found, key=lambda name: (name[0].isupper(), name))
         yield ", ".join(f"[`{name}`](#{name.lower()})" for name in names)
         for name in names:
             yield from (f"### {name}", *_described(found[name]))
@@ -111,7 +110,8 @@ def _described(value: Any, with_methods: bool = True) -> Iterator[str]:
         for one in kind.body
         if isinstance(one, ast.AnnAssign) and not re.search("ClassVar|KW_ONLY", ast.unparse(one))
     }
-    yield "```python\n{}\n```".format("\n".join(fields.values())) * bool(fields)
+    if fields:
+        yield "```python\n{}\n```".format("\n".join(fields.values()))
     yield from (_markdown(ast.get_docstring(kind)) for kind in ours[::-1])
     public = _PUBLIC.get(node.name, r"[a-z]\w*|__init__|__call__")
     for method in node.body if with_methods else ():

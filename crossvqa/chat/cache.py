@@ -19,7 +19,7 @@ from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.errors import InputError
 from crossvqa.runtime import hosts, storage
 from crossvqa.runtime.paths import Path
-from crossvqa.runtime.progress import progress_bar
+from crossvqa.runtime.progress import show_progress
 
 # So many failures to ask, with no reply between them, mean that the model is down.
 MAX_FAILURES_IN_A_ROW = 64
@@ -160,7 +160,7 @@ class CachedModel:
 
         def share(host: int) -> dict[str, Reply]:
             """An image always goes to the same host, which may remember its encoding."""
-            places = (int(storage.stable_fraction(_image_key(one)) * count) for one in asked)
+            places = (int(storage.hash_to_fraction(_image_key(one)) * count) for one in asked)
             own = zip(keys, asked, places, strict=True)
             return self._ask({key: one for key, one, place in own if place == host}, purpose)
 
@@ -183,7 +183,7 @@ class CachedModel:
         """Keeps each reply as it comes, and gives up after too many failures in a row."""
         found = dict.fromkeys(new, Reply(failure="not_asked"))
         backend = self._backend  # Loading it has progress of its own.
-        with progress_bar(purpose, total=len(new), unit=" calls", leave=False) as bar:
+        with show_progress(purpose, total=len(new), unit=" calls", leave=False) as bar:
             for replies in _complete(backend, self._batch(new, found)):
                 found |= replies
                 bar.update(len(replies))

@@ -20,7 +20,7 @@ from crossvqa.chat.slots import Slots, Turn
 from crossvqa.errors import InputError
 from crossvqa.models import llama_weights
 from crossvqa.models.llama import Llama, LlamaSize
-from crossvqa.runtime import compiling, smolvlm
+from crossvqa.runtime import libraries, smolvlm
 from crossvqa.text.chat_format import ChatFormat
 from crossvqa.training.mesh import AnyMesh, Partitioning, state_shardings
 from crossvqa.vision import tiles
@@ -51,8 +51,8 @@ class FlaxModel(Backend):
     def __init__(self, name: str, settings: ChatSettings) -> None:
         tiles.check_options(processor_options := settings.processor or {})
         mesh = Partitioning(settings.num_partitions).local_mesh()
-        compiling.keep_on_disk()
-        with smolvlm.opened(name, with_weights=True) as files, ThreadPoolExecutor(1) as worker:
+        libraries.keep_compiled_programs()
+        with smolvlm.open_files(name, with_weights=True) as files, ThreadPoolExecutor(1) as worker:
             self._format = ChatFormat(files, settings.system)
             self._tiling = tiles.Tiling.of(files, processor_options)
             tower = worker.submit(Tower, files)

@@ -36,7 +36,7 @@ class Function(Backend):
         """If a batch raises an error, its requests go one by one, so only the bad ones fail."""
         shown = [image or blank_image() for image in images]
         try:
-            with user_code.printing_to_stderr():
+            with user_code.print_to_stderr():
                 texts = self._reply(shown, list(map(self._word, requests)))
         except (Exception, SystemExit) as error:
             if len(requests) == 1:

@@ -39,7 +39,7 @@ _DRAWING = {
 def load(name: str, settings: ChatSettings) -> Backend:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    with hub.model_folder(name, "config.json", ways_on="name a copy on disk, as hf:FOLDER"):
+    with hub.open_model(name, "config.json", ways_on="name a copy on disk, as hf:FOLDER"):
         try:
             config = transformers.AutoConfig.from_pretrained(name)
             is_vqa = type(config) in _VQA_MODELS

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from crossvqa.chat import addresses
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.text.unwrapping import without_reasoning
 
 if TYPE_CHECKING:
@@ -180,7 +180,7 @@ class ChatSettings:
             raise InputError(f'{role}_settings must be an object, as in {{"max_tokens": 500}}')
         for name, value in own.items():
             if name not in _SETTING_TYPES:
-                known = first_few(_SETTING_TYPES, 20)
+                known = list_some(_SETTING_TYPES, 20)
                 raise InputError(f"{role}_settings has no {name!r}; it takes {known}")
             if not isinstance(value, _SETTING_TYPES[name]):
                 raise InputError(f"{role}_settings: {name} cannot be {type(value).__name__}")

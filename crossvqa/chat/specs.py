@@ -94,11 +94,11 @@ def identify(spec: Spec, settings: ChatSettings) -> tuple[list[Any], bool]:
         return [*known, address, settings.extra_body], bool(settings.version)
     model = _import_model(spec)
     if getattr(model, "fingerprint", None) is not None:
-        return [*known, user_code.rules(model)], True
+        return [*known, user_code.describe_behaviour(model)], True
     if settings.version:
         return known, True
     if not isinstance(spec, str):
-        return [*known, user_code.rules(model)], False
+        return [*known, user_code.describe_behaviour(model)], False
     file = Path(str(find_project(spec)))
     return [*known, file.is_file() and storage.digest(file.read_bytes())], False
 
@@ -116,7 +116,7 @@ def own_object(spec: Any) -> Any:
     if kind != "py" or ":" not in name:
         return spec
     try:
-        with user_code.printing_to_stderr():
+        with user_code.print_to_stderr():
             return user_code.resolve(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(

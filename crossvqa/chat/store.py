@@ -12,7 +12,7 @@ from crossvqa.runtime.paths import Path
 
 def find_replies(run: Path | None) -> Path:
     """Returns the folder for the replies of a model that writes no splits."""
-    return run / "results" / "_replies" if run else paths.user_cache() / "replies"
+    return run / "results" / "_replies" if run else paths.find_user_cache() / "replies"
 
 
 class ReplyStore:
@@ -47,7 +47,7 @@ class ReplyStore:
         paths.for_each_file(self._folder, lambda file: file.unlink(missing_ok=True), self._files())
 
     def _files(self) -> list[Path]:
-        return paths.matching(self._folder, f"{self._name}-*.jsonl")
+        return paths.list_matching(self._folder, f"{self._name}-*.jsonl")
 
 
 def _read(file: Path) -> bytes:

@@ -1,4 +1,7 @@
-"""Flags that several commands share."""
+"""Flags that several commands share.
+
+Each `add_` function adds some to a parser. A `read_` function turns them into keyword arguments.
+"""
 
 import argparse
 import json
@@ -45,7 +48,7 @@ def add_job(parser: Parser) -> None:
     add_hosts(parser)
 
 
-def add_reading(parser: Parser) -> None:
+def add_table_flags(parser: Parser) -> None:
     text = "a table's own header, as in question=Text; NAME= leaves a column unread"
     _add_pairs(parser, "--column", "NAME=HEADER", text, may_be_blank=True)
     add_encoding(parser)
@@ -55,7 +58,7 @@ def add_encoding(parser: Parser) -> None:
     parser.add_argument("--encoding", metavar="NAME", help="of text files (default: UTF-8)")
 
 
-def reading(arguments: argparse.Namespace) -> dict[str, Any]:
+def read_table_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"columns": dict(arguments.column), "encoding": arguments.encoding}
 
 
@@ -82,7 +85,7 @@ def add_judge(parser: Parser) -> None:
     add_settings(parser.add_argument, "judge")
 
 
-def add_endpoint(add: Callable[..., Any], *roles: str) -> None:
+def add_endpoint(add: Callable[..., Any], roles: Sequence[str] = ()) -> None:
     """Adds the address and key that all roles share, and each role's own settings."""
     add(
         "--base_url", metavar="URL", help="of the endpoint (default: $OPENAI_BASE_URL, or OpenAI's)"
@@ -94,10 +97,10 @@ def add_endpoint(add: Callable[..., Any], *roles: str) -> None:
 
 def add_settings(add: Callable[..., Any], role: str) -> None:
     text = "its own base_url, api_key_env, version, max_tokens, system or extra_body"
-    add(f"--{role}_settings", type=json_object, metavar="JSON", help=text)
+    add(f"--{role}_settings", type=parse_json, metavar="JSON", help=text)
 
 
-def endpoint(arguments: argparse.Namespace, *roles: str) -> dict[str, Any]:
+def read_endpoint(arguments: argparse.Namespace, roles: Sequence[str] = ()) -> dict[str, Any]:
     names = ["base_url", "api_key_env", *(f"{role}_settings" for role in roles)]
     return {name: getattr(arguments, name) for name in names}
 
@@ -105,7 +108,7 @@ def endpoint(arguments: argparse.Namespace, *roles: str) -> dict[str, Any]:
 def add_sources(parser: Parser) -> None:
     add_source(parser, "a folder or file; repeat a name to add to that source", required=True)
     _add_pairs(parser, "--features", "NAME=PATH", "bottom-up TSV files in place of the featurizer")
-    add_reading(parser)
+    add_table_flags(parser)
     gin_flags.add(parser)
     add_hosts(parser)
 
@@ -128,17 +131,19 @@ def add_generation(parser: Parser) -> None:
         help="sets the checker's threshold, on people's questions (default: 90)",
     )
     add("--max_images", type=int, metavar="N", help="to take from each source (default: 3000)")
-    add("--processor", type=json_object, metavar="JSON", help="for a flax: or hf: processor")
+    add("--processor", type=parse_json, metavar="JSON", help="for a flax: or hf: processor")
     add("--filter_model", metavar="SPEC", help="keep only the pairs that this model agrees with")
-    add_endpoint(add, *WRITING_ROLES)
+    add_endpoint(add, WRITING_ROLES)
 
 
-def generation(arguments: argparse.Namespace) -> dict[str, Any]:
+def read_generation(arguments: argparse.Namespace) -> dict[str, Any]:
     names = "writer checker correctness max_images processor filter_model".split()
-    return {name: getattr(arguments, name) for name in names} | endpoint(arguments, *WRITING_ROLES)
+    return {name: getattr(arguments, name) for name in names} | read_endpoint(
+        arguments, WRITING_ROLES
+    )
 
 
-def json_object(text: str) -> dict[str, Any]:
+def parse_json(text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text))
     except RecursionError as error:
@@ -164,19 +169,20 @@ def add_hosts(parser: Parser) -> None:
 
 
 def join_hosts(arguments: argparse.Namespace) -> None:
+    """Connects to the other hosts, if the flags name any."""
     names = ("coordinator_address", "process_count", "process_index")
-    given = [getattr(arguments, name, None) for name in names]
+    address, count, index = given = [getattr(arguments, name, None) for name in names]
     if None in given and any(value is not None for value in given):
         raise InputError(f"give all of --{', --'.join(names)}, or none")
     if getattr(arguments, "pod", False) or None not in given:
-        hosts.connect(*given)
+        hosts.connect(address, count, index)
 
 
-def sources(arguments: argparse.Namespace) -> dict[str, Any]:
+def read_sources(arguments: argparse.Namespace) -> dict[str, Any]:
     return gin_flags.read(arguments) | {
-        "sources": grouped(arguments.source),
-        "features": grouped(arguments.features),
-        **reading(arguments),
+        "sources": group_paths(arguments.source),
+        "features": group_paths(arguments.features),
+        **read_table_flags(arguments),
     }
 
 
@@ -199,5 +205,5 @@ def _add_pairs(
     )
 
 
-def grouped(pairs: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
+def group_paths(pairs: Sequence[tuple[str, str]]) -> dict[str, list[str]]:
     return {name: [path for other, path in pairs if other == name] for name, _ in pairs}

@@ -9,60 +9,67 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from crossvqa.cli import (
-    demo,
-    diagnose,
-    evaluate,
-    export,
-    flags,
-    generate,
-    infer,
-    inspect,
-    launch,
-    plan,
-    polarize,
-    prepare,
-    report,
-    review,
-    run,
-    score,
-    score_text,
-    self_check,
-    study,
-    train,
-)
+from crossvqa.cli import diagnosing, flags, pods, training, writing
 from crossvqa.config import gin_flags
 from crossvqa.errors import InputError, spell_arguments_with
-from crossvqa.runtime import cloud, hosts, progress
+from crossvqa.runtime import hosts, libraries, progress
 
+# For each command, the function that adds its flags and names its `call`, and its help.
 _COMMANDS = {
-    "demo": demo,
-    "run": run,
-    "prepare": prepare,
-    "train": train,
-    "eval": evaluate,
-    "infer": infer,
-    "generate": generate,
-    "diagnose": diagnose,
-    "review": review,
-    "report": report,
-    "export": export,
-    "study": study,
-    "polarize": polarize,
-    "plan": plan,
-    "launch": launch,
-    "self-check": self_check,
-    "inspect": inspect,
-    "score": score,
-    "score-text": score_text,
+    "demo": (writing.add_demo, "Do the whole job on drawn scenes, with no download."),
+    "run": (writing.add_run, "Do the whole job on your data. The first --source is the home."),
+    "prepare": (training.add_prepare, "Read and featurize sources, for other commands to share."),
+    "train": (training.add_train, "Train one model from gin files."),
+    "eval": (training.add_evaluate, "Measure a checkpoint on a task or mixture."),
+    "infer": (training.add_infer, "Write a checkpoint's predictions on a task or mixture."),
+    "generate": (
+        writing.add_generate,
+        "Write splits for new images, in every style that a run learned.",
+    ),
+    "diagnose": (
+        diagnosing.add_diagnose,
+        "Say how much of a model's drop is the images, and how much the questions.",
+    ),
+    "review": (diagnosing.add_review, "Let people check a sample of each split."),
+    "report": (
+        diagnosing.add_report,
+        "Write a run's findings, figures and gallery as one page that opens offline.",
+    ),
+    "export": (
+        writing.add_export,
+        "Write a run's splits, and its models' predictions, for other tools.",
+    ),
+    "study": (
+        writing.add_study,
+        "Measure a paper's table on a run's data, or how well its grid predicts real accuracy.",
+    ),
+    "polarize": (
+        writing.add_polarize,
+        "Turn each open question into one answered yes and one answered no.",
+    ),
+    "plan": (pods.add_plan, "Check a job against a TPU type, with no TPU and no data."),
+    "launch": (pods.add_launch, "Plan a command, then start it on a TPU pod."),
+    "self-check": (pods.add_self_check, "Check the devices and the bucket, before a long job."),
+    "inspect": (
+        training.add_inspect,
+        "Show what a source, an annotation file or a generated split holds.",
+    ),
+    "score": (
+        diagnosing.add_score,
+        "Score a file of predictions, by VQA accuracy or another rule.",
+    ),
+    "score-text": (
+        diagnosing.add_score_text,
+        "Score generated questions or captions against people's.",
+    ),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs one command. Results go to stdout and progress to stderr; bad input exits 2."""
     given = sys.argv[1:] if argv is None else argv
-    arguments = _parser().parse_args(gin_flags.expand(given))
-    cloud.set_environment(given, os.environ)
+    arguments = build_parser().parse_args(gin_flags.expand(given))
+    libraries.set_environment(given, os.environ)
     logger, handler = logging.getLogger("crossvqa"), _AboveProgressBars()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
@@ -74,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             if hosts.index():  # All hosts would say the same.
                 logger.setLevel(logging.ERROR)
                 quiet.enter_context(contextlib.redirect_stdout(io.StringIO()))
-            _COMMANDS[arguments.command].call(arguments)
+            arguments.call(arguments)
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError) as error:
@@ -98,7 +105,8 @@ def _quiet_orbax() -> None:
     )
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
+    """Returns the parser of every command."""
     parser = argparse.ArgumentParser(
         prog="crossvqa",
         description="Writes VQA test splits that shift the images or the questions, not both.",
@@ -106,13 +114,14 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=metadata.version("crossvqa"))
     parser.set_defaults(parser=parser)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        text = module.__doc__
-        module.add_flags(commands.add_parser(name, help=text, description=text, allow_abbrev=False))
+    for name, (add_flags, text) in _COMMANDS.items():
+        add_flags(commands.add_parser(name, help=text, description=text, allow_abbrev=False))
     return parser
 
 
 class _AboveProgressBars(logging.Handler):
+    """Prints the log on stderr without breaking a progress bar, and announcements on stdout."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 

@@ -7,7 +7,12 @@ from tabulate import tabulate
 
 
 def format_summary(summary: Mapping[str, Any]) -> str:
-    sections = [format_splits(summary), _image_use(summary), _truth(summary), _diagnosis(summary)]
+    sections = [
+        format_splits(summary),
+        _format_image_use(summary),
+        _format_truth(summary),
+        _format_diagnosis(summary),
+    ]
     return "\n" + "\n\n".join(filter(None, sections))
 
 
@@ -64,9 +69,9 @@ def format_plan(plan: Mapping[str, Any]) -> str:
     return "\n".join([title.format(plan["chip_memory"] / 1e9, **plan), table, *tight])
 
 
-def _image_use(summary: Mapping[str, Any]) -> str:
+def _format_image_use(summary: Mapping[str, Any]) -> str:
     rows = [
-        [name, use["questions"], use["right_image"], use["other_image"], _lower_by(use)]
+        [name, use["questions"], use["right_image"], use["other_image"], _format_gain(use)]
         for name, use in summary["generator"].items()
     ]
     headers = ["val of", "questions", "right image", "another image", "lower by"]
@@ -74,17 +79,17 @@ def _image_use(summary: Mapping[str, Any]) -> str:
     return f"The generator's loss on question tokens, given true controls:\n{table}" if rows else ""
 
 
-def _lower_by(use: Mapping[str, float]) -> str:
+def _format_gain(use: Mapping[str, float]) -> str:
     return f"{1 - use['right_image'] / use['other_image']:.1%}"
 
 
-def _truth(summary: Mapping[str, Any]) -> str:
+def _format_truth(summary: Mapping[str, Any]) -> str:
     rows = [[name, *judged.values()] for name, judged in summary.get("truth", {}).items()]
     table = tabulate(rows, ["split", "right answers %", "in style %"], floatfmt=".1f")
     return f"The splits, judged by the scenes' truth:\n{table}" if rows else ""
 
 
-def _diagnosis(summary: Mapping[str, Any]) -> str:
+def _format_diagnosis(summary: Mapping[str, Any]) -> str:
     from crossvqa.report.diagnosis_tables import accuracy_of_models
 
     report = f"The report: {summary['report']}"
@@ -110,7 +115,6 @@ def format_calls(dry_run: Mapping[str, Any]) -> str:
     shown = [
         line.format(**dry_run) for key, line in lines.items() if dry_run[key] or key == "calls"
     ]
-    unlimited = dry_run["calls"] and not dry_run["max_completion_tokens"]
-    return "\n".join(
-        [*shown, *["Completion tokens have no limit without --max_tokens."] * unlimited]
-    )
+    if dry_run["calls"] and not dry_run["max_completion_tokens"]:
+        shown.append("Completion tokens have no limit without --max_tokens.")
+    return "\n".join(shown)

@@ -10,7 +10,7 @@ from PIL import Image
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.example import Example
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.candidates import SourceImage
 from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.features import NewFeatures
@@ -81,7 +81,7 @@ class Asker:
         for name, value in (("style", style), ("category", category)):
             if value and value not in known[name]:
                 raise InputError(
-                    f"unknown {name} {value!r}; there are {first_few(known[name], 20)}"
+                    f"unknown {name} {value!r}; there are {list_some(known[name], 20)}"
                 )
         answers = ranked([answer] if isinstance(answer, str) else answer or ())
         given = Controls(questions.prefix(prefix or ""), category or "", tuple(answers))

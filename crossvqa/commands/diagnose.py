@@ -17,7 +17,7 @@ from crossvqa.diagnosis.grid_predictions import read_for_grid
 from crossvqa.diagnosis.prediction_files import of_source
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.intervals import intervals, spelled
 from crossvqa.metrics.rules import check_rule
 from crossvqa.preparation.inputs import NamedPaths
@@ -211,7 +211,7 @@ def _with_rules(asked: QuestionSet, rule: str | None, by_source: Mapping[str, st
     known = dict.fromkeys([*(style for _, style in asked.kept), *asked.real])
     if unknown := [name for name in by_source if name not in known]:
         raise InputError(
-            f"--source_rule names {unknown[0]}; those with questions are {first_few(known, 20)}"
+            f"--source_rule names {unknown[0]}; those with questions are {list_some(known, 20)}"
         )
     wordiness.rules_used([item.question() for item in asked.items], rule)
     return asked.with_rules(by_source)
@@ -224,6 +224,6 @@ def _checked_home(home: str | None, question_set: QuestionSet) -> str:
     if home not in known:
         raise InputError(
             "--home must name the source that the model was trained on: "
-            f"one of {first_few(known, 20)}"
+            f"one of {list_some(known, 20)}"
         )
     return str(home)

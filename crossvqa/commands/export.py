@@ -8,7 +8,7 @@ from typing import Any
 from crossvqa.chat.model import CHAT_PROMPT
 from crossvqa.chat.queries import check_prompt
 from crossvqa.data.splits import Split
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.export import cards, hub_card, lmms_eval, official, parquet, training
 from crossvqa.export.contents import Contents
 from crossvqa.runs import inputs
@@ -62,7 +62,7 @@ def export_splits(
         Each split's folder, by name.
     """
     if format not in (formats := [*_WRITERS, _TRAIN]):
-        raise InputError(f"unknown format {format!r}; the formats are {first_few(formats)}")
+        raise InputError(f"unknown format {format!r}; the formats are {list_some(formats)}")
     writing = {
         "max_images": max_images,
         "base_url": base_url,
@@ -85,7 +85,7 @@ def export_splits(
         raise InputError(f"{finished.folder}: no split is validated yet; see `crossvqa review`")
     inputs.check_images(finished, itertools.chain(*finished.question_set.unfiltered.values()))
     _earlier_export(folder, format)  # Before the folder is claimed, and again once it is locked.
-    with storage.locked(folder, _MANIFEST):
+    with storage.lock(folder, _MANIFEST):
         card = _earlier_export(folder, format).get("card")
         storage.write_manifest(folder / _MANIFEST, format=format, card=card)
         sections = _write_splits(finished, grid, folder, format, unfiltered and not validated)
@@ -94,8 +94,8 @@ def export_splits(
         if sections and _WRITERS[format] is parquet.write_parquet:
             card = hub_card.write_card(folder, sections, card)
             storage.write_manifest(folder / _MANIFEST, format=format, card=card)
-    if others := [f.name for f in paths.matching(folder, _SPLITS) if f.name not in sections]:
-        _log.warning("%s still holds %s, from an earlier export", folder, first_few(others))
+    if others := [f.name for f in paths.list_matching(folder, _SPLITS) if f.name not in sections]:
+        _log.warning("%s still holds %s, from an earlier export", folder, list_some(others))
     return {name: str(folder / name) for name in sections}
 
 
@@ -103,11 +103,11 @@ def _earlier_export(folder: Path, format: str) -> dict[str, Any]:
     """Its manifest, if it is of this format. Anything else in the way is refused."""
     if (earlier := storage.read_manifest(folder / _MANIFEST)).get("format") == format:
         return earlier
-    if held := paths.matching(folder, _SPLITS):
+    if held := paths.list_matching(folder, _SPLITS):
         raise InputError(f"{folder}: holds {held[0].name} in another layout; choose another folder")
     patterns = lmms_eval.FILES if format == "lmms-eval" else ()
-    if theirs := [file.name for glob in patterns for file in paths.matching(folder, glob)]:
-        raise folders.not_ours(folder, theirs)
+    if theirs := [file.name for glob in patterns for file in paths.list_matching(folder, glob)]:
+        raise folders.make_refusal(folder, theirs)
     return {}
 
 
@@ -128,7 +128,7 @@ def _write_splits(
         }
         contents = Contents(split.name, pairs, complete, run.rules.get(split.manifest["style"]))
         about = (contents, split, _writer(run, split), reviewed[split.name])
-        with storage.staged(folder / split.name, _CARD) as draft:
+        with storage.stage(folder / split.name, _CARD) as draft:
             draft.mkdir()
             _WRITERS[format](contents, draft)
             (draft / _CARD).write_text(cards.card(*about))
@@ -145,7 +145,7 @@ def _export_training(
     from crossvqa.runs.training_pairs import training_pairs
 
     training.check_free(folder / _TRAIN)
-    with storage.locked(folder, _WORK):
+    with storage.lock(folder, _WORK):
         storage.claim(folder / _WORK)
         if not (pairs := training_pairs(run, folder / _WORK, Overrides(**writing))):
             raise InputError(f"the filters rejected every pair; see {folder / _WORK / 'splits'}")

@@ -8,7 +8,7 @@ from crossvqa.chat.model import Spec
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.checking.human import MIN_QUESTIONS, human_questions
 from crossvqa.generation.features import NewFeatures
@@ -118,7 +118,7 @@ def generate(
     samples = held_out_images(found, trained_on | example_keys(styled), settings.max_images)
     if not samples:
         raise InputError(
-            f"{first_few(sources)}: no image that the run did not train on or use as an example"
+            f"{list_some(sources)}: no image that the run did not train on or use as an example"
         )
     loader = None
     if settings.needs_features:
@@ -136,7 +136,7 @@ def generate(
     if models.list_models():
         storage.claim(folder, REPLIES)
     wanted = {j.name: j.inputs(j.images) for row in grid.list_jobs(samples, styles) for j in row}
-    with storage.locked(store):
+    with storage.lock(store):
         if shard_id == 0:
             storage.claim(folder / "data")
             inputs.record_unrecorded(folder)
@@ -195,7 +195,7 @@ def _trained_keys(run: FinishedRun) -> set[str]:
     if absent := [name for name in names if name not in sources]:
         _log.warning(
             "%s lacks %s, so images that the run trained on cannot be left out",
-            *(run.data.folder, first_few(absent)),
+            *(run.data.folder, list_some(absent)),
         )
     # Nothing was trained on a source that has no features.
     return trained_keys(sources[n] for n in names if n in sources and sources[n].has_features)

@@ -19,7 +19,7 @@ from crossvqa.data.prepared import DataDir
 from crossvqa.data.sources import source_paths
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.data.twins import twin_examples
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.derived import write_split
 from crossvqa.generation.twins import TwinWriter
 from crossvqa.runs.finished import FinishedRun
@@ -86,7 +86,7 @@ def polarize(
             written[name] = str(target := paths.as_path(out) / name / splits.VERSION)
             more = {pair.id: {"source_id": key} for key, both in pairs.items() for pair in both}
             flat = [pair for both in pairs.values() for pair in both]
-            with storage.locked(paths.as_path(out), name):
+            with storage.lock(paths.as_path(out), name):
                 write_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
     if write:
         write.model.finish()
@@ -127,7 +127,7 @@ def _twins(
     if grid and not data_dir and ((run := grid[0].folder.parents[2]) / "run.json").exists():
         if not (chosen := [one for one in grid if split in (None, "test", one.name)]):
             raise InputError(
-                f"{path}: has no split {split!r}; it has {first_few(s.name for s in grid)}"
+                f"{path}: has no split {split!r}; it has {list_some(s.name for s in grid)}"
             )
         finished = FinishedRun(run)
         for one in chosen:

@@ -72,7 +72,7 @@ def write_report(run: PathLike) -> str:
         gallery=gallery.of(finished.question_set, scores, _reviews(finished)),
     )
     compared = [comparison.section(diagnoses)] if len(names) > 1 else []
-    with storage.locked(finished.folder, wait=True):
+    with storage.lock(finished.folder, wait=True):
         return str(files.write(finished.folder, text, [*of_models, *compared, *of_run]))
 
 

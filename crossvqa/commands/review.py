@@ -86,7 +86,7 @@ def review_splits(
         if not all(item.query.image_path for item in queue):
             raise InputError(f"{finished.folder}: some images have features and no file to show")
         store.configure()  # A run that cannot be written is refused before anyone starts.
-        with storage.locked(store.file.parent), server.listen(host, port) as listener:
+        with storage.lock(store.file.parent), server.listen(host, port) as listener:
             store.configure(**changes)
             shared = ReviewQueue(store, queue, settings["reviewers"], bool(settings["blind"]))
             server.serve(shared, host, listener)

@@ -14,7 +14,7 @@ from crossvqa.data.parts import read_parts
 from crossvqa.diagnosis import verdicts, wordiness
 from crossvqa.diagnosis.prediction_files import of_source
 from crossvqa.diagnosis.predictions import Asked, original_id, read_predictions
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.rules import Question, check_rule, mark
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
@@ -67,12 +67,12 @@ def score(
     scored = [example for part in touched for example in part if example.answers]
     if unknown := answers.keys() - {example.id for part in touched for example in part}:
         if not (split and scored):
-            raise InputError(f"{file}: {path} has no question {first_few(sorted(unknown))}")
+            raise InputError(f"{file}: {path} has no question {list_some(sorted(unknown))}")
         _log.warning("Left out %d predictions that are not in %s", len(unknown), split)
     if not scored:
         raise InputError(f"{file}: none of its questions has answers in {path}")
     if missing := [example.id for example in scored if example.id not in answers]:
-        raise InputError(f"{file}: no prediction for {first_few(missing)}")
+        raise InputError(f"{file}: no prediction for {list_some(missing)}")
     cases = {
         e.id: (answers[e.id], Question(e.question, e.answers, e.choices, e.rule)) for e in scored
     }

@@ -7,7 +7,7 @@ from crossvqa.commands import result_types
 from crossvqa.data.parts import read_parts
 from crossvqa.data.splits import find_splits
 from crossvqa.data.tables.json_files import json_records
-from crossvqa.errors import InputError, blame, first_few
+from crossvqa.errors import InputError, blame, list_some
 from crossvqa.metrics.text import Text, measure
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path, PathLike
@@ -40,13 +40,13 @@ def score_text(
     true = [text for part in known.values() for text in part]
     if splits := find_splits(file):
         if len(splits) > 1:
-            raise InputError(f"{file}: name one of its splits: {first_few(s.name for s in splits)}")
+            raise InputError(f"{file}: name one of its splits: {list_some(s.name for s in splits)}")
         generated = [Text.of(pair.as_example()) for pair in splits[0].pairs()]
     else:
         generated = list(_read_results(file))
         if unknown := {text.image for text in generated} - {text.image for text in true}:
             raise InputError(
-                f"{file}: {references} has no text on image {first_few(sorted(unknown))}"
+                f"{file}: {references} has no text on image {list_some(sorted(unknown))}"
             )
     if not generated:
         raise InputError(f"{file}: holds no results")

@@ -94,7 +94,7 @@ def _outcome(check: Callable[[], dict[str, float]]) -> result_types.CheckOutcome
         "problem": problem and f"on host {hosts.index()}, " * (hosts.count() > 1) + problem,
         "traceback": trace,
     }
-    outcomes = hosts.each(lambda: own)
+    outcomes = hosts.run_on_each(lambda: own)
     return next((one for one in outcomes if one["problem"]), outcomes[0])
 
 

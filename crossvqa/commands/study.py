@@ -10,7 +10,7 @@ from crossvqa.chat.queries import ModelUnderTest
 from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.diagnosis.question_set import QuestionSet, answers_by_id
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.rules import check_rule
 from crossvqa.report.fidelity import scatter
 from crossvqa.runs import answering, inputs, results
@@ -53,7 +53,7 @@ def study(
         page in docs/ lists the other keys.
     """
     if name not in STUDIES:
-        raise InputError(f"unknown study {name!r}; there are {first_few(STUDIES)}")
+        raise InputError(f"unknown study {name!r}; there are {list_some(STUDIES)}")
     if name == "fidelity":
         if rows or gin_files or gin_bindings:
             raise InputError("`fidelity` trains nothing, so it takes no --rows or gin settings")

@@ -42,6 +42,6 @@ def train(
     bank, (train_tasks, val_tasks) = reader.read("train", "val")
     examples = TrainingData(train_tasks, val_tasks, bank, data.vocabulary)
     examples, model_dir = with_auxiliary(examples, data, training), paths.as_path(job.model_dir)
-    with storage.locked(model_dir, "config.gin", MANIFEST, VOCABULARY):
+    with storage.lock(model_dir, "config.gin", MANIFEST, VOCABULARY):
         best = train_model(training, examples, model_dir, job.partitioning, initial, gin_config)
     return {"model_dir": str(model_dir), "best_step": best.step}

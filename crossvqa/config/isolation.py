@@ -35,7 +35,7 @@ def own_gin(search_paths: Sequence[PathLike]) -> Iterator[None]:
     theirs = {name: state[name] for name in ours}
     state.update(ours)
     try:
-        with user_code.working_directory_importable(), gin.config_scope(None):
+        with user_code.import_from_working_directory(), gin.config_scope(None):
             yield
     finally:
         state.update(theirs)

@@ -50,7 +50,7 @@ def load_predict_job(
 
 def import_tasks(module: str | None) -> None:
     try:
-        with user_code.working_directory_importable():
+        with user_code.import_from_working_directory():
             importlib.import_module(module or "crossvqa.tasks")
     except ImportError as error:
         raise InputError(

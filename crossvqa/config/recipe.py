@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from crossvqa.config import settings
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.settings import Generation
 from crossvqa.models.model import answers_questions
 from crossvqa.preparation.settings import Preparation
@@ -75,5 +75,5 @@ def load_recipe(
 def recipe_file(name: str) -> str:
     names = sorted(file.stem for file in (settings.PACKAGED / "recipes").glob("[!_]*.gin"))
     if name not in names:
-        raise InputError(f"unknown recipe {name!r}; the recipes are {first_few(names)}")
+        raise InputError(f"unknown recipe {name!r}; the recipes are {list_some(names)}")
     return f"recipes/{name}.gin"

@@ -16,7 +16,7 @@ import gin
 from crossvqa.chat import addresses
 from crossvqa.config.calls import defer_optimizers
 from crossvqa.config.isolation import is_file, own_gin
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
 
@@ -140,13 +140,13 @@ def _check_names(text: str) -> None:
     macros, used = _macros(text)
     if unknown := sorted(macros.keys() - used - _T5X_MACROS):
         raise InputError(
-            f"unknown gin macro {first_few(unknown)}; this job has {first_few(sorted(used), 20)}"
+            f"unknown gin macro {list_some(unknown)}; this job has {list_some(sorted(used), 20)}"
         )
     if unset := unset_macros(text):
         hint = "a file from models/" if unset == ["MODEL"] else f"--gin.{unset[-1]}=VALUE"
-        raise InputError(f"set the gin macro {first_few(unset, 10)}, as with {hint}")
+        raise InputError(f"set the gin macro {list_some(unset, 10)}, as with {hint}")
     scopes = set(re.findall(r"@(\w+)/", text))
     if unknown := sorted(set(re.findall(r"^(\w+)/\w+\.", text, re.M)) - scopes):
         raise InputError(
-            f"unknown gin scope {first_few(unknown)}; this job has {first_few(sorted(scopes))}"
+            f"unknown gin scope {list_some(unknown)}; this job has {list_some(sorted(scopes))}"
         )

@@ -22,7 +22,7 @@ def tsv_files(named: Sequence[Path]) -> list[Path]:
     """The given files, and the `.tsv` and `.tsv.N` files under the given folders."""
     files = []
     for path in named:
-        inside = (f for f in paths.files_under(path) if re.fullmatch(_TSV_NAME, f.name))
+        inside = (f for f in paths.list_files(path) if re.fullmatch(_TSV_NAME, f.name))
         if not (found := [path] if path.is_file() else sorted(inside)):
             raise InputError(f"{path}: found no TSV file of features")
         files += found

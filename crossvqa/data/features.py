@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 
 from crossvqa.data.prepared import NO_ROW, PreparedSource
 from crossvqa.data.store import FeatureStore, RowLayout
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 
 _MOMENT_SAMPLE = 1024
 
@@ -37,7 +37,7 @@ class FeatureBank:
             if s.images and s.has_features
         }
         if not kinds:
-            raise InputError(f"no image of {first_few(s.name for s in sources)} has features")
+            raise InputError(f"no image of {list_some(s.name for s in sources)} has features")
         first, kind = next(iter(kinds.items()))
         for name, other in kinds.items():
             if other != kind:
@@ -63,7 +63,7 @@ class FeatureBank:
         """Both banks as one, in which this one's rows stand; and the new numbers of the other's."""
         if (self.featurizer, self.size) != (other.featurizer, other.size):
             raise InputError(
-                f"{first_few(other._stores)} and {first_few(self._stores)} have different "
+                f"{list_some(other._stores)} and {list_some(self._stores)} have different "
                 f"features: {other.featurizer} and {self.featurizer}. Prepare them with one recipe"
             )
         for name in self._stores.keys() & other._stores.keys():

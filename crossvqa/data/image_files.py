@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from crossvqa.data.tables import embedded
 from crossvqa.runtime import paths, storage
-from crossvqa.runtime.budget import Budget
+from crossvqa.runtime.threads import Budget
 
 _T = TypeVar("_T")
 

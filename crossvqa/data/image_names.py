@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 
@@ -48,7 +48,7 @@ class ImageNames:
         """By its path from the file `near` or from the root, or else by how its path ends."""
         name = name.replace("\\", "/").removeprefix(f"{self._root}/" if "://" in name else "")
         exact = (os.path.join(folder, name) for folder in dict.fromkeys((near.parent, self._root)))
-        found = next((paths.normalized(Path(f)) for f in exact if self._is_file(f)), None)
+        found = next((paths.normalize(Path(f)) for f in exact if self._is_file(f)), None)
         for spelling in () if found else _spellings(name):
             if found := self._by_ending(spelling, near):
                 break
@@ -74,7 +74,7 @@ class ImageNames:
                 found = [f for f in found if _fold(self.inside(f)) == tail] or found
                 found = [f for f in found if f.is_relative_to(near.parent)] or found
             if len({id_of_image(self.inside(file)) for file in found}) > 1:
-                raise InputError(f"{name!r} could be any of {first_few(found)}; give its full path")
+                raise InputError(f"{name!r} could be any of {list_some(found)}; give its full path")
             if found:  # Copies of an official image are one image.
                 return found[0]
         return None
@@ -82,7 +82,7 @@ class ImageNames:
     def _is_file(self, file: str) -> bool:
         # A request for each record would take hours on a bucket.
         if paths.is_remote(file):
-            return paths.normalized(Path(file)) in self._all
+            return paths.normalize(Path(file)) in self._all
         return os.path.isfile(file)
 
     @functools.cached_property

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from crossvqa.data import deep_images
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.runtime import storage
-from crossvqa.runtime.budget import Budget
+from crossvqa.runtime.threads import Budget
 
 MAX_PIXELS = 80_000_000
 # No model reads more, and a batch of larger images would take gigabytes.

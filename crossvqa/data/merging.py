@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from crossvqa.data.example import Example
 from crossvqa.data.image_files import digest_at
-from crossvqa.errors import first_few
+from crossvqa.errors import list_some
 from crossvqa.runtime.paths import Path
 
 _log = logging.getLogger(__name__)
@@ -35,13 +35,13 @@ class Merged:
             self._add_text(example)
 
     def report(self, named: Sequence[Path]) -> None:
-        where = first_few(named)
+        where = list_some(named)
         if self._repeated:
             _log.info("%s: %d questions are in two files, and count once", where, self._repeated)
         if self._disputed:
             _log.warning(
                 "%s: two files give other answers to %s. The first file's are kept",
-                *(where, first_few(self._disputed)),
+                *(where, list_some(self._disputed)),
             )
 
     def _add_image(self, example: Example, path_number: int) -> Example:

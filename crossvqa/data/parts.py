@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from crossvqa.data.example import PARTS, Example, part_named
 from crossvqa.data.sources import read_source, source_paths
 from crossvqa.data.splits import find_splits
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime.paths import Path, PathLike
 
 
@@ -35,5 +35,5 @@ def read_parts(
     if split is None:
         return parts
     if (name := split if split in parts else part_named(split)) not in parts:
-        raise InputError(f"{path}: has no split {split!r}; it has {first_few(parts, 20)}")
+        raise InputError(f"{path}: has no split {split!r}; it has {list_some(parts, 20)}")
     return {str(name): parts[str(name)]}

@@ -9,7 +9,7 @@ from crossvqa.data import moved
 from crossvqa.data.example import PARTS, Example
 from crossvqa.data.store import FeatureStore
 from crossvqa.data.style_questions import choose_style_questions
-from crossvqa.errors import InputError, blame, first_few
+from crossvqa.errors import InputError, blame, list_some
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.text.vocabulary import Vocabulary
@@ -73,7 +73,7 @@ class PreparedSource:
         records = list(storage.read_lines(self.images_path, self._count(self.images_path)))
         with blame(self.images_path):
             for record in records:
-                record["path"] = record["path"] and paths.located(record["path"], self.folder)
+                record["path"] = record["path"] and paths.locate(record["path"], self.folder)
             keys = {record["path"]: record["key"] for record in records if record["path"]}
             new = moved.new_locations(keys, self.folder)
             for record in records:
@@ -137,14 +137,14 @@ class DataDir:
 
     @functools.cached_property
     def sources(self) -> dict[str, PreparedSource]:
-        found = map(PreparedSource, paths.matching(self.folder))
+        found = map(PreparedSource, paths.list_matching(self.folder))
         return {source.name: source for source in found if source.manifest_path.exists()}
 
     def source(self, name: str) -> PreparedSource:
         if name not in self.sources:
             raise InputError(
                 f"{self.folder} holds no source {name!r} "
-                f"(it has: {first_few(self.sources) or 'none'}); "
+                f"(it has: {list_some(self.sources) or 'none'}); "
                 f"run `crossvqa prepare --source {name}=PATH --data_dir {self.folder}`"
             )
         return self.sources[name]

@@ -24,7 +24,7 @@ from crossvqa.data.readers.vqa import read_vqa
 from crossvqa.data.splits import find_splits
 from crossvqa.data.tables.files import TABLE_NAME
 from crossvqa.data.tables.text_files import check_encoding
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 
@@ -88,7 +88,7 @@ def read_source(
     """
     if unknown := set(columns or {}) - set(COLUMNS):
         raise InputError(
-            f"unknown column {first_few(unknown)}; the columns are {', '.join(COLUMNS)}"
+            f"unknown column {list_some(unknown)}; the columns are {', '.join(COLUMNS)}"
         )
     check_encoding(encoding)
     merged, passed_over, empty = Merged(), [], []
@@ -158,5 +158,5 @@ def _assign_parts(
 
 
 def _hashed_part(example: Example) -> str:
-    held_out = storage.stable_fraction(example.image_id or example.id) < HELD_OUT_SHARE
+    held_out = storage.hash_to_fraction(example.image_id or example.id) < HELD_OUT_SHARE
     return "val" if held_out else "train"

@@ -143,13 +143,13 @@ class Split:
         fields = {name: record[name] for name in names if name in record}
         with blame(self.folder / RECORDS):
             if path := fields["image_path"]:
-                fields["image_path"] = paths.located(path, self.folder)
+                fields["image_path"] = paths.locate(path, self.folder)
             return GeneratedPair(**fields)
 
     def relocatable(self, record: dict[str, Any]) -> dict[str, Any]:
         """A record to store. An image inside the run gets a relative path, to move with it."""
         path, run = record["image_path"], self.folder.parents[2]
-        return record | {"image_path": path and paths.relocatable(path, self.folder, run)}
+        return record | {"image_path": path and paths.make_relocatable(path, self.folder, run)}
 
 
 def find_splits(path: Path) -> list[Split]:
@@ -161,7 +161,7 @@ def find_splits(path: Path) -> list[Split]:
     if found := _splits_at([path]):
         return found
     for folder in (path, path / "splits"):
-        if found := _splits_at(paths.matching(folder, "i_*")):
+        if found := _splits_at(paths.list_matching(folder, "i_*")):
             _check_finished(folder.parent, found)
             return found
     return []

@@ -114,20 +114,20 @@ class FeatureStore:
         if images:
             layout = RowLayout(len(images[0][1].global_vector), num_regions)
             rows = np.stack([layout.pack(features) for _, features in images])
-            with storage.staged(self._path(index, "npy")) as draft, open(draft, "wb") as file:
+            with storage.stage(self._path(index, "npy")) as draft, open(draft, "wb") as file:
                 np.save(file, rows)
                 fields |= {"layout": layout, "offset": file.tell() - rows.nbytes}
         storage.write_manifest(self._path(index, "json"), **fields)
 
     def settle(self) -> None:
         """Takes in new shards. Those after a gap that an interruption left are dropped."""
-        hosts.each(lambda: None)
+        hosts.run_on_each(lambda: None)
         self._load()
         kept = {self._path(i, kind) for i in range(self.num_shards) for kind in ("json", "npy")}
 
         @hosts.on_lead
         def drop() -> None:
-            for file in set(paths.matching(self.folder, "shard-*")) - kept:
+            for file in set(paths.list_matching(self.folder, "shard-*")) - kept:
                 file.unlink()
 
         drop()
@@ -171,7 +171,7 @@ class FeatureStore:
             shard = storage.read_manifest(file)
             return shard | {"keys": np.array(shard["keys"], "S32")}
 
-        present = set(paths.matching(self.folder, "shard-*.json"))
+        present = set(paths.list_matching(self.folder, "shard-*.json"))
         numbered = (self._path(index, "json") for index in itertools.count())
         files = itertools.takewhile(present.__contains__, numbered)
         self._shards = paths.for_each_file(self.folder, read, files)

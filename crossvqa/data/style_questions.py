@@ -25,7 +25,7 @@ def choose_style_questions(
     counted = [example for example in questions if example.answers] or questions
     counts = Counter(example.image_id for example in counted if has_image(example))
     taken, images = len(counted) - counts.total(), set()
-    for image_id in sorted(counts, key=storage.stable_fraction, reverse=True):
+    for image_id in sorted(counts, key=storage.hash_to_fraction, reverse=True):
         if taken >= _SHARE * len(counted):
             break
         images.add(image_id)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from crossvqa.data.listing import Listing
 from crossvqa.data.tables.table import NotATableError
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime.paths import Path
 
 _SPREADSHEETS = r".*\.(xls|xlsb|ods|numbers)"
@@ -44,7 +44,7 @@ def report(passed_over: Sequence[NotATableError], has_text: bool, named: Sequenc
         if one not in tables[:1]:
             by_reason[one.reason].append(one.where)
     for reason, files in by_reason.items():
-        _log.warning("Did not use %s: %s", first_few(files, _MOST_NAMED), reason)
+        _log.warning("Did not use %s: %s", list_some(files, _MOST_NAMED), reason)
     if tables:
         advice = ". If it holds no questions, move it away, or name only the images' folder"
         is_named = any(tables[0].where.startswith(str(path)) for path in named if not path.is_dir())

@@ -9,7 +9,7 @@ from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.diagnosis.findings import get_splits, rests_on_grid
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.diagnosis.scores import MIN_REVIEWED
-from crossvqa.errors import first_few
+from crossvqa.errors import list_some
 from crossvqa.metrics.intervals import excludes_zero, spelled
 
 CHECKS = {
@@ -37,7 +37,7 @@ def warnings(
         )
     if short_of_reviews:
         yield (
-            f"The reviews are not used yet: {first_few(short_of_reviews)} need {MIN_REVIEWED} "
+            f"The reviews are not used yet: {list_some(short_of_reviews)} need {MIN_REVIEWED} "
             "relevant, answered questions of the random sample each."
         )
     yield from of_writer(result, question_set)
@@ -59,7 +59,7 @@ def _of_grid(result: Result, question_set: QuestionSet, is_under_review: bool) -
         )
     checks = {split_name(*cell): check for cell, check in question_set.checks.items()}
     if thin := [name for name, check in checks.items() if check["thin"]]:
-        yield f"Thin, with fewer pairs than images, so they say little: {first_few(thin, 20)}."
+        yield f"Thin, with fewer pairs than images, so they say little: {list_some(thin, 20)}."
     if result["estimator"] == "generated" and not is_under_review:
         yield (
             "The generated answers are unreviewed. Their errors count against the model, and pose "
@@ -102,7 +102,7 @@ def count_images(result: Result) -> dict[str, int]:
 
 def _of_size(result: Result) -> Iterator[str]:
     if small := [name for name, count in count_images(result).items() if count < MIN_IMAGES]:
-        yield f"Too small to trust, with under {MIN_IMAGES} images: {first_few(small)}."
+        yield f"Too small to trust, with under {MIN_IMAGES} images: {list_some(small)}."
 
 
 def _of_failures(result: Result) -> Iterator[str]:
@@ -118,7 +118,7 @@ def of_wordiness(result: Result) -> Iterator[str]:
     if wordy := [n for n, g in groups.items() if g["overlong"] > _MANY_OVERLONG * g["questions"]]:
         yield (
             f"Over {_MANY_OVERLONG:.0%} of the answers are too long to match in "
-            f"{first_few(wordy)}. Wordiness can pose as a shift; try another --prompt."
+            f"{list_some(wordy)}. Wordiness can pose as a shift; try another --prompt."
         )
 
 
@@ -127,7 +127,7 @@ def _of_homes(result: Result) -> Iterator[str]:
     if away := [f"{n} ({one['home']})" for n, one in others if one["home"] != result["home"]]:
         yield (
             f"Drops are measured from a model's own home, here {result['home']}. Only accuracies "
-            f"are compared with models of another home: {first_few(away)}."
+            f"are compared with models of another home: {list_some(away)}."
         )
 
 

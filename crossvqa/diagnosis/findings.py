@@ -5,7 +5,7 @@ from typing import Any
 
 from crossvqa.data.splits import split_name
 from crossvqa.diagnosis.division import MIN_IMAGES
-from crossvqa.errors import first_few
+from crossvqa.errors import list_some
 from crossvqa.metrics.intervals import excludes_zero, spelled
 from crossvqa.vision.flaws import FLAWS
 
@@ -120,7 +120,7 @@ def _drop(result: Result, source: str) -> str | None:
     small = find_small_splits(result, source)
     undivided = (
         f"The drop on {source} cannot be divided, since there are under {MIN_IMAGES} images in "
-        f"{first_few(small, 4)}."
+        f"{list_some(small, 4)}."
     )
     if not generated.get("total"):
         is_empty = any(not result["splits"][name]["questions"] for name in small)
@@ -216,7 +216,7 @@ def uneven_failures(result: Result, source: str) -> str | None:
             uneven |= {name: shares[name] for name in sorted(shares, key=lambda n: -shares[n])}
     if not (uneven and (bounds := result["bounds"].get(source))):
         return None
-    failed = first_few(f"{share:.0%} of {name}" for name, share in uneven.items() if share)
+    failed = list_some(f"{share:.0%} of {name}" for name, share in uneven.items() if share)
     ends = (f"{_BOUNDED[k]} from {b['low']:z.1f} to {b['high']:z.1f}" for k, b in bounds.items())
     return (
         f"{result['name']} could not be asked {failed}. Those are left out, which can hide a drop "

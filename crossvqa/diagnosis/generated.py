@@ -3,7 +3,7 @@
 from crossvqa.data.splits import split_name
 from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, count_images
 from crossvqa.diagnosis.scores import is_answerable
-from crossvqa.errors import first_few
+from crossvqa.errors import list_some
 from crossvqa.metrics.shift import attribute
 
 
@@ -23,6 +23,6 @@ def divide_by_splits(gap: Gap, is_corrected: bool) -> Division:
         if cell not in grid or count_images(answered) < MIN_IMAGES:
             small.append(split_name(*cell))
     if small:
-        return Division(obstacle=f"there are under {MIN_IMAGES} images in {first_few(small, 4)}")
+        return Division(obstacle=f"there are under {MIN_IMAGES} images in {list_some(small, 4)}")
     found = attribute(grid, gap.home)["by_source"][gap.foreign]
     return Division(found["image"], found["language"])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from crossvqa.data.splits import id_number
 from crossvqa.diagnosis.predictions import Asked, read_predictions
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime.paths import Path
 
 
@@ -23,7 +23,7 @@ def read_for_grid(
     answers = read_predictions(file, parts, columns, encoding, may_fail=True)
     if unknown := sorted(answers.keys() - {one.id for part in parts for one in part}):
         raise InputError(
-            f"{file}: no one question is called {first_few(unknown)}. A source's own is SOURCE/ID"
+            f"{file}: no one question is called {list_some(unknown)}. A source's own is SOURCE/ID"
         )
     begun = [
         items for items in question_set.real.values() if any(item.id in answers for item in items)
@@ -33,7 +33,7 @@ def read_for_grid(
     )
     if missing := [item.id for items in needed for item in items if item.id not in answers]:
         raise InputError(
-            f"{file}: no prediction for {first_few(missing)}. It is blank if the model gave none"
+            f"{file}: no prediction for {list_some(missing)}. It is blank if the model gave none"
         )
     return answers
 

@@ -69,7 +69,7 @@ def _each_file(
 ) -> Iterator[list[Prediction]]:
     if not path.is_dir():
         yield predictions_in(path, columns, encoding)
-    for file in paths.matching(path, "[!.~]*"):
+    for file in paths.list_matching(path, "[!.~]*"):
         try:
             if re.fullmatch(TABLE_NAME, file.name.lower()):
                 yield predictions_in(file, columns, encoding)

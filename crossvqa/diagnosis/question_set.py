@@ -176,7 +176,7 @@ class QuestionSet:
         chosen = {
             (source, image)
             for source, found in tested._images.items()
-            for image in sorted(found, key=storage.stable_fraction)[:max_images]
+            for image in sorted(found, key=storage.hash_to_fraction)[:max_images]
         }
         return tested._keep(lambda item: item.query[:2] in chosen, "not_sampled", _GROUPS)
 

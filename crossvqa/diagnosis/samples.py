@@ -16,10 +16,10 @@ from crossvqa.data.images import image_key
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.diagnosis.scores import is_answerable
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
-from crossvqa.runtime.progress import progress_bar
+from crossvqa.runtime.progress import show_progress
 from crossvqa.vision import flaws
 from crossvqa.vision.featurizer import Featurizer
 from crossvqa.vision.resizing import squeeze
@@ -131,14 +131,14 @@ class Sampler:
             return dict.fromkeys(images)
         rows, problems = dict[str, np.ndarray](), dict[str, str]()
         size = self._network.batch_size
-        with progress_bar("Embedding", total=len(files), unit=" images") as bar:
+        with show_progress("Embedding", total=len(files), unit=" images") as bar:
             for start in range(0, len(files), size):
                 opened, faults = map_images(self._open, files[start : start + size])
                 rows |= self._embed(opened) if opened else {}
                 problems |= faults
                 bar.update(len(opened) + len(faults))
         if problems:
-            named = first_few((f"{file} ({why})" for file, why in problems.items()), 3)
+            named = list_some((f"{file} ({why})" for file, why in problems.items()), 3)
             _log.warning("Could not compare %d unreadable images: %s", len(problems), named)
         return {image: rows.get(image[2] or "") for image in images}
 
@@ -181,7 +181,7 @@ def _choose_images(items: Sequence[Item]) -> list[list[Item]]:
         raise NoSampleError(
             f"{items[0].query.image_source} has answerable questions on under {MIN_IMAGES} images"
         )
-    return [by_image[key] for key in sorted(by_image, key=storage.stable_fraction)[:MAX_IMAGES]]
+    return [by_image[key] for key in sorted(by_image, key=storage.hash_to_fraction)[:MAX_IMAGES]]
 
 
 def _store(folders: Sequence[Path], key: str, content: bytes) -> None:

@@ -38,20 +38,20 @@ The writer: {writer}
 
 def check_free(target: Path) -> None:
     """A folder called `train` may well be the user's own."""
-    names = [path.name for path in paths.matching(target)]
+    names = [path.name for path in paths.list_matching(target)]
     if names and not {_MODULE, folders.WRITTEN} & set(names):
-        raise folders.not_ours(target, names)
+        raise folders.make_refusal(target, names)
 
 
 def write_training(pairs: Sequence[GeneratedPair], target: Path, prompt: str, writer: str) -> None:
-    with storage.staged(target, _MODULE) as draft:
+    with storage.stage(target, _MODULE) as draft:
         (draft / "images").mkdir(parents=True)
         files = {}
         for path, pair in {pair.image_path: pair for pair in pairs}.items():
             content = image_of(pair)
             files[path] = f"images/{storage.digest(content)}{suffix_of(content)}"
             (draft / files[path]).write_bytes(content)
-        apart = sorted(set(files.values()), key=storage.stable_fraction)
+        apart = sorted(set(files.values()), key=storage.hash_to_fraction)
         held_back = set(apart[: max(round(_VAL_SHARE * len(apart)), len(apart) > 1)])
         for part, is_val in (("train", False), ("val", True)):
             own = (pair for pair in pairs if (files[pair.image_path] in held_back) == is_val)

@@ -24,7 +24,7 @@ def write_split(
     records = (target.relocatable({**vars(p), **(more or {}).get(p.id, {})}) for p in ordered)
     unfiltered: dict[str, Any] = {"filter_model": None, "rejected": {}, "removed_percent": {}}
     own = {"image_source": source, "style": style, "statistics": split_statistics(ordered)}
-    with storage.staged(target.folder, MANIFEST, FILES) as draft:
+    with storage.stage(target.folder, MANIFEST, FILES) as draft:
         draft.mkdir()
         name, version = split_name(source, style), target.folder.name
         write_dataset(draft, name, version, about, ordered, has_images)

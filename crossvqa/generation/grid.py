@@ -70,7 +70,7 @@ class GridWriter:
         """It is taken once, since a writer may change its own attributes as it works."""
         settings = formats.spell_generation(self.settings.describe())
         return storage.fingerprint(
-            (user_code.rules(self.writer), self.filters.fingerprint, settings)
+            (user_code.describe_behaviour(self.writer), self.filters.fingerprint, settings)
         )
 
     def _write_source(self, jobs: Sequence[SplitJob]) -> None:
@@ -114,7 +114,7 @@ class GridWriter:
         before, records = self._failed_calls(), write(*given)
         return {
             "records": records,
-            "downloads": hub.downloads(self.settings.describe()),
+            "downloads": hub.list_downloads(self.settings.describe()),
             "failed_calls": self._failed_calls() - before,
         }
 
@@ -122,7 +122,7 @@ class GridWriter:
         return self.filters.checker.failed_calls if self.filters.checker else 0
 
     def _join(self, job: SplitJob, chunks: Iterable[Mapping[str, Any]]) -> None:
-        with storage.locked(self.folder, wait=True):  # Two shards may finish at once.
+        with storage.lock(self.folder, wait=True):  # Two shards may finish at once.
             if not job.is_current():
                 self._write_split(job, chunks)
 

@@ -65,7 +65,7 @@ def write_split(
     if include_images and not all(pair.image_path for pair in pairs):
         _log.warning("%s holds no image bytes: some images have features and no file", name)
         include_images = False
-    with storage.staged(target, splits.MANIFEST, splits.FILES) as draft:
+    with storage.stage(target, splits.MANIFEST, splits.FILES) as draft:
         draft.mkdir()
         if pairs:
             tfrecords.write_dataset(draft, name, splits.VERSION, _ABOUT, pairs, include_images)

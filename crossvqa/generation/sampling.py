@@ -55,7 +55,7 @@ def held_out_images(
     for name, images in sources.items():
         distinct = {image.key: image for image in images}
         unseen = (image for key, image in distinct.items() if key not in excluded)
-        if ordered := sorted(unseen, key=lambda p: storage.stable_fraction(p.id)):
+        if ordered := sorted(unseen, key=lambda p: storage.hash_to_fraction(p.id)):
             samples[name] = ordered[:limit]
         elif distinct:
             _log.warning(

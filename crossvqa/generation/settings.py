@@ -8,7 +8,7 @@ from typing import Any
 from crossvqa.chat import addresses, specs
 from crossvqa.chat.model import ONE_TILE, ChatSettings, Spec
 from crossvqa.chat.specs import SPECS, is_spec
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.filters import filter as names
 from crossvqa.generation.filters.filter import BY_FEATURES, BY_TEXT, Filter
 from crossvqa.generation.writers.writer import Writer
@@ -183,7 +183,7 @@ class Generation:
         others = (f for f in self.filters or () if f not in _BY_RULE)
         if unknown := [one for one in others if not _is_instance(one, Filter)]:
             raise InputError(
-                f"unknown filters {first_few(unknown)}; list any of {first_few(_BY_RULE)}, or "
+                f"unknown filters {list_some(unknown)}; list any of {list_some(_BY_RULE)}, or "
                 "objects with a `name` and a `reject` method"
             )
         has_model = self.checker or is_spec(self.writer)

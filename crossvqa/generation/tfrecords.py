@@ -9,7 +9,7 @@ import numpy as np
 from crossvqa.data.image_files import inside, read_image
 from crossvqa.data.images import portable_bytes
 from crossvqa.data.splits import IMAGES, GeneratedPair
-from crossvqa.runtime import cloud, storage
+from crossvqa.runtime import libraries, storage
 from crossvqa.runtime.paths import Path
 
 _RECORDS_PER_SHARD = 1024
@@ -27,7 +27,7 @@ def write_dataset(
     include_images: bool,
 ) -> None:
     """Fills `folder` with the shards of the split `test`, metadata, and the images' places."""
-    cloud.load_tensorflow()
+    libraries.load_tensorflow()
     import tensorflow as tf
     import tensorflow_datasets as tfds
 

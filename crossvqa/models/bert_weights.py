@@ -27,7 +27,7 @@ def load(name: str, config: Any, vocabulary: Vocabulary) -> dict[str, np.ndarray
     """Returns arrays by their paths. Each of our pieces gets the mean of BERT's that spell it."""
     files = ("config.json", "model.safetensors", "vocab.txt")
     ways_on = "set TransformerConfig.bert to a folder with a copy, or to None to start at random"
-    with hub.model_folder(name, *files, ways_on=ways_on) as folder:
+    with hub.open_model(name, *files, ways_on=ways_on) as folder:
         sizes = json.loads((folder / "config.json").read_bytes())
         wrong = [f"{k} = {sizes[v]}" for k, v in _SIZES.items() if getattr(config, k) != sizes[v]]
         if wrong or config.text_layers > sizes["num_hidden_layers"]:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.models.model import Batch, Mean
 from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import EOS_ID, PAD_ID
@@ -19,7 +19,7 @@ def checked_controls(names: Sequence[str]) -> tuple[str, ...]:
     """In the order in which `inputs` holds them."""
     if unknown := [name for name in names if name not in CONTROLS]:
         raise InputError(
-            f"unknown controls {first_few(unknown)}; list any of {first_few(CONTROLS)}"
+            f"unknown controls {list_some(unknown)}; list any of {list_some(CONTROLS)}"
         )
     return tuple(name for name in CONTROLS if name in names)
 

@@ -23,7 +23,7 @@ def load(name: str, config: Any, vocabulary: Vocabulary) -> dict[str, np.ndarray
             f"{name} needs its own word pieces; prepare the data with "
             f"--gin.Preparation.pieces_from={name}"
         )
-    with hub.model_folder(name, "config.json", "model.safetensors", ways_on=WITHOUT_T5) as folder:
+    with hub.open_model(name, "config.json", "model.safetensors", ways_on=WITHOUT_T5) as folder:
         sizes = sizes_of(json.loads((folder / "config.json").read_bytes()))
         given = vars(config) | {"head_width": config.head_width or config.width // config.num_heads}
         if wrong := [f"{key} = {size}" for key, size in sizes.items() if given[key] != size]:

@@ -14,7 +14,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.models import llama_weights
 from crossvqa.models.beam_search import Beams, Start, beam_search
 from crossvqa.models.layers import normal, select_controls
@@ -73,12 +73,12 @@ class VlmConfig:
     def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         if vocabulary.pieces != chat_pieces(self.pretrained):
             raise InputError(f"the word pieces are not those of {self.pretrained}; {_PREPARE}")
-        with smolvlm.opened(self.pretrained, with_weights=True) as files:
+        with smolvlm.open_files(self.pretrained, with_weights=True) as files:
             theirs, ours = vars(llama_weights.size_of(files)), vars(self.size)
             weights = llama_weights.weights_of(files)
         if wrong := [f"{key} = {value}" for key, value in theirs.items() if value != ours[key]]:
             kind = type(self).__name__
-            raise InputError(f"{self.pretrained} needs {kind} to have {first_few(wrong, 9)}")
+            raise InputError(f"{self.pretrained} needs {kind} to have {list_some(wrong, 9)}")
         known = ChatPieces(vocabulary.pieces).order
         order = np.concatenate([known, np.arange(len(known), self.num_pieces)])
         weights["ends/table"] = weights["ends/table"][order]

@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Int
 
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.models import bert_weights, contrastive, streams
 from crossvqa.models.bert import MAX_POSITIONS, Head, Sizes, Stream, Words
 from crossvqa.models.layers import Dense, dropout
@@ -79,7 +79,7 @@ class TransformerConfig:
         }
         for name, known in choices.items():
             if getattr(self, name) not in known:
-                raise InputError(f"TransformerConfig.{name} must be one of {first_few(known)}")
+                raise InputError(f"TransformerConfig.{name} must be one of {list_some(known)}")
         if self.width % self.num_heads or self.image_width % self.image_heads:
             raise InputError("a TransformerConfig's widths must divide by their numbers of heads")
         has_room = 0 < self.cross_layers <= min(self.text_layers, self.image_layers)

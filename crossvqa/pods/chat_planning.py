@@ -44,7 +44,7 @@ def chat_stages(recipe: Recipe) -> Iterator[ChatStage]:
 def estimate_chat(stage: ChatStage, pod: Slice) -> dict[str, Any]:
     """Reads the model's settings, and not its weights. Each host has a mesh of its own."""
     mesh = stage.partitioning.abstract_mesh(pod.num_devices // pod.num_hosts)
-    with smolvlm.opened(stage.model) as files:
+    with smolvlm.open_files(stage.model) as files:
         size, (tower, encode) = size_of(files), abstract_tower(files, jnp.bfloat16, mesh)
     decoder = abstract_decoder(size, jnp.bfloat16, mesh)
     memory = pod.chip.memory // pod.chip.devices

@@ -12,7 +12,7 @@ from typing import Any
 from crossvqa.config import gin_flags, settings
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import recipe_file
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.settings import ROLES
 from crossvqa.pods.needs import modules_in, needs_of
 from crossvqa.pods.planning import plan_stages, stages
@@ -58,7 +58,7 @@ def checked(
         _refuse_what_the_pod_lacks(job, _specs(texts * writes, others))
     if command in ("demo", "run", "train"):
         if unset := settings.unset_macros(given):
-            raise InputError(f"set the gin macro {first_few(unset)}")
+            raise InputError(f"set the gin macro {list_some(unset)}")
         if found := list(stages(files, bindings, search_paths, overrides)):
             planned = plan_stages(found, pod)
     return job, planned
@@ -110,7 +110,7 @@ def _refuse_what_the_pod_lacks(job: Job, specs: Sequence[str]) -> None:
 def _warn_of_paths(words: Sequence[str]) -> None:
     values = (re.sub(r"^.*= *", "", word).strip("'\"").removeprefix("flax:") for word in words)
     if local := [value for value in values if "/" in value and os.path.exists(value)]:
-        _log.warning("the pod will not have this machine's %s", first_few(local))
+        _log.warning("the pod will not have this machine's %s", list_some(local))
     if not any("gs://" in word for word in words):
         _log.warning("no path is a gs:// URL, and a pod's own disks are lost with it")
 

@@ -44,7 +44,7 @@ def needs_of(modules: Iterable[str]) -> Needs:
     """Follows `import` statements, those inside functions too, and runs none of the code."""
     needs, seen, owners = Needs(), set(_ALWAYS_THERE), metadata.packages_distributions()
     pending: list[tuple[str, str | None]] = [(module, "the job") for module in modules]
-    with user_code.working_directory_importable():
+    with user_code.import_from_working_directory():
         while pending:
             module, needed_by = pending.pop()
             if module in seen:

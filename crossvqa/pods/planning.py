@@ -11,7 +11,7 @@ from crossvqa.config import settings
 from crossvqa.config.jobs import TrainJob, import_tasks
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.store import RowLayout
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmConfig
 from crossvqa.pods.chat_planning import ChatStage, chat_stages, estimate_chat
@@ -129,7 +129,7 @@ def _shapes(stage: Stage) -> Shapes:
     needed = stage.training.model.features
     if (features := registry.features_for(needed, stage.task)) is None:
         raise InputError(
-            f"it reads {first_few(needed)}; set MIXTURE_OR_TASK_NAME to a task with them"
+            f"it reads {list_some(needed)}; set MIXTURE_OR_TASK_NAME to a task with them"
         )
     lengths = feature_lengths(features, stage.training.feature_lengths or {})
     return {

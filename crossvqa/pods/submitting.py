@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.pods import bundle, programs, ssh_key
 from crossvqa.pods.needs import Needs
 from crossvqa.training.hardware import Slice
@@ -154,7 +154,7 @@ def _inline(needs: Needs) -> str:
     if not 0 < len(archive) <= _MAX_INLINE_BYTES:
         archive, expected = b"", [*expected, *(source.stem for source in needs.sources)]
     if expected:
-        _log.warning("the image must have %s", first_few(expected, 20))
+        _log.warning("the image must have %s", list_some(expected, 20))
     return f"echo {base64.b64encode(archive).decode()} | base64 -d | tar xz && " * bool(archive)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from crossvqa.data.example import PARTS, Example
 from crossvqa.data.prepared import DataDir, ImageRecord, PreparedSource
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.preparation.featurizing import featurize, label_store, readable_images
 from crossvqa.preparation.inputs import Source
 from crossvqa.preparation.settings import Preparation
@@ -33,7 +33,7 @@ def prepare_sources(
     """Returns the prepared folder. `max_spare` limits the images that no training needs."""
     map_file = preparation.category_map
     categories = read_category_map(paths.as_path(map_file)) if map_file else {}
-    with storage.locked(folder, "data.json", "_vocabulary"):
+    with storage.lock(folder, "data.json", "_vocabulary"):
         for source in sources:
             storage.claim(folder / source.name, "*")
         for source in sources:
@@ -57,7 +57,7 @@ def list_sources(sources: Sequence[Source], folder: Path, max_spare: int) -> Dat
     """As `prepare_sources`, with examples and images alone: no features and no vocabulary."""
     if DataDir(folder).manifest_path.exists():  # Other runs' models depend on what is there.
         folder = folder / WITHOUT_FEATURES
-    with storage.locked(folder, "data.json", "_vocabulary"):
+    with storage.lock(folder, "data.json", "_vocabulary"):
         for source in sources:
             storage.claim(folder / source.name, "*")
         for source in sources:
@@ -100,15 +100,15 @@ def _write_examples(
 ) -> None:
     texts = [example for example in source.examples if example.has_text]
     skipped_path = target.folder / "unreadable.jsonl"
-    top = storage.outermost_output(target.folder)
-    stored = functools.partial(paths.relocatable, folder=target.folder, top=top)
+    top = storage.find_outermost_output(target.folder)
+    stored = functools.partial(paths.make_relocatable, folder=target.folder, top=top)
     storage.write_lines(
         skipped_path, ({"image": stored(k), "reason": v} for k, v in skipped.items())
     )
     if skipped:
         _log.warning(
             "%s: skipped %d unreadable images, listed in %s: %s",
-            *(source.name, len(skipped), skipped_path, first_few(skipped, 3)),
+            *(source.name, len(skipped), skipped_path, list_some(skipped, 3)),
         )
     if not images and (source.feature_files or not texts):
         what = "has a row in its TSV files" if source.feature_files else "can be read"
@@ -170,7 +170,7 @@ def _write_vocabulary(
 ) -> None:
     folder = data.vocabulary_folder
     train_vocabulary(_training_text(data), sizes, categories, pieces_from, labels).save(folder)
-    if downloads := hub.downloads(pieces_from):
+    if downloads := hub.list_downloads(pieces_from):
         storage.write_manifest(folder / hub.RECORD, downloads=downloads)
 
 

@@ -14,7 +14,7 @@ from crossvqa.preparation.keys import decoded_key, image_keys
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import hosts, storage
 from crossvqa.runtime.paths import Path
-from crossvqa.runtime.progress import progress_bar
+from crossvqa.runtime.progress import show_progress
 from crossvqa.vision.detections import Detections
 from crossvqa.vision.featurizer import fill_store
 
@@ -109,7 +109,7 @@ def readable_images(
 def _chosen(source: Source, more: set[str], max_spare: int | None) -> dict[str, Any]:
     files = source.image_files()
     needed = {e.image_id for e in source.examples if e.has_text and e.part != "test"}
-    spare = sorted(files.keys() - needed, key=storage.stable_fraction)
+    spare = sorted(files.keys() - needed, key=storage.hash_to_fraction)
     wanted = needed | set(spare[:max_spare]) | more
     return {image_id: file for image_id, file in files.items() if image_id in wanted}
 
@@ -174,7 +174,7 @@ def _import_features(
     def stream() -> dict[str, str]:
         faults: dict[str, str] = {}
         rows = bottom_up.read_bottom_up(source.feature_files, lacking, faults.__setitem__)
-        counted = progress_bar("import", rows, total=len(lacking), unit="image")
+        counted = show_progress("import", rows, total=len(lacking), unit="image")
         keyed = ((lacking[name], features) for name, features in counted)
         chunks = iter(lambda: list(itertools.islice(keyed, preparation.shard_size)), [])
         for index, chunk in enumerate(chunks, store.num_shards):

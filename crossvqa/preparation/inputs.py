@@ -9,7 +9,7 @@ from crossvqa.data import bottom_up
 from crossvqa.data.example import Example
 from crossvqa.data.sources import Reader, check_name, hold_out, read_source, source_paths
 from crossvqa.data.style_questions import choose_style_questions
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime.paths import Path, PathLike
 
 # From a source's name to its one path, or to several.
@@ -63,7 +63,7 @@ def locate_source(
     check_name(name)
     named, written = each_path(given), set(map(os.path.realpath, outputs))
     if shared := [path for path in named if os.path.realpath(path) in written]:
-        raise InputError(f"{first_few(shared)}: is a source, so write the output to another folder")
+        raise InputError(f"{list_some(shared)}: is a source, so write the output to another folder")
     return named
 
 
@@ -85,7 +85,7 @@ def read_sources(
         raise InputError("name at least one source")
     features = features or {}
     if unknown := features.keys() - sources.keys():
-        raise InputError(f"--features names {first_few(unknown)}, which is not a source")
+        raise InputError(f"--features names {list_some(unknown)}, which is not a source")
     read = []
     for name in sources:
         named = locate_source(name, sources[name], outputs)
@@ -115,7 +115,7 @@ def warn_of_missing(name: str, examples: Sequence[Example], consequence: str) ->
     if missing := [e.image_id for e in examples if e.question and e.image_id and not e.image_path]:
         _log.warning(
             "%s: %s %s questions whose images are missing: %s",
-            *(name, consequence, f"{len(missing):,}", first_few(dict.fromkeys(missing), 3)),
+            *(name, consequence, f"{len(missing):,}", list_some(dict.fromkeys(missing), 3)),
         )
 
 

@@ -8,8 +8,7 @@ from crossvqa.data.image_files import file_of, map_images
 from crossvqa.data.images import image_key, load_image
 from crossvqa.preparation.inputs import Source
 from crossvqa.runtime import formats, hosts, paths, storage
-from crossvqa.runtime.paths import Path
-from crossvqa.runtime.stamps import Stamps
+from crossvqa.runtime.paths import Path, Stamps
 
 _IMAGES_A_TURN = 4096
 
@@ -49,7 +48,7 @@ def image_keys(
 def _remembering(key_of: Callable[[bytes], str], folder: Path) -> Callable[[Sequence[str]], _Keys]:
     """A key is filed under its image's location and its file's stamp. Each turn adds one file."""
     kind = formats.VERSION, key_of.__name__  # A format may key an image differently.
-    stamp, files = Stamps(), paths.matching(folder, "*.json")
+    stamp, files = Stamps(), paths.list_matching(folder, "*.json")
     parts = paths.for_each_file(folder, storage.read_manifest, files)
     known = {name: key for part in parts for name, key in part.get("keys", {}).items()}
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from crossvqa.errors import first_few
+from crossvqa.errors import list_some
 from crossvqa.generation.filters.filter import BY_FEATURES
 from crossvqa.report import charts
 from crossvqa.report.section import Section
@@ -94,7 +94,7 @@ def _of_checks(splits: Splits) -> Iterator[str]:
     checks = _checks(splits)
     if thin := [name for name, check in checks.items() if check["thin"]]:
         yield (
-            f"Thin, with fewer pairs than images: {first_few(thin, 20)}. Either the style has "
+            f"Thin, with fewer pairs than images: {list_some(thin, 20)}. Either the style has "
             "little to ask about those images, or the model cannot answer it there."
         )
     if failed := sum(check["failed_calls"] for check in checks.values()):
@@ -115,6 +115,6 @@ def _of_word_lists(splits: Splits) -> Iterator[str]:
     if shares:
         yield (
             "`ungrounded` and `unsupported` know only simple English questions about everyday "
-            f"photographs. Of what reached them, they removed {first_few(shares, 20)}. "
+            f"photographs. Of what reached them, they removed {list_some(shares, 20)}. "
             "--checker takes their place."
         )

@@ -13,7 +13,7 @@ _OURS = b"<title>crossvqa"
 
 def write(run: Path, page: str, sections: Sequence[Section]) -> Path:
     if (target := run / "report.html").exists() and _OURS not in paths.read_bytes(target, 0, 2000):
-        raise folders.not_ours(run, [target.name])
+        raise folders.make_refusal(run, [target.name])
     files: dict[str, bytes] = {}
     for section in sections:
         for chart in section.charts:
@@ -24,7 +24,7 @@ def write(run: Path, page: str, sections: Sequence[Section]) -> Path:
             files[f"{stem}.csv"] = table.csv().encode()
             files[f"{stem}.tex"] = latex.floats(table, section.title, stem).encode()
     earlier = storage.read_manifest(run / "report" / _INDEX).get("files", ())
-    with storage.staged(run / "report", _INDEX, earlier) as draft:
+    with storage.stage(run / "report", _INDEX, earlier) as draft:
         draft.mkdir()
         for name, content in files.items():
             (draft / name).write_bytes(content)

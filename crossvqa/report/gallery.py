@@ -39,7 +39,7 @@ def of(question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
                 images[item.query.image_id].setdefault(_OWN, []).append(item)
         asked[source] = images
     chosen = (
-        [images[key] for key in sorted(images, key=storage.stable_fraction)[:_IMAGES_PER_SOURCE]]
+        [images[key] for key in sorted(images, key=storage.hash_to_fraction)[:_IMAGES_PER_SOURCE]]
         for images in asked.values()
     )
     shown = [styles for turn in itertools.zip_longest(*chosen) for styles in turn if styles]

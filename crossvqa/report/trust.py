@@ -7,7 +7,7 @@ from typing import Any, Literal
 from crossvqa.diagnosis import caveats, findings
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.diagnosis.question_set import QuestionSet
-from crossvqa.errors import first_few
+from crossvqa.errors import list_some
 from crossvqa.metrics.intervals import excludes_zero
 from crossvqa.report import fidelity
 
@@ -76,14 +76,14 @@ def _check_division(source: str, reason: str, is_undivided: bool) -> Check:
 def _real_drop(result: Result) -> tuple[State, str]:
     excess = {name: real["excess"] for name, real in result["real"].items() if real["excess"]}
     if missed := [name for name, gap in excess.items() if excludes_zero(gap)]:
-        return "no", f"The two drops clearly differ on {first_few(missed)}."
+        return "no", f"The two drops clearly differ on {list_some(missed)}."
     if not excess:
         return "not known", "That needs people's questions and answers, at home and elsewhere."
     if loose := [name for name, gap in excess.items() if max(-gap["low"], gap["high"]) > _CLOSE]:
-        return "not known", f"The two may differ by over {_CLOSE} points on {first_few(loose)}."
+        return "not known", f"The two may differ by over {_CLOSE} points on {list_some(loose)}."
     others = [name for name in findings.foreign_sources(result) if name not in excess]
-    unchecked = f" There is no real drop to compare on {first_few(others)}." * bool(others)
-    return "yes", f"The two are within {_CLOSE} points on {first_few(excess)}.{unchecked}"
+    unchecked = f" There is no real drop to compare on {list_some(others)}." * bool(others)
+    return "yes", f"The two are within {_CLOSE} points on {list_some(excess)}.{unchecked}"
 
 
 def _answers(result: Result) -> tuple[State, str]:

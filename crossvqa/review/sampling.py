@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 def sample(items: Iterable[Item], size: int) -> list[Item]:
     """In an order seeded by the questions, so that a larger sample starts with a smaller one."""
-    return sorted(items, key=lambda item: storage.stable_fraction(f"review {item.id}"))[:size]
+    return sorted(items, key=lambda item: storage.hash_to_fraction(f"review {item.id}"))[:size]
 
 
 def queue(groups: Iterable[Sequence[Item]], size: int) -> list[Item]:

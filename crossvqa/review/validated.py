@@ -33,7 +33,7 @@ def write_validated(raw: Split, pairs: Sequence[GeneratedPair], judged: Judged) 
             raw.manifest | {"fingerprint": inputs},
         )
         has_images = raw.manifest["settings"]["include_images"]
-        with storage.locked(raw.folder.parents[1], wait=True):
+        with storage.lock(raw.folder.parents[1], wait=True):
             write_split(target, shown, _ABOUT, manifest, include_images=has_images)
 
 
@@ -53,4 +53,4 @@ def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:
 
 
 def _image(item: Item, folder: Path) -> str:
-    return paths.relocatable(item.query.image_path or "", folder, top=folder.parent)
+    return paths.make_relocatable(item.query.image_path or "", folder, top=folder.parent)

@@ -15,7 +15,7 @@ from crossvqa.diagnosis.altered import ALTERED, Alteration, ask_again, plan_alte
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet, answers_by_id
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.preparation.featurizing import IMPORTED
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import GeneratedFolder
@@ -61,7 +61,7 @@ def ask_outside(
         unanswered,
         predictions=answers | answers_by_id(twinned, answerer),
         causes={key: _explain(reply) for key, reply in replies.items() if reply.failure},
-        downloads=hub.downloads(answerer.model.name),
+        downloads=hub.list_downloads(answerer.model.name),
         tokens=answerer.count_tokens(),
     )
 
@@ -106,7 +106,7 @@ def _explain(reply: Reply) -> tuple[str, str]:
 
 
 def _plan_outside(sampler: Sampler, asked: QuestionSet, home: str) -> dict[str, Alteration]:
-    return plan_alterations(sampler, asked, home, paths.user_cache() / "altered")
+    return plan_alterations(sampler, asked, home, paths.find_user_cache() / "altered")
 
 
 def _ask_again(
@@ -168,9 +168,9 @@ def open_own(run: FinishedRun, model: str) -> OwnModel:
         )
     folder = trained.folder / "models" / model
     if not folder.exists() and not (folder := paths.as_path(model)).exists():
-        own = [found.name for found in paths.matching(trained.folder / "models", "[!_]*")]
+        own = [found.name for found in paths.list_matching(trained.folder / "models", "[!_]*")]
         raise InputError(
-            f"{model!r} names no model; write one of {first_few([*own, 'a model folder'], 20)}, "
+            f"{model!r} names no model; write one of {list_some([*own, 'a model folder'], 20)}, "
             f"{specs.SPECS}"
         )
     from crossvqa.runs.own_models import check_answers

@@ -127,7 +127,7 @@ class FinishedRun:
 
     def results(self) -> dict[str, dict[str, Any]]:
         """Every stored result, by name."""
-        files = paths.matching(self.results_folder, "[!.]*.json")
+        files = paths.list_matching(self.results_folder, "[!.]*.json")
         return {file.stem: storage.read_manifest(file) for file in files}
 
 

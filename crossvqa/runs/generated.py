@@ -35,7 +35,7 @@ def write_manifest(folder: Path, run: FinishedRun, store: Path, splits: Mapping[
     storage.write_manifest(
         folder / GENERATED_MANIFEST,
         run=[str(run.folder), *[os.path.relpath(run.folder, folder)] * is_local],
-        features=paths.relocatable(str(store), folder, top=folder),
+        features=paths.make_relocatable(str(store), folder, top=folder),
         splits=list(splits),
         fingerprints=dict(splits),
         rules=run.rules,
@@ -57,12 +57,12 @@ class GeneratedFolder(FinishedRun):
     @functools.cached_property
     def origin(self) -> FinishedRun | None:
         """The run whose styles it is written in, if that can be found."""
-        folders = (Path(paths.located(one, self.folder)) for one in self.summary.get("run", ()))
+        folders = (Path(paths.locate(one, self.folder)) for one in self.summary.get("run", ()))
         return next((FinishedRun(one) for one in folders if (one / "run.json").exists()), None)
 
     @property
     def features_folder(self) -> Path:
-        return Path(paths.located(self.summary["features"], self.folder))
+        return Path(paths.locate(self.summary["features"], self.folder))
 
     @functools.cached_property
     def sources(self) -> dict[str, PreparedSource]:

@@ -73,7 +73,7 @@ def keep_sources(folder: Path, sources: Sequence[TestedSource], home: str) -> Fi
         raise InputError(
             f"{folder}: holds a run with a grid. Give another --out, or diagnose that run itself"
         )
-    with storage.locked(folder, *_FILES, wait=True):
+    with storage.lock(folder, *_FILES, wait=True):
         earlier = storage.read_manifest(folder / "run.json")
         results = FinishedRun(folder).results() if earlier else {}
         contents, written = (dict(earlier.get(key, {})) for key in ("sources", "written"))

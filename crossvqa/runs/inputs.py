@@ -8,7 +8,7 @@ from typing import Any
 from crossvqa.data.image_files import map_located
 from crossvqa.data.images import has_changed
 from crossvqa.diagnosis.question_set import Item, QuestionSet
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import open_run
 from crossvqa.runtime import hosts, paths, storage
@@ -37,7 +37,7 @@ def check_images(run: FinishedRun, items: Iterable[Item]) -> None:
     changed, _ = map_located(lambda file, content: has_changed(content, keys[file]), list(keys))
     if replaced := sorted(file for file in changed if changed[file]):
         raise InputError(
-            f"{first_few(replaced, 3)}: replaced since {run.folder} read its sources. Put the "
+            f"{list_some(replaced, 3)}: replaced since {run.folder} read its sources. Put the "
             "old images back, or repeat the command that made the run"
         )
 
@@ -80,7 +80,9 @@ def _record_result(run: FinishedRun, name: str, result: Mapping[str, Any]) -> No
 
 def _list_studies(run: FinishedRun) -> Sequence[Path]:
     return [
-        one for one in paths.matching(run.folder / "studies") if (one / "results.json").exists()
+        one
+        for one in paths.list_matching(run.folder / "studies")
+        if (one / "results.json").exists()
     ]
 
 

@@ -12,7 +12,7 @@ from crossvqa.models.model import ModelConfig
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.chunks import Chunks
 from crossvqa.runtime.paths import Path
-from crossvqa.runtime.progress import progress_bar
+from crossvqa.runtime.progress import show_progress
 from crossvqa.training.batches import Columns, TaskData, examples_digest, select
 from crossvqa.training.inference import Runner
 from crossvqa.training.saved_model import SavedModel
@@ -51,7 +51,7 @@ class Predictor:
         content = examples_digest(columns, self.runner.bank), repr(list(columns.get("id", ())))
         job = storage.fingerprint(self.saved.identity, vars(self.config), content, size)
         starts = range(0, len(columns["row"]), size)
-        for start in progress_bar(file.name, starts, unit="chunk"):
+        for start in show_progress(file.name, starts, unit="chunk"):
             records = self.records(select(columns, slice(start, start + size)))
             chunks.ensure([job, start], functools.partial(list, records))
         storage.write_lines(file, (r for start in starts for r in chunks.read([job, start])))

@@ -47,7 +47,7 @@ def answer_from_files(
     """Keeps the images' features in that folder. An unreadable image gets no answer."""
     check_answers(model)
     names = dict.fromkeys(item.query.image_source for item in items)
-    with storage.locked(features, wait=True):
+    with storage.lock(features, wait=True):
         found = {name: _featurized(name, items, features, recipe) for name in names}
     rows = {(name, i.image_id): i.row for name, one in found.items() for i in one.images}
     if not (stores := {name: one.store for name, one in found.items() if one.images}):

@@ -8,7 +8,7 @@ from tabulate import tabulate
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.splits import split_name
 from crossvqa.diagnosis.division import MIN_IMAGES
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation import costs
 from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.models.vlm import VlmConfig
@@ -130,7 +130,7 @@ class RunPlan:
         captioned = [s.name for s in shown if any(e.caption for e in s.examples)]
         if 0 < len(captioned) < len(shown):
             found.append(
-                f"only {first_few(captioned)} has captions: its pairs are written with more "
+                f"only {list_some(captioned)} has captions: its pairs are written with more "
                 "evidence than the others', which can pose as an image shift"
             )
         if all(costs.human_count(source) < MIN_QUESTIONS for source in self.sources):

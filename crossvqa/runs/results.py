@@ -93,7 +93,7 @@ def current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
 
 def open_sampler(run: FinishedRun | None) -> Sampler:
     """Returns one that keeps its embeddings in the user's cache, and in the run."""
-    shared = paths.user_cache() / "embeddings"
+    shared = paths.find_user_cache() / "embeddings"
     if not run:
         return Sampler(None, [shared])
     keys = {

@@ -38,7 +38,7 @@ _log = logging.getLogger(__name__)
 
 def execute(plan: RunPlan, models: ChatModels) -> dict[str, Any]:
     """Prepares, trains, writes the grid and measures. Returns `run.json`, and `results`."""
-    with storage.locked(plan.out, *RUN_FILES):
+    with storage.lock(plan.out, *RUN_FILES):
         inputs.record_unrecorded(plan.out)
         # From here on the run may be part old and part new, and must not pass for finished.
         storage.remove(plan.out / "run.json")

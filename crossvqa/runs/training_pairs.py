@@ -4,7 +4,7 @@ import dataclasses
 
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.sampling import held_out_images
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
@@ -18,7 +18,7 @@ def training_pairs(run: FinishedRun, work: Path, overrides: Overrides) -> list[G
     Only training images are used, which a larger grid would never ask about either.
     """
     if lost := run.summary.get("python_objects"):
-        raise InputError(f"{run.folder}: its {first_few(lost)} came from Python, and is not stored")
+        raise InputError(f"{run.folder}: its {list_some(lost)} came from Python, and is not stored")
     recipe = trained.recipe_of(run, overrides=overrides)
     settings = dataclasses.replace(recipe.generation, include_images=False)
     recipe = dataclasses.replace(recipe, generation=settings)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from crossvqa.errors import InputError
+from crossvqa.errors import InputError, spell_argument
 from crossvqa.runtime import hosts, storage
 from crossvqa.runtime.paths import Path
 
@@ -18,7 +18,9 @@ class Shard:
 
     def __post_init__(self) -> None:
         if not 0 <= self.index < self.count:
-            raise InputError(f"--shard_id must be from 0 to below the {self.count} shards")
+            raise InputError(
+                f"{spell_argument('shard_id')} must be from 0 to below the {self.count} shards"
+            )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,7 +10,7 @@ import shutil
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import PurePosixPath
 
-from crossvqa.errors import InputError, blame, first_few
+from crossvqa.errors import InputError, blame, list_some
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 
@@ -25,35 +25,36 @@ def replace(draft: Path, target: Path, manifest: str, earlier: Sequence[str] = (
             come, so an interruption leaves nothing that passes for whole.
         earlier: Patterns for what a release that kept no list wrote there, beside the new names.
     """
-    new, present = set(_names(draft)), set(_names(target))
-    ours = present & _written(target, present, [*new] if manifest in present else [], earlier)
+    new, present = set(_list_names(draft)), set(_list_names(target))
+    ours = present & _read_written(target, present, [*new] if manifest in present else [], earlier)
     needed = new | {str(parent) for name in new for parent in PurePosixPath(name).parents}
     if theirs := sorted(present & needed - ours):
-        raise not_ours(target, theirs)
+        raise make_refusal(target, theirs)
     if present == ours and not (paths.is_remote(target) or os.path.islink(target)):
-        _list(draft, new)
+        _record_written(draft, new)
         return move(draft, target, manifest)
-    _list(target, ours | new)
+    _record_written(target, ours | new)
     paths.remove(target / manifest)
     _remove(target, ours - {manifest})
     for batch in (new - {manifest}, new & {manifest}):
         paths.for_each_file(target, lambda name: _put(draft / name, target / name), batch)
-    return _list(target, new)
+    return _record_written(target, new)
 
 
 def discard(folder: Path, manifest: str, earlier: Sequence[str]) -> None:
     """Removes what `replace` wrote."""
-    present = set(_names(folder))
-    if present <= (ours := _written(folder, present, [], earlier)):
+    present = set(_list_names(folder))
+    if present <= (ours := _read_written(folder, present, [], earlier)):
         _remove_folder(folder, manifest)
     else:
         paths.remove(folder / manifest)
         _remove(folder, [*(present & ours - {manifest}), WRITTEN])
 
 
-def not_ours(folder: Path, names: Iterable[str]) -> InputError:
+def make_refusal(folder: Path, names: Iterable[str]) -> InputError:
+    """Returns the error for a folder in which a user's own files would be replaced."""
     return InputError(
-        f"{folder}: holds {first_few(names)}, which crossvqa did not write; "
+        f"{folder}: holds {list_some(names)}, which crossvqa did not write; "
         "move that away, or choose another folder"
     )
 
@@ -71,14 +72,14 @@ def move(source: Path, target: Path, manifest: str | None = None) -> None:
     elif not source.is_dir():
         paths.copy(source, target)
     else:
-        names = [str(file.relative_to(source)) for file in paths.files_under(source)]
+        names = [str(file.relative_to(source)) for file in paths.list_files(source)]
         _remove_folder(target, manifest)
         for batch in ([n for n in names if n != manifest], [n for n in names if n == manifest]):
             paths.for_each_file(target, lambda name: _put(source / name, target / name), batch)
         _remove_folder(source, manifest)
 
 
-def _names(folder: Path) -> Iterator[str]:
+def _list_names(folder: Path) -> Iterator[str]:
     """Its files and links, by their paths from it."""
     is_remote = paths.is_remote(folder)
     for parent, subfolders, names in paths.walk(folder) if is_remote else os.walk(folder):
@@ -88,7 +89,7 @@ def _names(folder: Path) -> Iterator[str]:
                 yield str(Path(parent, name).relative_to(folder))
 
 
-def _written(
+def _read_written(
     folder: Path, present: Collection[str], unlisted: Sequence[str], earlier: Sequence[str]
 ) -> set[str]:
     if present and (file := folder / WRITTEN).exists():
@@ -97,7 +98,7 @@ def _written(
     return {*unlisted, *(name for glob in earlier for name in fnmatch.filter(present, glob))}
 
 
-def _list(folder: Path, names: Iterable[str]) -> None:
+def _record_written(folder: Path, names: Iterable[str]) -> None:
     text = json.dumps(sorted(names))
     if paths.is_remote(folder):
         (folder / WRITTEN).write_text(text)

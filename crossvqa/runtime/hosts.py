@@ -49,49 +49,51 @@ def connect(coordinator: str | None, num_hosts: int | None, host_index: int | No
 
 
 def count() -> int:
-    return int(state.num_processes) if (state := _state()) else 1
+    """Returns the number of hosts."""
+    return int(state.num_processes) if (state := _find_state()) else 1
 
 
 def index() -> int:
-    return int(state.process_id) if (state := _state()) else 0
+    """Returns this host's number. The lead's is 0."""
+    return int(state.process_id) if (state := _find_state()) else 0
 
 
 def on_lead(function: Callable[_P, _T]) -> Callable[_P, _T]:
     """Makes host 0 run a function for all, who get its result as JSON data, or its error.
 
-    It starts once every host has arrived, so none sees files change under it. Within `each` or
-    `spread`, a host is its own lead.
+    It starts once every host has arrived, so none sees files change under it. Within `run_on_each`
+    or `spread`, a host is its own lead.
     """
 
     @functools.wraps(function)
     def shared(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         if _is_alone.get():
             return function(*args, **kwargs)
-        each(lambda: None)
-        return each(lambda: function(*args, **kwargs) if index() == 0 else None)[0]
+        run_on_each(lambda: None)
+        return run_on_each(lambda: function(*args, **kwargs) if index() == 0 else None)[0]
 
     return shared
 
 
 def spread(function: Callable[[_Item], _T], items: Sequence[_Item]) -> Iterator[_T]:
     """Maps a function over items, each on one host. All get every result, as JSON data."""
-    size, place = _size_and_place()
+    size, place = _find_size_and_place()
 
     def mine(turn: Sequence[_Item]) -> list[_T]:
         return [function(item) for item in turn[place : place + 1]]
 
     for start in range(0, len(items), size):
-        for results in each(functools.partial(mine, items[start : start + size])):
+        for results in run_on_each(functools.partial(mine, items[start : start + size])):
             yield from results
 
 
-def own_share(items: Sequence[_Item]) -> Sequence[_Item]:
-    """The items that `spread` gives to this host, in order."""
-    size, place = _size_and_place()
+def take_share(items: Sequence[_Item]) -> Sequence[_Item]:
+    """Returns the items that `spread` gives to this host, in order."""
+    size, place = _find_size_and_place()
     return items[place::size]
 
 
-def each(work: Callable[[], Any]) -> list[Any]:
+def run_on_each(work: Callable[[], Any]) -> list[Any]:
     """Returns what every host makes of `work`. Bad input or a failed write stops them all."""
     if count() == 1 or _is_alone.get():
         return [work()]
@@ -109,13 +111,13 @@ def each(work: Callable[[], Any]) -> list[Any]:
     return [outcome["result"] for outcome in outcomes]
 
 
-def _size_and_place() -> tuple[int, int]:
+def _find_size_and_place() -> tuple[int, int]:
     return (1, 0) if _is_alone.get() else (count(), index())
 
 
 def _exchange(value: Any) -> list[Any]:
     """Goes through the coordinator, since device collectives time out and need fixed shapes."""
-    client, meeting = _state().client, next(_meetings)
+    client, meeting = _find_state().client, next(_meetings)
     client.key_value_set(f"crossvqa/{meeting}/{index()}", json.dumps(value))
     keys = (f"crossvqa/{meeting}/{host}" for host in range(count()))
     values = [json.loads(client.blocking_key_value_get(key, _PATIENCE_MS)) for key in keys]
@@ -124,7 +126,7 @@ def _exchange(value: Any) -> list[Any]:
     return values
 
 
-def _state() -> Any:
+def _find_state() -> Any:
     """JAX has no public way to its coordinator's key-value store. Orbax takes this one too."""
     module = sys.modules.get("jax._src.distributed")
     return module.global_state if module and module.global_state.client else None

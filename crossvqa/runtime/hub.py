@@ -32,7 +32,7 @@ class ModelRefusedError(InputError):
 
 
 @contextlib.contextmanager
-def model_folder(
+def open_model(
     name: str,
     *patterns: str,
     revision: str | None = None,
@@ -55,14 +55,14 @@ def model_folder(
             _commits[name] = folder.name  # The cache names a snapshot after its commit.
         yield folder
     except Exception as error:  # The hub and the file formats raise many types.
-        if status := _refusal(error):
+        if status := _find_refusal(error):
             raise ModelRefusedError(name, status, ways_on) from error
         raise InputError(f"cannot load {name!r}, as a folder or from the hub: {error}") from error
 
 
 def identify(name: str, ways_on: str) -> str:
     """Returns what tells a model by its content: its commit on the hub, or its files' digest."""
-    with model_folder(name, "config.json", ways_on=ways_on) as folder:
+    with open_model(name, "config.json", ways_on=ways_on) as folder:
         if not Path(name).expanduser().is_dir():
             return _commits[name]
         digest = hashlib.sha256()
@@ -73,15 +73,15 @@ def identify(name: str, ways_on: str) -> str:
         return digest.hexdigest()
 
 
-def downloads(settings: Any) -> list[str]:
-    """`NAME@COMMIT` for each model that plain settings name, and that came from the hub."""
+def list_downloads(settings: Any) -> list[str]:
+    """Lists `NAME@COMMIT` for each model that plain settings name, and that came from the hub."""
     if isinstance(settings, Mapping):
-        return sorted({found for value in settings.values() for found in downloads(value)})
+        return sorted({found for value in settings.values() for found in list_downloads(value)})
     name = re.sub("^(flax|hf):", "", settings) if isinstance(settings, str) else None
     return [f"{name}@{_commits[name]}"] if name and name in _commits else []
 
 
-def _refusal(error: BaseException | None) -> HTTPStatus | None:
+def _find_refusal(error: BaseException | None) -> HTTPStatus | None:
     """The client reports a refusal as a failed connection, and keeps the answer as its cause."""
     while error:
         if (status := getattr(getattr(error, "response", None), "status_code", 0)) in _REFUSALS:

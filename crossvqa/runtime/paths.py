@@ -34,15 +34,15 @@ os.environ.setdefault("EPATH_USE_TF", "0")
 def as_path(path: PathLike) -> Path:
     """Returns an absolute path or a `gs://` URL."""
     if is_remote(path):
-        _bucket_files()
-        return normalized(Path(path))
+        _open_buckets()
+        return normalize(Path(path))
     if "://" in os.fspath(path):
         raise InputError(f"{path}: only local paths and gs:// URLs are supported; copy or mount it")
     return Path(os.path.abspath(os.path.expanduser(path)))
 
 
-def user_cache() -> Path:
-    """For what can be made again, and belongs to no run."""
+def find_user_cache() -> Path:
+    """Returns the folder for what can be made again, and belongs to no run."""
     return as_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "crossvqa"
 
 
@@ -50,17 +50,17 @@ def is_remote(path: PathLike) -> bool:
     return os.fspath(path).startswith("gs://")
 
 
-def normalized(path: Path) -> Path:
+def normalize(path: Path) -> Path:
     """Resolves `..` in a path or a URL.
 
-    >>> str(normalized(Path("gs://bucket/run/../data")))
+    >>> str(normalize(Path("gs://bucket/run/../data")))
     'gs://bucket/data'
     """
     return Path(os.path.normpath(os.path.join(*path.parts)))
 
 
-def relocatable(location: str, folder: Path, top: Path) -> str:
-    """A path to store in `folder`. One under `top` is relative, so that they can move together."""
+def make_relocatable(location: str, folder: Path, top: Path) -> str:
+    """Returns a path to store in `folder`. One under `top` is relative, so that both can move."""
     return os.path.relpath(location, folder) if location.startswith(f"{top}/") else location
 
 
@@ -77,34 +77,34 @@ def hide_folders(value: Any) -> Any:
     return _FOLDERS.sub("", value) if isinstance(value, str) else value
 
 
-def located(stored: str, folder: Path) -> str:
-    """Undoes `relocatable`."""
+def locate(stored: str, folder: Path) -> str:
+    """Undoes `make_relocatable`."""
     is_whole = os.path.isabs(stored) or is_remote(stored)
-    return stored if is_whole else str(normalized(folder / stored))
+    return stored if is_whole else str(normalize(folder / stored))
 
 
-def matching(folder: Path, pattern: str = "*") -> list[Path]:
-    """A folder's entries, by name. Unlike with `glob`, brackets in its own path are plain text."""
+def list_matching(folder: Path, pattern: str = "*") -> list[Path]:
+    """Lists a folder's entries by name. Unlike with `glob`, brackets in its own path are text."""
     names = {entry.name for entry in folder.iterdir()} if folder.is_dir() else set()
     return [folder / name for name in sorted(filter(None, fnmatch.filter(names, pattern)))]
 
 
 def walk(top: Path) -> Iterator[tuple[str, list[str], list[str]]]:
-    """As `os.walk`, following links."""
+    """Walks a folder or a bucket as `os.walk` does, following links."""
     if not is_remote(top):
         yield from os.walk(top, followlinks=True)
         return
-    for folder, subfolders, names in _bucket_files().walk(str(top)):
+    for folder, subfolders, names in _open_buckets().walk(str(top)):
         yield f"gs://{folder}", subfolders, list(filter(None, names))
 
 
-def files_under(top: Path) -> list[Path]:
+def list_files(top: Path) -> list[Path]:
     return [Path(folder, name) for folder, _, names in walk(top) for name in names]
 
 
-def generations(folder: str) -> dict[str, str]:
-    """From each file in a bucket's folder to the number that changes whenever it is written."""
-    entries = _bucket_files().ls(folder, detail=True)
+def _list_generations(folder: str) -> dict[str, str]:
+    """Maps each file in a bucket's folder to the number that changes whenever it is written."""
+    entries = _open_buckets().ls(folder, detail=True)
     return {f"gs://{one['name']}": one["generation"] for one in entries if "generation" in one}
 
 
@@ -126,7 +126,7 @@ def read_text(path: PathLike) -> str:
 def read_bytes(path: PathLike, start: int = 0, end: int | None = None) -> bytes:
     """Reads a range of a file with one request."""
     if is_remote(path):
-        return _bucket_files().cat_file(os.fspath(path), start, end)
+        return _open_buckets().cat_file(os.fspath(path), start, end)
     with open(path, "rb") as file:
         file.seek(start)
         return file.read(-1 if end is None else end - start)
@@ -134,7 +134,7 @@ def read_bytes(path: PathLike, start: int = 0, end: int | None = None) -> bytes:
 
 def copy(source: Path, target: Path) -> None:
     """Puts a file, local or remote, into a bucket. It appears there whole."""
-    files = _bucket_files()
+    files = _open_buckets()
     if is_remote(source):
         files.cp_file(str(source), str(target))
     elif os.path.getsize(source) < _MULTIPART_BYTES:
@@ -160,9 +160,29 @@ def for_each_file(
         return list(pool.map(function, items))
 
 
-def _bucket_files() -> Any:
+def _open_buckets() -> Any:
     import fsspec
 
     # A cached listing would hide what another host wrote. This sets it for epath's use too.
     fsspec.config.conf.setdefault("gcs", {}).setdefault("use_listings_cache", False)
     return fsspec.filesystem("gcs")
+
+
+class Stamps:
+    """Gives text that changes whenever a file does. A bucket's folder is listed only once."""
+
+    def __init__(self) -> None:
+        self._listings: dict[str, dict[str, str]] = {}
+
+    def __call__(self, file: str) -> str | None:
+        """Returns a file's stamp, or None. Reading the file will then say what is wrong."""
+        try:
+            if not is_remote(file):
+                found = os.stat(file)
+                # `cp -p` and `tar` set the time of modification, but nothing sets that of change.
+                return f"{found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
+            if (folder := file.rpartition("/")[0]) not in self._listings:
+                self._listings[folder] = _list_generations(folder)
+            return self._listings[folder].get(file)
+        except OSError:
+            return None

@@ -23,8 +23,8 @@ def announce(text: str) -> None:
     logging.getLogger(ANNOUNCEMENTS).warning("%s", text)
 
 
-def progress_bar(name: str, items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
-    """Live on a terminal. In a log file it is a line a minute, so short jobs leave no trace."""
+def show_progress(name: str, items: Iterable[Any] | None = None, **options: Any) -> "tqdm[Any]":
+    """Returns a progress bar. In a log file it is a line a minute, so short jobs leave no trace."""
     options["disable"] = hosts.index() > 0
     if not sys.stderr.isatty():
         options |= dict.fromkeys(("delay", "mininterval", "maxinterval"), _LOG_FILE_PERIOD)

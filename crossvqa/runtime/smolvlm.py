@@ -30,20 +30,22 @@ _TOWER = {
 
 
 @contextlib.contextmanager
-def opened(name: str, with_weights: bool = False) -> Iterator["Files"]:
-    """Refuses another architecture before any weights are downloaded. Faults name the model."""
-    with hub.model_folder(name, "config.json") as folder:
-        if feature := _unsupported(json.loads((folder / "config.json").read_bytes())):
+def open_files(name: str, with_weights: bool = False) -> Iterator["Files"]:
+    """Yields a model's files. It refuses another architecture before any weights are downloaded."""
+    with hub.open_model(name, "config.json") as folder:
+        if feature := _find_unsupported(json.loads((folder / "config.json").read_bytes())):
             raise ValueError(
                 f"crossvqa runs only the Idefics3 and SmolVLM models in Flax, and this has "
                 f"{feature}. To ask it through torch, write hf:{name}"
             )
-    with hub.model_folder(name, *_TEXT_FILES, *_WEIGHT_FILES * with_weights) as folder:
+    patterns = _TEXT_FILES + _WEIGHT_FILES if with_weights else _TEXT_FILES
+    with hub.open_model(name, *patterns) as folder:
         yield Files(folder)
 
 
 class Files:
-    """
+    """A downloaded model's configuration and weights.
+
     Attributes:
         text, vision: The decoder's and the tower's parts of `config`, with their defaults.
     """
@@ -55,12 +57,12 @@ class Files:
         self.vision: dict[str, Any] = _TOWER | self.config["vision_config"]
 
     def settings(self, name: str) -> dict[str, Any]:
-        """What `NAME.json` holds. Releases of transformers differ in which files they write."""
+        """Returns what `NAME.json` holds, if it is there. Not every transformers writes it."""
         file = self.folder / f"{name}.json"
         return json.loads(file.read_bytes()) if file.exists() else {}
 
     def weights(self, *parts: str) -> dict[str, np.ndarray]:
-        """Those under these names, such as `text_model`, in their stored types."""
+        """Returns the weights under these names, such as `text_model`, in their stored types."""
         import jax.numpy  # noqa: F401 (It teaches NumPy bfloat16.)
         import safetensors
 
@@ -74,7 +76,7 @@ class Files:
         return found
 
 
-def _unsupported(config: dict[str, Any]) -> str | None:
+def _find_unsupported(config: dict[str, Any]) -> str | None:
     if config.get("model_type") not in MODEL_TYPES:
         return f"the architecture {config.get('model_type')}"
     text = config["text_config"]
@@ -86,7 +88,6 @@ def _unsupported(config: dict[str, Any]) -> str | None:
         "mlp_bias": False,
     }
     others = [f"{key} {text[key]}" for key, value in usual.items() if text.get(key, value) != value]
-    others += ["scaled positions"] * (
-        rope.get("rope_type", rope.get("type")) not in (None, "default")
-    )
+    if rope.get("rope_type", rope.get("type")) not in (None, "default"):
+        others.append("scaled positions")
     return f"a decoder with {others[0]}" if others else None

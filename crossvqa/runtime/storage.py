@@ -55,7 +55,7 @@ def rebuild(description: Mapping[str, Any]) -> Any:
 
 
 def fingerprint(*inputs: Any) -> str:
-    """A short hash of settings or data, the same in every process."""
+    """Returns a short hash of settings or data, the same in every process."""
     text = json.dumps(formats.spell_for_fingerprint(describe(inputs)), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -65,7 +65,7 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
 
 
-def stable_fraction(text: str) -> float:
+def hash_to_fraction(text: str) -> float:
     """Maps text to [0, 1), uniformly and the same in every process."""
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:6], "big") / 2**48
 
@@ -73,7 +73,7 @@ def stable_fraction(text: str) -> float:
 def claim(folder: Path, *patterns: str) -> None:
     """Tags an output folder, unless it holds a user's own files under the names to be written."""
     _tag(folder, patterns)
-    if not all(hosts.each((folder / OUTPUT_TAG).exists)):
+    if not all(hosts.run_on_each((folder / OUTPUT_TAG).exists)):
         raise InputError(f"{folder}: not every host sees it; use gs:// or a shared file system")
 
 
@@ -83,9 +83,9 @@ def _tag(folder: Path, patterns: Sequence[str]) -> None:
     is_tagged = (tag := folder / OUTPUT_TAG).exists()
     lines = tag.read_text().splitlines() if is_tagged else [_TAG_TITLE]
     new = [glob for glob in patterns if glob not in lines and lines[:1] == [_TAG_TITLE]]
-    found = (path.name for glob in new for path in paths.matching(folder, glob))
+    found = (path.name for glob in new for path in paths.list_matching(folder, glob))
     if theirs := [name for name in found if name not in (OUTPUT_TAG, _LOCK)]:
-        raise folders.not_ours(folder, theirs)
+        raise folders.make_refusal(folder, theirs)
     if new or not is_tagged:
         if not paths.is_remote(tag):
             folder.mkdir(parents=True, exist_ok=True)
@@ -93,15 +93,15 @@ def _tag(folder: Path, patterns: Sequence[str]) -> None:
         tag.write_text("".join(f"{line}\n" for line in (*lines, *new)))
 
 
-def outermost_output(folder: Path) -> Path:
-    """The run that holds a folder, or else that folder. All within it moves together."""
+def find_outermost_output(folder: Path) -> Path:
+    """Returns the run that holds a folder, or else that folder. All within it moves together."""
     while folder.parent != folder and (folder.parent / OUTPUT_TAG).exists():
         folder = folder.parent
     return folder
 
 
 @contextlib.contextmanager
-def locked(folder: Path, *patterns: str, wait: bool = False) -> Iterator[None]:
+def lock(folder: Path, *patterns: str, wait: bool = False) -> Iterator[None]:
     """Claims a folder, and keeps other jobs from writing it meanwhile.
 
     A bucket gets no lock, which a pre-empted job could never give back.
@@ -123,7 +123,7 @@ def locked(folder: Path, *patterns: str, wait: bool = False) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def staged(
+def stage(
     target: Path, manifest: str | None = None, earlier: Sequence[str] = (), is_locked: bool = True
 ) -> Iterator[Path]:
     """Yields a local path to fill with a file or folder, which then replaces `target`.
@@ -157,7 +157,7 @@ remove = hosts.on_lead(paths.remove)
 
 def write_alone(path: Path, content: bytes) -> None:
     """Writes from this host without meeting the others, as a thread must."""
-    with staged(path, is_locked=False) as draft:
+    with stage(path, is_locked=False) as draft:
         draft.write_bytes(content)
 
 
@@ -172,7 +172,7 @@ def write_text(path: Path, text: str) -> None:
 def write_lines(path: Path, records: Iterable[Mapping[str, Any]]) -> str:
     """Writes JSON Lines, and returns a fingerprint of them. Only the lead reads `records`."""
     written = hashlib.sha256()
-    with staged(path, is_locked=False) as draft, open(draft, "wb") as file:
+    with stage(path, is_locked=False) as draft, open(draft, "wb") as file:
         for record in records:
             line = json.dumps(record).encode() + b"\n"
             written.update(line)

@@ -35,7 +35,7 @@ def write_auxiliary(scenes: Scenes, folder: Path) -> dict[str, Path]:
 
 @hosts.on_lead
 def _draw(scenes: Scenes, folder: Path) -> None:
-    with storage.staged(folder, _MANIFEST) as draft:
+    with storage.stage(folder, _MANIFEST) as draft:
         for name, write in _WRITERS.items():
             (draft / name / "images").mkdir(parents=True)
             rng = random.Random(f"{scenes.seed} {name}")

@@ -53,7 +53,7 @@ class Scenes:
 
     @hosts.on_lead
     def _draw(self, folder: Path) -> None:
-        with storage.staged(folder, _MANIFEST, earlier=["*/*.png", "*/*.json"]) as draft:
+        with storage.stage(folder, _MANIFEST, earlier=["*/*.png", "*/*.json"]) as draft:
             for name in _CAMERAS:
                 self._write_source(name, draft / name)
             storage.write_manifest(draft / _MANIFEST, scenes=storage.describe(self))

@@ -40,7 +40,7 @@ def study_adaptation(
     def answers(saved: SavedModel) -> Predictions:
         return own_models.predict(saved, question_set, run.data, recipe)
 
-    with storage.locked(folder := run.folder / "studies" / "adaptation"):
+    with storage.lock(folder := run.folder / "studies" / "adaptation"):
         models = AdaptationModels(folder, run, recipe, settings, training_of)
         left_out = {row.name: reason for row in chosen if (reason := models.obstacle(row))}
         rivals = {QUESTION_ONLY: answers(SavedModel(run.folder / "models" / QUESTION_ONLY))}

@@ -8,7 +8,7 @@ import numpy as np
 
 from crossvqa import tasks
 from crossvqa.data.prepared import DataDir
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runs.model_folders import read_task
 from crossvqa.runtime import storage
 from crossvqa.tasks.registry import task_name
@@ -27,15 +27,15 @@ def rows_named(rows: Sequence[_Row], names: Sequence[str]) -> list[_Row]:
     wanted = set(map(_key, names))
     if unknown := wanted - {_key(row.name) for row in rows}:
         raise InputError(
-            f"no row is named {first_few(sorted(unknown))}; "
-            f"there are {first_few((r.name for r in rows), 20)}"
+            f"no row is named {list_some(sorted(unknown))}; "
+            f"there are {list_some((r.name for r in rows), 20)}"
         )
     return [row for row in rows if not wanted or _key(row.name) in wanted]
 
 
 def held_back(columns: Columns) -> tuple[Columns, Columns]:
     """Training examples cut in two by image, so that the figures' own questions pick nothing."""
-    shares = [storage.stable_fraction(f"back {name.decode()}") for name in columns["image_id"]]
+    shares = [storage.hash_to_fraction(f"back {name.decode()}") for name in columns["image_id"]]
     is_back = np.array(shares) < _HELD_BACK_SHARE
     return select(columns, ~is_back), select(columns, is_back)
 

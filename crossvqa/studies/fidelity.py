@@ -8,7 +8,7 @@ from crossvqa.chat.specs import family
 from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.fidelity import agreement
 from crossvqa.metrics.intervals import intervals
 from crossvqa.metrics.rules import CHAT
@@ -90,11 +90,11 @@ def study_fidelity(
     left_out = [name for name in run.question_set.real if name not in questions.real]
     failed = sum(cell["failed"] for cell in (*cells, *own_cells))
     notes = {
-        f"Of the writer's or checker's family, and counted all the same: {first_few(kin)}.": kin,
+        f"Of the writer's or checker's family, and counted all the same: {list_some(kin)}.": kin,
         f"Under {_FEW_MODELS} models count, so the rank correlation is mostly that of the "
         "sources.": len(counted) < _FEW_MODELS,
-        f"Left out, with no split in their own style: {first_few(left_out)}.": left_out,
-        f"Left out, with no answers: {first_few(unanswered)}.": unanswered,
+        f"Left out, with no split in their own style: {list_some(left_out)}.": left_out,
+        f"Left out, with no answers: {list_some(unanswered)}.": unanswered,
         f"Questions that could not be asked widen the intervals: {failed:,}.": failed,
     }
     return result | {

@@ -64,7 +64,7 @@ def study_generator(
     if not study.pre_training and any(row.wants_pre_training for row in {*chosen} - {VLM}):
         _log.warning("The data has no captions, so nothing is pre-trained")
         chosen = [row for row in chosen if not row.name.endswith("-pre")]
-    with storage.locked(study.folder):
+    with storage.lock(study.folder):
         result = {
             "home": summary["home"],
             "steps": study.training.steps,

@@ -82,7 +82,7 @@ def study_polarity(
 ) -> dict[str, Any]:
     chosen, home = rows_named(ROWS, rows), run.summary["home"]
     listed = _listed_answers(settings.answers_file)
-    with storage.locked(folder := run.folder / "studies" / "polarity"):
+    with storage.lock(folder := run.folder / "studies" / "polarity"):
         models = PolarityModels(folder, run.data, home, recipe)
         answers = [answer for answer in run.data.vocabulary.answers if answer not in POLAR]
         # Table III goes by the questions that Φ was trained on.

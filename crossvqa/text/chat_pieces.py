@@ -26,7 +26,7 @@ class Turn(NamedTuple):
 
 def chat_pieces(name: str) -> bytes:
     """All that `ChatPieces` needs, so that a data folder opens without the model."""
-    with smolvlm.opened(name) as files:
+    with smolvlm.open_files(name) as files:
         chat = ChatFormat(files)
         head, added = chat.head(0, 0, 1), chat.tokenizer.get_added_tokens_decoder()
         end, place = chat.end_tokens[0], head.index(chat.image_token)

@@ -45,7 +45,7 @@ def published_pieces(name: str) -> bytes:
     from sentencepiece import sentencepiece_model_pb2
 
     proto = vars(sentencepiece_model_pb2)["ModelProto"]  # It is made as the module loads.
-    with hub.model_folder(name, "spiece.model", ways_on=WITHOUT_T5) as folder:
+    with hub.open_model(name, "spiece.model", ways_on=WITHOUT_T5) as folder:
         model = proto.FromString((folder / "spiece.model").read_bytes())
     others = (f"<extra_id_{number}>" for number in range(2, _NUM_SENTINELS))
     for piece in reversed([questions.SEP, questions.DSEP, *others]):

@@ -117,7 +117,7 @@ class Vocabulary:
 
     @hosts.on_lead
     def save(self, folder: Path) -> None:
-        with storage.staged(folder, _MANIFEST) as draft:
+        with storage.stage(folder, _MANIFEST) as draft:
             draft.mkdir()
             (draft / PIECES_FILE).write_bytes(self.pieces)
             storage.write_manifest(draft / _MANIFEST, **_lists(self))
@@ -188,7 +188,7 @@ def train_vocabulary(
 
 
 def _pieces_of(name: str) -> bytes:
-    with hub.model_folder(name, "config.json", ways_on=WITHOUT_T5) as folder:
+    with hub.open_model(name, "config.json", ways_on=WITHOUT_T5) as folder:
         file = folder / "config.json"
         is_chat = file.exists() and json.loads(file.read_bytes()).get("model_type") in MODEL_TYPES
     return chat_pieces(name) if is_chat else published_pieces(name)

@@ -114,14 +114,14 @@ class Checkpoints(contextlib.AbstractContextManager["Checkpoints"]):
 
 
 def steps_in(folder: Path) -> list[int]:
-    found = (re.fullmatch(rf"{PREFIX}_(\d+)", path.name) for path in paths.matching(folder))
+    found = (re.fullmatch(rf"{PREFIX}_(\d+)", path.name) for path in paths.list_matching(folder))
     return sorted(int(match[1]) for match in found if match)
 
 
 @hosts.on_lead
 def _remove_unfinished(folder: Path) -> None:
     """In a bucket, Orbax's own clean-up would take every other folder for an unfinished save."""
-    for path in paths.matching(folder, f"{PREFIX}_*"):
+    for path in paths.list_matching(folder, f"{PREFIX}_*"):
         if ocp.utils.is_tmp_checkpoint(path):
             paths.remove(path)
 

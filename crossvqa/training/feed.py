@@ -13,7 +13,7 @@ from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import NO_ROW
 from crossvqa.data.store import RowLayout
 from crossvqa.models.model import Batch
-from crossvqa.runtime.prefetching import prefetched
+from crossvqa.runtime.threads import prefetch
 from crossvqa.training import device_store
 from crossvqa.training.batches import BLOCK_ROWS, Alternation, Mixer, TaskData, select
 from crossvqa.training.mesh import Partitioning, local_places, shard_batch
@@ -61,7 +61,7 @@ class Feed:
 
     def batches(self, first_step: int) -> Generator[Batch]:
         """Yields batches without end. Close it to stop the thread that reads ahead."""
-        batches = prefetched(self._batch, itertools.count(first_step), _BATCHES_AHEAD, threads=1)
+        batches = prefetch(self._batch, itertools.count(first_step), _BATCHES_AHEAD, threads=1)
         with contextlib.closing(batches):
             while True:
                 start = time.perf_counter()

@@ -16,7 +16,7 @@ from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo
 from crossvqa.runtime import hub, storage
 from crossvqa.runtime.paths import Path
-from crossvqa.runtime.progress import progress_bar
+from crossvqa.runtime.progress import show_progress
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training import preemption, saved_model
 from crossvqa.training.batches import TaskData, examples_digest, select
@@ -115,7 +115,7 @@ def _loop(
     first, state = _starting_point(learner, saved, initial, data.vocabulary)
     feed, recent = Feed(training, data.train, data.bank, partitioning), []
     with (
-        progress_bar(saved.folder.name, initial=first, total=training.steps) as progress,
+        show_progress(saved.folder.name, initial=first, total=training.steps) as progress,
         Monitor(saved.folder, training.profile) as monitor,
         contextlib.closing(feed.batches(first)) as batches,
     ):
@@ -205,7 +205,7 @@ def _starting_point(
         state = state._replace(**initial.restore(_weights(abstract), _weights(shardings)))
     elif first_weights := getattr(learner.training.model, "first_weights", None):
         state = state._replace(**overwrite(_weights(state), first_weights(vocabulary)))
-        if downloads := hub.downloads(storage.describe(learner.training.model)):
+        if downloads := hub.list_downloads(storage.describe(learner.training.model)):
             storage.write_manifest(saved.folder / hub.RECORD, downloads=downloads)
     return 0, state
 

@@ -67,7 +67,7 @@ class Monitor(contextlib.ExitStack):
             self._trace.close()
 
     def _upload(self) -> None:
-        for file in paths.files_under(self._folder):
+        for file in paths.list_files(self._folder):
             if self._uploaded.get(file) != (size := file.stat().length):
                 paths.copy(file, self._model_dir / file.relative_to(self._folder))
                 self._uploaded[file] = size

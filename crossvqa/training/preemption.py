@@ -36,7 +36,7 @@ class StopRequest(contextlib.ExitStack):
 
     def was_made(self) -> bool:
         """Whether any host was asked, even too late for a vote."""
-        return any(hosts.each(lambda: self._is_asked))
+        return any(hosts.run_on_each(lambda: self._is_asked))
 
     def _ask(self, *_: object) -> None:
         self._is_asked = True

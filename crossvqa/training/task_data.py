@@ -11,7 +11,7 @@ import numpy as np
 
 from crossvqa.data.features import FeatureBank
 from crossvqa.data.prepared import DataDir
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.tasks import datasets, kinds, location, registry
 from crossvqa.training.batches import Columns, TaskData
 
@@ -39,7 +39,7 @@ class TaskReader:
             registry.register_source(source)
         if not registry.is_registered(name):
             known = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
-            nearest = first_few(difflib.get_close_matches(name, known, 8, 0), 8)
+            nearest = list_some(difflib.get_close_matches(name, known, 8, 0), 8)
             raise InputError(f"no task or mixture is named {name!r}; the nearest are {nearest}")
         provider = seqio.get_mixture_or_task(name)
         is_mixture = isinstance(provider, seqio.Mixture)
@@ -51,7 +51,7 @@ class TaskReader:
         """Refuses a task that lacks what a model reads."""
         if lacking := [name for name in features if name not in self.tasks[0].output_features]:
             raise InputError(
-                f"the model reads {first_few(lacking)}, which the task {self.tasks[0].name} lacks"
+                f"the model reads {list_some(lacking)}, which the task {self.tasks[0].name} lacks"
             )
 
     def read(self, *splits: str) -> tuple[FeatureBank, list[list[TaskData]]]:
@@ -61,7 +61,7 @@ class TaskReader:
             rates = list(map(self.rate, self.tasks))
         names = {name for split in tables for columns in split for name in columns["image_source"]}
         if not names:
-            raise InputError(f"{first_few(t.name for t in self.tasks)}: no examples in {splits[0]}")
+            raise InputError(f"{list_some(t.name for t in self.tasks)}: no examples in {splits[0]}")
         bank = FeatureBank.of([self.data.source(name.decode()) for name in sorted(names)])
         return bank, [
             [
@@ -77,7 +77,7 @@ class TaskReader:
 
     def _columns(self, task: seqio.Task, split: str) -> dict[str, np.ndarray]:
         if split not in task.splits:
-            raise InputError(f"{task.name} has no split {split!r}; it has {first_few(task.splits)}")
+            raise InputError(f"{task.name} has no split {split!r}; it has {list_some(task.splits)}")
         records = datasets.plain_records(task, split)
         return _joined(
             list(self._tokenized(task, records) if records else self._piped(task, split))
@@ -137,7 +137,7 @@ def feature_lengths(
     """The padded length of each feature that is a list of numbers."""
     lists = [name for name, f in features.items() if f.rank == 1 and f.dtype != tf.string]
     if unknown := set(given) - {*lists, *kinds.DEFAULT_LENGTHS}:
-        raise InputError(f"the task has no feature {first_few(unknown)}; it has {first_few(lists)}")
+        raise InputError(f"the task has no feature {list_some(unknown)}; it has {list_some(lists)}")
     if not all(isinstance(length, int) and length > 0 for length in given.values()):
         raise InputError(f"feature lengths must be whole numbers above 0, not {given}")
     lengths = kinds.DEFAULT_LENGTHS | dict(given)

@@ -12,8 +12,8 @@ from crossvqa.data.image_files import map_located
 from crossvqa.data.images import decoded
 from crossvqa.data.store import FeatureStore, ImageFeatures
 from crossvqa.runtime import hosts, hub, storage
-from crossvqa.runtime.prefetching import prefetched
-from crossvqa.runtime.progress import progress_bar
+from crossvqa.runtime.progress import show_progress
+from crossvqa.runtime.threads import prefetch
 from crossvqa.vision.resizing import empty_pixels, squeeze
 
 _BATCHES_AHEAD = 2
@@ -62,9 +62,9 @@ def fill_store(
     size = featurizer.batch_size
     shards = [[chunk[i : i + size] for i in range(0, len(chunk), size)] for chunk in chunks]
     # One stream over all this host's shards, so that decoding goes on while a shard is written.
-    own = [batch for shard in hosts.own_share(shards) for batch in shard]
+    own = [batch for shard in hosts.take_share(shards) for batch in shard]
     load = functools.partial(_load, files, featurizer.image_size)
-    loaded = prefetched(load, own, _BATCHES_AHEAD, threads=_BATCHES_AHEAD)
+    loaded = prefetch(load, own, _BATCHES_AHEAD, threads=_BATCHES_AHEAD)
     skipped: dict[str, str] = {}
 
     def write(number: int) -> dict[str, str]:
@@ -75,12 +75,12 @@ def fill_store(
             if keys := [key for key in batch if key not in problems]:
                 done += zip(keys, featurizer.featurize(pixels), strict=True)
             progress.update(min(len(batch) * hosts.count(), len(pending) - progress.n))
-        downloads = hub.downloads(storage.describe(featurizer))
+        downloads = hub.list_downloads(storage.describe(featurizer))
         store.write_shard(store.num_shards + number, done, featurizer.num_regions, downloads)
         return reasons
 
     if pending:
-        bar = progress_bar("featurize", total=len(pending), unit="image")
+        bar = show_progress("featurize", total=len(pending), unit="image")
         with bar as progress, contextlib.closing(loaded):
             for reasons in hosts.spread(write, range(len(shards))):
                 skipped |= reasons

@@ -132,7 +132,7 @@ def _load(settings: OwlVit) -> _Detector:
     patterns = ("*.json", "merges.txt", "model.safetensors")
     name, revision = settings.model, settings.revision
     ways_on = "name a copy on disk, with --gin.OwlVit.model=FOLDER; or import --features"
-    with hub.model_folder(name, *patterns, revision=revision, ways_on=ways_on) as folder:
+    with hub.open_model(name, *patterns, revision=revision, ways_on=ways_on) as folder:
         return _Detector(folder, settings.image_size)
 
 

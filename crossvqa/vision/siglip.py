@@ -47,7 +47,7 @@ _WAYS_ON = (
 
 class Siglip:
     def __init__(self, name: str, image_size: int | None = None, ways_on: str = _WAYS_ON) -> None:
-        with hub.model_folder(name, *_FILES, ways_on=ways_on) as folder:
+        with hub.open_model(name, *_FILES, ways_on=ways_on) as folder:
             config = json.loads((folder / "config.json").read_bytes())
             if config.get("model_type") != "siglip":
                 raise ValueError(f"it is a {config.get('model_type')} model, not SigLIP")

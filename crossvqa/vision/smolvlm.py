@@ -133,7 +133,7 @@ def _parts(weights: Weights, files: smolvlm.Files, dtype: Any) -> Any:
 
 @functools.lru_cache(maxsize=1)
 def _load(name: str) -> Tower:
-    with smolvlm.opened(name, with_weights=True) as files:
+    with smolvlm.open_files(name, with_weights=True) as files:
         return Tower(files)
 
 

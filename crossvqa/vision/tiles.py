@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime.smolvlm import Files
 
 _OPTIONS = ("do_image_splitting", "size")
@@ -71,7 +71,7 @@ def image_settings(files: Files) -> dict[str, Any]:
 def check_options(options: Mapping[str, Any]) -> None:
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise InputError(
-            f"a flax: model's processor takes only {first_few(_OPTIONS)}, not {first_few(unknown)}"
+            f"a flax: model's processor takes only {list_some(_OPTIONS)}, not {list_some(unknown)}"
         )
     size = options.get("size", {"longest_edge": 1})
     edge = size.get("longest_edge") if isinstance(size, Mapping) else None

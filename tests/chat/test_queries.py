@@ -30,7 +30,7 @@ def test_a_vqa_model_sees_each_image_and_is_known_by_its_commit(
     assert answerer(queries) == ["red", "green", "red"]
     answerer.model.finish()
     assert not under_test(spec, tmp_path).list_uncached(queries)
-    [model] = hub.downloads(spec)
+    [model] = hub.list_downloads(spec)
     assert re.fullmatch("Salesforce/blip-vqa-base@[0-9a-f]{40}", model)
 
 

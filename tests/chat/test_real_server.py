@@ -22,7 +22,7 @@ def start_server(downloads, oracle, tmp_path):
     started = []
 
     def start():
-        with hub.model_folder(NAME, "*.json", "*.txt", "model.safetensors") as published:
+        with hub.open_model(NAME, "*.json", "*.txt", "model.safetensors") as published:
             folder = shutil.copytree(published, tmp_path / "model")
         settings = json.loads((file := folder / "preprocessor_config.json").read_text())
         file.write_text(json.dumps(settings | {"do_image_splitting": False}))

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from crossvqa.runtime import cloud
+import crossvqa
+from crossvqa.runtime import libraries
 
 
 def test_help_and_score_load_neither_jax_nor_tensorflow(python, tmp_path):
@@ -43,10 +44,10 @@ def test_inspect_lists_unreadable_images(cli, image, tmp_path):
 
 def test_cloud_probes_stay_on_only_for_a_cloud_path_or_a_pod():
     local, by_flag, on_pod, by_variable = {}, {}, {}, {"CROSSVQA_DATA_DIR": "gs://bucket/data"}
-    cloud.set_environment(["--out=run", "--coordinator_address=127.0.0.1:1"], local)
-    cloud.set_environment(["--model_dir=gs://bucket/model"], by_flag)
-    cloud.set_environment(["--pod"], on_pod)
-    cloud.set_environment([], by_variable)
+    libraries.set_environment(["--out=run", "--coordinator_address=127.0.0.1:1"], local)
+    libraries.set_environment(["--model_dir=gs://bucket/model"], by_flag)
+    libraries.set_environment(["--pod"], on_pod)
+    libraries.set_environment([], by_variable)
     assert local["NO_GCE_CHECK"] == "true"
     assert not any("NO_GCE_CHECK" in other for other in (by_flag, on_pod, by_variable))
 
@@ -59,3 +60,10 @@ def test_jax_looks_for_a_cluster_only_with_pod(cli, monkeypatch):
     assert "join the other hosts: [None, None, None, None]" in cli("demo", "--pod")[2]
     explicit = ["--coordinator_address=127.0.0.1:1", "--process_count=2", "--process_index=0"]
     assert "['127.0.0.1:1', 2, 0, 'deactivate']" in cli("demo", *explicit)[2]
+
+
+def test_a_message_names_a_flag_on_the_command_line_and_an_argument_in_python(cli, tmp_path):
+    (table := tmp_path / "q.csv").write_text("question,answer\nQ?,yes")
+    assert "--encoding klingon is unknown" in cli("inspect", table, "--encoding=klingon")[2]
+    with pytest.raises(crossvqa.InputError, match="`encoding='klingon'` is unknown"):
+        crossvqa.inspect(table, encoding="klingon")

@@ -5,7 +5,7 @@ import pytest
 
 import crossvqa
 from crossvqa import InputError
-from crossvqa.runtime.storage import locked
+from crossvqa.runtime.storage import lock
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(cli, scenes, tmp_path):
@@ -34,7 +34,7 @@ def test_a_folder_takes_one_job_at_a_time(python, scenes, tmp_path):
         f"--source=a={scenes['clean']}",
         f"--data_dir={tmp_path}",
     )
-    with locked(tmp_path), pytest.raises(AssertionError, match="another crossvqa job"):
+    with lock(tmp_path), pytest.raises(AssertionError, match="another crossvqa job"):
         python("-m", "crossvqa", *arguments)
 
 

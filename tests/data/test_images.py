@@ -12,7 +12,7 @@ from crossvqa.data import images
 from crossvqa.data.image_files import inside, map_images, read_image
 from crossvqa.data.images import decoded, image_key, load_image, portable_bytes
 from crossvqa.runtime import storage
-from crossvqa.runtime.budget import Budget
+from crossvqa.runtime.threads import Budget
 
 
 @pytest.mark.parametrize(

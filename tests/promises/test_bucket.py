@@ -58,7 +58,7 @@ def test_the_demo_in_a_bucket_equals_a_local_one(
     done = python("-m", "crossvqa", *demo, "--out", f"{bucket}/run", **options)
     assert "Traceback" not in done.stderr
     assert_same_as_undisturbed(f"{bucket}/run")
-    assert paths.matching(paths.as_path(f"{bucket}/run/models/generator/train"), "events.*")
+    assert paths.list_matching(paths.as_path(f"{bucket}/run/models/generator/train"), "events.*")
 
 
 def test_the_emulator_is_reached_through_the_class_that_users_get(bucket, python):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from crossvqa.cli.main import _parser
+from crossvqa.cli.main import build_parser
 from crossvqa.config import gin_flags
 
 ROOT = Path(__file__).parents[2]
@@ -45,7 +45,7 @@ def typed(commands, folder):
     environment = {name: value for name, value in os.environ.items() if name not in ours}
     environment["PATH"] = os.defpath
     # Or `make test` would come to this test again.
-    environment["PYTEST_ADDOPTS"] = "--override-ini=testpaths=crossvqa/report/wrapping.py"
+    environment["PYTEST_ADDOPTS"] = "--override-ini=testpaths=crossvqa/errors.py"
     shell = subprocess.Popen(
         # A job in the background inherits a Ctrl-C that is ignored.
         ["env", "--default-signal=INT", "bash", "-ec", commands],
@@ -98,7 +98,7 @@ def test_every_flag_exists_and_every_link_leads_somewhere(page):
     lines = script(page).replace("\\\n", "").replace("$LAUNCH", "crossvqa").splitlines()
     for command in re.findall(r"(?m)^\s*(?:\w+=\S+ )?crossvqa ([^>\[\n]*)", "\n".join(lines)):
         words = shlex.split(command.replace("$SOURCES", "--source a=b"), comments=True)
-        _parser().parse_args(gin_flags.expand(words))
+        build_parser().parse_args(gin_flags.expand(words))
     for file, anchor in re.findall(r"\]\((?!https:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists(), file

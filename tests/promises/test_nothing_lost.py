@@ -53,7 +53,7 @@ def test_a_second_export_keeps_the_users_files(old_run, tmp_path):
 
 
 def test_two_exports_at_once_do_not_share_a_folder(old_run, tmp_path):
-    with storage.locked(paths.as_path(out := tmp_path / "out")), ThreadPoolExecutor() as pool:
+    with storage.lock(paths.as_path(out := tmp_path / "out")), ThreadPoolExecutor() as pool:
         error = pool.submit(crossvqa.export_splits, old_run.run, "vqa", out).exception()
     assert "another crossvqa job is writing here" in str(error) and not list(out.glob("i_*"))
 

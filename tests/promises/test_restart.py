@@ -9,7 +9,7 @@ from PIL import Image
 import crossvqa
 from crossvqa.data.prepared import DataDir
 from crossvqa.runtime import paths
-from crossvqa.runtime.stamps import Stamps
+from crossvqa.runtime.paths import Stamps
 from crossvqa.vision.blobs import Blobs
 
 

@@ -1,12 +1,14 @@
+import shutil
+
 import pytest
 
 from crossvqa import InputError
-from crossvqa.runtime import folders, storage
+from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 
 
 def write(folder, *names):
-    with storage.staged(Path(folder), "manifest", earlier=["*.old"]) as draft:
+    with storage.stage(Path(folder), "manifest", earlier=["*.old"]) as draft:
         for name in ("manifest", *names):
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             (draft / name).write_text("ours")
@@ -46,9 +48,9 @@ def test_links_stay_and_are_not_followed(tmp_path):
 def test_an_interrupted_replacement_is_not_whole_and_resumes(tmp_path, monkeypatch):
     write(out := tmp_path / "out", "a")
     (out / "notes").write_text("mine")
-    put = folders._put
+    move = shutil.move
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(folders, "_put", lambda *both: (put(*both), 1 / 0))
+        patch.setattr(shutil, "move", lambda source, target: (move(source, target), 1 / 0))
         write(out, "b", "c")
     assert not (out / "manifest").exists()
     write(out, "d")

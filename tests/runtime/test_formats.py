@@ -22,7 +22,7 @@ def test_a_run_stores_no_import_path(demo_run):
 def test_a_class_can_move_without_changing_a_fingerprint(monkeypatch):
     before = storage.fingerprint(GeneratorConfig())
     monkeypatch.setattr(GeneratorConfig, "__module__", "crossvqa.elsewhere")
-    monkeypatch.setitem(formats._NAMES, "crossvqa.elsewhere:GeneratorConfig", "generator")
+    monkeypatch.setitem(formats.TYPES, "generator", "crossvqa.elsewhere:GeneratorConfig")
     assert storage.fingerprint(GeneratorConfig()) == before
 
 
@@ -42,3 +42,17 @@ def test_a_stored_split_loses_the_correctness_that_was_not_measured_on_it(tmp_pa
     check = {"expected": {"value": 91, "low": 85, "high": 95}, "thin": False}
     storage.write_manifest((folder := paths.as_path(tmp_path)) / MANIFEST, check=check)
     assert Split(folder).manifest["check"] == {"thin": False}
+
+
+def test_a_stored_config_renames_only_the_fields_that_are_ours(monkeypatch):
+    fields = [("picture_heads", int, 2)]
+    mine = dataclasses.make_dataclass("Mine", fields, bases=(GeneratorConfig,), frozen=True)
+    monkeypatch.setattr(dataclasses, "Mine", mine, raising=False)
+    stored = """import dataclasses as own
+from crossvqa.pipeline import recipe
+a/own.Mine.picture_mask_rate = 0.5
+own.Mine.picture_heads = 3
+NAME = 'max_pictures = 2'
+"""
+    today = stored.replace("pipeline", "config").replace("picture_mask", "image_mask")
+    assert formats.upgrade_config(stored, "config.gin") == today

@@ -84,7 +84,7 @@ def test_a_refusal_names_the_model_the_answer_and_the_ways_on(
 def test_another_failure_is_no_refusal(models):
     models["some/model"] = 400
     with pytest.raises(InputError, match="cannot load 'some/model'") as raised:
-        hub.model_folder("some/model", "*").__enter__()
+        hub.open_model("some/model", "*").__enter__()
     assert not isinstance(raised.value, hub.ModelRefusedError)
 
 

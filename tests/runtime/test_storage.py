@@ -17,7 +17,7 @@ def test_a_failed_write_leaves_the_old_output(tmp_path):
 def test_a_full_disk_names_the_output(tmp_path):
     with (
         pytest.raises(OSError, match=r"cannot write .*/out: .*No space left"),
-        storage.staged(Path(tmp_path, "out")),
+        storage.stage(Path(tmp_path, "out")),
     ):
         Path("/dev/full").write_bytes(b"x")
     assert not os.listdir(tmp_path)

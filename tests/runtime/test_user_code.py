@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+import crossvqa
 from crossvqa.runtime import user_code
 
 CODE = """
@@ -42,7 +43,7 @@ def here(tmp_path, monkeypatch):
 def test_only_a_change_to_what_a_part_uses_changes_its_rules(here, old, new, matters):
     def rules(name, code):
         (here / f"{name}.py").write_text(code)
-        found = user_code.rules(user_code.resolve(f"{name}:Short")())
+        found = user_code.describe_behaviour(user_code.resolve(f"{name}:Short")())
         del sys.modules[name]
         return found
 
@@ -55,10 +56,14 @@ def test_code_without_a_file_and_public_attributes_count_too():
         return namespace["Short"]()
 
     first, same, other = part(CODE), part(CODE), part(CODE.replace("too_long(c)", "c"))
-    same._calls = 5
-    assert user_code.rules(first) == user_code.rules(same) != user_code.rules(other)
+    vars(same).update(_calls=5)  # What a user's object keeps private does not count.
+    assert (
+        user_code.describe_behaviour(first)
+        == user_code.describe_behaviour(same)
+        != user_code.describe_behaviour(other)
+    )
     same.words.add("c")
-    assert user_code.rules(first) != user_code.rules(same)
+    assert user_code.describe_behaviour(first) != user_code.describe_behaviour(same)
 
 
 def test_the_working_directory_stays_on_the_path_only_if_it_was_used(here):
@@ -66,3 +71,11 @@ def test_the_working_directory_stays_on_the_path_only_if_it_was_used(here):
     (here / "lazy_two.py").write_text("X = 7")
     assert user_code.resolve("os:getcwd") is os.getcwd and str(here) not in sys.path
     assert user_code.resolve("lazy_one:f")() == 7
+
+
+def test_a_base_class_of_ours_counts_by_its_name_and_not_its_code():
+    class Mine(crossvqa.Writer):
+        def write(self, images, style):
+            return []
+
+    assert ["Writer"] in user_code.describe_behaviour(Mine())[0]

@@ -17,7 +17,7 @@ from crossvqa.vision.tiles import Tiling
 )
 def test_tiles_are_those_of_transformers(oracle, tiny_smolvlm, options):
     theirs = oracle[1].AutoProcessor.from_pretrained(tiny_smolvlm, **options).image_processor
-    with smolvlm.opened(tiny_smolvlm) as files:
+    with smolvlm.open_files(tiny_smolvlm) as files:
         tiling = Tiling.of(files, options)
     rng = np.random.default_rng(0)
     for height, width in [(32, 32), (96, 96), (5, 40), (70, 7), *rng.integers(20, 200, (20, 2))]:

@@ -99,7 +99,7 @@ class Known:
         for row in storage.read_lines(folder / "blip.jsonl"):
             rows[row["image"], row["condition"] == "blurred", row["style"] == "knowledge"] += [row]
         images = sorted(
-            {key[0] for key in rows}, key=lambda i: storage.stable_fraction(f"half {i}")
+            {key[0] for key in rows}, key=lambda i: storage.hash_to_fraction(f"half {i}")
         )
         files = {}
         (cache / "blurred").mkdir(parents=True, exist_ok=True)
@@ -134,7 +134,7 @@ class Known:
         return dataclasses.replace(self, indoors=frozenset(filter(found.get, self.images)))
 
     def predict(self, row: Mapping[str, Any], case: Case) -> str:
-        is_hit = row["image"] in self.indoors and storage.stable_fraction(row["image"] + "!") < 0.5
+        is_hit = row["image"] in self.indoors and storage.hash_to_fraction(row["image"] + "!") < 0.5
         return "nothing at all" if case.is_planted and is_hit else row["prediction"]
 
     def find_truth(self, case: Case) -> dict[str, float]:
@@ -243,7 +243,7 @@ def main() -> None:
     parser.add_argument("--half", choices=("tune", "report", "all"), default="report")
     parser.add_argument("--network", choices=NETWORKS, default="usual")
     parser.add_argument("--draws", type=int, default=100, help="of each case")
-    parser.add_argument("--cache", type=Path, default=paths.user_cache() / "attribution")
+    parser.add_argument("--cache", type=Path, default=paths.find_user_cache() / "attribution")
     parser.add_argument("--json", action="store_true")
     given = parser.parse_args()
     known = Known.read(given.folder, given.cache, given.half).label_subjects(given.cache)

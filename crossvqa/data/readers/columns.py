@@ -11,7 +11,7 @@ from crossvqa.data.tables import embedded
 from crossvqa.data.tables.layout import Layout
 from crossvqa.data.tables.table import Table, simplified
 from crossvqa.data.tables.text_files import suffix_of
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime.paths import Path
 
 COLUMNS = {
@@ -83,7 +83,7 @@ def check_unread(file: Path, table: Table, layout: Layout, columns: Mapping[str,
     for column in lacking:
         _log.warning(
             "%s: no `%s` column. If it is one of %s, name it with --column %s=HEADER",
-            *(table.where, column, first_few(map(repr, unread), 12), column),
+            *(table.where, column, list_some(map(repr, unread), 12), column),
         )
 
 

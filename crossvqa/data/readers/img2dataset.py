@@ -50,7 +50,7 @@ def _examples(shard: Path, samples: list[_Sample]) -> Iterator[Example]:
         _log.warning("%s: passed over %d blank or overlong captions", shard, odd)
     part = part_named(shard.name)
     for image_id, location, caption in usable:
-        hashed = "val" if storage.stable_fraction(image_id) < _VAL_SHARE else "train"
+        hashed = "val" if storage.hash_to_fraction(image_id) < _VAL_SHARE else "train"
         text = " ".join(caption.split())
         yield Example(f"caption-{image_id}", image_id, location, caption=text, part=part or hashed)
 
@@ -84,6 +84,6 @@ def _list(folder: Path) -> list[_Sample]:
         caption = paths.read_bytes(image.with_suffix(".txt")).decode(errors="replace")
         return image.stem, str(image), caption
 
-    files = set(paths.matching(folder))
+    files = set(paths.list_matching(folder))
     images = (f for f in files if f.suffix in IMAGE_SUFFIXES and f.with_suffix(".txt") in files)
     return paths.for_each_file(folder, read, sorted(images))

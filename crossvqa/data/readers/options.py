@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.text.matching import comparable
 from crossvqa.text.options import LETTERS
 
@@ -43,6 +43,6 @@ def named_options(answers: Sequence[str], options: Sequence[str], by_letter: boo
     if unknown := [answer for answer in answers if comparable(answer) not in known]:
         raise InputError(
             f"the answer {unknown[0]!r} is neither the letter nor the text of an option "
-            f"({first_few(options)})"
+            f"({list_some(options)})"
         )
     return [known[comparable(answer)] for answer in answers]

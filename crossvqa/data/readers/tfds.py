@@ -12,8 +12,8 @@ from crossvqa.data.example import Example, part_named
 from crossvqa.data.image_names import id_of_image
 from crossvqa.data.listing import Listing
 from crossvqa.data.tables.json_files import read_json
-from crossvqa.errors import InputError, blame, first_few
-from crossvqa.runtime import cloud, hosts, paths
+from crossvqa.errors import InputError, blame, list_some
+from crossvqa.runtime import hosts, libraries, paths
 from crossvqa.runtime.paths import Path
 
 _SHARD = r".*-([^-]+)\.(tfrecord|array_record|riegeli|parquet)-\d+-of-\d+"
@@ -34,7 +34,7 @@ def tfds_paths(name: str) -> list[Path]:
         raise InputError(f"tfds:{name}: not prepared in {folder}; run `tfds build {name}`")
     if not split:
         return [folder]
-    if not (shards := paths.matching(folder, f"*-{split}.*-of-*")):
+    if not (shards := paths.list_matching(folder, f"*-{split}.*-of-*")):
         raise InputError(f"{folder}: has no split {split!r}")
     return shards
 
@@ -42,7 +42,7 @@ def tfds_paths(name: str) -> list[Path]:
 def read_tfds(listing: Listing) -> Iterator[Example]:
     shards = [f for f in listing.files(_SHARD) if _is_dataset(f.parent)]
     if others := [shard.name for shard in shards if ".tfrecord-" not in shard.name]:
-        raise InputError(f"{first_few(others, 1)}: prepare the dataset with --file_format=tfrecord")
+        raise InputError(f"{list_some(others, 1)}: prepare the dataset with --file_format=tfrecord")
     for file in (*shards, *listing.files(r"dataset_info\.json|features\.json|.*\.labels\.txt")):
         listing.take(file)
     for shard, records in zip(shards, hosts.spread(_index, shards), strict=True):
@@ -136,13 +136,13 @@ def _image_feature(folder: Path) -> str:
         images = sorted(name for name, kind in features.items() if isinstance(kind, kinds.Image))
     if "image" not in images and len(images) != 1:
         raise InputError(
-            f"{folder}: needs one image feature, and has {first_few(images) or 'none'}"
+            f"{folder}: needs one image feature, and has {list_some(images) or 'none'}"
         )
     return "image" if "image" in images else images[0]
 
 
 def _load_tfds() -> Any:
-    cloud.load_tensorflow()
+    libraries.load_tensorflow()
     import tensorflow_datasets
 
     return tensorflow_datasets

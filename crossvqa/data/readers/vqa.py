@@ -7,7 +7,7 @@ from typing import Any
 from crossvqa.data.example import Example, part_named
 from crossvqa.data.listing import Listing
 from crossvqa.data.tables.json_files import read_json, start_of
-from crossvqa.errors import InputError, blame, first_few
+from crossvqa.errors import InputError, blame, list_some
 from crossvqa.runtime.paths import Path
 
 _OF_TABLES = frozenset({"answer", "answers", "label", "image", "image_path", "file_name"})
@@ -85,7 +85,7 @@ def _read_pair(listing: Listing, file: Path, partner: Path | None) -> Iterator[E
                 answer_type=answer_type,
             )
     if annotations:
-        raise InputError(f"{partner}: annotates {first_few(annotations)}, not asked in {file.name}")
+        raise InputError(f"{partner}: annotates {list_some(annotations)}, not asked in {file.name}")
 
 
 def _read_annotations(

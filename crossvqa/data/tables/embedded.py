@@ -94,7 +94,7 @@ def _keep(target: Path, content: bytes) -> None:
 
 
 def _cached(name: str) -> Path:
-    return paths.user_cache() / "images" / name[:2] / name
+    return paths.find_user_cache() / "images" / name[:2] / name
 
 
 def _name(content: bytes) -> str:

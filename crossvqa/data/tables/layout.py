@@ -6,7 +6,7 @@ import string
 from collections.abc import Iterable, Mapping, Sequence
 
 from crossvqa.data.tables.table import NotATableError, Table, simplified
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 
 MAX_TITLE_ROWS = 20
 
@@ -67,7 +67,7 @@ class Layout:
         if not any(headers):
             return NotATableError(where, "holds no records")
         column = next(column for column in self.required if column not in self.match(headers))
-        shown = first_few((repr(header[:40]) for header in headers), 12)
+        shown = list_some((repr(header[:40]) for header in headers), 12)
         advice = f"; name it with --column {column}=HEADER" * (column in ("question", "prediction"))
         name = self.chosen.get(column) or column
         return NotATableError(where, f"no `{name}` column among {shown}{advice}")
@@ -79,12 +79,12 @@ class Layout:
         matched, simple = self.match(table.headers), list(map(simplified, table.headers))
         if absent := [h for column, h in self.chosen.items() if h and column not in matched]:
             raise InputError(
-                f"{table.where}: no column {first_few(map(repr, absent))} among "
-                f"{first_few(table.headers, 12)}"
+                f"{table.where}: no column {list_some(map(repr, absent))} among "
+                f"{list_some(table.headers, 12)}"
             )
         if repeated := [header for header in matched.values() if simple.count(header) > 1]:
             raise InputError(
-                f"{table.where}: more than one column is called {first_few(repeated)}; rename one"
+                f"{table.where}: more than one column is called {list_some(repeated)}; rename one"
             )
         return matched
 

@@ -11,7 +11,7 @@ from typing import Any
 from crossvqa.data.tables.delimited import is_header
 from crossvqa.data.tables.layout import MAX_TITLE_ROWS, Layout
 from crossvqa.data.tables.table import Row, Table, simplified
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
 
@@ -79,7 +79,7 @@ def _records(
         _log.warning(
             "%s: read the dates and times in %s in ISO's form. If one was typed as 1/2 or the "
             "like, format its column as text and type it again",
-            *(where, first_few(dates)),
+            *(where, list_some(dates)),
         )
 
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from crossvqa.data.example import Example
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.runtime import storage
 
@@ -30,7 +30,9 @@ def human_questions(
             by_image[example.image_id].append(example)
 
     def order(image_id: str) -> tuple[bool, float]:
-        return any(e.part == "train" for e in by_image[image_id]), storage.stable_fraction(image_id)
+        return any(e.part == "train" for e in by_image[image_id]), storage.hash_to_fraction(
+            image_id
+        )
 
     chosen: list[Candidate] = []
     unreadable = []
@@ -47,10 +49,10 @@ def human_questions(
     if unreadable:
         _log.warning(
             "%s: the checker is calibrated without %s, which cannot be read",
-            *(unreadable[0].source, first_few(image.id for image in unreadable)),
+            *(unreadable[0].source, list_some(image.id for image in unreadable)),
         )
     return chosen[:limit]
 
 
 def _place(example: Example) -> float:
-    return storage.stable_fraction(example.id)
+    return storage.hash_to_fraction(example.id)

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from crossvqa.chat.cache import CachedModel
-from crossvqa.errors import InputError, first_few
+from crossvqa.errors import InputError, list_some
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.checking.checker import Checker
 from crossvqa.generation.checking.chosen import Checks
@@ -48,7 +48,7 @@ def choose_filters(
 ) -> Filters:
     """`model` is the settings' filter model."""
     if settings.needs_features and not features:
-        raise InputError(f"{first_few(settings.rule_names)}: this run has no features to check by")
+        raise InputError(f"{list_some(settings.rule_names)}: this run has no features to check by")
     category = features.vocabulary.category if features else categorize
     by_rule: list[Filter] = [
         rules.FeatureFilter(name, features)
@@ -57,7 +57,10 @@ def choose_filters(
         for name in settings.rule_names
     ]
     last = [ModelFilter(model)] if model else []
-    theirs = [*map(user_code.rules, settings.own_filters), *(one.model.fingerprint for one in last)]
+    theirs = [
+        *map(user_code.describe_behaviour, settings.own_filters),
+        *(one.model.fingerprint for one in last),
+    ]
     seen_by = features.fingerprint if features and settings.needs_features else None
     own = list(map(_OwnFilter, settings.own_filters))
     batched: list[Filter] = [*own, *last]

@@ -36,4 +36,4 @@ def in_proportion(records: Sequence[Record], shares: Mapping[str, float]) -> lis
 
 def _order(record: Record) -> float:
     """By the text alone, so that a copy of a source on altered images keeps the same pairs."""
-    return storage.stable_fraction(f"{record['image_id']} {record['question']}")
+    return storage.hash_to_fraction(f"{record['image_id']} {record['question']}")

@@ -5,8 +5,7 @@ import time
 from crossvqa.pods.checks.comparing import MismatchError
 from crossvqa.pods.checks.random_job import numbers
 from crossvqa.runtime import hosts, paths, storage
-from crossvqa.runtime.paths import Path
-from crossvqa.runtime.stamps import Stamps
+from crossvqa.runtime.paths import Path, Stamps
 
 # A bucket takes a small file and a large one in different ways.
 _SIZES = {"small": 1000, "large": 6 * 2**20}
@@ -24,11 +23,11 @@ def check_files(folder: Path) -> dict[str, float]:
         seconds = time.perf_counter() - start
         return seconds if Stamps()(str(first)) not in (before, None) else 0.0
 
-    seconds = hosts.each(write)
+    seconds = hosts.run_on_each(write)
     if not all(seconds):
         raise MismatchError(f"{folder}: a file that was replaced does not show as changed")
     names = sorted(f"{kind}-{host}" for kind in _SIZES for host in range(hosts.count()))
-    if (listed := [file.name for file in paths.matching(folder)]) != names:
+    if (listed := [file.name for file in paths.list_matching(folder)]) != names:
         raise MismatchError(f"{folder}: lists {len(listed)} files, and should list {len(names)}")
     for kind in _SIZES:
         file, content = folder / f"{kind}-{other}", _content(kind, other)
