@@ -49,9 +49,9 @@ def text_metrics(
     sources = [data.source(name) for name in sorted({t["image_source"] for t in targets})]
     images = [f"{t['image_source']}/{t['image_id'] or t['id']}" for t in targets]
     figures = text.measure(
-        list(map(text.Text.written, images, predictions)),
-        list(map(text.Text.written, images, (target["text"] for target in targets))),
-        [text.Text.of(example) for source in sources for example in source.examples("train")],
+        list(map(text.ImageText.written, images, predictions)),
+        list(map(text.ImageText.written, images, (target["text"] for target in targets))),
+        [text.ImageText.of(example) for source in sources for example in source.examples("train")],
         data.vocabulary.category,
     )
     return {name: value for name, value in figures.items() if isinstance(value, float)}

@@ -12,7 +12,7 @@ from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 from crossvqa.text import answers, questions
-from crossvqa.text.controls import Controls, labels_text
+from crossvqa.text.questions import Controls, join_labels
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 MAX_TARGET_ANSWERS = 3
@@ -28,7 +28,7 @@ def generator_records(source: PreparedSource, part: str, vocab: Vocabulary) -> I
         yield _identity(source, example) | {
             "style": _style(source, vocab),
             "inputs": controls.text(),
-            "labels": "" if row == NO_ROW else labels_text(source.labels[row]),
+            "labels": "" if row == NO_ROW else join_labels(source.labels[row]),
             "targets": questions.join_pair(example.question, list(controls.answers)),
         }
 
@@ -40,8 +40,8 @@ def caption_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Ite
             yield _identity(source, example) | {
                 "style": NO_STYLE,
                 "inputs": "",
-                "labels": labels_text(source.labels[row]),
-                "targets": questions.model_text(example.caption),
+                "labels": join_labels(source.labels[row]),
+                "targets": questions.to_model_text(example.caption),
             }
 
 
@@ -66,7 +66,9 @@ def tagger_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iter
 
 def vqa_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
     """Every question that has its image. Outside `test`, it must have answers too."""
-    examples = (e for e in _questions(source, part) if part == "test" or answers.ranked(e.answers))
+    examples = (
+        e for e in _questions(source, part) if part == "test" or answers.rank_answers(e.answers)
+    )
     return answering_records(source, examples, vocab)
 
 
@@ -84,12 +86,12 @@ def answering_records(
 ) -> Iterator[Record]:
     answer_ids = _numbered(vocab.answers)
     for example in examples:
-        ranked = answers.ranked(example.answers)
+        ranked = answers.rank_answers(example.answers)
         if example.image_id in source.images:
             known = [answer for answer in ranked if answer in answer_ids]
             votes = [answers.normalize(answer) for answer in example.answers]
             yield _identity(source, example) | {
-                "inputs": questions.model_text(example.question),
+                "inputs": questions.to_model_text(example.question),
                 "targets": ranked[0] if ranked else "",
                 "answers": list(example.answers),
                 "answer_ids": [answer_ids[answer] for answer in known],
@@ -143,7 +145,7 @@ def choice_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iter
     """Every multiple-choice question that has its image. An unknown `right_choice` is -1."""
     for example, record in _queries(source, part):
         if example.choices and (part == "test" or example.right_choice is not None):
-            texts = zip(CHOICE_FEATURES, map(questions.model_text, example.choices), strict=True)
+            texts = zip(CHOICE_FEATURES, map(questions.to_model_text, example.choices), strict=True)
             right = -1 if example.right_choice is None else example.right_choice
             yield record | dict(texts) | {"right_choice": right}
 
@@ -151,7 +153,7 @@ def choice_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iter
 def _queries(source: PreparedSource, part: str) -> Iterator[tuple[Example, Record]]:
     for e in source.examples(part):
         if e.query and e.image_id in source.images:
-            yield e, _identity(source, e) | {"inputs": questions.model_text(e.query)}
+            yield e, _identity(source, e) | {"inputs": questions.to_model_text(e.query)}
 
 
 def _questions(source: PreparedSource, part: str) -> Iterator[Example]:
@@ -174,9 +176,9 @@ def _style(source: PreparedSource, vocab: Vocabulary) -> int:
 
 
 def _controls(example: Example, vocab: Vocabulary) -> Controls:
-    top = tuple(answers.ranked(example.answers)[:MAX_TARGET_ANSWERS])
+    top = tuple(answers.rank_answers(example.answers)[:MAX_TARGET_ANSWERS])
     category = (example.category or vocab.category(top[0])) if top else ""
-    return Controls(questions.prefix(example.question), category, top)
+    return Controls(questions.find_prefix(example.question), category, top)
 
 
 def _numbered(names: list[str]) -> dict[str, int]:

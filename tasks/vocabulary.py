@@ -10,7 +10,7 @@ import tensorflow as tf
 import tensorflow_text
 
 from crossvqa.tasks.location import current_data
-from crossvqa.text.chat_pieces import ChatPieces, are_chat_pieces
+from crossvqa.text.chat_format import ChatPieces, are_chat_pieces
 from crossvqa.text.pieces import EOS_ID, UNK_ID
 
 

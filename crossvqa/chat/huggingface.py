@@ -16,7 +16,7 @@ from crossvqa.chat.model import TEMPERATURE, TOP_K, Backend, ChatSettings, Reply
 from crossvqa.errors import InputError
 from crossvqa.runtime import hub
 from crossvqa.runtime.smolvlm import MODEL_TYPES
-from crossvqa.text.chat_format import ControlTokens, chat_turns
+from crossvqa.text.chat_format import ControlTokens, make_turns
 
 _VQA_MODELS = transformers.MODEL_FOR_VISUAL_QUESTION_ANSWERING_MAPPING
 _IMAGE_MODELS = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
@@ -65,7 +65,7 @@ class ImageModel(Backend):
         _share_encodings(model)
         tokenizer = processor.tokenizer
         marks = {*tokenizer.all_special_tokens, *tokenizer.get_added_vocab()}
-        self._as_text = ControlTokens(marks).broken_up
+        self._as_text = ControlTokens(marks).break_up
         self._system = settings.system and self._as_text(settings.system)
 
     def complete(
@@ -97,7 +97,7 @@ class ImageModel(Backend):
             first_word = form.removeprefix("<image>").split()[0]
             is_formed = prompt.startswith(f"{first_word} ")  # By the user's own --prompt.
             return prompt if is_formed else form.format(prompt)
-        turns = chat_turns(self._as_text(request.prompt), self._system, has_image)
+        turns = make_turns(self._as_text(request.prompt), self._system, has_image)
         return self._processor.apply_chat_template(
             turns, add_generation_prompt=True, enable_thinking=False
         )

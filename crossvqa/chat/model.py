@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 from crossvqa.chat import addresses
 from crossvqa.errors import InputError, list_some
-from crossvqa.text.unwrapping import without_reasoning
+from crossvqa.text.english.unwrapping import strip_reasoning
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -119,7 +119,7 @@ class Reply(NamedTuple):
         """Returns the reply that a model wrote, and tells whether it holds an answer."""
         if is_cut_off:
             return cls(text, log_probability, "cut_off")
-        if without_reasoning(text):
+        if strip_reasoning(text):
             return cls(text, log_probability)
         return cls(text, log_probability, "reasoning_only" if text.strip() else "empty")
 
@@ -130,7 +130,7 @@ class Reply(NamedTuple):
     @property
     def content(self) -> str:
         """The text as far as it got, without its reasoning."""
-        return without_reasoning(self.text)
+        return strip_reasoning(self.text)
 
     @property
     def prediction(self) -> str | None:

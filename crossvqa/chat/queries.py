@@ -9,7 +9,7 @@ from crossvqa.chat.model import CHAT_PROMPT, CHOICE_PROMPT, QUESTION, TOKEN_KIND
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import has_changed, image_key
 from crossvqa.errors import InputError
-from crossvqa.text.options import with_options
+from crossvqa.text.questions import add_options
 
 ImageName = tuple[str, str, str | None]
 
@@ -58,7 +58,7 @@ def check_prompt(prompt: str | None) -> str | None:
 
 def word_question(question: str, options: Sequence[str] = (), prompt: str | None = None) -> Request:
     """Returns the request for an answer. Without the user's `prompt`, a model may use its own."""
-    text, usual = with_options(question, options), CHOICE_PROMPT if options else CHAT_PROMPT
+    text, usual = add_options(question, options), CHOICE_PROMPT if options else CHAT_PROMPT
     worded = (prompt or usual).replace(QUESTION, text)
     return Request(worded, max_tokens=None, question=None if prompt else text)
 

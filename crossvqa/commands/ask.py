@@ -26,8 +26,8 @@ from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
 from crossvqa.text import questions
-from crossvqa.text.answers import ranked
-from crossvqa.text.controls import Controls
+from crossvqa.text.answers import rank_answers
+from crossvqa.text.questions import Controls
 
 _SHOWN = ("question", "answers", "style", "prefix", "category", "control_answers", "score")
 
@@ -83,8 +83,8 @@ class Asker:
                 raise InputError(
                     f"unknown {name} {value!r}; there are {list_some(known[name], 20)}"
                 )
-        answers = ranked([answer] if isinstance(answer, str) else answer or ())
-        given = Controls(questions.prefix(prefix or ""), category or "", tuple(answers))
+        answers = rank_answers([answer] if isinstance(answer, str) else answer or ())
+        given = Controls(questions.find_prefix(prefix or ""), category or "", tuple(answers))
         usual = dataclasses.replace(self._recipe.generation, checker=None)
         preparation = self._recipe.preparation
         rules = [name for name in usual.rule_names if not (answers and name == "unsupported")]

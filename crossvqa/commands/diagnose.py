@@ -18,8 +18,8 @@ from crossvqa.diagnosis.prediction_files import of_source
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.errors import InputError, list_some
-from crossvqa.metrics.intervals import intervals, spelled
-from crossvqa.metrics.rules import check_rule
+from crossvqa.metrics.accuracy import check_rule
+from crossvqa.metrics.intervals import format_interval, to_intervals
 from crossvqa.preparation.inputs import NamedPaths
 from crossvqa.runs import answering, gridless, inputs, result_names, results
 from crossvqa.runs.finished import FinishedRun
@@ -200,7 +200,9 @@ def _log_real_drops(scores: Scores, home: str) -> None:
     for name, abroad in accuracy.items():
         if at_home is not None and abroad is not None:
             _log.info(
-                "The real drop on %s is %s points", name, spelled(intervals(at_home - abroad))
+                "The real drop on %s is %s points",
+                name,
+                format_interval(to_intervals(at_home - abroad)),
             )
 
 

@@ -25,8 +25,8 @@ from crossvqa.generation.twins import TwinWriter
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path, PathLike
-from crossvqa.text.polar.twins import NOT_ENGLISH
-from crossvqa.text.questions import prefix
+from crossvqa.text.english.polar_twins import NOT_ENGLISH
+from crossvqa.text.questions import find_prefix
 
 _ABOUT = (
     "Yes/no twins of open questions, written by rule or by a model. No person has checked them."
@@ -156,6 +156,6 @@ def _pair(example: Example, source: str, style: str) -> GeneratedPair:
     answers = list(example.answers)
     return GeneratedPair(
         *(example.id, example.image_id, example.image_path, example.question, answers),
-        *(source, style, prefix(example.question), "binary", answers),
+        *(source, style, find_prefix(example.question), "binary", answers),
         score=0.0,
     )

@@ -15,11 +15,11 @@ from crossvqa.diagnosis import verdicts, wordiness
 from crossvqa.diagnosis.prediction_files import of_source
 from crossvqa.diagnosis.predictions import Asked, original_id, read_predictions
 from crossvqa.errors import InputError, list_some
-from crossvqa.metrics.rules import Question, check_rule, mark
+from crossvqa.metrics.accuracy import Question, check_rule, mark
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
-from crossvqa.text.answers import ranked
-from crossvqa.text.categories import categorize
+from crossvqa.text.answers import rank_answers
+from crossvqa.text.english.categories import categorize
 
 _ANSWER_TYPES = {"binary": "yes/no", "count": "number"}
 
@@ -126,4 +126,4 @@ def _of_unscored(
 def _answer_type(example: Example) -> str:
     if example.answer_type:
         return example.answer_type
-    return _ANSWER_TYPES.get(categorize(next(iter(ranked(example.answers)), "")), "other")
+    return _ANSWER_TYPES.get(categorize(next(iter(rank_answers(example.answers)), "")), "other")

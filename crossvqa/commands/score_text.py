@@ -8,10 +8,10 @@ from crossvqa.data.parts import read_parts
 from crossvqa.data.splits import find_splits
 from crossvqa.data.tables.json_files import json_records
 from crossvqa.errors import InputError, blame, list_some
-from crossvqa.metrics.text import Text, measure
+from crossvqa.metrics.text import ImageText, measure
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path, PathLike
-from crossvqa.text.answers import ranked
+from crossvqa.text.answers import rank_answers
 
 
 def score_text(
@@ -41,7 +41,7 @@ def score_text(
     if splits := find_splits(file):
         if len(splits) > 1:
             raise InputError(f"{file}: name one of its splits: {list_some(s.name for s in splits)}")
-        generated = [Text.of(pair.as_example()) for pair in splits[0].pairs()]
+        generated = [ImageText.of(pair.as_example()) for pair in splits[0].pairs()]
     else:
         generated = list(_read_results(file))
         if unknown := {text.image for text in generated} - {text.image for text in true}:
@@ -60,17 +60,18 @@ def score_text(
 
 def _texts(
     path: PathLike, columns: Mapping[str, str] | None, encoding: str | None, results: Path
-) -> dict[str, list[Text]]:
+) -> dict[str, list[ImageText]]:
     parts = read_parts(path, None, columns, find_images=False, encoding=encoding, apart=[results])
     texts = {
-        name: [Text.of(e) for e in part if e.question or e.caption] for name, part in parts.items()
+        name: [ImageText.of(e) for e in part if e.question or e.caption]
+        for name, part in parts.items()
     }
     if not any(texts.values()):
         raise InputError(f"{path}: has no captions or questions")
     return texts
 
 
-def _read_results(file: Path) -> Iterator[Text]:
+def _read_results(file: Path) -> Iterator[ImageText]:
     for where, record in json_records(file):
         with blame(where):
             keys = record.keys() if isinstance(record, dict) else ()
@@ -78,5 +79,5 @@ def _read_results(file: Path) -> Iterator[Text]:
             if not key or not isinstance(record[key], str):
                 raise InputError("needs `image_id`, and a `caption` or `question` as text")
             image = str(record.get("inputs", record)["image_id"]).removesuffix(".0")
-            text = Text.written(image, record[key])
-            yield text._replace(answers=text.answers or ranked(record.get("answers", ())))
+            text = ImageText.written(image, record[key])
+            yield text._replace(answers=text.answers or rank_answers(record.get("answers", ())))

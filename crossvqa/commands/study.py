@@ -11,7 +11,7 @@ from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.diagnosis.question_set import QuestionSet, answers_by_id
 from crossvqa.errors import InputError, list_some
-from crossvqa.metrics.rules import check_rule
+from crossvqa.metrics.accuracy import check_rule
 from crossvqa.report.fidelity import scatter
 from crossvqa.runs import answering, inputs, results
 from crossvqa.runs.finished import FinishedRun

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Sequence
 from crossvqa.data.example import MAX_TEXT_LENGTH, Example
 from crossvqa.runtime import storage
 from crossvqa.text.answers import POLAR
-from crossvqa.text.polar.twins import Open, Write, polarize
+from crossvqa.text.english.polar_twins import OpenQuestion, TwinFallback, polarize
 
 
 def twin_examples(
     examples: Sequence[Example],
     labels: Callable[[Example], Collection[str]],
-    write: Write | None = None,
+    write: TwinFallback | None = None,
 ) -> tuple[dict[str, list[Example]], Counter[str]]:
     """Returns, by an open question's id, its yes twin and its no twin; and why others have none.
 
@@ -22,7 +22,9 @@ def twin_examples(
         write: Makes those that the rules cannot.
     """
     by_id = {e.id: e for e in examples if e.question and len(e.question) < MAX_TEXT_LENGTH // 4}
-    asked = (Open(e.id, e.image_id, e.question, e.answers, labels(e)) for e in by_id.values())
+    asked = (
+        OpenQuestion(e.id, e.image_id, e.question, e.answers, labels(e)) for e in by_id.values()
+    )
     found, skipped = polarize(asked, write)
     twins = {
         key: [_twin(example, *pair) for pair in zip(found[key], POLAR, strict=True)]

@@ -7,8 +7,8 @@ import numpy as np
 
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.metrics.intervals import intervals
-from crossvqa.metrics.shift import attribute
+from crossvqa.metrics.intervals import to_intervals
+from crossvqa.metrics.shift import attribute_drop
 
 Groups = Sequence[Sequence[Item]]
 
@@ -18,7 +18,7 @@ def bounds(scores: Scores, home: str) -> dict[str, dict[str, Any]]:
     kept = {cell: items for cell, items in scores.question_set.kept.items() if items}
     real = {name: own for name, own in scores.question_set.real.items() if scores.asked(own)}
     # A drop is a weighted sum of accuracies, so attributing unit vectors gives its weights.
-    weights = attribute(dict(zip(kept, np.eye(len(kept)), strict=True)), home)["by_source"]
+    weights = attribute_drop(dict(zip(kept, np.eye(len(kept)), strict=True)), home)["by_source"]
     found = {
         name: {
             part: _ends(scores, list(kept.values()), own[part])
@@ -41,7 +41,7 @@ def _ends(scores: Scores, groups: Groups, weights: np.ndarray) -> Mapping[str, f
     if all(len(scores.answered(items)) == len(items) for _, items in used):
         return None
     least, most = (
-        intervals(sum(w * scores.filled(items, 100 * (sign * w > 0)) for w, items in used))
+        to_intervals(sum(w * scores.filled(items, 100 * (sign * w > 0)) for w, items in used))
         for sign in (-1, 1)
     )
     return {"low": least["low"], "high": most["high"]}

@@ -10,7 +10,7 @@ from crossvqa.diagnosis.findings import get_splits, rests_on_grid
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.diagnosis.scores import MIN_REVIEWED
 from crossvqa.errors import list_some
-from crossvqa.metrics.intervals import excludes_zero, spelled
+from crossvqa.metrics.intervals import excludes_zero, format_interval
 
 CHECKS = {
     "uncorrected": "Against the generated answers",
@@ -139,10 +139,10 @@ def of_checks(result: Result) -> Iterator[str]:
             other = result["checks"].get(check, {}).get("shift", {}).get(part)
             is_comparable = other and result["estimator"] == "generated"
             if is_comparable and not found["low"] <= other["value"] <= found["high"]:
-                yield f"{CHECKS[check]}, the {part} drop is {spelled(other)}, not {spelled(found)}."
+                yield f"{CHECKS[check]}, the {part} drop is {format_interval(other)}, not {format_interval(found)}."
         blind = result["checks"].get("question_only", {}).get("shift", {}).get(part)
         if part == "image" and excludes_zero(blind) and blind["value"] * found["value"] > 0:
             yield (
-                f"A model that sees no image has an image drop of {spelled(blind)}, so part of "
+                f"A model that sees no image has an image drop of {format_interval(blind)}, so part of "
                 "this one comes from what is asked about each source's images."
             )

@@ -6,7 +6,7 @@ from typing import Any
 from crossvqa.data.splits import split_name
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.errors import list_some
-from crossvqa.metrics.intervals import excludes_zero, spelled
+from crossvqa.metrics.intervals import excludes_zero, format_interval
 from crossvqa.vision.flaws import FLAWS
 
 Result = Mapping[str, Any]
@@ -93,7 +93,7 @@ def explain_evidence(result: Result, source: str) -> str | None:
     other = agreement["evidence"] if real["evidence"] == "generated" else "generated"
     who = "the altered images' flaws" if other == "altered" else "the generated splits"
     return (
-        f"{said} By {who}, the images cost {spelled(real['divisions'][other]['image'])}, which "
+        f"{said} By {who}, the images cost {format_interval(real['divisions'][other]['image'])}, which "
         f"{'agrees' if agreement['agree'] else 'does not agree'}."
     )
 
@@ -104,7 +104,7 @@ def _overall(result: Result) -> str:
         return f"No shift from {result['home']} can be measured: it has nothing to compare with."
     return (
         f"Questions in other styles than that of {result['home']} cost {result['name']} "
-        f"{spelled(drop)} points on the same images."
+        f"{format_interval(drop)} points on the same images."
     )
 
 
@@ -115,7 +115,9 @@ def _drop(result: Result, source: str) -> str | None:
         if not (real["evidence"] or real["parts"]["answerability"]):
             return f"{start}."
         said = PARTS if real["parts"]["language"] else PARTS | {"image": "for the images' flaws"}
-        parts = [f"{spelled(part)} {said[name]}" for name, part in real["parts"].items() if part]
+        parts = [
+            f"{format_interval(part)} {said[name]}" for name, part in real["parts"].items() if part
+        ]
         return f"{start}: {_join(parts)}.{_ranking(real)}"
     small = find_small_splits(result, source)
     undivided = (
@@ -132,9 +134,7 @@ def _drop(result: Result, source: str) -> str | None:
     if small:
         return f"{start} on generated questions. {undivided}"
     if image and language:
-        return (
-            f"{start}: {spelled(image)} for the images and {spelled(language)} for the questions."
-        )
+        return f"{start}: {format_interval(image)} for the images and {format_interval(language)} for the questions."
     if image or language:
         return f"{start}. Only the {'images' if image else 'questions'} differ."
     return f"{start}."
@@ -143,7 +143,7 @@ def _drop(result: Result, source: str) -> str | None:
 def _start(result: Result, source: str, drop: dict[str, float]) -> str:
     what = "loses" if drop["value"] > 0 else "does better than at home, a drop of"
     what = what if excludes_zero(drop) else "shows no clear drop, at"
-    return f"On {source}, {result['name']} {what} {spelled(drop)} points"
+    return f"On {source}, {result['name']} {what} {format_interval(drop)} points"
 
 
 def _ranking(real: Result) -> str:
@@ -169,7 +169,7 @@ def _unanswerable(result: Result, source: str) -> str | None:
     return (
         f"{shares[more]:.0%} of the questions of {more} are unanswerable, against "
         f"{shares[fewer]:.0%} in {fewer}, and {result['name']} scores "
-        f"{spelled(kinds[more]['unanswerable']['accuracy'])} on them."
+        f"{format_interval(kinds[more]['unanswerable']['accuracy'])} on them."
         f"{advice if more == source and cost['value'] > 0 else ''}"
     )
 
@@ -184,7 +184,9 @@ def _flaws(result: Result, source: str) -> str | None:
     if not seen:
         return None
     said = f"On average, the images of {source} are {_join(seen)}."
-    if costs := [f"{name} {spelled(flaw['cost'])}" for name, flaw in flaws.items() if flaw["cost"]]:
+    if costs := [
+        f"{name} {format_interval(flaw['cost'])}" for name, flaw in flaws.items() if flaw["cost"]
+    ]:
         said += f" Given to the images of {result['home']}, these cost: {_join(costs)}."
     return said
 
@@ -227,7 +229,7 @@ def uneven_failures(result: Result, source: str) -> str | None:
 def _slices(result: Result) -> list[str]:
     forms = {"opening": 'questions that start "{}"', "kind": "{} questions"}
     each = [
-        f"{forms[one['by']].format(one['name'])} in {one['split']}, {spelled(one['cost'])}"
+        f"{forms[one['by']].format(one['name'])} in {one['split']}, {format_interval(one['cost'])}"
         for one in result["slices"]["named"][:_SLICES_SAID]
     ]
     return [f"The slices that cost most points: {'; '.join(each)}."] * bool(each)

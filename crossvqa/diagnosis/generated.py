@@ -4,7 +4,7 @@ from crossvqa.data.splits import split_name
 from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, count_images
 from crossvqa.diagnosis.scores import is_answerable
 from crossvqa.errors import list_some
-from crossvqa.metrics.shift import attribute
+from crossvqa.metrics.shift import attribute_drop
 
 
 def divide_by_splits(gap: Gap, is_corrected: bool) -> Division:
@@ -24,5 +24,5 @@ def divide_by_splits(gap: Gap, is_corrected: bool) -> Division:
             small.append(split_name(*cell))
     if small:
         return Division(obstacle=f"there are under {MIN_IMAGES} images in {list_some(small, 4)}")
-    found = attribute(grid, gap.home)["by_source"][gap.foreign]
+    found = attribute_drop(grid, gap.home)["by_source"][gap.foreign]
     return Division(found["image"], found["language"])

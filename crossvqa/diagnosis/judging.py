@@ -8,9 +8,9 @@ from typing import Any
 from crossvqa.chat.cache import CachedModel
 from crossvqa.chat.model import Request
 from crossvqa.diagnosis.verdicts import verdict_key
-from crossvqa.metrics.rules import Question, is_settled, mark
-from crossvqa.text.options import with_options
-from crossvqa.text.unwrapping import unwrapped
+from crossvqa.metrics.accuracy import Question, is_settled, mark
+from crossvqa.text.english.unwrapping import unwrap_reply
+from crossvqa.text.questions import add_options
 
 _PROMPT = """\
 Someone answered a question about an image.
@@ -53,13 +53,13 @@ def judged(
 
 def _verdicts(judge: CachedModel, cases: Mapping[str, Case]) -> dict[str, bool]:
     replies = judge.ask([(None, Request(_prompt(*case))) for case in cases.values()], "Judging")
-    found = (_VERDICT.match(unwrapped(reply.text)) for reply in replies)
+    found = (_VERDICT.match(unwrap_reply(reply.text)) for reply in replies)
     return {key: bool(match[1]) for key, match in zip(cases, found, strict=True) if match}
 
 
 def _prompt(reply: str, question: Question) -> str:
     """The judge never sees the reasoning. Quoting keeps a reply from passing for instructions."""
-    asked, given = with_options(question.text, question.options), unwrapped(reply)
+    asked, given = add_options(question.text, question.options), unwrap_reply(reply)
     references = " or ".join(map(_quoted, dict.fromkeys(question.references)))
     return _PROMPT.format(_quoted(asked), references, _quoted(given[:_MAX_REPLY_LENGTH]))
 

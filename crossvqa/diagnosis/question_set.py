@@ -11,8 +11,8 @@ from crossvqa.data.example import Example
 from crossvqa.data.prepared import ImageRecord
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.diagnosis.left_out import LeftOut
+from crossvqa.metrics.accuracy import Question
 from crossvqa.metrics.intervals import Resampler
-from crossvqa.metrics.rules import Question
 from crossvqa.metrics.shift import Cell
 from crossvqa.runtime import storage
 

@@ -13,7 +13,7 @@ from crossvqa.diagnosis.question_set import Item
 from crossvqa.diagnosis.reweighted import divide_by_reweighting, find_matches
 from crossvqa.diagnosis.samples import NoNetworkError, NoSampleError, Sampler
 from crossvqa.diagnosis.scores import Scores, is_answerable
-from crossvqa.metrics.intervals import Estimate, excludes_zero, intervals
+from crossvqa.metrics.intervals import Estimate, excludes_zero, to_intervals
 from crossvqa.vision.flaws import Difference, compare_flaws
 
 
@@ -224,4 +224,4 @@ def _subtract(whole: Estimate, *parts: Estimate | None) -> Estimate:
 
 
 def _is_positive(estimate: Estimate) -> bool:
-    return bool(estimate[0] > 0 and excludes_zero(intervals(estimate)))
+    return bool(estimate[0] > 0 and excludes_zero(to_intervals(estimate)))

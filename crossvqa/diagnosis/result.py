@@ -10,8 +10,8 @@ from crossvqa.diagnosis.bounds import bounds
 from crossvqa.diagnosis.question_set import Predictions
 from crossvqa.diagnosis.real_drop import NO_DROP, Evidence, divide_real_drop
 from crossvqa.diagnosis.scores import Grid, Scores
-from crossvqa.metrics.intervals import Estimate, intervals
-from crossvqa.metrics.shift import attribute, mean_of
+from crossvqa.metrics.intervals import Estimate, to_intervals
+from crossvqa.metrics.shift import attribute_drop, average_known
 
 QUESTION_ONLY = "question_only"
 
@@ -48,7 +48,7 @@ def diagnose_scores(
     # Correcting only some splits would itself look like a shift.
     is_corrected = bool(scores.truth) and not short and has_unfiltered
     measure = Scores.corrected if is_corrected else Scores.plain
-    shift = attribute(grid := measure(scores), home)
+    shift = attribute_drop(grid := measure(scores), home)
     real = _describe_real(scores, home, evidence, is_corrected)
     for source, found in real.items():
         drop, total = found["drop"], shift["by_source"].get(source, {}).get("total")
@@ -74,7 +74,7 @@ def diagnose_scores(
     groups = {split_name(*cell): items for cell, items in question_set.kept.items()}
     groups |= {f"the real questions of {source}": question_set.real[source] for source in real}
     estimator = "prediction_powered" if is_corrected else "generated" if splits else "real"
-    result = intervals(
+    result = to_intervals(
         {
             "name": model.name,
             "model": model.spec,
@@ -85,7 +85,7 @@ def diagnose_scores(
             "filter_model": question_set.filter_model,
             "splits": splits or real,
             "shift": shift,
-            "consistency": mean_of(split["consistency"] for split in splits.values()),
+            "consistency": average_known(split["consistency"] for split in splits.values()),
             "real": real,
             "bounds": bounds(scores, home),
             "slices": slices.costliest(scores, groups),
@@ -146,7 +146,7 @@ def _describe_splits(
 
 def _view(grid: Grid, home: str) -> dict[str, Any]:
     accuracy = {split_name(*cell): estimate for cell, estimate in grid.items()}
-    return {"accuracy": accuracy, "shift": attribute(grid, home)}
+    return {"accuracy": accuracy, "shift": attribute_drop(grid, home)}
 
 
 class _Compared(NamedTuple):
@@ -174,6 +174,11 @@ def _compare(both: _Compared, home: str, their_home: str) -> dict[str, Any]:
     """Each model's drops are from its own home, so those of two homes cannot be subtracted."""
     ours, theirs, rule, real = both
     lead = {cell: ours[cell] - theirs[cell] for cell in ours if cell in theirs}
-    found = {"home": their_home, "rule": rule, "mean": mean_of(lead.values()), **_view(lead, home)}
+    found = {
+        "home": their_home,
+        "rule": rule,
+        "mean": average_known(lead.values()),
+        **_view(lead, home),
+    }
     found["real"] = real
-    return found if their_home == home else found | {"shift": attribute({}, home)}
+    return found if their_home == home else found | {"shift": attribute_drop({}, home)}

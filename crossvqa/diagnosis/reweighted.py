@@ -18,8 +18,8 @@ from crossvqa.diagnosis.samples import Sample
 from crossvqa.metrics import reweighting
 from crossvqa.metrics.intervals import Estimate, add_doubt
 from crossvqa.text.answers import normalize
-from crossvqa.text.kinds import kind_of
-from crossvqa.text.questions import words
+from crossvqa.text.english.categories import classify_references
+from crossvqa.text.questions import split_words
 from crossvqa.vision.flaws import FLAWS
 
 # tools/benchmarks/attribution.py measures these; they were set on its tuning half.
@@ -82,7 +82,9 @@ def match_images(home: Sample, foreign: Sample) -> Match:
 def match_questions(home: Sample, foreign: Sample) -> Match:
     """Tests whether the samples ask and answer in one way."""
     is_foreign, images = _mark_foreign(home, foreign), [*home.items, *foreign.items]
-    counts = Counter(w for own in images for w in {w for i in own for w in words(i.query.question)})
+    counts = Counter(
+        w for own in images for w in {w for i in own for w in split_words(i.query.question)}
+    )
     common = sorted(counts, key=lambda word: (-counts[word], word))[:_COMMON_WORDS]
     table = np.array([np.mean([_describe(i, common) for i in own], axis=0) for own in images])
     table = _standardize(table)
@@ -140,8 +142,8 @@ def _tally(gap: Gap, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
 
 def _describe(item: Item, common: Sequence[str]) -> list[float]:
     """Returns how a question is put and answered. Its rarer words follow what the image shows."""
-    said, answers = words(item.query.question), list(map(normalize, item.answers))
-    kind = kind_of(item.answers)
+    said, answers = split_words(item.query.question), list(map(normalize, item.answers))
+    kind = classify_references(item.answers)
     return [
         np.log1p(len(said)),
         np.log1p(len(item.query.question) / max(len(said), 1)),

@@ -12,11 +12,11 @@ import numpy as np
 from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
 from crossvqa.diagnosis.verdicts import Verdicts, judged_mark
-from crossvqa.metrics.intervals import Estimate, fill_unknown, intervals
-from crossvqa.metrics.rules import CHAT, Question, mark, marked_text
+from crossvqa.metrics.accuracy import CHAT, Question, find_marked_text, mark
+from crossvqa.metrics.intervals import Estimate, fill_unknown, to_intervals
 from crossvqa.metrics.shift import Cell
 from crossvqa.runtime import storage
-from crossvqa.text.kinds import kind_of
+from crossvqa.text.english.categories import classify_references
 
 # From the id of a sampled and reviewed question to its true answers. It has none if it is
 # irrelevant, or if nobody could tell.
@@ -230,7 +230,7 @@ class Scores:
 
     def _answer(self, item: Item) -> str | None:
         reply = self.predictions.get(item.id)
-        return reply and marked_text(reply, item.question(), self.rule)
+        return reply and find_marked_text(reply, item.question(), self.rule)
 
     def _is_right(self, item: Item) -> bool:
         return self.score(item) >= PASS_MARK
@@ -240,7 +240,7 @@ class Scores:
         sample = {n: self.truth[i.id] for n, i in enumerate(answered) if i.id in self.truth}
         if not any(sample.values()):
             return None
-        found = self.question_set.resamplers[answered[0].query.image_source].corrected_ratio(
+        found = self.question_set.resamplers[answered[0].query.image_source].estimate_ratio(
             list(map(self.score, answered)),
             _images(answered),
             list(sample),
@@ -253,7 +253,7 @@ class Scores:
 
 def answer_type(item: Item) -> str:
     types = {"yes": "yes/no", "no": "yes/no", "count": "number", "unanswerable": "unanswerable"}
-    return types.get(kind_of(item.answers), "other")
+    return types.get(classify_references(item.answers), "other")
 
 
 def is_answerable(item: Item) -> bool:
@@ -271,5 +271,5 @@ def _images(items: Sequence[Item]) -> list[str]:
 
 
 def _half_width(estimate: Estimate) -> float:
-    found = intervals(estimate)
+    found = to_intervals(estimate)
     return (found["high"] - found["low"]) / 2

@@ -9,8 +9,8 @@ from scipy.special import stdtr
 
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.text.kinds import kind_of
-from crossvqa.text.openings import units
+from crossvqa.text.english.categories import classify_references
+from crossvqa.text.questions import split_units
 
 MIN_IMAGES = 10
 _MAX_NAMED = 5
@@ -114,8 +114,8 @@ def _by_kind(items: Sequence[Item]) -> dict[str, list[Item]]:
 
 def _kind(item: Item) -> str:
     names = {"yes": "yes/no", "no": "yes/no", "count": "number"}
-    return names.get(kind := kind_of(item.answers), kind)
+    return names.get(kind := classify_references(item.answers), kind)
 
 
 def _opening(item: Item) -> str:
-    return " ".join(units(item.query.question)[:2])
+    return " ".join(split_units(item.query.question)[:2])

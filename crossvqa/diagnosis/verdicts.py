@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from crossvqa.metrics.rules import Question, mark
+from crossvqa.metrics.accuracy import Question, mark
 from crossvqa.runtime import storage
 
 Verdicts = Mapping[str, bool]

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from crossvqa.errors import InputError
-from crossvqa.metrics.rules import CHAT, CHOICE, Question, rule_for
+from crossvqa.metrics.accuracy import CHAT, CHOICE, Question, choose_rule
+from crossvqa.text.english.replies import find_answer
 from crossvqa.text.matching import comparable
-from crossvqa.text.replies import find_answer
 
 # In any one group of questions. Each such reply would otherwise be marked wrong.
 _MAX_SHARE = 0.02
@@ -34,7 +34,7 @@ def rules_used(questions: Collection[Question], rule: str | None) -> dict[str, i
     """How many questions each rule marks."""
     if rule == CHOICE and not any(question.options for question in questions):
         raise InputError("the `choice` rule needs options, and no question has any")
-    return dict(Counter(rule_for(question, rule) for question in questions))
+    return dict(Counter(choose_rule(question, rule) for question in questions))
 
 
 def rule_name(used: Mapping[str, int]) -> str:

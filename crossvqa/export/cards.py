@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from crossvqa.data.splits import Split
 from crossvqa.export.contents import Contents
-from crossvqa.metrics.intervals import spelled
+from crossvqa.metrics.intervals import format_interval
 from crossvqa.runtime import paths
 
 _CARD = """\
@@ -118,8 +118,8 @@ def _review(split: Split, review: Mapping[str, Any]) -> str:
         return "No person has checked these pairs, so it is not known how right they are."
     found = (
         f"People reviewed {review['reviewed']:,} of the generated questions. They found "
-        f"{spelled(review['question_relevance'])} percent relevant, and "
-        f"{spelled(review['answer_correctness'])} percent of those answers right."
+        f"{format_interval(review['question_relevance'])} percent relevant, and "
+        f"{format_interval(review['answer_correctness'])} percent of those answers right."
     )
     if split.is_validated:
         return f"{found} This is the validated version: only what they confirmed or corrected."

@@ -10,7 +10,7 @@ from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import blank_image, load_image
 from crossvqa.errors import InputError
 from crossvqa.text.answers import normalize
-from crossvqa.text.controls import Controls
+from crossvqa.text.questions import Controls
 
 if TYPE_CHECKING:
     from PIL import Image

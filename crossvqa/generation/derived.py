@@ -5,7 +5,7 @@ from typing import Any
 
 from crossvqa.data.splits import FILES, MANIFEST, RECORDS, GeneratedPair, Split, split_name
 from crossvqa.generation.tfrecords import write_dataset
-from crossvqa.metrics.statistics import split_statistics
+from crossvqa.metrics.diversity import compute_split_statistics
 from crossvqa.runtime import storage
 
 
@@ -23,7 +23,7 @@ def write_split(
     has_images = include_images and all(pair.image_path for pair in ordered)
     records = (target.relocatable({**vars(p), **(more or {}).get(p.id, {})}) for p in ordered)
     unfiltered: dict[str, Any] = {"filter_model": None, "rejected": {}, "removed_percent": {}}
-    own = {"image_source": source, "style": style, "statistics": split_statistics(ordered)}
+    own = {"image_source": source, "style": style, "statistics": compute_split_statistics(ordered)}
     with storage.stage(target.folder, MANIFEST, FILES) as draft:
         draft.mkdir()
         name, version = split_name(source, style), target.folder.name

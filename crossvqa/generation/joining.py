@@ -12,7 +12,7 @@ from crossvqa.generation.filters import balance, mix, variety
 from crossvqa.generation.records import Record
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
-from crossvqa.metrics.statistics import split_statistics
+from crossvqa.metrics.diversity import compute_split_statistics
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 
@@ -78,7 +78,7 @@ def write_split(
             draft / splits.MANIFEST,
             **fields,
             settings=(described := settings.describe()),
-            statistics=split_statistics(pairs),
+            statistics=compute_split_statistics(pairs),
             rejected=counts,
             filter_model=described["filter_model"],
             removed_percent=_removed_percent(counts, len(records)),

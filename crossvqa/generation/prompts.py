@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from crossvqa.chat.model import Request
 from crossvqa.data.example import Example
 from crossvqa.generation.style import UNANSWERABLE, Style
-from crossvqa.text.answers import normalize, ranked
+from crossvqa.text.answers import normalize, rank_answers
 
 QUESTION_MARKS = "?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}"
 
@@ -136,7 +136,7 @@ def _examples(style: Style, count: int, turn: int) -> list[Example]:
 
 def _top_answer(example: Example) -> str:
     """As a person wrote it."""
-    top = ranked(example.answers)[:1]
+    top = rank_answers(example.answers)[:1]
     return next((text for text in example.answers if [normalize(text)] == top), example.answers[0])
 
 

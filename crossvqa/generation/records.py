@@ -8,8 +8,8 @@ from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import DISAGREED
 from crossvqa.runtime import storage
 from crossvqa.text import questions
-from crossvqa.text.categories import categorize
-from crossvqa.text.controls import Controls
+from crossvqa.text.english.categories import categorize
+from crossvqa.text.questions import Controls
 
 # The fields of a `GeneratedPair`. A rejected one also has `output`, and its filter as `reason`.
 Record = dict[str, Any]
@@ -20,10 +20,10 @@ def record_of(
 ) -> Record:
     image, question, answers = candidate.image, candidate.question, list(candidate.answers)
     controls = candidate.controls or Controls(
-        questions.prefix(question), categorize(candidate.answer), tuple(answers)
+        questions.find_prefix(question), categorize(candidate.answer), tuple(answers)
     )
     # The id follows the content, so a regenerated split never reuses one for another question.
-    content = storage.fingerprint(image.key, questions.model_text(question), answers)
+    content = storage.fingerprint(image.key, questions.to_model_text(question), answers)
     pair = GeneratedPair(
         id=f"{split_name(image.source, style)}-{content}",
         image_id=image.id,

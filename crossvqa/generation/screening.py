@@ -9,7 +9,7 @@ from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.filters.rules import form_fault
 from crossvqa.generation.style import Style
-from crossvqa.text.questions import words
+from crossvqa.text.questions import split_words
 
 
 @dataclasses.dataclass
@@ -35,8 +35,8 @@ class Screening:
         well_formed = [not one.rejected_by for one in screened]
         self._apply(self._filters.rules, screened)
         for one, is_well_formed in zip(screened, well_formed, strict=True):
-            asked = (words(kept.question) for kept in self.kept(one.candidate.image))
-            if is_well_formed and words(one.candidate.question) in asked:
+            asked = (split_words(kept.question) for kept in self.kept(one.candidate.image))
+            if is_well_formed and split_words(one.candidate.question) in asked:
                 one.rejected_by, one.reason = "repeated", None
             self._by_image[one.candidate.image].append(one)
         self._waiting += screened

@@ -9,10 +9,15 @@ from statistics import median_low
 from typing import NamedTuple
 
 from crossvqa.data.example import Example
-from crossvqa.text.answers import normalize, ranked
-from crossvqa.text.kinds import kind_of
-from crossvqa.text.openings import common, openings, units
-from crossvqa.text.questions import prefix, words
+from crossvqa.text.answers import normalize, rank_answers
+from crossvqa.text.english.categories import classify_references
+from crossvqa.text.questions import (
+    find_common_questions,
+    find_openings,
+    find_prefix,
+    split_units,
+    split_words,
+)
 
 UNANSWERABLE = "unanswerable"
 # A question is surely unanswerable if so many of the people who saw its image found it so.
@@ -45,7 +50,7 @@ class Style:
     @functools.cached_property
     def prefixes(self) -> dict[str, float]:
         """The share of the questions that start with each two words, the commonest first."""
-        counts = Counter(filter(None, (prefix(example.question) for example in self.examples)))
+        counts = Counter(filter(None, (find_prefix(example.question) for example in self.examples)))
         return {text: count / counts.total() for text, count in counts.most_common()}
 
     @functools.cached_property
@@ -53,7 +58,7 @@ class Style:
         """For each question, how it begins; and the mark with which it ends, if any."""
         questions = [example.question.strip() for example in self.examples]
         marks = ("" if question[-1:].isalnum() else question[-1:] for question in questions)
-        return list(zip(openings(questions), marks, strict=True))
+        return list(zip(find_openings(questions), marks, strict=True))
 
     @functools.cached_property
     def unanswerable_questions(self) -> list[tuple[str, str]]:
@@ -63,12 +68,12 @@ class Style:
             for e in self.examples
             if e.answers
             and [*map(normalize, e.answers)].count(UNANSWERABLE) >= _MIN_VOTES * len(e.answers)
-            and tuple(units(e.question)) not in self.common_questions
+            and tuple(split_units(e.question)) not in self.common_questions
         ]
 
     @functools.cached_property
     def common_questions(self) -> set[tuple[str, ...]]:
-        return common([example.question for example in self.examples])
+        return find_common_questions([example.question for example in self.examples])
 
     @functools.cached_property
     def unanswerable_share(self) -> float:
@@ -79,7 +84,7 @@ class Style:
     @functools.cached_property
     def kind_shares(self) -> dict[str, float]:
         """The share of each kind of answer, among the questions that have answers."""
-        counts = Counter(kind_of([top]) for top in self._top_answers)
+        counts = Counter(classify_references([top]) for top in self._top_answers)
         return {kind: count / counts.total() for kind, count in counts.items()}
 
     @functools.cached_property
@@ -89,7 +94,7 @@ class Style:
 
     @functools.cached_property
     def _top_answers(self) -> list[str]:
-        return [top for example in self.examples for top in ranked(example.answers)[:1]]
+        return [top for example in self.examples for top in rank_answers(example.answers)[:1]]
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -108,7 +113,7 @@ def styles_of(
         answers: By style, how often each is a top answer, if not as in the examples.
     """
     answers = answers or {
-        name: Counter(top for example in own for top in ranked(example.answers)[:1])
+        name: Counter(top for example in own for top in rank_answers(example.answers)[:1])
         for name, own in examples.items()
     }
     tops = {name: top_share(e.question for e in own) for name, own in examples.items()}
@@ -124,7 +129,7 @@ def top_share(questions: Iterable[str]) -> float:
     >>> top_share(["What is it?", "what is it", "Why?", "Where?"])
     0.5
     """
-    counts = Counter(tuple(words(question)) for question in questions)
+    counts = Counter(tuple(split_words(question)) for question in questions)
     return max(counts.values(), default=0) / max(counts.total(), 1)
 
 

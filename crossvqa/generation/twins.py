@@ -12,14 +12,15 @@ from crossvqa.chat.cache import CachedModel
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import BLANK
 from crossvqa.text.answers import normalize
-from crossvqa.text.kinds import is_yes_no
-from crossvqa.text.openings import units
-from crossvqa.text.polar.twins import Open, Twins
-from crossvqa.text.questions import stems
-from crossvqa.text.subjects import may_be_english, subject_words
+from crossvqa.text.english.grammar import split_singulars
+from crossvqa.text.english.polar_twins import OpenQuestion, Twins
+from crossvqa.text.english.question_forms import find_subject_words, is_yes_no, may_be_english
+from crossvqa.text.questions import split_units
 
 # A twin loses the words that ask, and may gain those that join its answer on.
-_FREE = subject_words("what who whose where when why how kind type sort because so by with from as")
+_FREE = find_subject_words(
+    "what who whose where when why how kind type sort because so by with from as"
+)
 _FREE |= {"in", "on", "for", "to", "at"}
 _GUESSES = 4
 
@@ -29,7 +30,7 @@ class TwinWriter:
     model: CachedModel
 
     def false_answers(
-        self, wanted: Sequence[Open], suits: Callable[[Open, str], bool]
+        self, wanted: Sequence[OpenQuestion], suits: Callable[[OpenQuestion, str], bool]
     ) -> dict[str, str]:
         found: dict[str, str] = {}
         for turn in range(_GUESSES):
@@ -41,7 +42,7 @@ class TwinWriter:
                     found[one.id] = text.strip()
         return found
 
-    def twins(self, wanted: Sequence[Open]) -> dict[str, Twins]:
+    def twins(self, wanted: Sequence[OpenQuestion]) -> dict[str, Twins]:
         written: dict[str, list[str]] = {}
         for turn in range(prompts.TWIN_TURNS if self.model.can_continue else 1):
             left = [one for one in wanted if one.id not in written]
@@ -57,7 +58,7 @@ class TwinWriter:
             if one.id in false
         }
 
-    def _around_answer(self, source: Open, reply: str) -> list[str] | None:
+    def _around_answer(self, source: OpenQuestion, reply: str) -> list[str] | None:
         """A sound yes twin's text before and after its answer."""
         text = prompts.first_line(reply)
         # Whole words, except in a script that has no spaces.
@@ -68,14 +69,16 @@ class TwinWriter:
         if not may_be_english(source.question):
             return parts
         # A local model loses and adds subjects at random.
-        before, after = (subject_words(q) - _FREE for q in (source.question, " ".join(parts)))
+        before, after = (find_subject_words(q) - _FREE for q in (source.question, " ".join(parts)))
         return (
             parts if is_yes_no(text) and (before == after or not self.model.can_continue) else None
         )
 
 
-def _is_other(source: Open, answer: str) -> bool:
+def _is_other(source: OpenQuestion, answer: str) -> bool:
     """Whether it is about as long as the true one, and shares no word with what is known."""
     known = " ".join([source.question, *source.answers, *source.labels])
-    is_new = {*stems(known), *units(known)}.isdisjoint((*stems(answer), *units(answer)))
-    return is_new and 0 < len(units(answer)) <= len(units(source.top)) + 1
+    is_new = {*split_singulars(known), *split_units(known)}.isdisjoint(
+        (*split_singulars(answer), *split_units(answer))
+    )
+    return is_new and 0 < len(split_units(answer)) <= len(split_units(source.top)) + 1

@@ -1,1 +1,1 @@
-"""Pure functions of text."""
+"""Pure functions: accuracy, measures of generated text, and estimates with intervals."""

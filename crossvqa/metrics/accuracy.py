@@ -1,45 +1,77 @@
-"""VQA accuracy, under the four scoring rules in use."""
+"""Marks one reply under any scoring rule, from 0 to 100."""
 
+import functools
+import re
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from rapidfuzz.distance import Levenshtein
+
+from crossvqa.data.example import RULES
+from crossvqa.errors import InputError
 from crossvqa.text.answers import normalize, strip_punctuation, trim
+from crossvqa.text.english.categories import classify_references
+from crossvqa.text.english.question_forms import is_yes_no
+from crossvqa.text.english.replies import find_answer, find_option, to_digits
 from crossvqa.text.matching import comparable
+from crossvqa.text.questions import LETTERS
 
+DEFAULT, CHAT, CHOICE = "normalized", "chat", "choice"
 MIN_REFERENCES = 4
+
+_ANLS_THRESHOLD, _TOLERANCE = 0.5, 0.05
+_NUMBER = re.compile(r"-?\d*\.?\d+")
 
 _Compared = tuple[str, Sequence[str]]
 
 
-def _normalized(prediction: str, references: Sequence[str]) -> _Compared:
-    return normalize(prediction), [normalize(reference) for reference in references]
+class Question(NamedTuple):
+    """A question with all that is needed to mark a reply to it.
+
+    Attributes:
+        options: For multiple choice. The references are then the right options' texts.
+        rule: The one that its source names.
+    """
+
+    text: str
+    references: tuple[str, ...]
+    options: tuple[str, ...] = ()
+    rule: str | None = None
 
 
-def _vqa(prediction: str, references: Sequence[str]) -> _Compared:
-    references = [trim(reference) for reference in references]
-    if len(set(references)) == 1:
-        return trim(prediction), references
-    return _normalized(prediction, references)
+@functools.lru_cache(maxsize=2**18)
+def mark(reply: str, question: Question, rule: str | None = None) -> float:
+    """Scores a reply from 0 to 100, under the user's rule or else the question's own.
+
+    >>> asked = Question("How many cats?", ("2",))
+    >>> mark("There are two cats.", asked), mark("There are two cats.", asked, "chat")
+    (0.0, 100.0)
+    """
+    name = choose_rule(question, rule)
+    text, references, options, _ = question
+    if not reply.strip():  # A reference such as "the" or "?" can be normalised to nothing too.
+        return 0.0
+    if name == CHOICE:
+        return 100.0 if find_option(reply, text, options) in references else 0.0
+    references += tuple(x for x, o in zip(LETTERS, options, strict=False) if o in references)
+    if name in _BY_VOTES:
+        return vqa_accuracy(reply, references, name)
+    readings = list(find_answer(reply, text).readings) if CHAT in name else [reply.strip()]
+    if name == CHAT:
+        votes = list(map(to_digits, references))
+        matches = max((votes.count(one) for one in map(to_digits, readings) if one), default=0)
+        return _compute_credit(matches, len(votes))
+    if name == f"{CHAT}+relaxed":  # A chart's answers leave out the unit.
+        answer = to_digits(find_answer(reply, text).answer)
+        numbers = _NUMBER.findall(answer)
+        if len(numbers) == 1 and " or " not in answer:
+            readings += numbers
+    compare = _BY_BEST_REFERENCE[name.rpartition("+")[2]]
+    scores = (compare(one, other.strip()) for one in readings if one for other in references)
+    return 100.0 * max(scores, default=0)
 
 
-def _vqa2016(prediction: str, references: Sequence[str]) -> _Compared:
-    if len(set(references)) > 1:
-        references = [strip_punctuation(reference) for reference in references]
-    return normalize(prediction), references
-
-
-def _vizwiz(prediction: str, references: Sequence[str]) -> _Compared:
-    return normalize(prediction), references
-
-
-RULES: dict[str, Callable[[str, Sequence[str]], _Compared]] = {
-    "normalized": _normalized,
-    "vqa": _vqa,
-    "vqa2016": _vqa2016,
-    "vizwiz": _vizwiz,
-}
-
-
-def vqa_accuracy(prediction: str, references: Sequence[str], rule: str = "normalized") -> float:
+def vqa_accuracy(prediction: str, references: Sequence[str], rule: str = DEFAULT) -> float:
     """Scores one prediction from 0 to 100. Under four references, the four rules are alike.
 
     >>> vqa_accuracy("Two", ["2"] * 3 + ["3"] * 7), vqa_accuracy("Two", ["2"])
@@ -47,18 +79,118 @@ def vqa_accuracy(prediction: str, references: Sequence[str], rule: str = "normal
     """
     if len(references) < MIN_REFERENCES:
         given = comparable(prediction)
-        return 100.0 * (bool(given) and given in map(comparable, references))
-    prediction, references = RULES[rule](prediction, references)
-    return credit(references.count(prediction), len(references))
+        return 100.0 if given and given in map(comparable, references) else 0.0
+    prediction, references = _BY_VOTES[rule](prediction, references)
+    return _compute_credit(references.count(prediction), len(references))
 
 
-def credit(matches: int, count: int) -> float:
-    """For matching so many of `count` references.
+def check_rule(rule: str | None) -> None:
+    """Refuses a rule that does not exist."""
+    if rule is not None and rule not in RULES:
+        raise InputError(f"unknown rule {rule!r}; the rules are {', '.join(RULES)}")
+
+
+def choose_rule(question: Question, rule: str | None) -> str:
+    """Returns the user's rule, or else the source's.
+
+    In `chat+anls`, the first finds the answer and the second marks it.
+    """
+    own = question.rule or (CHOICE if question.options else DEFAULT)
+    if rule == CHAT and own in _BY_BEST_REFERENCE:
+        return f"{CHAT}+{own}"
+    chosen = own if rule is None or (rule, own) == (CHAT, CHOICE) else rule
+    return chosen if question.options or chosen != CHOICE else CHAT
+
+
+def find_marked_text(reply: str, question: Question, rule: str | None) -> str:
+    """Returns the part of a reply that its rule takes for the answer."""
+    if (name := choose_rule(question, rule)) == CHOICE:
+        return find_option(reply, question.text, question.options) or ""
+    return find_answer(reply, question.text).answer if CHAT in name else reply
+
+
+def is_settled(reply: str, question: Question, rule: str | None) -> bool:
+    """Whether a mark is beyond doubt. A miss is not, if other words could mean the same."""
+    if mark(reply, question, rule):
+        return True
+    if mark(reply, question, CHAT):
+        return False
+    if question.options and find_option(reply, question.text, question.options):
+        return True
+    found = find_answer(reply, question.text)
+    if not (answer := to_digits(found.answer)):  # A denial can still answer a yes/no question.
+        return not (is_yes_no(question.text) and found.readings and "yes" not in reply.lower())
+    if " or " in answer:
+        return True
+    kinds = {classify_references([answer]), classify_references(question.references)}
+    return kinds in ({"yes", "no"}, {"count"})
+
+
+def _compute_credit(matches: int, count: int) -> float:
+    """Returns the score for matching so many of `count` references.
 
     Each is left out in turn, and three matches among the rest earn full marks. Under four
     references that could never happen, so any match does.
     """
     if count < MIN_REFERENCES:
-        return 100.0 * (matches > 0)
+        return 100.0 if matches else 0.0
     earned = matches * min(3, matches - 1) + (count - matches) * min(3, matches)
     return 100 * earned / (3 * count)
+
+
+def _normalize_all(prediction: str, references: Sequence[str]) -> _Compared:
+    return normalize(prediction), [normalize(reference) for reference in references]
+
+
+def _normalize_as_vqa(prediction: str, references: Sequence[str]) -> _Compared:
+    references = [trim(reference) for reference in references]
+    if len(set(references)) == 1:
+        return trim(prediction), references
+    return _normalize_all(prediction, references)
+
+
+def _normalize_as_vqa2016(prediction: str, references: Sequence[str]) -> _Compared:
+    if len(set(references)) > 1:
+        references = [strip_punctuation(reference) for reference in references]
+    return normalize(prediction), references
+
+
+def _normalize_as_vizwiz(prediction: str, references: Sequence[str]) -> _Compared:
+    return normalize(prediction), references
+
+
+_BY_VOTES: dict[str, Callable[[str, Sequence[str]], _Compared]] = {
+    "normalized": _normalize_all,
+    "vqa": _normalize_as_vqa,
+    "vqa2016": _normalize_as_vqa2016,
+    "vizwiz": _normalize_as_vizwiz,
+}
+
+
+def _score_anls(prediction: str, reference: str) -> float:
+    """Biten et al. (2019), eq. 1. A similarity of just 0.5 counts, as in DocVQA's own scorer."""
+    first, second = (" ".join(text.lower().split()) for text in (prediction, reference))
+    similarity = Levenshtein.normalized_similarity(first, second)
+    return similarity if similarity >= _ANLS_THRESHOLD else 0
+
+
+def _score_relaxed(prediction: str, reference: str) -> float:
+    """Masry et al. (2022), section 5.1, with percentages and zero as in Pix2Struct's scorer."""
+    given, true = _read_number(prediction), _read_number(reference)
+    if given is None or not true:
+        return prediction.lower() == reference.lower()
+    return abs(given - true) / abs(true) <= _TOLERANCE
+
+
+def _read_number(text: str) -> float | None:
+    try:
+        return float(text.rstrip("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        return None
+
+
+_BY_BEST_REFERENCE: dict[str, Callable[[str, str], float]] = {
+    "exact": str.__eq__,
+    "anls": _score_anls,
+    "relaxed": _score_relaxed,
+}

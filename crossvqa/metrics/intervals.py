@@ -19,7 +19,7 @@ _LEVEL = 0.975
 
 
 class Resampler:
-    """Draws one source's images with replacement, the same way for all asked about them."""
+    """Draws of one source's images with replacement, the same for all that is asked about them."""
 
     def __init__(self, source: str, images: Iterable[str]) -> None:
         self._place = {image: place for place, image in enumerate(sorted(set(images)))}
@@ -30,21 +30,21 @@ class Resampler:
             row[:] = np.bincount(rng.integers(count, size=count), minlength=count)
 
     def mean(self, scores: ArrayLike, images: Sequence[str], key: str = "") -> Estimate:
-        """The mean of scores from 0 to 100, each with its image.
+        """Estimates the mean of scores from 0 to 100, each with its image.
 
         Args:
             key: Names a mean that will be compared with others. It then gets some doubt of its
                 own, so that two whose scores happen to agree do not differ by exactly 0.
         """
-        estimate = self._mean(np.asarray(scores, float), images)
-        return self._for_few(estimate, len(set(images)), key)
+        estimate = self._resample_mean(np.asarray(scores, float), images)
+        return self._widen_for_few(estimate, len(set(images)), key)
 
     def count_uses(self, images: Sequence[str]) -> np.ndarray:
         """Returns how often each image is drawn: once in the first row, then in each resample."""
         drawn = self._uses[:, [self._place[image] for image in images]]
         return np.vstack([np.ones(len(images)), drawn])
 
-    def corrected_ratio(
+    def estimate_ratio(
         self,
         guesses: ArrayLike,
         images: Sequence[str],
@@ -53,7 +53,7 @@ class Resampler:
         counted: ArrayLike,
         key: str = "",
     ) -> Estimate:
-        """The mean true score of the questions that count, by prediction-powered inference.
+        """Estimates the mean true score of the questions that count (prediction-powered inference).
 
         The sample's own ratio is moved by how far its guesses lie from those of all questions.
         The weight of that move is the one of least variance, as in PPI++ (Angelopoulos et al.,
@@ -69,24 +69,27 @@ class Resampler:
         residual = true - counts * true.sum() / counts.sum()
         slope = np.mean(residual * (own - own.mean())) / guess.var() if guess.var() else 0.0
         sampled = [images[place] for place in sample]
-        gap = self._mean(guess, images) - self._mean(own, sampled)
-        total = self._mean(true, sampled) + np.clip(slope, 0, 1) * gap
-        share = self._mean(counts, sampled)
+        gap = self._resample_mean(guess, images) - self._resample_mean(own, sampled)
+        total = self._resample_mean(true, sampled) + np.clip(slope, 0, 1) * gap
+        share = self._resample_mean(counts, sampled)
         estimate = total / np.where(share > 0, share, share[0])
         count = len(set(np.compress(counts > 0, sampled)))
-        return self._for_few(estimate.clip(0, 100), count, key)
+        return self._widen_for_few(estimate.clip(0, 100), count, key)
 
-    def _mean(self, values: np.ndarray, images: Sequence[str]) -> Estimate:
+    def _resample_mean(self, values: np.ndarray, images: Sequence[str]) -> Estimate:
         places, count = [self._place[image] for image in images], len(self._place)
         by_image = [np.bincount(places, weights, count) for weights in (values, None)]
         sums, sizes = (self._uses @ np.array(by_image, np.float32).T).T
         drawn = np.divide(sums, sizes, out=np.full(_RESAMPLES, values.mean()), where=sizes > 0)
         return np.concatenate([[values.mean()], drawn])
 
-    def _for_few(self, estimate: Estimate, count: int, key: str) -> Estimate:
+    def _widen_for_few(self, estimate: Estimate, count: int, key: str) -> Estimate:
         """Resampling few images understates the spread, and shows none if all score alike."""
         value = estimate[0]
-        rng = np.random.default_rng([self._seed, count, *[zlib.crc32(key.encode())] * bool(key)])
+        seed = [self._seed, count]
+        if key:
+            seed.append(zlib.crc32(key.encode()))
+        rng = np.random.default_rng(seed)
         if count < 2 or np.ptp(estimate) < 1e-3:
             right = count * value / 100
             drawn = rng.beta(right + 0.5, count - right + 0.5, _RESAMPLES)  # Jeffreys' prior.
@@ -117,8 +120,8 @@ def fill_unknown(mean: Estimate, share: float, model: str, group: str) -> Estima
     return np.concatenate([mean[:1], (1 - share) * mean[1:] + share * filled])
 
 
-def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
-    """The mean of several trainings, with the doubt of both the images and the seeds."""
+def average_seeds(estimates: Sequence[Estimate]) -> Estimate:
+    """Returns the mean of several trainings, with the doubt of both the images and the seeds."""
     mean, count = np.mean(estimates, axis=0), len(estimates)
     if count > 1:
         error = np.std([estimate[0] for estimate in estimates], ddof=1) / np.sqrt(count)
@@ -126,12 +129,12 @@ def over_seeds(estimates: Sequence[Estimate]) -> Estimate:
     return mean
 
 
-def intervals(tree: Any) -> Any:
+def to_intervals(tree: Any) -> Any:
     """Replaces each estimate in dicts and lists with its `value`, and 95% `low` and `high`."""
     if isinstance(tree, dict):
-        return {key: intervals(branch) for key, branch in tree.items()}
+        return {key: to_intervals(branch) for key, branch in tree.items()}
     if isinstance(tree, list):
-        return list(map(intervals, tree))
+        return list(map(to_intervals, tree))
     if not isinstance(tree, np.ndarray):
         return tree
     value, shares = float(tree[0]), [1 - _LEVEL, 0.25, 0.5, 0.75, _LEVEL]
@@ -147,14 +150,17 @@ def intervals(tree: Any) -> Any:
 
 
 def excludes_zero(interval: dict[str, float] | None) -> bool:
+    """Whether there is an interval, and it lies to one side of 0."""
     return interval is not None and not interval["low"] <= 0 <= interval["high"]
 
 
-def spelled(interval: Mapping[str, float] | None, digits: int = 1) -> str:
-    """
-    >>> spelled({"value": 26.04, "low": 23.0, "high": 29.5})
+def format_interval(interval: Mapping[str, float] | None, digits: int = 1) -> str:
+    """Writes an interval for people to read, or a dash if there is none.
+
+    >>> format_interval({"value": 26.04, "low": 23.0, "high": 29.5})
     '26.0 (23.0 to 29.5)'
     """
     if not interval:
         return "-"
-    return "{} ({} to {})".format(*(f"{interval[k]:z.{digits}f}" for k in ("value", "low", "high")))
+    value, low, high = (f"{interval[key]:z.{digits}f}" for key in ("value", "low", "high"))
+    return f"{value} ({low} to {high})"

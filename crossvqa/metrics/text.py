@@ -6,15 +6,15 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from crossvqa.data.example import Example
-from crossvqa.metrics import diversity, java, overlap
+from crossvqa.metrics import diversity, overlap
 from crossvqa.text import questions
-from crossvqa.text.answers import ranked
-from crossvqa.text.categories import categorize
+from crossvqa.text.answers import rank_answers
+from crossvqa.text.english.categories import categorize
 
 _RELEVANCE = ("bleu_1", "bleu_2", "bleu_3", "bleu_4", "meteor", "rouge_l", "cider", "spice")
 
 
-class Text(NamedTuple):
+class ImageText(NamedTuple):
     """A question or a caption, its image's id, and any answers, normalised and ranked."""
 
     image: str
@@ -22,20 +22,22 @@ class Text(NamedTuple):
     answers: Sequence[str] = ()
 
     @classmethod
-    def of(cls, example: Example) -> "Text":
-        return cls(example.image_id, example.question or example.caption, ranked(example.answers))
+    def of(cls, example: Example) -> "ImageText":
+        return cls(
+            example.image_id, example.question or example.caption, rank_answers(example.answers)
+        )
 
     @classmethod
-    def written(cls, image: str, output: str) -> "Text":
+    def written(cls, image: str, output: str) -> "ImageText":
         """Reads a generator's output, however malformed."""
         question, _, answers = output.partition(questions.SEP)
-        return cls(image, question, ranked(answers.split(questions.DSEP)))
+        return cls(image, question, rank_answers(answers.split(questions.DSEP)))
 
 
 def measure(
-    generated: Sequence[Text],
-    references: Sequence[Text],
-    trained: Sequence[Text] = (),
+    generated: Sequence[ImageText],
+    references: Sequence[ImageText],
+    trained: Sequence[ImageText] = (),
     categorize: Callable[[str], str] = categorize,
 ) -> dict[str, Any]:
     """Returns each figure or None, and under `missing` why CIDEr or a Java program gave none.
@@ -48,21 +50,25 @@ def measure(
     for reference in references:
         by_image[reference.image].append(reference)
     compared = [text for text in generated if text.image in by_image]
-    figures = _relevance(compared, [by_image[text.image] for text in compared])
+    figures = _measure_relevance(compared, [by_image[text.image] for text in compared])
     true = [one for image in {text.image for text in compared} for one in by_image[image]]
-    for name, items in (("question", _wordings), ("answer", _answers)):
-        ours = items(generated)
-        figures[f"{name}_strength"] = diversity.strength(ours, items(true)) if ours else None
-        figures[f"{name}_inventiveness"] = diversity.inventiveness(ours, items(trained))
+    for name, collect in (("question", _collect_wordings), ("answer", _collect_answers)):
+        ours = collect(generated)
+        figures[f"{name}_strength"] = (
+            diversity.measure_strength(ours, collect(true)) if ours else None
+        )
+        figures[f"{name}_inventiveness"] = diversity.measure_inventiveness(ours, collect(trained))
         figures[f"distinct_{name}s"] = len(ours)
     categories = [categorize(text.answers[0]) for text in generated if text.answers]
-    figures["category_entropy"] = diversity.entropy(categories) if categories else None
+    figures["category_entropy"] = diversity.measure_entropy(categories) if categories else None
     style = [text.text for text in trained or references]
-    figures |= diversity.style_distance([text.text for text in generated], style)
+    figures |= diversity.measure_style_distance([text.text for text in generated], style)
     return {"texts": len(generated), "with_references": len(compared), **figures}
 
 
-def _relevance(generated: Sequence[Text], references: Sequence[Sequence[Text]]) -> dict[str, Any]:
+def _measure_relevance(
+    generated: Sequence[ImageText], references: Sequence[Sequence[ImageText]]
+) -> dict[str, Any]:
     figures: dict[str, Any] = {**dict.fromkeys((*_RELEVANCE, "oracle_cider")), "missing": {}}
     if not generated:
         return figures
@@ -76,18 +82,19 @@ def _relevance(generated: Sequence[Text], references: Sequence[Sequence[Text]]) 
     else:
         reason = "it weighs words by how few images have them, so it needs two images or more"
         figures["missing"] |= {"cider": reason, "oracle_cider": reason}
-    joined = list(map(" ".join, ours)), [list(map(" ".join, texts)) for texts in theirs]
-    for name, metric in (("meteor", java.meteor), ("spice", java.spice)):
+    candidates = [" ".join(words) for words in ours]
+    truths = [list(map(" ".join, texts)) for texts in theirs]
+    for name, metric in (("meteor", overlap.meteor), ("spice", overlap.spice)):
         try:
-            figures[name] = metric(*joined)
-        except java.UnavailableError as error:
+            figures[name] = metric(candidates, truths)
+        except overlap.UnavailableError as error:
             figures["missing"][name] = str(error)
     return figures
 
 
-def _wordings(texts: Iterable[Text]) -> set[str]:
-    return {" ".join(questions.words(text.text)) for text in texts} - {""}
+def _collect_wordings(texts: Iterable[ImageText]) -> set[str]:
+    return {" ".join(questions.split_words(text.text)) for text in texts} - {""}
 
 
-def _answers(texts: Iterable[Text]) -> set[str]:
+def _collect_answers(texts: Iterable[ImageText]) -> set[str]:
     return {answer for text in texts for answer in text.answers}

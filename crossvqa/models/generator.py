@@ -16,8 +16,8 @@ from crossvqa.models.layers import Embed, ImageEmbed, dropout, matmul, select_co
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.pairs import checked_controls, forced_prefix, pair_metrics, shifted
 from crossvqa.models.transformer import Cache, Decoder, Encoder, KeysValues, StackSize
-from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import PAD_ID
+from crossvqa.text.questions import CONTROLS
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)

@@ -13,8 +13,8 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from crossvqa.models.model import Batch, DataInfo
-from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import PAD_ID
+from crossvqa.text.questions import CONTROLS
 
 Axes = tuple[str | None, ...]
 # For one dropout. With None, nothing is dropped out.

@@ -13,7 +13,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from crossvqa.text.chat_pieces import Turn
+from crossvqa.text.chat_format import Turn
 from crossvqa.text.vocabulary import Vocabulary
 
 # A task's features, padded; the image's `global_vector`, `regions`, `boxes`, `region_mask`

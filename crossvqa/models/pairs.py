@@ -8,8 +8,8 @@ from jaxtyping import Array, Float, Int
 
 from crossvqa.errors import InputError, list_some
 from crossvqa.models.model import Batch, Mean
-from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import EOS_ID, PAD_ID
+from crossvqa.text.questions import CONTROLS
 
 # Of the prefix control's tokens, so many are given to the decoder and not searched for.
 MAX_FORCED = 3

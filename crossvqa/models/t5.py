@@ -10,7 +10,7 @@ import safetensors.numpy
 from crossvqa.errors import InputError
 from crossvqa.models.transformer import POSITION_GAIN
 from crossvqa.runtime import hub
-from crossvqa.text.pieces import WITHOUT_T5, published_pieces
+from crossvqa.text.pieces import WITHOUT_T5, load_t5_pieces
 from crossvqa.text.vocabulary import Vocabulary
 
 _NUM_SEGMENTS = 7
@@ -18,7 +18,7 @@ _NUM_SEGMENTS = 7
 
 def load(name: str, config: Any, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
     """Returns arrays by their paths in a generator, if its `config` and `vocabulary` fit them."""
-    if vocabulary.pieces != published_pieces(name):
+    if vocabulary.pieces != load_t5_pieces(name):
         raise InputError(
             f"{name} needs its own word pieces; prepare the data with "
             f"--gin.Preparation.pieces_from={name}"

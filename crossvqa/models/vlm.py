@@ -22,7 +22,7 @@ from crossvqa.models.llama import Attended, Llama, LlamaSize, Lora
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.pairs import checked_controls, forced_prefix, pair_metrics
 from crossvqa.runtime import smolvlm
-from crossvqa.text.chat_pieces import ChatPieces, chat_pieces
+from crossvqa.text.chat_format import ChatPieces, load_chat_pieces
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
@@ -71,7 +71,7 @@ class VlmConfig:
             raise InputError(f"the features are not those of {self.pretrained}; {_PREPARE}")
 
     def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
-        if vocabulary.pieces != chat_pieces(self.pretrained):
+        if vocabulary.pieces != load_chat_pieces(self.pretrained):
             raise InputError(f"the word pieces are not those of {self.pretrained}; {_PREPARE}")
         with smolvlm.open_files(self.pretrained, with_weights=True) as files:
             theirs, ours = vars(llama_weights.size_of(files)), vars(self.size)

@@ -18,8 +18,8 @@ from crossvqa.pods.chat_planning import ChatStage, chat_stages, estimate_chat
 from crossvqa.pods.lowering import UTILIZATION, AbstractJob, Memory, Shapes, lower_for_tpu
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import registry
-from crossvqa.text.categories import CATEGORIES
-from crossvqa.text.chat_pieces import Turn
+from crossvqa.text.chat_format import Turn
+from crossvqa.text.english.categories import CATEGORIES
 from crossvqa.text.pieces import UNK_ID
 from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.training.hardware import Slice

@@ -17,8 +17,8 @@ from crossvqa.preparation.inputs import Source
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import hosts, hub, paths, storage
 from crossvqa.runtime.paths import Path
-from crossvqa.text.answers import normalize, ranked
-from crossvqa.text.categories import read_category_map
+from crossvqa.text.answers import normalize, rank_answers
+from crossvqa.text.english.categories import read_category_map
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
 # Inside a data folder, it keeps the sources of the runs that train nothing.
@@ -179,7 +179,7 @@ def _training_text(data: DataDir) -> Iterator[TrainingText]:
         for e in source.examples("train"):
             style = name if e.question else None
             text = e.question or e.caption or " ".join([e.query, *e.choices])
-            yield TrainingText(style, text, ranked(e.answers), e.category)
+            yield TrainingText(style, text, rank_answers(e.answers), e.category)
 
 
 def _write_labels(source: PreparedSource, labels: list[str], count: int) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from crossvqa.data.sources import Reader
-from crossvqa.text.labels import COMMON_THINGS
+from crossvqa.text.english.labels import COMMON_THINGS
 from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.vision.featurizer import Featurizer
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from crossvqa.diagnosis.findings import foreign_sources, get_splits
 from crossvqa.diagnosis.wordiness import rule_text
-from crossvqa.metrics.intervals import spelled
+from crossvqa.metrics.intervals import format_interval
 from crossvqa.report import charts, summary
 from crossvqa.report.plots import Bar, Group, Interval, Plot
 from crossvqa.report.section import Section
@@ -79,14 +79,16 @@ def _difference(results: Results, first: str, second: str) -> str:
     ours, theirs = results[first], results[second]
     lead, said = ours["comparisons"].get(second), []
     if lead and lead["real"]:
-        each = ", ".join(f"{spelled(points)} on {name}" for name, points in lead["real"].items())
+        each = ", ".join(
+            f"{format_interval(points)} on {name}" for name, points in lead["real"].items()
+        )
         said.append(f"On people's own questions, A's accuracy minus B's is {each}.")
     if lead and lead["mean"]:
         said.append(
-            f"Averaged over the splits, A's accuracy minus B's is {spelled(lead['mean'])} points."
+            f"Averaged over the splits, A's accuracy minus B's is {format_interval(lead['mean'])} points."
         )
         said += [
-            f"For what {summary.LABELS[key]} cost there, it is {spelled(lead['shift'][key])}."
+            f"For what {summary.LABELS[key]} cost there, it is {format_interval(lead['shift'][key])}."
             for key in ("image", "language")
             if lead["shift"][key]
         ]

@@ -7,12 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.metrics.diversity import entropy, inventiveness, style_distance
+from crossvqa.metrics.diversity import (
+    measure_entropy,
+    measure_inventiveness,
+    measure_style_distance,
+)
 from crossvqa.report import charts
 from crossvqa.report.charts import Chart
 from crossvqa.report.table import Table
-from crossvqa.text.polar import lexicon
-from crossvqa.text.questions import opening, words
+from crossvqa.text.english import grammar
+from crossvqa.text.questions import split_words, take_first_words
 
 _T = TypeVar("_T")
 
@@ -32,7 +36,7 @@ _LONGEST = 20
 _NUM_WORDS = 25
 # The chart of openings shows these, and they would crowd the chart of words.
 _GRAMMAR = {
-    *(lexicon.AUXILIARIES | lexicon.DETERMINERS | lexicon.PREPOSITIONS | lexicon.PRONOUNS),
+    *(grammar.AUXILIARIES | grammar.DETERMINERS | grammar.PREPOSITIONS | grammar.PRONOUNS),
     *"what what's which who whose where when why how me and or not any".split(),
 }
 
@@ -58,7 +62,9 @@ def describe(
         for name, texts in styles.items()
         if texts
     }
-    distances = {(n, s): style_distance(asked[n], samples[s]) for n in asked for s in samples}
+    distances = {
+        (n, s): measure_style_distance(asked[n], samples[s]) for n in asked for s in samples
+    }
     rows = [[*key, *found.values()] for key, found in distances.items()]
     headers = ["split", "style", "unigrams", "floor", "bigrams", "floor"]
     title = "Jensen-Shannon divergence from each style, in bits (the paper's Table 6)"
@@ -101,19 +107,24 @@ def _controls(
         own = [pair for pairs in splits.values() for pair in pairs if pair.style == style]
         categories[f"{style} style"] = Counter(pair.category for pair in own)
         title = f"The first three words, in the {style} style"
-        yield charts.sunburst(f"openings_{style}", title, Counter(opening(p.question) for p in own))
+        yield charts.sunburst(
+            f"openings_{style}", title, Counter(take_first_words(p.question) for p in own)
+        )
     title = "Answer categories, with controls"
     if uncontrolled.get("categories"):
         title = "Answer categories, with and without controls"
         categories["no controls"] = Counter(uncontrolled["categories"])
         about = "The first three words, from a generator with no controls"
         yield charts.sunburst("openings", about, uncontrolled["openings"])
-    series = {f"{n} ({entropy(c.elements()):.1f} bits)": _percent(c) for n, c in categories.items()}
+    series = {
+        f"{n} ({measure_entropy(c.elements()):.1f} bits)": _percent(c)
+        for n, c in categories.items()
+    }
     yield charts.bars("categories", title, series, "% of answers")
 
 
 def _wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
-    said = {name: [words(pair.question) for pair in pairs] for name, pairs in splits.items()}
+    said = {name: [split_words(pair.question) for pair in pairs] for name, pairs in splits.items()}
     lengths = {}
     for name, questions in said.items():
         found = _percent(Counter(min(len(question), _LONGEST) for question in questions))
@@ -137,11 +148,13 @@ def _wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
 
 
 def _diversity(asked: Mapping[str, Sequence[str]], styles: Mapping[str, Iterable[str]]) -> Chart:
-    trained = {tuple(words(text)) for texts in styles.values() for text in texts}
-    said = {name: [tuple(words(text)) for text in texts] for name, texts in asked.items()}
+    trained = {tuple(split_words(text)) for texts in styles.values() for text in texts}
+    said = {name: [tuple(split_words(text)) for text in texts] for name, texts in asked.items()}
     series: dict[str, dict[str, float | None]] = {
         "distinct": {name: 100 * len(set(own)) / len(own) for name, own in said.items()},
-        "of those, unseen in training": {n: inventiveness(own, trained) for n, own in said.items()},
+        "of those, unseen in training": {
+            n: measure_inventiveness(own, trained) for n, own in said.items()
+        },
     }
     return charts.bars("diversity", "Diversity and novelty", series, "% of questions")
 

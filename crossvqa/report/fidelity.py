@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.diagnosis.wordiness import rule_text
-from crossvqa.metrics.intervals import spelled
+from crossvqa.metrics.intervals import format_interval
 from crossvqa.report import charts
 from crossvqa.report.section import Section
 from crossvqa.report.table import Table
@@ -28,7 +28,13 @@ def section(result: Result) -> Section:
     ]
     groups = {"all": result, **result["by_source"], "apart": result["own"]}
     rows = [
-        [name, spelled(one["spearman"], 2), one["mean_absolute_error"], one["noise"], one["bias"]]
+        [
+            name,
+            format_interval(one["spearman"], 2),
+            one["mean_absolute_error"],
+            one["noise"],
+            one["bias"],
+        ]
         for name, one in groups.items()
         if one["bias"]
     ]
@@ -61,12 +67,12 @@ def meets_aim(result: Result) -> bool | None:
 def verdict(result: Result) -> str:
     if not (error := result["mean_absolute_error"]):
         return "Every model here made these pairs. Name others with --model."
-    text = f"Accuracy on generated questions is {spelled(error)} points from the real one"
+    text = f"Accuracy on generated questions is {format_interval(error)} points from the real one"
     if not (spearman := result["spearman"]):
         return f"{text}. There are too few different cells to rank."
     meets = meets_aim(result)
     return (
-        f"{text}, with a rank correlation of {spelled(spearman, 2)}. That "
+        f"{text}, with a rank correlation of {format_interval(spearman, 2)}. That "
         f"{'meets' if meets else 'misses'} the aim of at most {_GOOD_ERROR} and at least "
         f"{_GOOD_SPEARMAN}{'' if meets else ', so trust only the real drops'}."
     )

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from crossvqa.metrics.intervals import spelled
+from crossvqa.metrics.intervals import format_interval
 from crossvqa.report import terms
 from crossvqa.report.section import Section
 from crossvqa.report.table import Table
@@ -32,7 +32,7 @@ def html(run: str, sections: Sequence[Section], **parts: Any) -> str:
         "breakable": _breakable,
         "prose": _prose,
         "cell": _cell,
-        "spelled": spelled,
+        "spelled": format_interval,
         "ems_needed": _ems_needed,
         "explained": terms.explained,
     }

@@ -7,7 +7,7 @@ from typing import Any
 from tabulate import tabulate
 
 from crossvqa.data.spreadsheets import csv_text
-from crossvqa.metrics.intervals import spelled
+from crossvqa.metrics.intervals import format_interval
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Table:
 
     def _spell(self, cell: Any) -> str:
         if cell is None or isinstance(cell, dict):
-            return spelled(cell)
+            return format_interval(cell)
         if isinstance(cell, float):
             return f"{cell:z.{self.digits}f}"
         return f"{cell:,}" if isinstance(cell, int) else str(cell)

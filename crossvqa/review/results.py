@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.metrics.intervals import Resampler, intervals
+from crossvqa.metrics.intervals import Resampler, to_intervals
 from crossvqa.review.verdicts import Outcome, Verdict, by_question
-from crossvqa.text.questions import words
+from crossvqa.text.questions import split_words
 
 
 def tables(
@@ -31,7 +31,9 @@ def tables(
 
     def described(pairs: Sequence[GeneratedPair]) -> dict[str, Any]:
         novelty = {
-            name: _rates([p for p in pairs if (tuple(words(p.question)) in trained) == old], judged)
+            name: _rates(
+                [p for p in pairs if (tuple(split_words(p.question)) in trained) == old], judged
+            )
             for name, old in (("seen", True), ("unseen", False))
             if trained
         }
@@ -73,7 +75,7 @@ def _rates(
     def percent(field: str) -> Any:
         known = [(p, found) for p, o in outcomes if (found := getattr(o, field)) is not None]
         images, scores = [p for p, _ in known], [100 * found for _, found in known]
-        return intervals(Resampler("review", images).mean(scores, images)) if known else None
+        return to_intervals(Resampler("review", images).mean(scores, images)) if known else None
 
     return {
         "reviewed": len(pairs),

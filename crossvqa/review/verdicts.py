@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from crossvqa.data.example import MAX_TEXT_LENGTH
 from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import MIN_REFERENCES
-from crossvqa.text.answers import ranked
+from crossvqa.text.answers import rank_answers
 
 CHOICES = ("yes", "no", "cannot tell", "")
 MODEL = "model:"  # Starts the name of a reviewer that is no person.
@@ -98,7 +98,7 @@ class Outcome:
         is_right = 2 * sum(votes) > len(votes) if votes else None
         if is_right:
             return cls(True, True, generated)
-        given = ranked(verdict.given_answer for verdict in verdicts)
+        given = rank_answers(verdict.given_answer for verdict in verdicts)
         rejected = generated if votes else ()
         # With more references, matching one of them would no longer score in full.
         return cls(True, is_right, [a for a in given if a not in rejected][: MIN_REFERENCES - 1])

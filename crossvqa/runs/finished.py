@@ -21,8 +21,8 @@ from crossvqa.review import results, sampling
 from crossvqa.review.store import Store
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path, PathLike
-from crossvqa.text.polar.twins import Write
-from crossvqa.text.questions import words
+from crossvqa.text.english.polar_twins import TwinFallback
+from crossvqa.text.questions import split_words
 
 _log = logging.getLogger(__name__)
 
@@ -99,7 +99,7 @@ class FinishedRun:
         )
 
     def twins(
-        self, split: Split, write: Write | None = None
+        self, split: Split, write: TwinFallback | None = None
     ) -> tuple[dict[str, list[Example]], Counter[str]]:
         """As `twin_examples` gives them."""
         source = self.sources.get(split.manifest["image_source"])
@@ -118,7 +118,9 @@ class FinishedRun:
         """People's verdicts, with any from models apart under `model_labelled`."""
         verdicts = self.store.verdicts()
         styles = self.summary["styles"] if verdicts else ()
-        trained = {tuple(words(e.question)) for s in styles for e in self.training_questions(s)}
+        trained = {
+            tuple(split_words(e.question)) for s in styles for e in self.training_questions(s)
+        }
         people, models = ([v for v in verdicts if v.is_models == flag] for flag in (False, True))
         return results.tables(self.pairs, people, trained) | {
             "reviewers": len({verdict.reviewer for verdict in people}),

@@ -17,7 +17,7 @@ from crossvqa.preparation.inputs import Source
 from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
-from crossvqa.text.questions import model_text
+from crossvqa.text.questions import to_model_text
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.task_data import trained_lengths
 
@@ -84,7 +84,7 @@ def _answerer(
 
     def answer(queries: Sequence[Query]) -> list[str]:
         rows = [runner.bank.row(query.image_source, row_of(query)) for query in queries]
-        inputs = vocabulary.encode((model_text(q.question) for q in queries), lengths["inputs"])
+        inputs = vocabulary.encode((to_model_text(q.question) for q in queries), lengths["inputs"])
         columns = {"row": np.array(rows), "inputs": inputs}
         if "targets" in model.config.features:  # A decoder takes its length from them.
             columns["targets"] = np.zeros((len(rows), lengths["targets"]), np.int32)

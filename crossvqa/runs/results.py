@@ -13,7 +13,7 @@ from crossvqa.diagnosis.real_drop import Evidence
 from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores, Truth
-from crossvqa.metrics.rules import DEFAULT
+from crossvqa.metrics.accuracy import DEFAULT
 from crossvqa.runs import inputs
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage

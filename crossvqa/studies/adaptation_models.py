@@ -16,8 +16,7 @@ from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.model_folders import read_task, train_in
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
-from crossvqa.scenes.auxiliary import write_auxiliary
-from crossvqa.scenes.sources import Scenes
+from crossvqa.scenes.sources import Scenes, write_auxiliary
 from crossvqa.studies import choosing
 from crossvqa.studies.adaptation_rows import AUXILIARY_KINDS, PLAIN, Adaptation, Row
 from crossvqa.tasks.location import open_data

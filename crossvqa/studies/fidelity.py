@@ -9,9 +9,9 @@ from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.errors import InputError, list_some
-from crossvqa.metrics.fidelity import agreement
-from crossvqa.metrics.intervals import intervals
-from crossvqa.metrics.rules import CHAT
+from crossvqa.metrics.accuracy import CHAT
+from crossvqa.metrics.intervals import to_intervals
+from crossvqa.metrics.shift import measure_agreement
 from crossvqa.runs.finished import FinishedRun
 
 _FEW_MODELS = 4
@@ -77,12 +77,12 @@ def study_fidelity(
         "home": run.summary["home"],
         "rule": wordiness.rule_name(used),
         "writer": run.summary["writer"],
-        "cells": intervals(cells),
+        "cells": to_intervals(cells),
         **_agreement(cells),
         "by_source": {
             s: _agreement([c for c in cells if c["source"] == s]) for s in questions.real
         },
-        "own_cells": intervals(own_cells),
+        "own_cells": to_intervals(own_cells),
         "own": _agreement(own_cells),
     }
     counted = {cell["model"] for cell in cells}
@@ -106,7 +106,9 @@ def study_fidelity(
 
 
 def _agreement(cells: list[dict[str, Any]]) -> dict[str, Any]:
-    return agreement([cell["generated"] for cell in cells], [cell["real"] for cell in cells])
+    return measure_agreement(
+        [cell["generated"] for cell in cells], [cell["real"] for cell in cells]
+    )
 
 
 def _weights(spec: str) -> str:

@@ -20,8 +20,8 @@ from crossvqa.generation.features import ImageChunk, StoredFeatures
 from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
 from crossvqa.generation.writers.networks import Networks
 from crossvqa.generation.writers.trained import TrainedWriter
-from crossvqa.metrics.diversity import style_distance
-from crossvqa.metrics.text import Text, measure
+from crossvqa.metrics.diversity import measure_style_distance
+from crossvqa.metrics.text import ImageText, measure
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.vlm import VlmGeneratorConfig
 from crossvqa.runs.finished import FinishedRun
@@ -34,8 +34,9 @@ from crossvqa.studies.generator_vlm import VLM, prepare_again
 from crossvqa.tasks.location import open_data
 from crossvqa.tasks.registry import task_name
 from crossvqa.text import questions
-from crossvqa.text.controls import Controls
+from crossvqa.text.english import grammar
 from crossvqa.text.pieces import EOS_ID, PAD_ID
+from crossvqa.text.questions import Controls
 from crossvqa.training.batches import TaskData, select
 from crossvqa.training.saved_model import SavedModel
 
@@ -95,7 +96,7 @@ class _Study:
             trained_keys(sources.values()),
             recipe.generation.max_images,
         )
-        self._written: dict[str, dict[str, list[Text]]] = {}
+        self._written: dict[str, dict[str, list[ImageText]]] = {}
 
     def under(self, recipe: Recipe) -> "_Study":
         """The same images and controls, for a generator that needs its own data folder."""
@@ -138,7 +139,8 @@ class _Study:
         for source, (chunk, requests) in self._requests.items():
             decoded = zip(requests, networks.decode(chunk, self._home, requests), strict=True)
             written[source] = [
-                Text.written(chunk.images[place].id, beams[0][0]) for (place, _), beams in decoded
+                ImageText.written(chunk.images[place].id, beams[0][0])
+                for (place, _), beams in decoded
             ]
         return {
             "name": row.name,
@@ -146,7 +148,7 @@ class _Study:
             "controls": "true"
             if row.controls or (row == VLM and self._network.controls)
             else "none",
-            "figures": self._figures(self._home, list(map(Text.written, images, outputs))),
+            "figures": self._figures(self._home, list(map(ImageText.written, images, outputs))),
             "predicted": {
                 source: self._figures(source, texts) for source, texts in written.items()
             },
@@ -155,13 +157,15 @@ class _Study:
             **self._composition(written),
         }
 
-    def _composition(self, written: Mapping[str, Sequence[Text]]) -> dict[str, Counter[str]]:
+    def _composition(self, written: Mapping[str, Sequence[ImageText]]) -> dict[str, Counter[str]]:
         """What the report draws as Figures 5 and 6, from other sources' images if it has any."""
         sources = written.keys() - {self._home} or written.keys()
         texts = [text for source in sorted(sources) for text in written[source]]
         category = self._data.vocabulary.category
         return {
-            "openings": Counter(questions.opening(text.text) for text in texts if text.text),
+            "openings": Counter(
+                questions.take_first_words(text.text) for text in texts if text.text
+            ),
             "categories": Counter(category(text.answers[0]) for text in texts if text.answers),
         }
 
@@ -172,8 +176,10 @@ class _Study:
             for by_source in [*self._written.values()][-1:]
             for t in itertools.chain(*by_source.values())
         ]
-        known = {tuple(questions.words(text.text)) for text in self._trained}
-        new = {t.text for t in texts if t.text and tuple(questions.words(t.text)) not in known}
+        known = {tuple(questions.split_words(text.text)) for text in self._trained}
+        new = {
+            t.text for t in texts if t.text and tuple(questions.split_words(t.text)) not in known
+        }
         answers = {a for t in texts for a in t.answers} - {
             a for t in self._trained for a in t.answers
         }
@@ -190,7 +196,7 @@ class _Study:
             if before != after
         ]
         return {
-            "invented_questions": _sample(sorted(map(questions.sentence_case, new))),
+            "invented_questions": _sample(sorted(map(grammar.restore_capitals, new))),
             "invented_answers": _sample(sorted(answers)),
             "pre_training": _sample(compared),
         }
@@ -204,7 +210,7 @@ class _Study:
         chunks = {name: features.chunk(images) for name, images in self._images.items()}
         return {name: (c, writer.first_controls(c, self._home)) for name, c in chunks.items()}
 
-    def _figures(self, source: str, texts: Sequence[Text]) -> dict[str, Any]:
+    def _figures(self, source: str, texts: Sequence[ImageText]) -> dict[str, Any]:
         true = [text for part in ("val", "test") for text in _questions(self._data, source, part)]
         return measure(texts, true, self._trained, self._data.vocabulary.category)
 
@@ -241,8 +247,8 @@ def _first_answer_only(task: TaskData, dsep: int) -> TaskData:
     return dataclasses.replace(task, columns={**task.columns, "targets": targets})
 
 
-def _questions(data: DataDir, source: str, part: str) -> list[Text]:
-    return [Text.of(e) for e in data.source(source).examples(part) if e.question]
+def _questions(data: DataDir, source: str, part: str) -> list[ImageText]:
+    return [ImageText.of(e) for e in data.source(source).examples(part) if e.question]
 
 
 def _divergences(data: DataDir, styles: Sequence[str], grid: Sequence[Split]) -> list[Any]:
@@ -251,7 +257,11 @@ def _divergences(data: DataDir, styles: Sequence[str], grid: Sequence[Split]) ->
     written = {split.name: [pair.question for pair in split.pairs()] for split in grid}
     pairs = [*itertools.combinations(styles, 2), *itertools.product(written, styles)]
     return [
-        {"questions": name, "style": style, **style_distance((asked | written)[name], asked[style])}
+        {
+            "questions": name,
+            "style": style,
+            **measure_style_distance((asked | written)[name], asked[style]),
+        }
         for name, style in pairs
     ]
 

@@ -12,13 +12,13 @@ from crossvqa.config.recipe import Recipe
 from crossvqa.data.tables.json_files import read_json
 from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import vqa_accuracy
-from crossvqa.metrics.coverage import matched_percent, mentions
-from crossvqa.metrics.intervals import Estimate, Resampler, intervals, over_seeds
+from crossvqa.metrics.diversity import count_mentions, measure_coverage
+from crossvqa.metrics.intervals import Estimate, Resampler, average_seeds, to_intervals
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 from crossvqa.studies.choosing import rows_named
 from crossvqa.studies.polarity_models import PolarityModels
-from crossvqa.text.answers import POLAR, ranked
+from crossvqa.text.answers import POLAR, rank_answers
 
 _log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def study_polarity(
         models = PolarityModels(folder, run.data, home, recipe)
         answers = [answer for answer in run.data.vocabulary.answers if answer not in POLAR]
         # Table III goes by the questions that Φ was trained on.
-        trained = mentions(answers, models.polar_questions())
+        trained = count_mentions(answers, models.polar_questions())
         covered = [answer for answer in trained if trained[answer]][: settings.best_covered]
         scorer = _Scorer(models, set(covered), len(answers), settings.seeds)
         estimates = {row.name: scorer.accuracies(row) for row in chosen}
@@ -135,11 +135,14 @@ class _Scorer:
         return estimates
 
     def described(self, row: Row, estimates: Sequence[Estimate]) -> dict[str, Any]:
-        estimate = over_seeds(estimates).clip(0, 100) if estimates else None
+        estimate = average_seeds(estimates).clip(0, 100) if estimates else None
         if not row.phi:
             chance = 100 / (2 if row.asked == "polar" else max(self._num_answers, 1))
             estimate = np.full(2, chance)
-        figures = {"accuracy": intervals(estimate), "questions": int(self._sets[row.asked].sum())}
+        figures = {
+            "accuracy": to_intervals(estimate),
+            "questions": int(self._sets[row.asked].sum()),
+        }
         paper = {"accuracy": row.paper} if row.paper else {}
         return row._asdict() | {"figures": figures, "paper": paper}
 
@@ -156,8 +159,8 @@ class _Scorer:
 def _differences(estimates: Mapping[str, Sequence[Estimate]]) -> dict[str, Any]:
     """The paper's claims, each paired by image and seed."""
     return {
-        f"{first} minus {second}": intervals(
-            over_seeds(list(np.subtract(estimates[first], estimates[second])))
+        f"{first} minus {second}": to_intervals(
+            average_seeds(list(np.subtract(estimates[first], estimates[second])))
         )
         for first, second in _COMPARED
         if estimates.get(first) and estimates.get(second)
@@ -167,9 +170,9 @@ def _differences(estimates: Mapping[str, Sequence[Estimate]]) -> dict[str, Any]:
 def _of_text(run: FinishedRun, answers: Sequence[str], best_covered: int) -> dict[str, Any]:
     """Figures 1 and 7, on all the home's training questions, with or without their images."""
     examples = run.training_questions(run.summary["home"])
-    tops = [(e.question, top) for e in examples for top in ranked(e.answers)[:1]]
+    tops = [(e.question, top) for e in examples for top in rank_answers(e.answers)[:1]]
     polar = [question for question, top in tops if top in POLAR]
-    counts = mentions((answer for answer in answers if answer not in POLAR), polar)
+    counts = count_mentions((answer for answer in answers if answer not in POLAR), polar)
     commonest = Counter(top for _, top in tops).most_common(_NUM_COMMONEST)
     return {
         "distribution": {
@@ -178,7 +181,7 @@ def _of_text(run: FinishedRun, answers: Sequence[str], best_covered: int) -> dic
             "answers": {answer: 100 * count / len(tops) for answer, count in commonest},
         },
         "coverage": {
-            "figures": {"matched_percent": matched_percent(counts)},
+            "figures": {"matched_percent": measure_coverage(counts)},
             "paper": {"matched_percent": _PAPER_MATCHED},
             "polar_questions": len(polar),
             "best_covered": best_covered,

@@ -1,1 +1,1 @@
-"""Answer normalisation, categories and the vocabulary."""
+"""Normalisation, questions as the models read them, word pieces and the vocabulary."""

@@ -1,4 +1,7 @@
-"""Answer normalisation, with the quirks of the official VQA scorer."""
+"""Answer normalisation, with the quirks of the official VQA scorer.
+
+An lmms-eval export holds a copy of this file, so it imports only the standard library.
+"""
 
 import collections
 import functools
@@ -41,13 +44,14 @@ _RESPELLED = {"somebody'd": "somebodyd"} | {
 
 
 def trim(answer: str) -> str:
+    """Puts an answer on one line, without white space around it."""
     return answer.replace("\n", " ").replace("\t", " ").strip()
 
 
-def bare(reply: str) -> str:
-    """A chat model's short answer, without the full stop that it adds.
+def strip_reply(reply: str) -> str:
+    """Returns a chat model's short answer, without the full stop that it adds.
 
-    >>> bare(" Two.\\n"), bare("3.5")
+    >>> strip_reply(" Two.\\n"), strip_reply("3.5")
     ('Two', '3.5')
     """
     return trim(reply).rstrip(".\N{IDEOGRAPHIC FULL STOP}").strip()
@@ -66,7 +70,7 @@ def strip_punctuation(answer: str) -> str:
 
 @functools.lru_cache(maxsize=2**16)
 def normalize(answer: str) -> str:
-    """Lower case, without punctuation or articles, with small numbers as digits.
+    """Returns an answer in lower case, without punctuation or articles, and 0 to 10 as digits.
 
     >>> normalize("The two T-shirts.")
     '2 t shirts'
@@ -75,7 +79,7 @@ def normalize(answer: str) -> str:
     return " ".join(_RESPELLED.get(word, word) for word in words if word not in _ARTICLES)
 
 
-def ranked(answers: Iterable[str]) -> list[str]:
-    """The distinct normalised answers, the most common first, without blank ones."""
+def rank_answers(answers: Iterable[str]) -> list[str]:
+    """Returns the distinct normalised answers, the most common first, without blank ones."""
     votes = collections.Counter(filter(None, map(normalize, answers)))
     return [answer for answer, _ in votes.most_common()]

@@ -1,4 +1,8 @@
-"""When two short answers are the same, without the accidents of the official normaliser."""
+"""When two short answers are the same, without the accidents of the official normaliser.
+
+An lmms-eval export holds a copy of this file, with `answers.py` in place of its import. So it
+imports nothing else but the standard library.
+"""
 
 import functools
 import re
@@ -26,39 +30,37 @@ _TRUTH = {"true": "yes", "false": "no"}
 _DROPPED = frozenset("+=`")
 
 
-def in_ascii_marks(text: str) -> str:
-    """With one spelling for the quotes, hyphens and full-width signs that look the same."""
+def to_ascii_marks(text: str) -> str:
+    """Gives one spelling to the quotes, hyphens and full-width signs that look the same."""
     return unicodedata.normalize("NFC", text).translate(_LOOK_ALIKES)
 
 
 @functools.lru_cache(maxsize=2**16)
 def comparable(answer: str) -> str:
-    """As `normalize`, in any script, and keeping the marks and articles that carry meaning.
+    """Normalises an answer in any script, and keeps the marks and articles that carry meaning.
 
     >>> [comparable(a) for a in ("The two T-shirts.", "¡Sí!", "-1,000", "1,5", "O-", "Vitamin A")]
     ['2 t shirts', 'sí', '-1000', '1,5', 'o-', 'vitamin a']
     >>> [comparable(a) for a in ("2.0", "2.05", "1.0.0", "1 200", "True")]
     ['2', '2.05', '1.0.0', '1200', 'yes']
     """
-    text = _THOUSANDS.sub(lambda n: n[0].replace(",", ""), in_ascii_marks(answer).casefold())
+    text = _THOUSANDS.sub(lambda n: n[0].replace(",", ""), to_ascii_marks(answer).casefold())
     text = _WHOLE.sub(r"\1", text)
     kept = {place for mark in _MEANINGFUL.finditer(text) for place in range(*mark.span())}
-    spaced = "".join(c if place in kept else _as_space(c) for place, c in enumerate(text))
+    spaced = "".join(c if place in kept else _replace_mark(c) for place, c in enumerate(text))
     *first, last = re.sub("([<>]=?) +", r"\1", spaced).split() or [text.strip()]
-    words = " ".join(filter(None, [*map(_word, first), _word(last) or last]))
-    return (
-        words.replace(" ", "")
-        if _SPACED_THOUSANDS.fullmatch(" ".join(text.split()))
-        else _TRUTH.get(words, words)
-    )
+    words = " ".join(filter(None, [*map(_normalize_word, first), _normalize_word(last) or last]))
+    if _SPACED_THOUSANDS.fullmatch(" ".join(text.split())):
+        return words.replace(" ", "")
+    return _TRUTH.get(words, words)
 
 
-def _as_space(character: str) -> str:
+def _replace_mark(character: str) -> str:
     if character == ".":
         return ""
     category = unicodedata.category(character)
     return " " if category[0] == "P" or category == "Cf" or character in _DROPPED else character
 
 
-def _word(word: str) -> str:
+def _normalize_word(word: str) -> str:
     return normalize(word) if word.replace("'", "").isalpha() else word

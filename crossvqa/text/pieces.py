@@ -21,6 +21,7 @@ WITHOUT_T5 = (
 
 
 def train_pieces(sentences: Counter[str], size: int) -> bytes:
+    """Trains a BPE model of about `size` pieces. The same sentences always give the same one."""
     alphabet = set().union(*sentences)
     model, stride = io.BytesIO(), 1 + sentences.total() // _MAX_SENTENCES
     sentencepiece.SentencePieceTrainer.train(
@@ -40,8 +41,11 @@ def train_pieces(sentences: Counter[str], size: int) -> bytes:
     return model.getvalue()
 
 
-def published_pieces(name: str) -> bytes:
-    """T5's pieces and then its sentinels, which count down. The first two are our delimiters."""
+def load_t5_pieces(name: str) -> bytes:
+    """Returns T5's pieces and then its sentinels, which count down.
+
+    The first two sentinels are our delimiters.
+    """
     from sentencepiece import sentencepiece_model_pb2
 
     proto = vars(sentencepiece_model_pb2)["ModelProto"]  # It is made as the module loads.

@@ -1,71 +1,132 @@
-"""Questions as the models read and write them."""
+"""Questions as the models read and write them: their words, their openings and their controls."""
 
-import functools
+import dataclasses
 import re
+import string
 import unicodedata
-
-from pluralizer import Pluralizer
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 SEP = "<sep>"
 DSEP = "<dsep>"
+# The paper's P, C, A and Ã, in the order in which `inputs` holds them.
+CONTROLS = ("prefix", "category", "answer", "answers")
+# Of the options in multiple choice.
+LETTERS = string.ascii_uppercase
 
 _WORD = re.compile(r"\w+(?:'\w+)*")
-_PLURALIZER = Pluralizer()
-# The library would turn "they" into "she", and spectacles into a material.
-_UNCHANGED = frozenset("are as have s their these they those us we were glasses shorts".split())
+# Chinese, Japanese and Thai put no space between words, so each character counts as one.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_UNIT = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+(?:['\u2019]\w+)*")
+_LONGEST_OPENING = 7
+# Words are common if so many of the questions begin with them.
+_MIN_SHARE, _MIN_COUNT = 0.004, 3
 
 
-def model_text(text: str) -> str:
-    """Lower case on one line, with nothing that could be read as a delimiter."""
-    text = (
-        unicodedata.normalize("NFC", text).lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
-    )
+@dataclasses.dataclass(frozen=True)
+class Controls:
+    """What a question should start with, and what it should be answered by."""
+
+    prefix: str
+    category: str
+    answers: tuple[str, ...]
+
+    @property
+    def answer(self) -> str:
+        return self.answers[0] if self.answers else ""
+
+    def text(self) -> str:
+        """Joins all four controls. The model picks its own, so one task serves every variant.
+
+        >>> Controls("what color", "color", ("red", "pink")).text()
+        'what color<sep> color<sep> red<sep> red<dsep> pink'
+        """
+        fields = (self.prefix, self.category, self.answer, _join_answers(self.answers))
+        return f"{SEP} ".join(fields)
+
+
+def to_model_text(text: str) -> str:
+    """Returns a text in lower case on one line, with nothing that could be read as a delimiter."""
+    text = unicodedata.normalize("NFC", text).lower()
+    text = text.replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
     return " ".join(text.replace(SEP, " ").replace(DSEP, " ").split())
 
 
-def words(text: str) -> list[str]:
-    return _WORD.findall(model_text(text))
+def split_words(text: str) -> list[str]:
+    """Returns a text's words in lower case, without the punctuation between them."""
+    return _WORD.findall(to_model_text(text))
 
 
-@functools.lru_cache(maxsize=2**16)
-def singular(word: str) -> str:
-    """A noun's singular, without a possessive. Most other words stay as they are.
-
-    >>> [singular(word) for word in ("buses", "toes", "teeth", "men", "cat's", "glass", "they")]
-    ['bus', 'toe', 'tooth', 'man', 'cat', 'glass', 'they']
-    """
-    word = word.removesuffix("'s")
-    return word if word in _UNCHANGED else _PLURALIZER.singular(word)
+def split_units(text: str) -> list[str]:
+    """Returns a text's words in lower case, or its characters where a script has no spaces."""
+    return _UNIT.findall(text.casefold())
 
 
-def stems(text: str) -> tuple[str, ...]:
-    return tuple(map(singular, words(text)))
+def find_prefix(question: str) -> str:
+    """Returns the paper's control P: the text to the end of the second word.
 
-
-def prefix(question: str) -> str:
-    """The paper's control P: the text to the end of the second word.
-
-    >>> prefix("Hi, what's this?")
+    >>> find_prefix("Hi, what's this?")
     "hi, what's"
     """
-    text = model_text(question)
+    text = to_model_text(question)
     ends = [word.end() for word in _WORD.finditer(text)][:2]
     return text[: max(ends, default=0)]
 
 
-def sentence_case(question: str) -> str:
-    """Restores the capitals that `model_text` removed, as far as a rule can."""
-    return re.sub(r"(^|[.?!] )\w|\bi\b", lambda match: match[0].upper(), question)
+def take_first_words(question: str) -> str:
+    """Returns the first three words.
+
+    >>> take_first_words("What color is the cat?")
+    'what color is'
+    """
+    return " ".join(split_words(question)[:3])
 
 
-def join_answers(answers: list[str]) -> str:
-    # SentencePiece spends an extra token on a space before a delimiter.
-    return f"{DSEP} ".join(answers)
+def find_openings(questions: Sequence[str]) -> list[str]:
+    """Returns how each question begins, without what it alone is about.
+
+    That is its first two words, and those after them that many others have too. So an opening is a
+    whole question only if that question is common.
+
+    >>> find_openings([f"Is there any {noun}?" for noun in ("cat", "dog", "ice")] + ["Who's it?"])
+    ['Is there any', 'Is there any', 'Is there any', "Who's"]
+    """
+    found = [list(_UNIT.finditer(question))[:_LONGEST_OPENING] for question in questions]
+    said = [tuple(word[0].casefold() for word in own) for own in found]
+    counts = Counter(own[:length] for own in said for length in range(1, len(own) + 1))
+    enough, starts = _count_enough(questions), []
+    for question, matches, own in zip(questions, found, said, strict=True):
+        length = max(0, min(2, len(own) - 1))
+        while length < len(own) and counts[own[: length + 1]] >= enough:
+            length += 1
+        starts.append(question[: matches[length - 1].end()] if length else "")
+    return starts
+
+
+def find_common_questions(questions: Sequence[str]) -> set[tuple[str, ...]]:
+    """Returns the `split_units` of the questions that occur often."""
+    counts = Counter(tuple(split_units(question)) for question in questions)
+    return {said for said, count in counts.items() if count >= _count_enough(questions)}
+
+
+def add_options(question: str, options: Sequence[str]) -> str:
+    """Puts a question's options under it, each with its letter.
+
+    >>> add_options("Which?", ["cat", "dog"])
+    'Which?\\nA. cat\\nB. dog'
+    """
+    lines = [f"{letter}. {option}" for letter, option in zip(LETTERS, options, strict=False)]
+    return "\n".join([question, *lines])
+
+
+def join_labels(labels: Iterable[str]) -> str:
+    """Returns an image's labels as the generator reads them."""
+    return " ".join(labels)
 
 
 def join_pair(question: str, answers: list[str]) -> str:
-    """The generator's target. Without answers it ends at the separator."""
-    return f"{model_text(question)}{SEP} {join_answers(answers)}".strip()
+    """Returns the generator's target. Without answers it ends at the separator."""
+    return f"{to_model_text(question)}{SEP} {_join_answers(answers)}".strip()
 
 
 def split_pair(text: str) -> tuple[str, list[str]] | None:
@@ -76,15 +137,15 @@ def split_pair(text: str) -> tuple[str, list[str]] | None:
     """
     question, _, rest = text.partition(SEP)
     answers = [answer.strip() for answer in rest.split(DSEP)]
-    if not words(question) or DSEP in question or SEP in rest or not all(answers):
+    if not split_words(question) or DSEP in question or SEP in rest or not all(answers):
         return None
     return question.strip(), list(dict.fromkeys(answers))
 
 
-def opening(question: str) -> str:
-    """The first three words.
+def _join_answers(answers: Iterable[str]) -> str:
+    # SentencePiece spends an extra token on a space before a delimiter.
+    return f"{DSEP} ".join(answers)
 
-    >>> opening("What color is the cat?")
-    'what color is'
-    """
-    return " ".join(words(question)[:3])
+
+def _count_enough(questions: Sequence[str]) -> float:
+    return max(_MIN_COUNT, _MIN_SHARE * len(questions))

@@ -15,10 +15,11 @@ from crossvqa.errors import InputError
 from crossvqa.runtime import hosts, hub, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.smolvlm import MODEL_TYPES
-from crossvqa.text import labels, questions
-from crossvqa.text.categories import CATEGORIES, categorize
-from crossvqa.text.chat_pieces import ChatPieces, are_chat_pieces, chat_pieces
-from crossvqa.text.pieces import EOS_ID, PAD_ID, UNK_ID, WITHOUT_T5, published_pieces, train_pieces
+from crossvqa.text import questions
+from crossvqa.text.chat_format import ChatPieces, are_chat_pieces, load_chat_pieces
+from crossvqa.text.english import labels
+from crossvqa.text.english.categories import CATEGORIES, categorize
+from crossvqa.text.pieces import EOS_ID, PAD_ID, UNK_ID, WITHOUT_T5, load_t5_pieces, train_pieces
 
 NO_STYLE = -1  # A caption's.
 RARE = "?"  # No normalised answer is this.
@@ -58,7 +59,7 @@ class Vocabulary:
     """Word pieces and class lists. A class's id is its place in its list.
 
     Attributes:
-        pieces: The SentencePiece model's bytes, or what `chat_pieces` gives.
+        pieces: The SentencePiece model's bytes, or what `load_chat_pieces` gives.
         used_pieces: The ids of those that the training text and the labels have, and of the marks.
         category_map: The categories that a user's map or table gave to answers.
         pair_counts: Style, then prefix, then top answer (`RARE` if not in `answers`, "" if it has
@@ -77,11 +78,11 @@ class Vocabulary:
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        return _tokenizer(self.pieces)
+        return _make_tokenizer(self.pieces)
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return storage.fingerprint(hashlib.sha256(self.pieces).hexdigest(), _lists(self))
+        return storage.fingerprint(hashlib.sha256(self.pieces).hexdigest(), _get_lists(self))
 
     @property
     def num_pieces(self) -> int:
@@ -103,13 +104,13 @@ class Vocabulary:
         return categorize(answer, self.category_map)
 
     def encode(self, texts: Iterable[str], length: int, add_eos: bool = True) -> np.ndarray:
-        """A row of tokens for each text, cut or padded to `length` as the seqio tasks do it."""
-        tail = [EOS_ID] * add_eos + [PAD_ID] * length
+        """Returns a row of tokens for each text, cut or padded to `length` as the tasks do it."""
+        tail = ([EOS_ID] if add_eos else []) + [PAD_ID] * length
         rows = [(tokens + tail)[:length] for tokens in self.tokenizer.encode(list(texts))]
         return np.array(rows, np.int32).reshape(-1, length)
 
     def decode(self, tokens: Iterable[int]) -> str:
-        """The text before EOS; or "" if a token has no text, as the unknown piece has none."""
+        """Returns the text before EOS, or "" if a token has no text, like the unknown piece."""
         ids = [*map(int, tokens), EOS_ID]
         ids = ids[: ids.index(EOS_ID)]
         known = all(UNK_ID < token < self.num_pieces for token in ids)
@@ -120,7 +121,7 @@ class Vocabulary:
         with storage.stage(folder, _MANIFEST) as draft:
             draft.mkdir()
             (draft / PIECES_FILE).write_bytes(self.pieces)
-            storage.write_manifest(draft / _MANIFEST, **_lists(self))
+            storage.write_manifest(draft / _MANIFEST, **_get_lists(self))
 
     @classmethod
     def load(cls, folder: Path) -> "Vocabulary":
@@ -129,7 +130,7 @@ class Vocabulary:
         return cls(pieces=(folder / PIECES_FILE).read_bytes(), **fields)
 
 
-def _lists(vocabulary: Vocabulary) -> dict[str, object]:
+def _get_lists(vocabulary: Vocabulary) -> dict[str, object]:
     names = [field.name for field in dataclasses.fields(vocabulary) if field.compare]
     return {name: getattr(vocabulary, name) for name in names}
 
@@ -150,28 +151,28 @@ def train_vocabulary(
     named: dict[str, Counter[str]] = defaultdict(Counter)
     for style, text, answers, category in texts:
         top = answers[0] if answers else ""
-        sentences.update([questions.model_text(text), *answers[:1]])
+        sentences.update([questions.to_model_text(text), *answers[:1]])
         other_answers.update(answers[1:])
-        things.update(labels.things_in(questions.words(text)))
+        things.update(labels.find_things(questions.split_words(text)))
         if style is not None:
-            pairs[style][questions.prefix(text)][top] += 1
+            pairs[style][questions.find_prefix(text)][top] += 1
         if top:
             top_answers[top] += 1
         if top and category:
             named[top][category] += 1
     things.update({answer: n for answer, n in top_answers.items() if labels.is_label(answer)})
-    categories = {answer: _most_common(votes, 1)[0] for answer, votes in named.items()}
+    categories = {answer: _take_commonest(votes, 1)[0] for answer, votes in named.items()}
     categories |= category_map
     category_names = [*CATEGORIES, *sorted(set(categories.values()) - set(CATEGORIES))]
     sentences.update([*category_names, *more_labels])
-    answer_list = _most_common(top_answers, sizes.answers)
+    answer_list = _take_commonest(top_answers, sizes.answers)
     pair_counts = {
-        style: _frequent_pairs(pairs[style], sizes.prefixes, set(answer_list))
+        style: _keep_frequent_pairs(pairs[style], sizes.prefixes, set(answer_list))
         for style in sorted(pairs)
     }
-    label_list = list(dict.fromkeys([*_most_common(things, sizes.labels), *more_labels]))
-    pieces = _pieces_of(pieces_from) if pieces_from else train_pieces(sentences, sizes.pieces)
-    tokenizer = _tokenizer(pieces)
+    label_list = list(dict.fromkeys([*_take_commonest(things, sizes.labels), *more_labels]))
+    pieces = _load_pieces(pieces_from) if pieces_from else train_pieces(sentences, sizes.pieces)
+    tokenizer = _make_tokenizer(pieces)
     marks = (EOS_ID, *map(tokenizer.piece_to_id, (questions.SEP, questions.DSEP)))
     used = set(marks).union(*tokenizer.encode([*sentences, *other_answers, *label_list]))
     return Vocabulary(
@@ -187,29 +188,29 @@ def train_vocabulary(
     )
 
 
-def _pieces_of(name: str) -> bytes:
+def _load_pieces(name: str) -> bytes:
     with hub.open_model(name, "config.json", ways_on=WITHOUT_T5) as folder:
         file = folder / "config.json"
         is_chat = file.exists() and json.loads(file.read_bytes()).get("model_type") in MODEL_TYPES
-    return chat_pieces(name) if is_chat else published_pieces(name)
+    return load_chat_pieces(name) if is_chat else load_t5_pieces(name)
 
 
-def _tokenizer(pieces: bytes) -> Any:
+def _make_tokenizer(pieces: bytes) -> Any:
     if are_chat_pieces(pieces):
         return ChatPieces(pieces)
     return sentencepiece.SentencePieceProcessor(model_proto=pieces)
 
 
-def _most_common(counts: Mapping[str, int], limit: int) -> list[str]:
+def _take_commonest(counts: Mapping[str, int], limit: int) -> list[str]:
     return sorted(counts, key=lambda key: (-counts[key], key))[:limit]
 
 
-def _frequent_pairs(
+def _keep_frequent_pairs(
     pairs: Mapping[str, Counter[str]], limit: int, answers: set[str]
 ) -> dict[str, dict[str, int]]:
     totals = {prefix: votes.total() for prefix, votes in pairs.items() if prefix}
     frequent: dict[str, Counter[str]] = defaultdict(Counter)
-    for prefix in _most_common(totals, limit):
+    for prefix in _take_commonest(totals, limit):
         for answer, count in pairs[prefix].items():
             frequent[prefix][answer if answer in answers or not answer else RARE] += count
     return {prefix: dict(votes) for prefix, votes in frequent.items()}

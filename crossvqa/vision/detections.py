@@ -11,7 +11,7 @@ from jaxtyping import Float
 from scipy.special import expit, logit
 
 from crossvqa.data.store import FeatureStore
-from crossvqa.text.labels import rival_group
+from crossvqa.text.english.labels import find_rival_group
 from crossvqa.vision.featurizer import Featurizer
 
 COLORS = tuple("white black red blue green yellow brown gray orange pink purple".split())
@@ -103,7 +103,7 @@ class Detections:
         odds = by_region * logit(self._scores.max(axis=1)) + bias
         if self._whole is not None:
             odds += by_whole * (self._whole - self._whole.mean(axis=1, keepdims=True))
-        groups = np.array([rival_group(label) for label in self.labels])
+        groups = np.array([find_rival_group(label) for label in self.labels])
         for group in set(groups) - {""}:
             rivals = odds[:, groups == group]
             odds[:, groups == group] -= _RIVALRY * (rivals.max(axis=1, keepdims=True) - rivals)

@@ -9,7 +9,7 @@ from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.real_drop import Evidence, divide_real_drop
 from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.metrics.intervals import intervals
+from crossvqa.metrics.intervals import to_intervals
 
 CELLS = [(source, style) for source in ("home", "far") for style in ("home", "far")]
 
@@ -127,7 +127,7 @@ def test_the_parts_intervals_cover_the_truth():
         scores = scores_of(groups, real)
         first = first or scores.question_set.resamplers
         vars(scores.question_set)["resamplers"] = first  # They take most of a trial to make.
-        parts = intervals(vars(divide_real_drop(scores, "home", "far", Evidence()).parts))
+        parts = to_intervals(vars(divide_real_drop(scores, "home", "far", Evidence()).parts))
         covered.append([parts[k]["low"] <= true <= parts[k]["high"] for k, true in truth.items()])
     print("coverage", coverage := np.mean(covered, axis=0))
     assert ((coverage >= 0.93) & (coverage <= 0.97)).all()
@@ -182,7 +182,7 @@ def test_slices_that_are_no_harder_are_seldom_named(usual):
 
 
 def test_a_hard_slice_is_named_with_its_cost():
-    [named] = intervals(sliced(np.random.default_rng(0), 0.85, hard=3))["named"]
+    [named] = to_intervals(sliced(np.random.default_rng(0), 0.85, hard=3))["named"]
     assert (named["by"], named["name"]) == ("opening", "what w3")
     gap = named["rest"]["value"] - named["accuracy"]["value"]
     assert gap > 60 and named["cost"]["value"] == pytest.approx(gap * named["questions"] / 320)

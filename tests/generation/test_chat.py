@@ -14,7 +14,7 @@ from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import styles_of
 from crossvqa.generation.trial import emptied_if_senseless, failed_trial
 from crossvqa.generation.writers.chat import ChatWriter
-from crossvqa.text.openings import openings
+from crossvqa.text.questions import find_openings
 
 IMAGE = SourceImage("far", "a", None, "a")
 GOOD = '{"question": "Why?", "answer": "So."}'
@@ -92,8 +92,8 @@ def test_a_style_without_question_marks_needs_none(rest, is_cut_off, question):
 
 def test_openings_in_other_scripts():
     asked = ["¿De qué color es?", "这是什么颜色", "这是什么动物", "这是什么地方", "Why?", "?"]
-    assert openings(asked) == ["¿De qué", *["这是什么"] * 3, "", ""]
-    assert openings(["What is this?"] * 3) == ["What is this"] * 3
+    assert find_openings(asked) == ["¿De qué", *["这是什么"] * 3, "", ""]
+    assert find_openings(["What is this?"] * 3) == ["What is this"] * 3
 
 
 def test_a_question_must_gain_from_its_image_unless_people_ask_it_of_many():

@@ -6,7 +6,7 @@ import pytest
 
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.controls import ControlChooser, View
-from crossvqa.text.controls import Controls
+from crossvqa.text.questions import Controls
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
 PAIRS = [

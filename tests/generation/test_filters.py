@@ -10,7 +10,7 @@ from crossvqa.generation.filters.evidence import Evidence
 from crossvqa.generation.filters.rules import text_faults
 from crossvqa.generation.screening import Screening
 from crossvqa.generation.writers.trained import _candidate
-from crossvqa.text.categories import categorize
+from crossvqa.text.english.categories import categorize
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_a_product_can_be_the_answer_only_if_it_is_the_images_subject(only_best)
 
 
 def test_the_open_answers_offered_are_the_best_of_each_class(evidence):
-    assert evidence.open_answers(0).keys() == {"dog", "man", "hat", "kite", "beach"}
+    assert evidence.find_open_answers(0).keys() == {"dog", "man", "hat", "kite", "beach"}
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from crossvqa.generation.style import styles_of
 from crossvqa.generation.twins import TwinWriter
 from crossvqa.generation.writers.chat import ChatWriter
 from crossvqa.generation.writers.unanswerable import borrowed_unanswerable
-from crossvqa.text.polar.twins import Open, polarize
+from crossvqa.text.english.polar_twins import OpenQuestion, polarize
 
 IMAGE = SourceImage("far", "a", None, "key")
 
@@ -91,10 +91,10 @@ def test_a_users_filter_sees_the_borrowed_questions():
 
 def test_a_writer_makes_the_twins_that_no_rule_can():
     asked = [
-        Open("1", "a", "Why is the boy crying?", ["hunger"]),
-        Open("2", "b", "Why is the road wet?", ["rain"]),
-        Open("3", "c", "Why is the shop shut?", ["unanswerable"]),
-        Open("4", "d", "What color is the bus?", ["red"]),
+        OpenQuestion("1", "a", "Why is the boy crying?", ["hunger"]),
+        OpenQuestion("2", "b", "Why is the road wet?", ["rain"]),
+        OpenQuestion("3", "c", "Why is the shop shut?", ["unanswerable"]),
+        OpenQuestion("4", "d", "What color is the bus?", ["red"]),
     ]
     texts = {"boy crying": "Is the boy crying because of hunger?"}
 

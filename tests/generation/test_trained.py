@@ -17,7 +17,7 @@ from crossvqa.generation.style import StyleStatistics
 from crossvqa.generation.writers.trained import Slot, TrainedWriter
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
-from crossvqa.text.controls import Controls
+from crossvqa.text.questions import Controls
 
 STYLE = Style("s", [], StyleStatistics(0, 0))
 

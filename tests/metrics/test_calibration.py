@@ -38,7 +38,7 @@ def test_an_aim_out_of_reach_keeps_the_best_tenth_and_says_so():
     found = drawn(0, 1000, offset=-2.5)
     assert not found.is_reached and drawn(0).is_reached
     assert np.mean(found.scores >= found.threshold) == 0.1
-    held_out = found.held_out()
+    held_out = found.cross_validate()
     assert (
         held_out["correctness"]["low"] < held_out["stated"] < held_out["correctness"]["high"] < 75
     )
@@ -47,7 +47,7 @@ def test_an_aim_out_of_reach_keeps_the_best_tenth_and_says_so():
 def test_held_out_questions_expose_a_curve_of_the_wrong_shape():
     scores = np.linspace(0.01, 1, 500)
     right = (scores > 0.3) & (scores < 0.9)
-    held_out = Calibration(scores, right, np.arange(500).astype(str), 99).held_out()
+    held_out = Calibration(scores, right, np.arange(500).astype(str), 99).cross_validate()
     assert held_out["stated"] > 70 > 10 > held_out["correctness"]["value"]
 
 
@@ -55,10 +55,15 @@ def test_held_out_questions_expose_a_curve_of_the_wrong_shape():
 def test_a_checker_that_tells_nothing_apart_keeps_all_or_nothing(score, is_right):
     found = Calibration(np.full(40, score), np.full(40, is_right), np.arange(40).astype(str), 90)
     assert found.threshold == 1 and found.is_reached == is_right
-    assert set(found.curve().values()) == {100.0 * is_right}
-    assert found.held_out()["questions"] == 40 * score
+    assert set(found.compute_curve().values()) == {100.0 * is_right}
+    assert found.cross_validate()["questions"] == 40 * score
 
 
 def test_the_curve_of_correctness_takes_the_best_scores_first():
     found = Calibration(np.arange(10) / 10, np.arange(10) >= 6, np.arange(10).astype(str), 90)
-    assert [found.curve()[share] for share in ("10", "40", "50", "100")] == [100, 100, 80, 40]
+    assert [found.compute_curve()[share] for share in ("10", "40", "50", "100")] == [
+        100,
+        100,
+        80,
+        40,
+    ]

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from crossvqa.metrics.fidelity import agreement
-from crossvqa.metrics.intervals import Resampler, intervals
-from crossvqa.metrics.shift import attribute, mean_of
+from crossvqa.metrics.intervals import Resampler, to_intervals
+from crossvqa.metrics.shift import attribute_drop, average_known, measure_agreement
 
 TRIALS = 1000
 STYLES = ("home", "far")
@@ -21,19 +20,19 @@ def covers(interval, truth):
 def test_repeating_an_images_question_does_not_narrow_the_interval():
     scores, images = [0.0, 100.0] * 100, names(200)
     resampler = Resampler("a", images)
-    once = intervals(resampler.mean(scores, images))
-    assert intervals(resampler.mean(scores * 5, images * 5)) == pytest.approx(once)
+    once = to_intervals(resampler.mean(scores, images))
+    assert to_intervals(resampler.mean(scores * 5, images * 5)) == pytest.approx(once)
     assert once["high"] - once["low"] == pytest.approx(2 * 1.96 * 50 / 200**0.5, rel=0.1)
 
 
 def test_a_few_perfect_scores_leave_doubt():
-    found = intervals(Resampler("a", names(5)).mean([100] * 5, names(5)))
+    found = to_intervals(Resampler("a", names(5)).mean([100] * 5, names(5)))
     assert found["value"] == found["high"] == 100 and 50 < found["low"] < 70
 
 
 def test_attribution_worked_by_hand():
     grid = {"hh": 80, "hf": 70, "fh": 50, "ff": 46, "ph": 60, "pf": 55, "hq": 65, "fq": 40}
-    found = attribute({tuple(cell): np.array([value]) for cell, value in grid.items()}, "h")
+    found = attribute_drop({tuple(cell): np.array([value]) for cell, value in grid.items()}, "h")
     parts = {name: [x and x[0] for x in p.values()] for name, p in found["by_source"].items()}
     assert parts == {"f": [34, 27, 7, -6], "p": [20, 20, None, None], "q": [15, None, 15, None]}
     assert found["image"][0] == np.mean([30, 24, 20, 15, 25])
@@ -52,7 +51,7 @@ def test_intervals_cover_a_planted_shift_when_errors_cluster():
             right = rng.random(len(asked)) < usual + ease[source][asked]
             images = [f"p{n}" for n in asked]
             grid[source, style] = resamplers[source].mean(100 * right, images, style)
-        found = intervals(attribute(grid, "home")["by_source"]["far"])
+        found = to_intervals(attribute_drop(grid, "home")["by_source"]["far"])
         covered.append([covers(found[part], value) for part, value in truth.items()])
     coverage = np.mean(covered, axis=0)
     print("coverage", coverage)
@@ -77,10 +76,12 @@ def test_a_small_review_removes_the_shift_that_generator_errors_make():
             known = sample[relevant[sample]]
             raw[cell] = resampler.mean(guesses, images)
             alone[cell] = resampler.mean(100 * right[known], [images[n] for n in known])
-            corrected[cell] = resampler.corrected_ratio(
+            corrected[cell] = resampler.estimate_ratio(
                 guesses, images, sample, 100 * right[sample], relevant[sample]
             )
-        found = [intervals(attribute(grid, "home")["image"]) for grid in (raw, corrected, alone)]
+        found = [
+            to_intervals(attribute_drop(grid, "home")["image"]) for grid in (raw, corrected, alone)
+        ]
         widths = [interval["high"] - interval["low"] for interval in found]
         outcomes.append([covers(found[0], 0), covers(found[1], 0), widths[1] / widths[2]])
     raw_covers, corrected_covers, width = np.transpose(outcomes)
@@ -99,10 +100,10 @@ def test_without_clusters_it_is_ppi_pythons_estimate(share):
     rng, images = np.random.default_rng(1), names(3000)
     true = 100.0 * (rng.random(3000) < 0.6)
     guesses = np.where(rng.random(3000) < share, true, 100 - true)
-    estimate = Resampler("a", images).corrected_ratio(
+    estimate = Resampler("a", images).estimate_ratio(
         guesses, images, range(300), true[:300], np.ones(300)
     )
-    ours, given = intervals(estimate), (true[:300], guesses[:300], guesses[300:])
+    ours, given = to_intervals(estimate), (true[:300], guesses[:300], guesses[300:])
     assert ours["value"] == pytest.approx(ppi_py.ppi_mean_pointestimate(*given)[0], abs=0.01)
     theirs = np.ravel(ppi_py.ppi_mean_ci(*given, alpha=0.05))
     assert [ours["low"], ours["high"]] == pytest.approx(theirs, abs=0.3)
@@ -111,7 +112,7 @@ def test_without_clusters_it_is_ppi_pythons_estimate(share):
 def test_a_mean_of_small_splits_has_doubt_on_both_sides():
     resampler = Resampler("a", names(40))
     few = [resampler.mean([0, 0], names(2), key) for key in "abcde"]
-    found = intervals(mean_of([*few, resampler.mean([100, 0] * 20, names(40))]))
+    found = to_intervals(average_known([*few, resampler.mean([100, 0] * 20, names(40))]))
     assert 0 <= found["low"] < found["value"] - 3 and found["high"] > found["value"] + 10
 
 
@@ -121,9 +122,13 @@ def test_agreement_is_scipys_and_knows_its_noise():
         [resampler.mean(100 * (rng.random(200) < p), names(200)) for p in [0.3, 0.5, 0.7] * 20]
         for _ in range(2)
     )
-    found, x, y = agreement(generated, real), np.array(generated)[:, 0], np.array(real)[:, 0]
+    found, x, y = (
+        measure_agreement(generated, real),
+        np.array(generated)[:, 0],
+        np.array(real)[:, 0],
+    )
     assert found["spearman"]["value"] == pytest.approx(spearmanr(x, y).statistic)
     error = found["mean_absolute_error"]
     assert error["low"] < error["value"] == pytest.approx(np.abs(x - y).mean())
     assert found["noise"] == pytest.approx(error["value"], rel=0.25) and covers(found["bias"], 0)
-    assert agreement(generated[:2], real[:2])["spearman"] is None
+    assert measure_agreement(generated[:2], real[:2])["spearman"] is None

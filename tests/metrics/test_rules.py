@@ -6,7 +6,7 @@ import pytest
 from anls import anls_score
 
 import crossvqa
-from crossvqa.metrics.rules import Question, mark
+from crossvqa.metrics.accuracy import Question, mark
 
 # {answer} is the model's, and {other} another question's.
 STYLES = [

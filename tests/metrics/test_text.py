@@ -11,14 +11,14 @@ from scipy.spatial.distance import jensenshannon
 
 import crossvqa
 from crossvqa import InputError
-from crossvqa.metrics import diversity, java
-from crossvqa.metrics.text import Text, measure
+from crossvqa.metrics import diversity, overlap
+from crossvqa.metrics.text import ImageText, measure
 
 
 @pytest.fixture
 def no_java(monkeypatch):
     monkeypatch.setenv("PATH", "")
-    monkeypatch.setattr(java, "_meteor_process", java._meteor_process.__wrapped__)
+    monkeypatch.setattr(overlap, "start_meteor", overlap.start_meteor.__wrapped__)
 
 
 def test_the_published_example(cli, real_data):
@@ -33,7 +33,7 @@ def test_the_published_example(cli, real_data):
 
 def test_an_accent_scores_alike_whether_composed_or_not(no_java):
     composed, apart = "a caf\u00e9s sign", "a cafe\u0301s sign"
-    figures = measure([Text("1", apart)], [Text("1", composed)])
+    figures = measure([ImageText("1", apart)], [ImageText("1", composed)])
     assert (figures["bleu_1"], figures["unigram_divergence"]) == (1, 0)
 
 
@@ -46,7 +46,7 @@ def test_random_text_scores_as_in_pycocoevalcap(no_java, seed):
 
     theirs = {str(i): [sentence() for _ in range(rng.randint(1, 4))] for i in range(60)}
     ours = {i: [sentence()] for i in theirs}
-    figures = measure(*([Text(i, t) for i in one for t in one[i]] for one in (ours, theirs)))
+    figures = measure(*([ImageText(i, t) for i in one for t in one[i]] for one in (ours, theirs)))
     expected = [
         *Bleu(4).compute_score(theirs, ours, verbose=0)[0],
         Rouge().compute_score(theirs, ours)[0],
@@ -83,8 +83,12 @@ def test_bad_results_are_named(tmp_path, results, message):
 
 def test_strength_inventiveness_and_entropy(no_java):
     outputs = ["Why?<sep> red", "why<sep> 2<dsep> two", "Who?<sep> red", "Who?<sep> blue"]
-    true = [Text("1", f"Question {n}", [str(n)]) for n in range(8)] + [Text("2", "Unasked?")]
-    figures = measure([Text.written("1", o) for o in outputs], true, [Text("3", "WHO", ["red"])])
+    true = [ImageText("1", f"Question {n}", [str(n)]) for n in range(8)] + [
+        ImageText("2", "Unasked?")
+    ]
+    figures = measure(
+        [ImageText.written("1", o) for o in outputs], true, [ImageText("3", "WHO", ["red"])]
+    )
     assert (figures["question_strength"], figures["question_inventiveness"]) == (25, 50)
     assert figures["answer_strength"] == 100 * 3 / 8
     assert figures["answer_inventiveness"] == pytest.approx(100 * 2 / 3)
@@ -93,9 +97,9 @@ def test_strength_inventiveness_and_entropy(no_java):
 
 def test_divergence_is_scipys_and_its_floor_falls_with_more_text():
     expected = jensenshannon([2, 1, 0], [1, 1, 2], base=2) ** 2
-    assert diversity.divergence(["a A b"], ["a b", "c c?"], 1) == pytest.approx(expected)
+    assert diversity.measure_divergence(["a A b"], ["a b", "c c?"], 1) == pytest.approx(expected)
     style = [f"word{n} word{m}" for n, m in np.random.default_rng(0).integers(0, 99, (4000, 2))]
-    few, many = (diversity.style_distance(style[:count], style) for count in (20, 2000))
+    few, many = (diversity.measure_style_distance(style[:count], style) for count in (20, 2000))
     assert few["unigram_floor"] > 10 * many["unigram_floor"] > 0
     assert few["unigram_divergence"] == pytest.approx(few["unigram_floor"], rel=0.2)
 

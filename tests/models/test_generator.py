@@ -9,7 +9,7 @@ from crossvqa import InputError
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.transformer import RelativePositions
 from crossvqa.runtime.storage import fingerprint
-from crossvqa.text.controls import CONTROLS
+from crossvqa.text.questions import CONTROLS
 
 SIZE = dict(width=16, mlp_width=32, num_heads=2, num_layers=2, num_regions=3, beam_width=3)
 

@@ -11,8 +11,8 @@ from crossvqa import InputError
 from crossvqa.data.store import RowLayout
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmAnswererConfig, VlmGeneratorConfig
-from crossvqa.text.controls import Controls
 from crossvqa.text.pieces import EOS_ID, PAD_ID
+from crossvqa.text.questions import Controls
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Learner, Training, overwrite, split

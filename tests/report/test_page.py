@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from pypdf import PdfReader
 
 import crossvqa
-from crossvqa.metrics.intervals import spelled
+from crossvqa.metrics.intervals import format_interval
 
 SCRIPT = '</script><script>document.title="run"</script> <img src=x> $\\bad$?'
 SPLIT = "i_night_qa_clean"
@@ -60,7 +60,7 @@ def test_the_first_screen_has_the_finding_its_intervals_and_the_verdict(browser,
     expect(blurred).to_contain_text("The questions cost more.")
     parts = {"real": real["drop"], **{key: part for key, part in real["parts"].items() if part}}
     for kind, interval in parts.items():
-        expect(blurred.locator(f".{kind}")).to_have_text(spelled(interval))
+        expect(blurred.locator(f".{kind}")).to_have_text(format_interval(interval))
         assert drawn(blurred.locator(f".{kind}")) == ends(interval)
     expect(first.locator(".tested")).to_contain_text("classifier do away from clean")
     expect(first.locator(".terms")).to_contain_text("changing only the images")
@@ -85,7 +85,7 @@ def test_any_two_models_are_compared_on_the_same_axes(browser, four_sources, wid
             cost = result["real"][FOREIGN[0]]["parts"]["both"]
             assert drawn(row.locator(f"[data-side={side}]")) == ends(cost)
     # The last model was diagnosed last, so its stored result has the comparison.
-    lead = spelled(results[0]["comparisons"][pair[1]]["mean"])
+    lead = format_interval(results[0]["comparisons"][pair[1]]["mean"])
     expect(page.locator(".difference:visible")).to_contain_text(f"minus B's is {lead}")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from crossvqa.text.answers import normalize, ranked
+from crossvqa.text.answers import normalize, rank_answers
 
 
 @pytest.mark.parametrize(
@@ -31,4 +31,4 @@ def test_normalizes_as_the_official_scorer_does(answer, expected):
 
 
 def test_ranking_pools_spellings_and_drops_blanks():
-    assert ranked(["cat", "", "T-shirt", "t shirt", " "]) == ["t shirt", "cat"]
+    assert rank_answers(["cat", "", "T-shirt", "t shirt", " "]) == ["t shirt", "cat"]

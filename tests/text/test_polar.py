@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import crossvqa
-from crossvqa.metrics.coverage import matched_percent, mentions
-from crossvqa.text.answers import POLAR, ranked
-from crossvqa.text.polar.twins import Open, polarize
+from crossvqa.metrics.diversity import count_mentions, measure_coverage
+from crossvqa.text.answers import POLAR, rank_answers
+from crossvqa.text.english.polar_twins import OpenQuestion, polarize
 
 
 def twins_of(question, *answers, labels=()):
-    return polarize([Open("q", "p", question, answers, labels)])[0].get("q")
+    return polarize([OpenQuestion("q", "p", question, answers, labels)])[0].get("q")
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_lone_question_gets_both_twins(question, answer, yes):
 )
 def test_what_cannot_be_said_is_skipped_and_counted(pair):
     twins, skipped = polarize(
-        [Open("q", "p", pair[0], pair[1:]), Open("r", "p", "Is it?", ["yes"])]
+        [OpenQuestion("q", "p", pair[0], pair[1:]), OpenQuestion("r", "p", "Is it?", ["yes"])]
     )
     assert twins == {} and skipped.total() == 1
 
@@ -52,9 +52,9 @@ def test_a_false_answer_is_no_reference_synonym_or_label():
     lent = ["couch", "chair", "bed", "bench"]
     for seed in range(20):
         question = "What is he sitting on?"
-        others = [Open(f"{seed}-{n}", f"{n}", question, [a]) for n, a in enumerate(lent)]
+        others = [OpenQuestion(f"{seed}-{n}", f"{n}", question, [a]) for n, a in enumerate(lent)]
         twins, _ = polarize(
-            [Open(f"{seed}-q", "p", question, ["sofa", "sofa", "chairs"], ["bed"]), *others]
+            [OpenQuestion(f"{seed}-q", "p", question, ["sofa", "sofa", "chairs"], ["bed"]), *others]
         )
         assert twins[f"{seed}-q"].no == "Is he sitting on a bench?"
 
@@ -68,7 +68,7 @@ def test_word_salad_raises_nothing():
     ]
     answers = ["red", "1", "on", "it", "riding on", "of", "c++ \\1", "left"]
     twins, skipped = polarize(
-        Open(str(n), "", q, [rng.choice(answers)]) for n, q in enumerate(questions)
+        OpenQuestion(str(n), "", q, [rng.choice(answers)]) for n, q in enumerate(questions)
     )
     assert len(twins) + skipped.total() == 5000
 
@@ -95,7 +95,9 @@ def test_real_twins_are_many_and_cannot_be_guessed(real_questions):
     from sklearn.feature_extraction.text import CountVectorizer
     from sklearn.linear_model import LogisticRegression
 
-    opens = [Open(r["id"], r["image_id"], r["question"], r["answers"]) for r in real_questions]
+    opens = [
+        OpenQuestion(r["id"], r["image_id"], r["question"], r["answers"]) for r in real_questions
+    ]
     parts = [
         polarize(q for q in opens if (int(q.image) % 5 == 0) == flag) for flag in (False, True)
     ]
@@ -110,6 +112,6 @@ def test_real_twins_are_many_and_cannot_be_guessed(real_questions):
 
 def test_real_coverage(real_data, real_questions):
     answers = json.loads((real_data / "formats" / "answers_3129.json").read_text())
-    polar = [r["question"] for r in real_questions if ranked(r["answers"])[0] in POLAR]
-    counts = mentions((answer for answer in answers if answer not in POLAR), polar)
-    assert len(counts) == 3127 and matched_percent(counts) == pytest.approx(59, abs=1)
+    polar = [r["question"] for r in real_questions if rank_answers(r["answers"])[0] in POLAR]
+    counts = count_mentions((answer for answer in answers if answer not in POLAR), polar)
+    assert len(counts) == 3127 and measure_coverage(counts) == pytest.approx(59, abs=1)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from crossvqa.metrics.rules import Question, is_settled, mark
+from crossvqa.metrics.accuracy import Question, is_settled, mark
 
 # A question, its answer, replies that give it, and replies that do not.
 CASES = {

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from crossvqa import InputError
-from crossvqa.text.categories import CATEGORIES, categorize, read_category_map
-from crossvqa.text.questions import join_pair, sentence_case, split_pair
+from crossvqa.text.english.categories import CATEGORIES, categorize, read_category_map
+from crossvqa.text.english.grammar import restore_capitals
+from crossvqa.text.questions import join_pair, split_pair
 from crossvqa.text.vocabulary import TrainingText, Vocabulary, VocabularySizes, train_vocabulary
 
 TEXTS = [
@@ -44,7 +45,7 @@ def test_the_same_text_gives_the_same_vocabulary_on_disk(vocabulary, tmp_path):
 
 
 def test_a_capital_never_changes_a_word():
-    assert sentence_case("hi. what am i holding?") == "Hi. What am I holding?"
+    assert restore_capitals("hi. what am i holding?") == "Hi. What am I holding?"
 
 
 def test_the_rule_reaches_all_sixteen_categories():

@@ -21,8 +21,8 @@ from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.real_drop import Evidence, divide_real_drop
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.metrics.intervals import intervals
-from crossvqa.metrics.rules import Question, mark
+from crossvqa.metrics.accuracy import Question, mark
+from crossvqa.metrics.intervals import to_intervals
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.vision.blobs import Blobs
@@ -204,7 +204,7 @@ def measure_case(known: Known, case: Case, sampler: Sampler, draws: int) -> dict
         assert found
         overlaps.append(found.divisions["reweighted"].overlap)
         if found.evidence:
-            parts = intervals(vars(found.parts))
+            parts = to_intervals(vars(found.parts))
             errors.append([parts[part]["value"] - truth[part] for part in _PARTS])
             covered.append([parts[p]["low"] <= truth[p] <= parts[p]["high"] for p in _PARTS])
             wrong.append(bool(found.costlier) and truth[str(found.costlier)] <= min(truth.values()))

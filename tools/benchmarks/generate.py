@@ -27,7 +27,7 @@ from crossvqa.models.pairs import MAX_FORCED
 from crossvqa.runtime import paths, storage
 from crossvqa.scenes.sources import Scenes
 from crossvqa.text import questions
-from crossvqa.text.answers import ranked
+from crossvqa.text.answers import rank_answers
 from crossvqa.text.pieces import PAD_ID
 
 _SEP = "<extra_id_0>"
@@ -40,12 +40,14 @@ def read_pairs(source: str | None) -> list[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         path = source or Scenes().write(paths.as_path(folder) / "scenes")["blurred"]
         records = [r for r in crossvqa.records(path) if r["question"] and r["answers"]]
-    pairs = [(questions.model_text(r["question"]), ranked(r["answers"])[0]) for r in records]
+    pairs = [
+        (questions.to_model_text(r["question"]), rank_answers(r["answers"])[0]) for r in records
+    ]
     return random.Random(0).sample(pairs, len(pairs))
 
 
 def encode(pairs: Sequence[tuple[str, str]], tokenizer: Any) -> dict[str, np.ndarray]:
-    prefixes = [questions.prefix(question) for question, _ in pairs]
+    prefixes = [questions.find_prefix(question) for question, _ in pairs]
     controls = [f"{p}{_SEP} {answer}" for p, (_, answer) in zip(prefixes, pairs, strict=True)]
     targets = tokenizer([f"{question}{_SEP} {answer}" for question, answer in pairs]).input_ids
     words = [row[-4] for row in targets if len(row) > 4]

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from crossvqa.models.transformer import POSITION_GAIN, position_buckets
-from crossvqa.text.controls import CONTROLS
 from crossvqa.text.pieces import EOS_ID, PAD_ID
+from crossvqa.text.questions import CONTROLS
 
 Batch = Mapping[str, Tensor]
 

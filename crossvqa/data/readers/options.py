@@ -6,7 +6,7 @@ from typing import Any
 
 from crossvqa.errors import InputError, list_some
 from crossvqa.text.matching import comparable
-from crossvqa.text.options import LETTERS
+from crossvqa.text.questions import LETTERS
 
 _LABEL = re.compile(r"\(?([A-Z])[.):] +(?=\S)")
 

@@ -103,8 +103,8 @@ class Checker:
             "reached": found.is_reached,
             "threshold": found.threshold,
             "kept_percent": 100 * float(np.mean(found.scores >= found.threshold)),
-            "held_out": found.held_out(),
-            "curve": found.curve(),
+            "held_out": found.cross_validate(),
+            "curve": found.compute_curve(),
         }
 
     def _basis(self, source: str, style: str) -> str | None:

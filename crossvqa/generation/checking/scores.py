@@ -10,7 +10,7 @@ from crossvqa.generation import prompts
 from crossvqa.generation.candidates import BLANK, Candidate
 from crossvqa.generation.filters.model import agree
 from crossvqa.generation.style import Style
-from crossvqa.text.answers import bare
+from crossvqa.text.answers import strip_reply
 
 # An answer that is less likely than this in the first wording is not worth the other two.
 _HOPELESS = 0.2
@@ -35,7 +35,8 @@ class Scorer:
             for c in candidates
         ]
         return [
-            bare(r.content) if r.was_asked else None for r in self.model.ask(asked, "Answering")
+            strip_reply(r.content) if r.was_asked else None
+            for r in self.model.ask(asked, "Answering")
         ]
 
     def scores(self, candidates: Sequence[Candidate], style: Style) -> list[float]:
@@ -61,6 +62,6 @@ class Scorer:
 
 
 def _support(reply: Reply, answer: str) -> float:
-    if not (reply.content and agree(bare(reply.content), answer)):
+    if not (reply.content and agree(strip_reply(reply.content), answer)):
         return 0.0
     return math.exp(reply.log_probability or 0.0)

@@ -7,7 +7,7 @@ from crossvqa.generation.filters.filter import UNBALANCED
 from crossvqa.generation.records import Record, rejected
 from crossvqa.generation.style import UNANSWERABLE
 from crossvqa.text.answers import POLAR, normalize
-from crossvqa.text.questions import words
+from crossvqa.text.questions import split_words
 
 
 def balanced(records: Sequence[Record], zeros: float) -> list[Record]:
@@ -62,4 +62,4 @@ def _answer(record: Record) -> str:
 
 
 def _wording(record: Record) -> tuple[str, ...]:
-    return tuple(words(record["question"]))
+    return tuple(split_words(record["question"]))

@@ -15,7 +15,7 @@ from crossvqa.generation.filters.model import ModelFilter
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
 from crossvqa.runtime import formats, hosts, storage, user_code
-from crossvqa.text.categories import categorize
+from crossvqa.text.english.categories import categorize
 
 # Raise a stage's number when a change to it would give other pairs. Splits are then written again.
 STAGE_VERSIONS = {"writing": 1, "filtering": 1, "checking": 1, "joining": 1}

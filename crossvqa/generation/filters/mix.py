@@ -8,7 +8,7 @@ from crossvqa.generation.filters.filter import UNBALANCED
 from crossvqa.generation.records import Record, rejected
 from crossvqa.runtime import storage
 from crossvqa.text.answers import POLAR
-from crossvqa.text.kinds import kind_of
+from crossvqa.text.english.categories import classify_references
 
 
 def in_proportion(records: Sequence[Record], shares: Mapping[str, float]) -> list[Record]:
@@ -17,7 +17,9 @@ def in_proportion(records: Sequence[Record], shares: Mapping[str, float]) -> lis
     The split's size is that at which its open answers have their own share, and at least half of
     what it was. A style with no known answers changes nothing.
     """
-    kinds = {n: kind_of(r["answers"]) for n, r in enumerate(records) if "reason" not in r}
+    kinds = {
+        n: classify_references(r["answers"]) for n, r in enumerate(records) if "reason" not in r
+    }
     if not (shares and kinds):
         return list(records)
     open_count = sum(kind == "open" for kind in kinds.values())

@@ -12,7 +12,7 @@ from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import DISAGREED
 from crossvqa.generation.style import Style
 from crossvqa.text.answers import normalize
-from crossvqa.text.questions import singular
+from crossvqa.text.english.grammar import singularize
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,4 +43,4 @@ def agree(first: str, second: str) -> bool:
     (True, False, False)
     """
     one, other = (re.sub("^(in|on|at) ", "", normalize(answer)) for answer in (first, second))
-    return list(map(singular, one.split())) == list(map(singular, other.split()))
+    return list(map(singularize, one.split())) == list(map(singularize, other.split()))

@@ -8,7 +8,7 @@ from crossvqa.generation import prompts
 from crossvqa.generation.candidates import BLANK, Candidate
 from crossvqa.generation.filters.filter import UNSUITED
 from crossvqa.generation.style import UNANSWERABLE, Style
-from crossvqa.text.openings import units
+from crossvqa.text.questions import split_units
 
 # The log of how much likelier a question must be with its image than with a blank one.
 _MIN_GAIN = 2.0
@@ -42,7 +42,7 @@ class QuestionFilter:
     def _by_likelihood(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
         reasons: list[str | None] = []
         for candidate, gain in zip(candidates, gains(self.model, candidates), strict=True):
-            is_common = tuple(units(candidate.question)) in style.common_questions
+            is_common = tuple(split_units(candidate.question)) in style.common_questions
             needed = _MIN_COMMON_GAIN if is_common else _MIN_GAIN
             why = f"the image changes its log likelihood by {gain:.2f}, under {needed:g}"
             reasons.append(None if gain >= needed else why)
@@ -57,7 +57,9 @@ def _objections(model: CachedModel, asked: Sequence[Asked], claim: str) -> list[
     """For each yes/no request, None if the model says yes; or else a reason with its reply."""
     texts = (reply.content for reply in model.ask(asked, "Checking questions"))
     return [
-        None if units(text)[:1] == ["yes"] else f"asked if {claim}, the model said {text!r:.80}"
+        None
+        if split_units(text)[:1] == ["yes"]
+        else f"asked if {claim}, the model said {text!r:.80}"
         for text in texts
     ]
 

@@ -8,8 +8,9 @@ from crossvqa.data.example import MAX_TEXT_LENGTH
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.features import Features
 from crossvqa.generation.style import Style
-from crossvqa.text import kinds
-from crossvqa.text.questions import stems, words
+from crossvqa.text.english import categories, question_forms
+from crossvqa.text.english.grammar import split_singulars
+from crossvqa.text.questions import split_words
 
 Categorize = Callable[[str], str]
 
@@ -26,16 +27,20 @@ def form_fault(candidate: Candidate, needs_answer: bool = True) -> str | None:
         return "unfinished"
     texts = (candidate.question, *candidate.answers)
     has_answer = candidate.answers or not needs_answer
-    is_whole = words(candidate.question) and has_answer and all(map(str.strip, texts))
+    is_whole = split_words(candidate.question) and has_answer and all(map(str.strip, texts))
     return None if is_whole and max(map(len, texts)) <= MAX_TEXT_LENGTH else "malformed"
 
 
 def text_faults(question: str, answer: str, category: Categorize) -> list[str]:
     """What is wrong with a pair, whatever the image."""
-    kind = kinds.answer_kind(answer, category)
-    asked, given = (f" {' '.join(stems(text))} " for text in (question, answer))
-    is_leaked = given in asked and kind not in ("yes", "no") and not kinds.is_either_or(question)
-    return ["misfit"] * (not kinds.fits(question, answer, kind)) + ["leaked"] * is_leaked
+    kind = categories.classify_answer(answer, category)
+    asked, given = (f" {' '.join(split_singulars(text))} " for text in (question, answer))
+    is_leaked = (
+        given in asked and kind not in ("yes", "no") and not question_forms.is_either_or(question)
+    )
+    return ["misfit"] * (not question_forms.can_answer(question, answer, kind)) + [
+        "leaked"
+    ] * is_leaked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +69,10 @@ class FeatureFilter:
             answer, controls = candidate.answer, candidate.controls
             if candidate.image not in chunk.places:
                 return [self.name]  # It could not be read.
-            if kinds.answer_kind(answer, self.features.vocabulary.category) == "unanswerable":
+            if (
+                categories.classify_answer(answer, self.features.vocabulary.category)
+                == "unanswerable"
+            ):
                 # The controls say so only on evidence from the image.
                 return ["unsupported"] if controls and answer != controls.answer else []
             place, evidence = chunk.places[candidate.image], chunk.evidence

@@ -9,7 +9,7 @@ import numpy as np
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import OFF_STYLE
 from crossvqa.generation.style import Style
-from crossvqa.text.openings import units
+from crossvqa.text.questions import split_units
 
 # So large a share of a style's own questions always passes, so two like styles lose little.
 _OWN_SHARE = 0.95
@@ -31,7 +31,7 @@ class StyleFilter:
         if len(self._names) < 2 or style.name not in self._names:
             return [None] * len(candidates)
         own = self._names.index(style.name)
-        leads = (self._lead(units(candidate.question), own) for candidate in candidates)
+        leads = (self._lead(split_units(candidate.question), own) for candidate in candidates)
         return [
             f"it reads more like the style {rival}" if lead < self._limits[own] else None
             for lead, rival in leads
@@ -40,7 +40,10 @@ class StyleFilter:
     @functools.cached_property
     def _questions(self) -> list[list[list[str]]]:
         return [
-            [units(e.question) for e in style.examples[:: 1 + len(style.examples) // _MAX_EXAMPLES]]
+            [
+                split_units(e.question)
+                for e in style.examples[:: 1 + len(style.examples) // _MAX_EXAMPLES]
+            ]
             for style in self._styles
         ]
 

@@ -6,7 +6,7 @@ from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.generation.filters import balance, mix, variety
 from crossvqa.generation.style import top_share, zero_share
 from crossvqa.text.answers import normalize
-from crossvqa.text.kinds import kind_of
+from crossvqa.text.english.categories import classify_references
 
 
 def without_filter_model(split: Split) -> list[GeneratedPair]:
@@ -21,7 +21,7 @@ def without_filter_model(split: Split) -> list[GeneratedPair]:
     # Ids are digests, so this order does not favour what the filter model passed.
     records = [vars(pair) for pair in sorted(pairs, key=lambda pair: pair.id)]
     if settings.get("checker") and settings.get("balance_answers"):
-        kinds = Counter(kind_of(pair.answers) for pair in kept)
+        kinds = Counter(classify_references(pair.answers) for pair in kept)
         records = mix.in_proportion(records, {k: n / len(kept) for k, n in kinds.items()})
     limit = settings.get("max_question_share", 1)
     records = variety.thinned(records, limit, top_share(pair.question for pair in kept))

@@ -18,7 +18,7 @@ from crossvqa.generation.screening import Screening, proposed
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style
 from crossvqa.runtime import storage
-from crossvqa.text.answers import bare
+from crossvqa.text.answers import strip_reply
 
 # A JSON object with no other inside it. Its strings may hold braces.
 _OBJECT = re.compile(r'\{(?:[^{}"]|"(?:[^"\\\n]|\\.)*+")*+\}')
@@ -130,4 +130,4 @@ def _pairs(image: SourceImage, reply: Reply, count: int) -> Iterator[Candidate]:
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             yield Candidate(image, "", [], output=found)
         else:
-            yield Candidate(image, question, [bare(answer)], output=found)
+            yield Candidate(image, question, [strip_reply(answer)], output=found)

@@ -9,8 +9,8 @@ import numpy as np
 
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import zero_share
-from crossvqa.text.controls import Controls
-from crossvqa.text.kinds import KINDS, answer_kind
+from crossvqa.text.english.categories import KINDS, classify_answer
+from crossvqa.text.questions import Controls
 from crossvqa.text.vocabulary import RARE, Vocabulary
 
 _YES, _NO, _COUNT, _COLOR, _OPEN, _UNANSWERABLE = range(len(KINDS))
@@ -173,7 +173,7 @@ class ControlChooser:
         return row
 
     def _kind(self, answer: str) -> int:
-        return KINDS.index(answer_kind(answer, self._vocabulary.category))
+        return KINDS.index(classify_answer(answer, self._vocabulary.category))
 
     def _controls(self, prefix: str, answer: int) -> Controls:
         category = self._vocabulary.categories[self._categories[answer]]

@@ -9,7 +9,7 @@ import numpy as np
 from crossvqa.generation.features import ImageChunk
 from crossvqa.models.model import ModelConfig
 from crossvqa.runtime import storage
-from crossvqa.text.controls import Controls, labels_text
+from crossvqa.text.questions import Controls, join_labels
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training.inference import Runner
 from crossvqa.training.mesh import Partitioning
@@ -61,7 +61,7 @@ class Networks:
     ) -> Iterator[list[tuple[str, float]]]:
         """For each image's place and controls, the finished beams; or one that is not."""
         places = [place for place, _ in requests]
-        labels = [labels_text(chunk.labels(place, self.num_labels)) for place in places]
+        labels = [join_labels(chunk.labels(place, self.num_labels)) for place in places]
         encode, lengths = self.vocabulary.encode, trained_lengths(self.generator.manifest)
         columns = {
             "row": chunk.rows[places],

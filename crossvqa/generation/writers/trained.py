@@ -18,8 +18,9 @@ from crossvqa.generation.writers.networks import Networks
 from crossvqa.runtime import storage
 from crossvqa.text import questions
 from crossvqa.text.answers import normalize
-from crossvqa.text.controls import Controls
-from crossvqa.text.kinds import answer_kind
+from crossvqa.text.english import grammar
+from crossvqa.text.english.categories import classify_answer
+from crossvqa.text.questions import Controls
 
 # Another beam may be about another thing. After other faults, other controls are tried.
 _TRY_NEXT_BEAM = ("leaked", "ungrounded", "unsupported")
@@ -91,7 +92,7 @@ class TrainedWriter:
                 slots += [Slot(place, iter(tries))] * count  # They share the one iterator.
             else:
                 slots += [
-                    Slot(place, iter(tries), answer_kind(tries[0].answer, vocabulary.category))
+                    Slot(place, iter(tries), classify_answer(tries[0].answer, vocabulary.category))
                     for tries in filter(None, chooser.plan(view, rng))
                 ]
         return slots
@@ -130,7 +131,7 @@ class TrainedWriter:
         """Spends the next attempt on the filter model's answer, if the featurizer confirms it."""
         category, rejected = self.networks.vocabulary.category, last.candidate
         answer = normalize(last.reason or "") if last.rejected_by == DISAGREED else ""
-        if not (answer and chunk.evidence and answer_kind(answer, category) == slot.kind):
+        if not (answer and chunk.evidence and classify_answer(answer, category) == slot.kind):
             return slot
         if not rejected.controls or chunk.evidence.faults(slot.place, rejected.question, answer):
             return slot
@@ -144,7 +145,7 @@ class TrainedWriter:
                 tags["prefixes"] = chooser.text_prefixes
             if chunk.evidence and "unsupported" in self.settings.rule_names:
                 # No other open answer could pass.
-                labels, only_labels = chunk.evidence.open_answers(place), True
+                labels, only_labels = chunk.evidence.find_open_answers(place), True
             else:
                 labels, only_labels = chunk.labels(place, self.settings.top_answers), False
             yield View(tags, labels, chunk.obscurity(place), only_labels)
@@ -152,5 +153,5 @@ class TrainedWriter:
 
 def _candidate(image: SourceImage, controls: Controls, text: str, score: float) -> Candidate:
     question, answers = questions.split_pair(text) or ("", [])
-    question = questions.sentence_case(question)
+    question = grammar.restore_capitals(question)
     return Candidate(image, question, answers, score, controls=controls, output=text)

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from crossvqa.text.matching import in_ascii_marks
+from crossvqa.text.matching import to_ascii_marks
 
 _THOUGHT = r"(?:think|thinking|thought|reason|reasoning|analysis|reflection|scratchpad)"
 _OPENS = re.compile(rf"[<\[◁]\|?(?:\w+:|begin_of_)?{_THOUGHT}\|?[>\]▷]|<\|channel\|>analysis", re.I)
@@ -44,51 +44,65 @@ _END_LENGTH = 2000
 _PICTOGRAPH = re.compile("[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
 
 
-def without_reasoning(reply: str) -> str:
-    """A template may have opened the block, and a token limit may have left it open.
+def strip_reasoning(reply: str) -> str:
+    """Removes a model's blocks of reasoning.
 
-    >>> without_reasoning("It could be red.</think>Blue"), without_reasoning("<think>Red, or")
+    A template may have opened a block, and a token limit may have left it open.
+
+    >>> strip_reasoning("It could be red.</think>Blue"), strip_reasoning("<think>Red, or")
     ('Blue', '')
     """
     before, *blocks = _OPENS.split(reply)
-    after = (parts[-1] for block in blocks if len(parts := _CLOSES.split(block)) > 1)
-    return " ".join([_CLOSES.split(before)[-1], *after]).strip()
+    closed = [before, *filter(_CLOSES.search, blocks)]
+    return " ".join(_CLOSES.split(block)[-1] for block in closed).strip()
 
 
-def unwrapped(reply: str) -> str:
-    """What a reply gives as its answer, which may still be a sentence. Emphasis becomes quotes.
+def unwrap_reply(reply: str) -> str:
+    """Returns what a reply gives as its answer, which may still be a sentence.
 
-    >>> unwrapped("<think>Red?</think>\\n**Final answer:** It is *blue*.")
+    Emphasis becomes quotes.
+
+    >>> unwrap_reply("<think>Red?</think>\\n**Final answer:** It is *blue*.")
     'It is "blue".'
     """
-    text = in_ascii_marks(without_reasoning(reply)).encode(errors="replace").decode()
+    text = to_ascii_marks(strip_reasoning(reply)).encode(errors="replace").decode()
     if len(text) > 2 * _END_LENGTH:
         text = f"{text[:_END_LENGTH]}\n\n{text[-_END_LENGTH:]}"
     if tagged := ["".join(groups[1::2]) for groups in _TAGGED.findall(text)]:
-        return " or ".join(dict.fromkeys(map(_plain, tagged)))  # Different ones are guesses.
+        return " or ".join(dict.fromkeys(map(_strip_markup, tagged)))  # Different ones are guesses.
     if fields := _FIELD.findall(text):
-        return _plain(_json_text(fields[-1]))
-    return _plain(text)
+        return _strip_markup(_read_json_value(fields[-1]))
+    return _strip_markup(text)
 
 
-def _json_text(value: str) -> str:
+def _read_json_value(value: str) -> str:
     try:
         parsed: Any = json.loads(value, parse_int=str, parse_float=str)
     except (ValueError, RecursionError):
         return "" if value[0] == "[" else value.strip("'")  # A list of several is guesses.
     if isinstance(parsed, bool):
         return "yes" if parsed else "no"
-    return str(parsed[0] if isinstance(parsed, list) and parsed else parsed or "")
+    if isinstance(parsed, list) and parsed:
+        return str(parsed[0])
+    return str(parsed or "")
 
 
-def _plain(text: str) -> str:
+def _strip_markup(text: str) -> str:
     text = _LATEX.sub(r"\1", re.sub(r"\\boxed\{(.*)\}", r"\1", text))
     text = _PICTOGRAPH.sub(" ", text).strip() or text
-    rests = (text[label.end() :] for label in reversed(list(_LABEL.finditer(text))))
-    if rest := next((rest for rest in rests if re.search(r"\w", rest)), None):
-        text = re.sub(r"^[*_]+(?=\s)", "", rest).lstrip(" :\n").partition("\n\n")[0]
-    text = _EMPHASIS.sub(r'"\2"', _MARKUP.sub("", text)).replace("**", "")
+    text = _MARKUP.sub("", _strip_label(text))
+    text = _EMPHASIS.sub(r'"\2"', text).replace("**", "")
     if len(_BULLET.findall(text)) > 1 and _BULLET.match(text.strip()):
         text = ", ".join(_BULLET.sub("", text).strip().splitlines())
-    text = _BULLET.sub("", text) if not re.match(r"\s*(?!1\. )\d", text) else text
+    if not re.match(r"\s*(?!1\. )\d", text):  # In "3. They are cats", the 3 is the answer.
+        text = _BULLET.sub("", text)
     return text.strip(" \t\r\n|")
+
+
+def _strip_label(text: str) -> str:
+    """Returns the paragraph after the last label, such as "Answer:", or else the whole text."""
+    for label in reversed(list(_LABEL.finditer(text))):
+        rest = text[label.end() :]
+        if re.search(r"\w", rest):
+            return re.sub(r"^[*_]+(?=\s)", "", rest).lstrip(" :\n").partition("\n\n")[0]
+    return text

@@ -1,17 +1,20 @@
-"""The paper's 16 answer categories, by a user's map or by rule."""
+"""Sorts answers into the paper's 16 categories, by a user's map or by rule, and into six kinds."""
 
+import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from crossvqa.errors import InputError
 from crossvqa.runtime.paths import Path
-from crossvqa.text.answers import normalize
+from crossvqa.text.answers import POLAR, normalize, rank_answers
+from crossvqa.text.english.grammar import COMMON_PREPOSITIONS
 
 CATEGORIES = tuple(
     """count binary predicate material time color attribute object stuff food shape other
     location animal spatial activity""".split()
 )
+KINDS = ("yes", "no", "count", "color", "open", "unanswerable")
 
 _WORDS = {
     "binary": "yes no",
@@ -64,12 +67,11 @@ _CATEGORY_OF_WORD |= {
     **dict.fromkeys(("glasses", "shorts", "washing machine"), "object"),
     "parking lot": "location",
 }
-_PREPOSITIONS = frozenset("on in at under over by near behind above below to for with".split())
-_SHADES = frozenset(("and", "light", "dark"))
+_IN_COLOR_NAMES = frozenset(("and", "light", "dark"))
 
 
 def categorize(answer: str, user_map: Mapping[str, str] | None = None) -> str:
-    """The category of a normalised answer.
+    """Returns the category of a normalised answer.
 
     >>> [categorize(a) for a in ("3", "dark blue", "on table", "playing wii", "dogs", "kite")]
     ['count', 'color', 'predicate', 'activity', 'animal', 'object']
@@ -85,21 +87,27 @@ def categorize(answer: str, user_map: Mapping[str, str] | None = None) -> str:
     words = answer.split()
     if not words or not all(word.isalpha() for word in words):
         return "other"
-    kinds = [_CATEGORY_OF_WORD.get(w) or _CATEGORY_OF_WORD.get(w.removesuffix("s")) for w in words]
-    if {kind for word, kind in zip(words, kinds, strict=True) if word not in _SHADES} == {"color"}:
-        return "color"
-    if words[0] in _PREPOSITIONS:
-        return "predicate"
-    if kinds[-1] == "location" or words[0] == "unsuitable":
-        return kinds[-1] or "other"
-    if words[0].endswith("ing") and not kinds[0]:
-        return "activity"
-    if len(words) > 2 or "binary" in kinds:
-        return "other"
-    return kinds[-1] or "object"
+    return _categorize_words(words)
 
 
-def words_of(category: str) -> list[str]:
+def classify_answer(answer: str, category: Callable[[str], str]) -> str:
+    """Returns which of `KINDS` a normalised answer is."""
+    if answer in POLAR:
+        return answer
+    if answer.startswith(("unanswerable", "unsuitable")):
+        return "unanswerable"
+    found = category(answer)
+    return found if found in ("count", "color") else "open"
+
+
+def classify_references(answers: Sequence[str]) -> str:
+    """Returns the kind of the commonest among a question's references."""
+    ranked = rank_answers(answers)
+    return _classify_by_rule(ranked[0] if ranked else "")
+
+
+def list_words(category: str) -> list[str]:
+    """Returns the words that the rules know to be of a category."""
     return _WORDS[category].split()
 
 
@@ -118,3 +126,24 @@ def read_category_map(path: Path) -> dict[str, str]:
         category, answers = (value, [key]) if isinstance(value, str) else (key, value)
         categories |= {normalize(str(answer)): category.strip().lower() for answer in answers}
     return categories
+
+
+def _categorize_words(words: Sequence[str]) -> str:
+    known = [_CATEGORY_OF_WORD.get(w) or _CATEGORY_OF_WORD.get(w.removesuffix("s")) for w in words]
+    named = {found for word, found in zip(words, known, strict=True) if word not in _IN_COLOR_NAMES}
+    if named == {"color"}:
+        return "color"
+    if words[0] in COMMON_PREPOSITIONS:
+        return "predicate"
+    if known[-1] == "location" or words[0] == "unsuitable":
+        return known[-1] or "other"
+    if words[0].endswith("ing") and not known[0]:
+        return "activity"
+    if len(words) > 2 or "binary" in known:
+        return "other"
+    return known[-1] or "object"
+
+
+@functools.lru_cache(maxsize=2**14)
+def _classify_by_rule(answer: str) -> str:
+    return classify_answer(answer, categorize)

@@ -1,0 +1,1 @@
+"""Every word list and rule that holds only for English."""

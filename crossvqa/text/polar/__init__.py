@@ -1,1 +1,0 @@
-"""Yes/no twins of open questions, by rules for English."""
