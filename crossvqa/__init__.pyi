@@ -27,9 +27,9 @@ from .commands.self_check import self_check as self_check
 from .commands.study import study as study
 from .commands.train import train as train
 from .data.example import Example as Example
+from .data.feature_store import ImageFeatures as ImageFeatures
 from .data.listing import Listing as Listing
 from .data.sources import Reader as Reader
-from .data.store import ImageFeatures as ImageFeatures
 from .errors import InputError as InputError
 from .generation.candidates import Candidate as Candidate
 from .generation.candidates import SourceImage as SourceImage

@@ -51,13 +51,11 @@ class _Builder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Any]:
-        archives: Mapping[str, Any] = self._at_hand(dl_manager) or dl_manager.download(
-            self.ARCHIVES
-        )
+        archives = self._find_manual_archives(dl_manager) or dl_manager.download(self.ARCHIVES)
         folders = dl_manager.extract(archives)
         return {_SPLITS[part]: self._generate_examples(part, folders[part]) for part in folders}
 
-    def _at_hand(self, dl_manager: Any) -> dict[str, list[paths.Path]]:
+    def _find_manual_archives(self, dl_manager: Any) -> dict[str, list[paths.Path]]:
         try:
             present = {file.name: file for file in dl_manager.manual_dir.iterdir()}
         except (AssertionError, OSError):  # As TFDS says that the folder is absent or empty.

@@ -7,7 +7,7 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import NO_ROW
 from crossvqa.tasks.kinds import DEFAULT_LENGTHS, LIST_LENGTH
 from crossvqa.tasks.location import current_data

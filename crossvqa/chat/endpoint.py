@@ -15,7 +15,7 @@ import openai
 
 from crossvqa.chat import addresses, completions
 from crossvqa.chat.model import MAX_CAUSE_LENGTH, TEMPERATURE, Backend, ChatSettings, Reply, Request
-from crossvqa.data.images import sendable_bytes, suffix_of
+from crossvqa.data.images import guess_suffix, make_sendable
 from crossvqa.errors import InputError
 
 # Asking again cannot help: the key, the address or the model's name is wrong.
@@ -85,7 +85,7 @@ class Endpoint(Backend):
         self.concurrency = settings.concurrency
 
     def open_image(self, content: bytes) -> str:
-        kind = "png" if suffix_of(sent := sendable_bytes(content)) == ".png" else "jpeg"
+        kind = "png" if guess_suffix(sent := make_sendable(content)) == ".png" else "jpeg"
         return f"data:image/{kind};base64,{base64.b64encode(sent).decode()}"
 
     def complete(self, images: Sequence[str | None], requests: Sequence[Request]) -> list[Reply]:

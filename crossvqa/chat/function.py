@@ -13,7 +13,7 @@ from crossvqa.chat.model import (
     Reply,
     Request,
 )
-from crossvqa.data.images import blank_image
+from crossvqa.data.images import make_blank_image
 from crossvqa.errors import InputError
 from crossvqa.runtime import user_code
 
@@ -34,7 +34,7 @@ class Function(Backend):
         self, images: Sequence[Image.Image | None], requests: Sequence[Request]
     ) -> list[Reply]:
         """If a batch raises an error, its requests go one by one, so only the bad ones fail."""
-        shown = [image or blank_image() for image in images]
+        shown = [image or make_blank_image() for image in images]
         try:
             with user_code.print_to_stderr():
                 texts = self._reply(shown, list(map(self._word, requests)))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from crossvqa.chat.cache import Asked, CachedModel
 from crossvqa.chat.model import CHAT_PROMPT, CHOICE_PROMPT, QUESTION, TOKEN_KINDS, Reply, Request
 from crossvqa.data.image_files import read_image
-from crossvqa.data.images import has_changed, image_key
+from crossvqa.data.images import compute_image_key, has_changed
 from crossvqa.errors import InputError
 from crossvqa.text.questions import add_options
 
@@ -109,7 +109,7 @@ class ModelUnderTest:
         for query in queries:
             try:
                 if query.image not in images:
-                    key = query.image_key or image_key(image_bytes(query))
+                    key = query.image_key or compute_image_key(image_bytes(query))
                     images[query.image] = _QueryImage(key, query)
             except InputError as error:
                 self.replies[query] = Reply(failure="unreadable_image", cause=str(error))

@@ -19,8 +19,8 @@ from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.grid import screened
 from crossvqa.generation.style import styles_of
 from crossvqa.generation.writers.trained import TrainedWriter
-from crossvqa.preparation.inputs import Source
-from crossvqa.preparation.keys import decoded_key, image_keys
+from crossvqa.preparation.featurizing import compute_image_keys, decode_and_compute_key
+from crossvqa.preparation.named_sources import Source
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths
@@ -111,7 +111,7 @@ def _as_source(image: PathLike | Image.Image, folder: str) -> tuple[Source, Sour
     else:
         file = str(paths.as_path(image))
     source = Source("image", [Example("image", "image", file, part="test")])
-    keys, skipped = image_keys(source, source.image_files(), decoded_key)
+    keys, skipped = compute_image_keys(source, source.get_image_files(), decode_and_compute_key)
     if skipped:
         raise InputError(f"{file}: {skipped[file]}")
     return source, SourceImage(source.name, keys["image"], file, keys["image"])

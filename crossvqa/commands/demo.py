@@ -7,7 +7,7 @@ from crossvqa.commands import result_types
 from crossvqa.commands.run import carry_out
 from crossvqa.config.recipe import load_recipe
 from crossvqa.data.splits import VERSION, Split
-from crossvqa.preparation.inputs import read_sources
+from crossvqa.preparation.named_sources import read_sources
 from crossvqa.runs.plan import RUN_FILES, RunPlan
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike

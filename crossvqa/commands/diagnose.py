@@ -20,7 +20,7 @@ from crossvqa.diagnosis.scores import Scores
 from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.accuracy import check_rule
 from crossvqa.metrics.intervals import format_interval, to_intervals
-from crossvqa.preparation.inputs import NamedPaths
+from crossvqa.preparation.named_sources import NamedPaths
 from crossvqa.runs import answering, gridless, inputs, result_names, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import open_run

@@ -20,9 +20,12 @@ from crossvqa.generation.settings import Generation
 from crossvqa.generation.writers.chosen import choose_writer
 from crossvqa.generation.writers.writer import Writer
 from crossvqa.preparation.data_folder import write_listed
-from crossvqa.preparation.featurizing import warn_of_skipped
-from crossvqa.preparation.inputs import NamedPaths, Source, read_sources
-from crossvqa.preparation.keys import decoded_key, image_keys
+from crossvqa.preparation.featurizing import (
+    compute_image_keys,
+    decode_and_compute_key,
+    warn_of_skipped,
+)
+from crossvqa.preparation.named_sources import NamedPaths, Source, read_sources
 from crossvqa.report.correctness import split_warnings
 from crossvqa.runs import generated, inputs, trained
 from crossvqa.runs.finished import FinishedRun
@@ -159,7 +162,7 @@ def _human(
     """The run's sources' questions, and the new ones' where they have enough."""
     limit, human = settings.calibration_questions, {}
     for name, source in run.sources.items():
-        examples = source.all_examples()
+        examples = source.read_all_examples()
         own = source_images(name, source.images.values(), examples)
         human[name] = human_questions(examples, own, limit)
     new = {s.name: human_questions(s.examples, images[s.name], limit) for s in read}
@@ -170,9 +173,9 @@ def _images(
     source: Source, trained_on: set[str], store: Path
 ) -> tuple[list[ImageRecord], dict[str, str]]:
     """Every image of a source, before any has features; and why other files cannot be read."""
-    files = source.image_files()
+    files = source.get_image_files()
     storage.claim(own := store / source.name, "*")
-    keys, skipped = image_keys(source, files, folder=PreparedSource(own).keys_folder)
+    keys, skipped = compute_image_keys(source, files, folder=PreparedSource(own).keys_folder)
     warn_of_skipped(source, skipped)
     found = [ImageRecord(i, files[i], key, NO_ROW, key in trained_on) for i, key in keys.items()]
     if seen := sum(image.trained for image in found):
@@ -182,7 +185,7 @@ def _images(
 
 def _readable(source: Source, sample: Sequence[SourceImage], store: Path) -> list[SourceImage]:
     files, own = {image.id: image.path for image in sample}, PreparedSource(store / source.name)
-    keys, skipped = image_keys(source, files, decoded_key, own.keys_folder)
+    keys, skipped = compute_image_keys(source, files, decode_and_compute_key, own.keys_folder)
     warn_of_skipped(source, skipped)
     if not keys:
         raise InputError(f"{source.name}: none of its images can be read")

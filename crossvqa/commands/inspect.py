@@ -5,11 +5,9 @@ from typing import cast
 
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
-from crossvqa.data.image_files import map_images
-from crossvqa.data.parts import read_parts
-from crossvqa.data.sources import source_paths
+from crossvqa.data.image_files import map_images, unpack_embedded
+from crossvqa.data.sources import read_parts, resolve_paths
 from crossvqa.data.splits import find_splits
-from crossvqa.data.tables import embedded
 from crossvqa.runtime.paths import PathLike
 
 _OPTIONAL = ("caption", "query", "box", "choices", "right_choice", "rule")
@@ -36,7 +34,7 @@ def inspect(
         `splits`: for each, the counts `questions`, `answered`, `captions`, `images` (readable),
         `missing_images` and `unreadable_images`; and `unreadable`, from file to reason.
     """
-    is_generated = bool(find_splits(source_paths(path)[0]))
+    is_generated = bool(find_splits(resolve_paths(path)[0]))
     parts = read_parts(path, split, columns, encoding=encoding)
     return {"splits": {name: _count(examples, is_generated) for name, examples in parts.items()}}
 
@@ -53,16 +51,15 @@ def records(
     The arguments are those of `inspect`. A generated record also has its style and controls.
     The `image_path` of an image that a table holds is that of a copy in the user's cache.
     """
-    found = find_splits(source_paths(path)[0])
+    found = find_splits(resolve_paths(path)[0])
     generated = {pair.id: vars(pair) for one in found for pair in one.pairs()}
-    examples = [
-        e for part in read_parts(path, split, columns, encoding=encoding).values() for e in part
-    ]
+    parts = read_parts(path, split, columns, encoding=encoding)
+    examples = [example for part in parts.values() for example in part]
     for example in [e for e in examples if e.has_text] or examples:
         record = {
             "id": example.id,
             "image_id": example.image_id,
-            "image_path": example.image_path and embedded.unpacked(example.image_path),
+            "image_path": example.image_path and unpack_embedded(example.image_path),
             "question": example.question,
             "answers": list(example.answers),
             "split": example.part,

@@ -13,12 +13,11 @@ from crossvqa.commands import result_types
 from crossvqa.data import splits
 from crossvqa.data.example import Example
 from crossvqa.data.image_files import map_images
-from crossvqa.data.images import image_key
-from crossvqa.data.parts import read_parts
+from crossvqa.data.images import compute_image_key
+from crossvqa.data.polar_twins import make_twin_examples
 from crossvqa.data.prepared import DataDir
-from crossvqa.data.sources import source_paths
+from crossvqa.data.sources import read_parts, resolve_paths
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError, list_some
 from crossvqa.generation.derived import write_split
 from crossvqa.generation.twins import TwinWriter
@@ -82,7 +81,7 @@ def polarize(
             for example, pair in zip(both, pairs[key], strict=True)
         ]
         if out and twins:
-            name = splits.split_name(source, style)
+            name = splits.name_split(source, style)
             written[name] = str(target := paths.as_path(out) / name / splits.VERSION)
             more = {pair.id: {"source_id": key} for key, both in pairs.items() for pair in both}
             flat = [pair for both in pairs.values() for pair in both]
@@ -122,7 +121,7 @@ def _twins(
     write: TwinWriter | None,
 ) -> Iterator[tuple[tuple[str, str], _Found]]:
     """For each part, the source and style that name its split, and its twins."""
-    [first, *_] = source_paths(path)
+    [first, *_] = resolve_paths(path)
     grid = splits.find_splits(first)
     if grid and not data_dir and ((run := grid[0].folder.parents[2]) / "run.json").exists():
         if not (chosen := [one for one in grid if split in (None, "test", one.name)]):
@@ -137,7 +136,10 @@ def _twins(
     source = "_".join(re.findall("[a-z0-9]+", first.stem.lower())) or "source"
     for part, examples in read_parts(path, split, columns, encoding=encoding).items():
         labels = _labels(paths.as_path(data_dir), examples) if data_dir else lambda _: ()
-        yield cells.get(part, (source, f"{part}_polar")), twin_examples(examples, labels, write)
+        yield (
+            cells.get(part, (source, f"{part}_polar")),
+            make_twin_examples(examples, labels, write),
+        )
 
 
 def _cell(split: Split) -> tuple[str, str]:
@@ -148,7 +150,9 @@ def _labels(folder: Path, examples: Sequence[Example]) -> Callable[[Example], Co
     if not (sources := DataDir(folder).sources):
         raise InputError(f"{folder}: holds no prepared data; run `crossvqa prepare` on it")
     known = {p.key: s.labels[p.row] for s in sources.values() for p in s.images.values()}
-    keys, _ = map_images(image_key, sorted({e.image_path for e in examples if e.image_path}))
+    keys, _ = map_images(
+        compute_image_key, sorted({e.image_path for e in examples if e.image_path})
+    )
     return lambda example: known.get(keys.get(example.image_path or "", ""), ())
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from crossvqa.commands import result_types
 from crossvqa.config.recipe import default_recipe, load_recipe
 from crossvqa.preparation.data_folder import prepare_sources
-from crossvqa.preparation.inputs import NamedPaths, read_sources
+from crossvqa.preparation.named_sources import NamedPaths, read_sources
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import PathLike
 

@@ -10,7 +10,7 @@ from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import default_recipe, load_recipe
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.writers.writer import Writer
-from crossvqa.preparation.inputs import NamedPaths, read_sources
+from crossvqa.preparation.named_sources import NamedPaths, read_sources
 from crossvqa.report.correctness import split_warnings
 from crossvqa.runs.plan import RunPlan
 from crossvqa.runs.writing import WritingJob

@@ -10,7 +10,7 @@ from crossvqa.chat.model import ChatSettings, Spec
 from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
-from crossvqa.data.parts import read_parts
+from crossvqa.data.sources import read_parts
 from crossvqa.diagnosis import verdicts, wordiness
 from crossvqa.diagnosis.prediction_files import of_source
 from crossvqa.diagnosis.predictions import Asked, original_id, read_predictions

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import cast
 
 from crossvqa.commands import result_types
-from crossvqa.data.parts import read_parts
+from crossvqa.data.sources import read_parts
 from crossvqa.data.splits import find_splits
-from crossvqa.data.tables.json_files import json_records
+from crossvqa.data.tables.json_files import read_json_records
 from crossvqa.errors import InputError, blame, list_some
 from crossvqa.metrics.text import ImageText, measure
 from crossvqa.runtime import paths
@@ -72,7 +72,7 @@ def _texts(
 
 
 def _read_results(file: Path) -> Iterator[ImageText]:
-    for where, record in json_records(file):
+    for where, record in read_json_records(file):
         with blame(where):
             keys = record.keys() if isinstance(record, dict) else ()
             key = next((k for k in ("caption", "question", "prediction") if k in keys), None)

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 
 import numpy as np
 
-from crossvqa.data.image_names import id_of_image
-from crossvqa.data.store import ImageFeatures
+from crossvqa.data.feature_store import ImageFeatures
+from crossvqa.data.listing import make_image_id
 from crossvqa.errors import InputError
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
@@ -16,22 +16,6 @@ from crossvqa.runtime.paths import Path
 # By the number of columns, where width, height, count, boxes and features stand. Ten is LXMERT's.
 _LAYOUTS = {6: (1, 2, 3, 4, 5), 10: (2, 1, 7, 8, 9)}
 _TSV_NAME = r"[^.].*\.tsv(\.\d+)?"
-
-
-def tsv_files(named: Sequence[Path]) -> list[Path]:
-    """The given files, and the `.tsv` and `.tsv.N` files under the given folders."""
-    files = []
-    for path in named:
-        inside = (f for f in paths.list_files(path) if re.fullmatch(_TSV_NAME, f.name))
-        if not (found := [path] if path.is_file() else sorted(inside)):
-            raise InputError(f"{path}: found no TSV file of features")
-        files += found
-    return files
-
-
-def tsv_id(image_id: str) -> str:
-    """One spelling for an id in a TSV and in a source: a number, or a name without its suffix."""
-    return re.sub(r"\.(jpe?g|png)$", "", id_of_image(PurePosixPath(image_id).name), flags=re.I)
 
 
 def read_bottom_up(
@@ -45,7 +29,9 @@ def read_bottom_up(
     for file in files:
         with paths.open_bytes(file) as lines:
             for number, line in enumerate(lines, 1):
-                image_id = tsv_id(line.split(b"\t", 1)[0][:256].decode("utf-8-sig", "replace"))
+                image_id = normalize_id(
+                    line.split(b"\t", 1)[0][:256].decode("utf-8-sig", "replace")
+                )
                 if image_id in done or image_id not in wanted:
                     continue
                 try:
@@ -58,11 +44,27 @@ def read_bottom_up(
                 yield image_id, features
 
 
+def find_tsv_files(named: Sequence[Path]) -> list[Path]:
+    """Returns the given files, and the `.tsv` and `.tsv.N` files under the given folders."""
+    files = []
+    for path in named:
+        inside = (f for f in paths.list_files(path) if re.fullmatch(_TSV_NAME, f.name))
+        if not (found := [path] if path.is_file() else sorted(inside)):
+            raise InputError(f"{path}: found no TSV file of features")
+        files += found
+    return files
+
+
+def normalize_id(image_id: str) -> str:
+    """Spells an id as both a TSV and a source can: as a number, or a name without its suffix."""
+    return re.sub(r"\.(jpe?g|png)$", "", make_image_id(PurePosixPath(image_id).name), flags=re.I)
+
+
 def _parse(fields: list[bytes], expected_width: int) -> ImageFeatures:
     if len(fields) not in _LAYOUTS:
         raise ValueError(f"{len(fields)} columns, not 6 or 10")
     width, height, count, boxes, features = (fields[index] for index in _LAYOUTS[len(fields)])
-    size = np.array([float(width), float(height)] * 2)
+    size = np.array([float(width), float(height), float(width), float(height)])
     if min(int(count), *size) <= 0:
         raise ValueError("no regions, or no size")
     corners = np.frombuffer(base64.b64decode(boxes), "<f4").reshape(int(count), 4) / size

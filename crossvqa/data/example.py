@@ -67,10 +67,10 @@ class Example:
         return bool(self.question or self.caption or self.query)
 
 
-def part_named(name: str) -> str | None:
-    """The part that a file, folder or cell names, if any.
+def parse_part(name: str) -> str | None:
+    """Returns the part that a file, folder or cell names, if any.
 
-    >>> [part_named(name) for name in ("v2_mscoco_val2014", "test-dev2015", "trains")]
+    >>> [parse_part(name) for name in ("v2_mscoco_val2014", "test-dev2015", "trains")]
     ['val', 'test', None]
     """
     words = set(re.findall("[a-z]+", name.lower()))

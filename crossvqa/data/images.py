@@ -1,14 +1,19 @@
-"""Decodes images as cameras and the web produce them: upright and in RGB."""
+"""Decodes images as cameras and the web produce them: upright and in RGB.
+
+A deep image, such as a radiograph, has more than 8 bits a channel. Its file does not say how much
+of the range is used: 12 bits are often stored in 16. So its darkest value becomes black, and its
+brightest white.
+"""
 
 import contextlib
 import io
 import math
 from collections.abc import Iterator
 
+import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from crossvqa.data import deep_images
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.runtime import storage
 from crossvqa.runtime.threads import Budget
@@ -16,10 +21,11 @@ from crossvqa.runtime.threads import Budget
 MAX_PIXELS = 80_000_000
 # No model reads more, and a batch of larger images would take gigabytes.
 MAX_PIXELS_SHOWN = 4096 * 4096
+# What all threads together may hold decoded.
+DECODED_PIXELS = Budget(MAX_PIXELS)
 
 # The content picks the decoder, not the suffix: downloads are often misnamed.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
-_DECODED_PIXELS = Budget(MAX_PIXELS)
 _KEY_LENGTH = len(storage.digest(b""))
 _PHOTO_FORMATS = ("JPEG", "MPO", "HEIF", "AVIF", "WEBP")
 # Services take from 5 to 20 MB an image, which a camera's photograph would pass as a PNG.
@@ -27,6 +33,7 @@ _MAX_PHOTO_PNG = 3_500_000
 # A JPEG's segments that say nothing of its pixels: APP1 to APP13, APP15, and comments.
 _METADATA_MARKERS = frozenset([*range(0xE1, 0xEE), 0xEF, 0xFE])
 _START_OF_SCAN = 0xDA
+_OTHER_BYTE = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
 
 pillow_heif.register_heif_opener()
 # glibc returns freed blocks of over 32 MiB to the system, and keeps smaller ones for each thread.
@@ -40,15 +47,15 @@ def load_image(content: bytes, at_least: int | None = None) -> Image.Image:
         content: The image's file.
         at_least: Lets a large JPEG decode faster at a reduced size, no side under this.
     """
-    with decoded(content, at_least) as image:
+    with decode_image(content, at_least) as image:
         return image
 
 
 @contextlib.contextmanager
-def decoded(
+def decode_image(
     content: bytes, at_least: int | None = None, most_pixels: int = MAX_PIXELS_SHOWN
 ) -> Iterator[Image.Image]:
-    """As `load_image`. Until the block ends, its pixels count against what all threads may hold."""
+    """Gives what `load_image` does. Until the block ends, it counts against `DECODED_PIXELS`."""
     with contextlib.ExitStack() as held:
         try:
             with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
@@ -56,10 +63,9 @@ def decoded(
                     raise ValueError(f"over the limit of {MAX_PIXELS:,} pixels")
                 if at_least:
                     image.draft("RGB", (at_least, at_least))
-                held.enter_context(_DECODED_PIXELS.holding(image.width * image.height))
-                is_deep = deep_images.is_deep(image)
+                held.enter_context(DECODED_PIXELS.holding(image.width * image.height))
                 shown = _to_rgb(
-                    deep_images.in_eight_bits(image, content) if is_deep else image, most_pixels
+                    _scale_to_eight_bits(image, content) if _is_deep(image) else image, most_pixels
                 )
                 image.close()
         except UnidentifiedImageError as error:
@@ -69,8 +75,8 @@ def decoded(
         yield shown
 
 
-def image_key(content: bytes) -> str:
-    """The digest under which an image's features and answers are stored.
+def compute_image_key(content: bytes) -> str:
+    """Returns the digest under which an image's features and answers are stored.
 
     Format 1 scaled deep images otherwise, so they have other keys than it gave them.
     """
@@ -80,14 +86,14 @@ def image_key(content: bytes) -> str:
             contextlib.suppress(Exception),
             Image.open(io.BytesIO(content), formats=_FORMATS) as image,
         ):
-            if deep_images.is_deep(image):
+            if _is_deep(image):
                 return storage.digest(storage.digest(content).encode())
     return storage.digest(content)
 
 
 def has_key(content: bytes, key: str) -> bool:
     """Whether a file is the one that got a key."""
-    return key == storage.digest(content) or key == image_key(content)
+    return key == storage.digest(content) or key == compute_image_key(content)
 
 
 def has_changed(content: bytes, key: str) -> bool:
@@ -95,17 +101,17 @@ def has_changed(content: bytes, key: str) -> bool:
     return len(key) == _KEY_LENGTH and not has_key(content, key)
 
 
-def portable_bytes(content: bytes) -> bytes:
-    """The file itself if every decoder shows it as we do, else an upright RGB copy."""
+def make_portable(content: bytes) -> bytes:
+    """Returns the file itself if every decoder shows it as we do, else an upright RGB copy."""
     with Image.open(io.BytesIO(content), formats=_FORMATS) as original:
         if _is_plain(original):
             return content
         is_photo = original.format in ("JPEG", "MPO", "HEIF", "AVIF")
-    with decoded(content, most_pixels=MAX_PIXELS) as image:
+    with decode_image(content, most_pixels=MAX_PIXELS) as image:
         return _encode(image, "JPEG" if is_photo else "PNG", quality=95)
 
 
-def sendable_bytes(content: bytes) -> bytes:
+def make_sendable(content: bytes) -> bytes:
     """Returns a JPEG or PNG of an image's own pixels, without metadata such as where it was taken.
 
     Only a large photograph that must be turned or converted is compressed again, at its own size.
@@ -121,16 +127,18 @@ def sendable_bytes(content: bytes) -> bytes:
     return _encode(image, "JPEG", quality=95, subsampling=0)
 
 
-def blank_image() -> Image.Image:
+def make_blank_image() -> Image.Image:
+    """Returns a grey square, to show a model in place of an image."""
     return Image.new("RGB", (512, 512), "gray")
 
 
-def suffix_of(portable: bytes) -> str:
+def guess_suffix(portable: bytes) -> str:
+    """Returns the suffix for what `make_portable` or `make_sendable` gave."""
     return ".png" if portable.startswith(b"\x89PNG") else ".jpg"
 
 
-def jpeg_bytes(image: Image.Image, max_side: int, quality: int = 95) -> bytes:
-    """A copy to show, without the original's metadata."""
+def encode_preview(image: Image.Image, max_side: int, quality: int = 95) -> bytes:
+    """Returns a JPEG to show, without the original's metadata."""
     copy, content = image.copy(), io.BytesIO()
     copy.thumbnail((max_side, max_side))
     copy.info.clear()
@@ -142,7 +150,7 @@ def _is_plain(image: ImageFile.ImageFile) -> bool:
     return (
         image.format in ("JPEG", "PNG")
         and image.mode == "RGB"
-        and not (image.has_transparency_data or deep_images.is_deep(image))
+        and not (image.has_transparency_data or _is_deep(image))
         and image.getexif().get(ExifTags.Base.Orientation, 1) == 1
     )
 
@@ -173,3 +181,45 @@ def _to_rgb(image: Image.Image, most_pixels: int) -> Image.Image:
     if mode == "RGBA":
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image.convert("RGB")
+
+
+def _is_deep(image: ImageFile.ImageFile) -> bool:
+    """Tells this only of an image that is open and not yet decoded."""
+    return image.mode.startswith(("I", "F")) or _get_raw_mode(image) in _OTHER_BYTE
+
+
+def _scale_to_eight_bits(image: ImageFile.ImageFile, content: bytes) -> Image.Image:
+    if image.mode == "RGB":
+        values = np.asarray(image).astype(np.uint16)
+        values <<= 8
+        values |= _read_low_bytes(content)
+    else:
+        values = np.asarray(image)
+    finite = values[np.isfinite(values)] if image.mode == "F" else values
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    if low == high:  # One colour has only its type's range to go by.
+        low, high = 0.0, max(high, 1.0 if image.mode == "F" else 65535.0)
+    scaled = np.empty(values.shape, np.uint8)
+    for row, target in zip(values, scaled, strict=True):  # A copy in floats could take gigabytes.
+        target[:] = (
+            np.nan_to_num((row - np.float64(low)) * (255 / (high - low))).clip(0, 255).round()
+        )
+    result = Image.fromarray(scaled)
+    result.info["exif"] = image.getexif().tobytes()
+    return result
+
+
+def _get_raw_mode(image: ImageFile.ImageFile) -> object:
+    arguments = image.tile[0].args if image.tile else None
+    return arguments[0] if isinstance(arguments, tuple) else arguments
+
+
+def _read_low_bytes(content: bytes) -> np.ndarray:
+    """Pillow keeps the high byte of 16-bit colour, and so the low one if told the other order."""
+    with Image.open(io.BytesIO(content), formats=("PNG", "TIFF")) as image:
+        other = _OTHER_BYTE[str(_get_raw_mode(image))]
+        image.tile = [
+            tile._replace(args=(other, *tile.args[1:]) if isinstance(tile.args, tuple) else other)
+            for tile in image.tile
+        ]
+        return np.asarray(image)

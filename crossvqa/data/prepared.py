@@ -2,19 +2,23 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from crossvqa.data import moved
 from crossvqa.data.example import PARTS, Example
-from crossvqa.data.store import FeatureStore
-from crossvqa.data.style_questions import choose_style_questions
+from crossvqa.data.feature_store import FeatureStore
+from crossvqa.data.image_files import read_image
+from crossvqa.data.images import has_key
 from crossvqa.errors import InputError, blame, list_some
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.text.vocabulary import Vocabulary
 
 NO_ROW = -1
+# A source with no training questions shows its style with at least this share of its others.
+_STYLE_SHARE = 0.2
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -50,7 +54,7 @@ class PreparedSource:
         return self.folder / f"{part}.jsonl"
 
     def store_folder(self, settings: Any) -> Path:
-        """Each kind of features has its own store, so that none overwrites another."""
+        """Returns the folder for one kind of features, so that no kind overwrites another."""
         return self.folder / "features" / storage.fingerprint(settings)
 
     @functools.cached_property
@@ -70,12 +74,12 @@ class PreparedSource:
 
     @functools.cached_property
     def images(self) -> dict[str, ImageRecord]:
-        records = list(storage.read_lines(self.images_path, self._count(self.images_path)))
+        records = list(storage.read_lines(self.images_path, self._count_lines(self.images_path)))
         with blame(self.images_path):
             for record in records:
                 record["path"] = record["path"] and paths.locate(record["path"], self.folder)
             keys = {record["path"]: record["key"] for record in records if record["path"]}
-            new = moved.new_locations(keys, self.folder)
+            new = find_moved_images(keys, self.folder)
             for record in records:
                 record["path"] = new.get(record["path"], record["path"])
             return {record["image_id"]: ImageRecord(**record) for record in records}
@@ -94,9 +98,9 @@ class PreparedSource:
         return list(manifest["rows"])
 
     def examples(self, part: str) -> Iterator[Example]:
-        """The part's questions, captions and queries."""
+        """Yields the part's questions, captions and queries."""
         images, file = self.images, self.examples_path(part)
-        for number, record in enumerate(storage.read_lines(file, self._count(file)), 1):
+        for number, record in enumerate(storage.read_lines(file, self._count_lines(file)), 1):
             record = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
             try:
                 image = images.get(record["image_id"])
@@ -105,7 +109,7 @@ class PreparedSource:
                 raise InputError(f"{file}, line {number}: damaged ({error})") from error
             yield example
 
-    def all_examples(self) -> list[Example]:
+    def read_all_examples(self) -> list[Example]:
         return [example for part in PARTS for example in self.examples(part)]
 
     def style_questions(self) -> list[Example]:
@@ -113,14 +117,15 @@ class PreparedSource:
         if training := [example for example in self.examples("train") if example.question]:
             return training  # This saves reading the other parts.
         return choose_style_questions(
-            self.all_examples(),
+            self.read_all_examples(),
             lambda e: bool(e.image_id) and self.absent.get(e.image_id) != "missing_image",
         )
 
     def row(self, image_id: str) -> int:
+        """Returns an image's row in the store, or `NO_ROW`."""
         return self.images[image_id].row if image_id in self.images else NO_ROW
 
-    def _count(self, file: Path) -> int:
+    def _count_lines(self, file: Path) -> int:
         """Format 1 counted only the images."""
         images = self.manifest.get("counts", {}).get("images", 0)
         return self.manifest.get("lines", {self.images_path.name: images}).get(file.name, 0)
@@ -141,6 +146,7 @@ class DataDir:
         return {source.name: source for source in found if source.manifest_path.exists()}
 
     def source(self, name: str) -> PreparedSource:
+        """Returns a source, or raises an error that says how to prepare it."""
         if name not in self.sources:
             raise InputError(
                 f"{self.folder} holds no source {name!r} "
@@ -150,9 +156,69 @@ class DataDir:
         return self.sources[name]
 
     def training_questions(self, name: str) -> list[Example]:
-        """Returns those that a style is learned from, or none if the folder lacks its source."""
+        """Returns the questions that a style is learned from; none if its source is not here."""
         return self.sources[name].style_questions() if name in self.sources else []
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:
         return Vocabulary.load(self.vocabulary_folder)
+
+
+def choose_style_questions(
+    examples: Iterable[Example], has_image: Callable[[Example], bool]
+) -> list[Example]:
+    """Returns the training questions, or some of the others if there are none.
+
+    A grid cannot use the images that they are about. So those without an image come first, and
+    then those about the images that a grid would sample last.
+    """
+    questions = [example for example in examples if example.question]
+    if training := [example for example in questions if example.part == "train"]:
+        return training
+    # A style needs answers too, so a long log without any is not enough.
+    counted = [example for example in questions if example.answers] or questions
+    counts = Counter(example.image_id for example in counted if has_image(example))
+    taken, images = len(counted) - counts.total(), set()
+    for image_id in sorted(counts, key=storage.hash_to_fraction, reverse=True):
+        if taken >= _STYLE_SHARE * len(counted):
+            break
+        images.add(image_id)
+        taken += counts[image_id]
+    return [e for e in questions if e.image_id in images or not has_image(e)]
+
+
+def find_moved_images(keys: Mapping[str, str], near: Path) -> dict[str, str]:
+    """Returns the new locations of images that have moved together with the data folder.
+
+    Args:
+        keys: Each location's image key. One image of a folder must have the same bytes there.
+        near: A folder that has gone is looked for under each folder above this.
+    """
+    if paths.is_remote(near):
+        return {}
+    samples = {os.path.dirname(at): at for at in keys if not paths.is_remote(at)}
+    new_folders = {
+        folder: _find_new_folder(Path(sample), keys[sample], near)
+        for folder, sample in samples.items()
+        if not os.path.isdir(folder)
+    }
+    return {
+        at: os.path.join(folder, os.path.basename(at))
+        for at in keys
+        if (folder := new_folders.get(os.path.dirname(at)))
+    }
+
+
+def _find_new_folder(old: Path, key: str, near: Path) -> str | None:
+    for top in near.parents:
+        for start in range(1, len(old.parts)):
+            if (new := top.joinpath(*old.parts[start:])).parent.is_dir() and _has_image(new, key):
+                return str(new.parent)
+    return None
+
+
+def _has_image(location: Path, key: str) -> bool:
+    try:
+        return has_key(read_image(location), key)
+    except OSError:
+        return False

@@ -1,32 +1,27 @@
 """A source: everything under one name, read, merged and divided into parts."""
 
 import dataclasses
+import functools
+import logging
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Protocol
 
-from crossvqa.data import unused
-from crossvqa.data.example import Example
-from crossvqa.data.listing import Listing, part_of_folder
-from crossvqa.data.merging import Merged
-from crossvqa.data.readers import generated
-from crossvqa.data.readers.coco_captions import read_coco_captions
-from crossvqa.data.readers.columns import COLUMNS
-from crossvqa.data.readers.gqa import read_gqa
-from crossvqa.data.readers.img2dataset import read_img2dataset
-from crossvqa.data.readers.refcocog import read_refcocog
-from crossvqa.data.readers.table import read_tables
-from crossvqa.data.readers.tfds import read_tfds, tfds_paths
-from crossvqa.data.readers.vcr import read_vcr
-from crossvqa.data.readers.vizwiz import read_vizwiz
-from crossvqa.data.readers.vqa import read_vqa
+from crossvqa.data.example import PARTS, Example, parse_part
+from crossvqa.data.image_files import compute_digest
+from crossvqa.data.listing import Listing, find_folder_part, pass_over_the_rest, report_unused
+from crossvqa.data.readers.captions import read_coco_captions, read_img2dataset
+from crossvqa.data.readers.queries import read_refcocog, read_vcr
+from crossvqa.data.readers.question_tables import COLUMNS, read_tables
+from crossvqa.data.readers.tfds import find_tfds_paths, read_generated, read_splits, read_tfds
+from crossvqa.data.readers.vqa import read_gqa, read_vizwiz, read_vqa
 from crossvqa.data.splits import find_splits
-from crossvqa.data.tables.files import TABLE_NAME
+from crossvqa.data.tables.reading import TABLE_NAME
 from crossvqa.data.tables.text_files import check_encoding
 from crossvqa.errors import InputError, list_some
 from crossvqa.runtime import paths, storage
-from crossvqa.runtime.paths import Path
+from crossvqa.runtime.paths import Path, PathLike
 
 
 class Reader(Protocol):
@@ -38,7 +33,7 @@ class Reader(Protocol):
 
 # Tables come last, and have the files that these leave.
 READERS: tuple[Reader, ...] = (
-    generated.read_generated,
+    read_generated,
     read_tfds,
     read_img2dataset,
     read_gqa,
@@ -48,22 +43,9 @@ READERS: tuple[Reader, ...] = (
     read_vizwiz,
     read_coco_captions,
 )
-HELD_OUT_SHARE = 0.2
+_HELD_OUT_SHARE = 0.2
 
-
-def check_name(name: str) -> None:
-    """A name becomes part of folder, task and TFDS dataset names, so it must suit them all."""
-    if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name) or "qa" in name.split("_")[1:]:
-        raise InputError(
-            f"{name!r} cannot name a source: start with a letter, and use lower-case letters, "
-            "digits and single underscores, without `_qa` as a word"
-        )
-
-
-def source_paths(given: paths.PathLike) -> list[Path]:
-    """What a user's path, `tfds:NAME` or `tfds:NAME@SPLIT` stands for."""
-    text = os.fspath(given)
-    return tfds_paths(text[5:]) if text.startswith("tfds:") else [paths.as_path(given)]
+_log = logging.getLogger(__name__)
 
 
 def read_source(
@@ -91,33 +73,79 @@ def read_source(
             f"unknown column {list_some(unknown)}; the columns are {', '.join(COLUMNS)}"
         )
     check_encoding(encoding)
-    merged, passed_over, empty = Merged(), [], []
+    merger, passed_over, empty = _Merger(), [], []
     for number, path in enumerate(dict.fromkeys(named), 1):
         if splits := find_splits(path):
-            found = list(generated.examples_of(splits))
+            found = list(read_splits(splits))
         elif (path / "run.json").exists() and (path / storage.OUTPUT_TAG).exists():
             raise InputError(f"{path}: is a run with no splits; name one of its sources instead")
         else:
             listing = Listing(path, columns or {}, find_images, encoding)
             found = _read_listing(listing, (*readers, *READERS), apart)
             passed_over += listing.passed_over
-        empty += [path] * (not found)
+        if not found:
+            empty.append(path)
         for example in found:
-            merged.add(example, number)
+            merger.add(example, number)
     # A path that gave nothing is a mistake, whatever the others gave.
-    unused.report(passed_over, bool(merged.texts) and not empty, named)
+    report_unused(passed_over, bool(merger.texts) and not empty, named)
     if empty:
         raise InputError(
             f"{empty[0]}: found no images and no questions; docs/your-data.md lists what is read"
         )
-    merged.report(named)
-    return _assign_parts(list(merged.texts.values()), merged.images, default_part)
+    merger.report(named)
+    return _assign_parts(list(merger.texts.values()), merger.images, default_part)
+
+
+def read_parts(
+    path: PathLike,
+    split: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    find_images: bool = True,
+    encoding: str | None = None,
+    apart: Sequence[Path] = (),
+) -> dict[str, list[Example]]:
+    """Returns a source's examples by part, one split's as `test`, or a run's by split name."""
+    named = resolve_paths(path)
+    if generated := find_splits(named[0]):
+        names = [s.name for s in generated] if len(generated) > 1 else ["test"]
+        parts = {
+            name: [pair.as_example() for pair in found.pairs()]
+            for name, found in zip(names, generated, strict=True)
+        }
+    else:
+        examples = read_source(
+            named, columns, find_images=find_images, encoding=encoding, apart=apart
+        )
+        parts = {
+            part: found for part in PARTS if (found := [e for e in examples if e.part == part])
+        }
+    if split is None:
+        return parts
+    if (name := split if split in parts else parse_part(split)) not in parts:
+        raise InputError(f"{path}: has no split {split!r}; it has {list_some(parts, 20)}")
+    return {str(name): parts[str(name)]}
+
+
+def check_name(name: str) -> None:
+    """Raises an `InputError` unless a source's name suits folders, tasks and TFDS datasets."""
+    if not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name) or "qa" in name.split("_")[1:]:
+        raise InputError(
+            f"{name!r} cannot name a source: start with a letter, and use lower-case letters, "
+            "digits and single underscores, without `_qa` as a word"
+        )
+
+
+def resolve_paths(given: paths.PathLike) -> list[Path]:
+    """Returns the paths that a user's path, `tfds:NAME` or `tfds:NAME@SPLIT` stands for."""
+    text = os.fspath(given)
+    return find_tfds_paths(text[5:]) if text.startswith("tfds:") else [paths.as_path(given)]
 
 
 def hold_out(examples: Iterable[Example]) -> list[Example]:
     """Moves some of the training images, with their questions, to `val`."""
     return [
-        dataclasses.replace(e, part="val") if e.part == "train" and _hashed_part(e) == "val" else e
+        dataclasses.replace(e, part="val") if e.part == "train" and _hash_to_part(e) == "val" else e
         for e in examples
     ]
 
@@ -126,16 +154,17 @@ def _read_listing(
     listing: Listing, readers: Sequence[Reader], apart: Sequence[Path]
 ) -> list[Example]:
     others = tuple(f"{os.path.realpath(path)}/" for path in apart if path != listing.path)
-    for file in listing.files(TABLE_NAME) if others and listing.is_folder else ():
-        if f"{os.path.realpath(file)}/".startswith(others):
-            listing.take(file)
+    if others and listing.is_folder:
+        for file in listing.files(TABLE_NAME):
+            if f"{os.path.realpath(file)}/".startswith(others):
+                listing.take(file)
     texts = [example for reader in readers for example in reader(listing)]
     texts += list(read_tables(listing, texts))
-    unused.pass_over_the_rest(listing)
+    pass_over_the_rest(listing)
     # A table in a folder that happens to be called `test` is still meant for training.
     top = listing.root if texts else listing.root.parent
     images = ((listing.id_of(image), image) for image in listing.images())
-    return [*(Example(i, i, str(f), part=part_of_folder(f, top)) for i, f in images), *texts]
+    return [*(Example(i, i, str(f), part=find_folder_part(f, top)) for i, f in images), *texts]
 
 
 def _assign_parts(
@@ -145,7 +174,7 @@ def _assign_parts(
     examples = []
     for example in texts:
         image = images.get(example.image_id, example)
-        part = example.part or image.part or default_part or _hashed_part(example)
+        part = example.part or image.part or default_part or _hash_to_part(example)
         if (image.image_path, part) != (example.image_path, example.part):
             example = dataclasses.replace(example, image_path=image.image_path, part=part)
         examples.append(example)
@@ -157,6 +186,85 @@ def _assign_parts(
     ]
 
 
-def _hashed_part(example: Example) -> str:
-    held_out = storage.hash_to_fraction(example.image_id or example.id) < HELD_OUT_SHARE
+def _hash_to_part(example: Example) -> str:
+    held_out = storage.hash_to_fraction(example.image_id or example.id) < _HELD_OUT_SHARE
     return "val" if held_out else "train"
+
+
+class _Merger:
+    """What a source's files hold, with the same thing counted once and others kept apart.
+
+    Attributes:
+        texts: The questions, captions and queries, by id.
+        images: By id, each as an example without text.
+    """
+
+    def __init__(self) -> None:
+        self.texts: dict[str, Example] = {}
+        self.images: dict[str, Example] = {}
+        self._namesakes: dict[tuple[str, str], str] = {}
+        self._compute_digest = functools.cache(compute_digest)
+        self._repeated = 0
+        self._disputed: list[str] = []
+
+    def add(self, example: Example, path_number: int) -> None:
+        if example.image_id and (example.image_path or not example.has_text):
+            example = self._add_image(example, path_number)
+        if example.has_text:
+            self._add_text(example)
+
+    def report(self, named: Sequence[Path]) -> None:
+        where = list_some(named)
+        if self._repeated:
+            _log.info("%s: %d questions are in two files, and count once", where, self._repeated)
+        if self._disputed:
+            _log.warning(
+                "%s: two files give other answers to %s. The first file's are kept",
+                where,
+                list_some(self._disputed),
+            )
+
+    def _add_image(self, example: Example, path_number: int) -> Example:
+        """Records the example's image, under a new id if other bytes have this one."""
+        name, path = example.image_id, example.image_path
+        known = self.images.get(name)
+        first = known.image_path if known else None
+        if (
+            first
+            and path
+            and first != path
+            and self._compute_digest(first) != self._compute_digest(path)
+        ):
+            digest, free = self._compute_digest(path), f"{name}@{path_number}"
+            free = f"{name}@{digest[:8]}" if free in self.images else free
+            new_id = self._namesakes.setdefault((name, digest), free)
+            example = dataclasses.replace(example, image_id=new_id)
+        known = self.images.get(image_id := example.image_id)
+        is_evidence = example.caption and example.part == "test"  # It holds no question out.
+        self.images[image_id] = Example(
+            id=image_id,
+            image_id=image_id,
+            image_path=(known.image_path if known else None) or path,
+            part=(None if is_evidence else example.part) or (known.part if known else None),
+        )
+        return example
+
+    def _add_text(self, example: Example) -> None:
+        """Counts a repeated question once, and renames a different one that has its id."""
+        new_id, attempt = example.id, 1
+        while known := self.texts.get(new_id):
+            differs = known.answers and example.answers and {*known.answers} != {*example.answers}
+            if _get_content(known) == _get_content(example) and (example.image_id or not differs):
+                self._repeated += bool(example.question)
+                if differs:
+                    self._disputed.append(new_id)
+                if not known.answers:
+                    self.texts[new_id] = dataclasses.replace(example, id=new_id)
+                return
+            attempt += 1
+            new_id = f"{example.id}@{attempt}"
+        self.texts[new_id] = example if attempt == 1 else dataclasses.replace(example, id=new_id)
+
+
+def _get_content(example: Example) -> tuple[object, ...]:
+    return example.image_id, example.question, example.caption, example.query, example.choices

@@ -21,14 +21,6 @@ FILES = (MANIFEST, RECORDS, REJECTED, IMAGES, "dataset_info.json", "features.jso
 GENERATED_MANIFEST = "data/generated.json"
 
 
-def split_name(image_source: str, style: str) -> str:
-    return f"i_{image_source}_qa_{style}"
-
-
-def id_number(question_id: str) -> int:
-    return int(storage.fingerprint(question_id), 16) >> 11
-
-
 @dataclasses.dataclass(frozen=True)
 class GeneratedPair:
     """One record of a split: the pair, its controls, and its writer's score.
@@ -59,7 +51,7 @@ class GeneratedPair:
     @property
     def number(self) -> int:
         """The id for layouts that want a number. JavaScript holds it exactly."""
-        return id_number(self.id)
+        return hash_id(self.id)
 
     def as_example(self) -> Example:
         return Example(
@@ -79,9 +71,10 @@ class Split:
 
     @property
     def name(self) -> str:
-        return split_name(self.manifest["image_source"], self.manifest["style"])
+        return name_split(self.manifest["image_source"], self.manifest["style"])
 
     def summary(self) -> Any:
+        """Returns what a run's summary says of this split."""
         keys = "image_source style statistics rejected removed_percent filter_model".split()
         return {key: self.manifest[key] for key in keys} | {"check": self.manifest.get("check")}
 
@@ -106,20 +99,23 @@ class Split:
         return 100.0 - self.manifest["removed_percent"].get("disagreed", 0)
 
     def pairs(self) -> Iterator[GeneratedPair]:
-        return map(self._pair, self._lines(RECORDS))
+        """Reads the pairs that were kept."""
+        return map(self._make_pair, self._read_lines(RECORDS))
 
-    def image_ids(self) -> set[str]:
-        """Those about which anything was proposed, whether or not it was kept."""
-        return {record["image_id"] for name in (RECORDS, REJECTED) for record in self._lines(name)}
+    def read_image_ids(self) -> set[str]:
+        """Returns the images about which anything was proposed, whether or not it was kept."""
+        return {
+            record["image_id"] for name in (RECORDS, REJECTED) for record in self._read_lines(name)
+        }
 
     def unfiltered(self) -> list[GeneratedPair]:
-        """What reached the filter model: each question of an image, with its first answer."""
+        """Returns what reached the filter model: each question, with its first answer."""
         if not self.manifest["filter_model"] or self.is_validated:
             return list(self.pairs())
-        rejected = self._lines(REJECTED)
+        rejected = self._read_lines(REJECTED)
         late = [r for r in rejected if r["reason"] in ("disagreed", "unbalanced", "overused")]
         first: dict[tuple[str, str], GeneratedPair] = {}
-        for pair in (*map(self._pair, late), *self.pairs()):
+        for pair in (*map(self._make_pair, late), *self.pairs()):
             first.setdefault((pair.image_id, pair.question), pair)
         return list(first.values())
 
@@ -133,12 +129,12 @@ class Split:
     def _own_images(self) -> Mapping[str, str]:
         return storage.read_manifest(self.folder / IMAGES).get("locations", {})
 
-    def _lines(self, name: str) -> Iterator[dict[str, Any]]:
+    def _read_lines(self, name: str) -> Iterator[dict[str, Any]]:
         kept, rejected = self.manifest["statistics"]["questions"], self.manifest["rejected"]
         count = kept if name == RECORDS else sum(rejected.values())
         return storage.read_lines(self.folder / name, count)
 
-    def _pair(self, record: Mapping[str, Any]) -> GeneratedPair:
+    def _make_pair(self, record: Mapping[str, Any]) -> GeneratedPair:
         names = (field.name for field in dataclasses.fields(GeneratedPair))
         fields = {name: record[name] for name in names if name in record}
         with blame(self.folder / RECORDS):
@@ -147,7 +143,7 @@ class Split:
             return GeneratedPair(**fields)
 
     def relocatable(self, record: dict[str, Any]) -> dict[str, Any]:
-        """A record to store. An image inside the run gets a relative path, to move with it."""
+        """Returns a record to store. An image inside the run gets a path that moves with it."""
         path, run = record["image_path"], self.folder.parents[2]
         return record | {"image_path": path and paths.make_relocatable(path, self.folder, run)}
 
@@ -158,16 +154,26 @@ def find_splits(path: Path) -> list[Split]:
     Raises:
         InputError: It holds a grid that is still being written, and so may be part old.
     """
-    if found := _splits_at([path]):
+    if found := _find_splits_at([path]):
         return found
     for folder in (path, path / "splits"):
-        if found := _splits_at(paths.list_matching(folder, "i_*")):
+        if found := _find_splits_at(paths.list_matching(folder, "i_*")):
             _check_finished(folder.parent, found)
             return found
     return []
 
 
-def _splits_at(named: Iterable[Path]) -> list[Split]:
+def name_split(image_source: str, style: str) -> str:
+    """Returns the name of the split with one source's images and questions in one style."""
+    return f"i_{image_source}_qa_{style}"
+
+
+def hash_id(question_id: str) -> int:
+    """Returns a number for an id, small enough for JavaScript to hold exactly."""
+    return int(storage.fingerprint(question_id), 16) >> 11
+
+
+def _find_splits_at(named: Iterable[Path]) -> list[Split]:
     folders = (folder for one in named for folder in (one, one / VERSION))
     return [Split(folder) for folder in folders if (folder / MANIFEST).exists()]
 

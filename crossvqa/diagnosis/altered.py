@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Float
 
 from crossvqa.data.image_files import map_images, map_located
-from crossvqa.data.images import image_key
+from crossvqa.data.images import compute_image_key
 from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, count_images
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
 from crossvqa.diagnosis.reweighted import find_matches, match_images, measure_side
@@ -197,7 +197,7 @@ def _add_flaw(
         target = folder / f"{name}_{storage.fingerprint(ids[file])}.{kind}"
         storage.write_alone(target, content)
         measures = flaws.measure_flaws(flaws.open_image(content))
-        return _Version(str(target), measures, image_key(content))
+        return _Version(str(target), measures, compute_image_key(content))
 
     altered, problems = map_located(alter, list(ids))
     for file, reason in problems.items():

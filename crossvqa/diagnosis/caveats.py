@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa.chat.specs import family
-from crossvqa.data.splits import split_name
+from crossvqa.data.splits import name_split
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.diagnosis.findings import get_splits, rests_on_grid
 from crossvqa.diagnosis.question_set import QuestionSet
@@ -57,7 +57,7 @@ def _of_grid(result: Result, question_set: QuestionSet, is_under_review: bool) -
             f"No image shift can be measured without the images of {result['home']}. Give those "
             "to `run` or `generate` as a --source too, with the same --out."
         )
-    checks = {split_name(*cell): check for cell, check in question_set.checks.items()}
+    checks = {name_split(*cell): check for cell, check in question_set.checks.items()}
     if thin := [name for name, check in checks.items() if check["thin"]]:
         yield f"Thin, with fewer pairs than images, so they say little: {list_some(thin, 20)}."
     if result["estimator"] == "generated" and not is_under_review:

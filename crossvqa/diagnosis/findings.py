@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.data.splits import split_name
+from crossvqa.data.splits import name_split
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.errors import list_some
 from crossvqa.metrics.intervals import excludes_zero, format_interval
@@ -243,4 +243,4 @@ def _join(texts: Sequence[str]) -> str:
 def _splits_of(result: Result, source: str) -> dict[str, Result]:
     """Those on which a source's drop rests."""
     both, grid = (result["home"], source), get_splits(result)
-    return {name: grid[name] for p in both for s in both if (name := split_name(p, s)) in grid}
+    return {name: grid[name] for p in both for s in both if (name := name_split(p, s)) in grid}

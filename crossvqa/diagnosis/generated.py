@@ -1,6 +1,6 @@
 """Divides a drop as the paper does, with the grid's splits that change one side at a time."""
 
-from crossvqa.data.splits import split_name
+from crossvqa.data.splits import name_split
 from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, count_images
 from crossvqa.diagnosis.scores import is_answerable
 from crossvqa.errors import list_some
@@ -21,7 +21,7 @@ def divide_by_splits(gap: Gap, is_corrected: bool) -> Division:
     for cell in ((source, style) for source in both for style in both):
         answered = scores.answered(list(filter(is_answerable, splits.get(cell, ()))))
         if cell not in grid or count_images(answered) < MIN_IMAGES:
-            small.append(split_name(*cell))
+            small.append(name_split(*cell))
     if small:
         return Division(obstacle=f"there are under {MIN_IMAGES} images in {list_some(small, 4)}")
     found = attribute_drop(grid, gap.home)["by_source"][gap.foreign]

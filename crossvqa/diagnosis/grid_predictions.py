@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from crossvqa.data.splits import id_number
+from crossvqa.data.splits import hash_id
 from crossvqa.diagnosis.predictions import Asked, read_predictions
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
 from crossvqa.errors import InputError, list_some
@@ -44,4 +44,4 @@ def _real(item: Item) -> Asked:
 
 
 def _generated(item: Item) -> Asked:
-    return Asked(item.id, "", item.query.question, [str(id_number(item.id))])
+    return Asked(item.id, "", item.query.question, [str(hash_id(item.id))])

@@ -5,13 +5,11 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from crossvqa.data.readers.columns import COLUMNS
+from crossvqa.data.readers.question_tables import COLUMNS
 from crossvqa.data.tables import cells, json_files
-from crossvqa.data.tables.files import tables_in
-from crossvqa.data.tables.layout import Layout
-from crossvqa.data.tables.rows import as_meant, rows_of
-from crossvqa.data.tables.table import NotATableError, Table
-from crossvqa.data.tables.text_files import suffix_of
+from crossvqa.data.tables.reading import extract_rows, open_tables, restore_cells
+from crossvqa.data.tables.table import Layout, NotATableError, Table
+from crossvqa.data.tables.text_files import get_suffix
 from crossvqa.errors import InputError, blame
 from crossvqa.runtime.paths import Path
 
@@ -60,9 +58,9 @@ def predictions_in(
         "question": (),
     }
     layout = Layout(known, [COLUMN], {COLUMN: columns[COLUMN]} if columns.get(COLUMN) else {})
-    is_json = suffix_of(file) in json_files.SUFFIXES
+    is_json = get_suffix(file) in json_files.SUFFIXES
     found, misfits = [], []
-    for table in tables_in(file, layout, encoding := None if is_json else encoding):
+    for table in open_tables(file, layout, encoding := None if is_json else encoding):
         if layout.fits(table.headers):
             found += list(_read_table(file, table, layout, encoding))
         elif table.headers:
@@ -91,16 +89,16 @@ def _read_table(
         )
     if "doc_id" in table.headers or "inputs" in table.headers:  # Their ids are a level down.
         columns |= {header: header for header in table.headers if header not in columns.values()}
-    rows = rows_of(file, table, columns, encoding)
+    rows = extract_rows(file, table, columns, encoding)
     if table.is_text:
-        as_meant(rows, COLUMN)
+        restore_cells(rows, COLUMN)
     for where, row in rows:
         with blame(where):
             nested = (
                 one.get(key) for one in row.values() if isinstance(one, dict) for key in _KEYS
             )
-            ids = [cells.text(name, "question_id") for name in (row.get("question_id"), *nested)]
-            place = cells.text(row.get("doc_id")) if columns[COLUMN] == "filtered_resps" else ""
+            ids = [cells.to_text(name, "question_id") for name in (row.get("question_id"), *nested)]
+            place = cells.to_text(row.get("doc_id")) if columns[COLUMN] == "filtered_resps" else ""
             if not (any(ids) or row.get("image") or place):
                 raise InputError("needs a `question_id` or an `image`")
             yield Prediction(
@@ -108,7 +106,7 @@ def _read_table(
                 _answer(row[COLUMN]),
                 list(filter(None, ids)),
                 next(iter(row.get("image", ())), ""),
-                cells.text(row.get("question"), "question"),
+                cells.to_text(row.get("question"), "question"),
                 int(place) if place else None,
                 str(row.get("input", "")),
             )
@@ -119,4 +117,4 @@ def _answer(value: Any) -> str | None:
         [value] = value
     if isinstance(value, str):
         return None if value.startswith(_FAILED) else unicodedata.normalize("NFC", value)
-    return "" if value is None else cells.text(value, COLUMN)
+    return "" if value is None else cells.to_text(value, COLUMN)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-from crossvqa.data.splits import id_number
-from crossvqa.data.tables.files import TABLE_NAME
+from crossvqa.data.splits import hash_id
+from crossvqa.data.tables.reading import TABLE_NAME
 from crossvqa.data.tables.table import NotATableError
 from crossvqa.diagnosis.prediction_files import Prediction, predictions_in
 from crossvqa.errors import InputError, blame
@@ -152,7 +152,7 @@ def _spellings(name: str) -> Iterator[str]:
     yield name
     yield name.removesuffix(".0")  # Data frames turn whole numbers into 1.0.
     if name.startswith("i_"):  # A generated question, as the VQA and VizWiz layouts know it.
-        yield from (str(id_number(name)), f"{name}.jpg", f"{name}.png")
+        yield from (str(hash_id(name)), f"{name}.jpg", f"{name}.png")
 
 
 def _bare(text: str) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from crossvqa.data.splits import split_name
+from crossvqa.data.splits import name_split
 from crossvqa.diagnosis import caveats, findings, left_out, slices, wordiness
 from crossvqa.diagnosis.bounds import bounds
 from crossvqa.diagnosis.question_set import Predictions
@@ -71,7 +71,7 @@ def diagnose_scores(
     if is_corrected:
         checks |= {"uncorrected": scores.plain(), "reviewed_only": scores.reviewed_only()}
     splits = _describe_splits(scores, grid, is_corrected, half_width)
-    groups = {split_name(*cell): items for cell, items in question_set.kept.items()}
+    groups = {name_split(*cell): items for cell, items in question_set.kept.items()}
     groups |= {f"the real questions of {source}": question_set.real[source] for source in real}
     estimator = "prediction_powered" if is_corrected else "generated" if splits else "real"
     result = to_intervals(
@@ -94,7 +94,7 @@ def diagnose_scores(
             "comparisons": {n: _compare(c, home, rivals[n].home) for n, c in compared.items()},
         }
     )
-    lacking = [split_name(*cell) for cell in short] if scores.truth else []
+    lacking = [name_split(*cell) for cell in short] if scores.truth else []
     return result | {
         "left_out": {source: dict(counts) for source, counts in question_set.left_out.items()},
         "findings": findings.findings(result),
@@ -129,7 +129,7 @@ def _describe_splits(
 ) -> dict[str, dict[str, Any]]:
     question_set, splits = scores.question_set, {}
     for cell, items in (question_set.unfiltered if is_corrected else question_set.kept).items():
-        splits[split_name(*cell)] = split = {
+        splits[name_split(*cell)] = split = {
             "image_source": cell[0],
             "style": cell[1],
             **scores.counts(items),
@@ -145,7 +145,7 @@ def _describe_splits(
 
 
 def _view(grid: Grid, home: str) -> dict[str, Any]:
-    accuracy = {split_name(*cell): estimate for cell, estimate in grid.items()}
+    accuracy = {name_split(*cell): estimate for cell, estimate in grid.items()}
     return {"accuracy": accuracy, "shift": attribute_drop(grid, home)}
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from crossvqa.chat.queries import ImageName
 from crossvqa.data.image_files import map_images
-from crossvqa.data.images import image_key
+from crossvqa.data.images import compute_image_key
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.diagnosis.scores import is_answerable
@@ -97,7 +97,7 @@ class Sampler:
         """Returns each image's flaws and then its embedding, or None if it cannot be read."""
         if new := [image for image in dict.fromkeys(images) if image not in self._rows]:
             files = [image[2] for image in new if image[2] and image not in self._keys]
-            read, _ = map_images(image_key, files)
+            read, _ = map_images(compute_image_key, files)
             keys = [self._keys.get(image) or read.get(image[2] or "") for image in new]
             rows = dict(zip(new, self.load(keys), strict=True))
             self._rows |= rows | self._compute([i for i, row in rows.items() if row is None])
@@ -146,7 +146,7 @@ class Sampler:
         side = self._network.image_size
         image, square = flaws.open_image(content), np.empty((side, side, 3), np.uint8)
         squeeze(image, square)
-        return _Opened(image_key(content), flaws.measure_flaws(image), square)
+        return _Opened(compute_image_key(content), flaws.measure_flaws(image), square)
 
     def _embed(self, opened: Mapping[str, _Opened]) -> dict[str, np.ndarray]:
         if self._has_failed:

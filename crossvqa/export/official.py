@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from crossvqa.data.images import suffix_of
+from crossvqa.data.images import guess_suffix
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.diagnosis.scores import answer_type
@@ -57,7 +57,7 @@ def write_vizwiz(contents: Contents, folder: Path) -> None:
     (folder / "val").mkdir()
     for pair in contents.pairs:
         content, kind = image_of(pair), answer_type(Item.generated(pair))
-        names[pair.id] = pair.id + suffix_of(content)
+        names[pair.id] = pair.id + guess_suffix(content)
         (folder / "val" / names[pair.id]).write_bytes(content)
         record = {"image": names[pair.id], "question": pair.question, "answers": _references(pair)}
         records.append(record | {"answer_type": kind, "answerable": int(kind != "unanswerable")})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from crossvqa.chat.model import QUESTION
-from crossvqa.data.images import suffix_of
+from crossvqa.data.images import guess_suffix
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.export.contents import image_of
 from crossvqa.runtime import folders, paths, storage
@@ -49,7 +49,7 @@ def write_training(pairs: Sequence[GeneratedPair], target: Path, prompt: str, wr
         files = {}
         for path, pair in {pair.image_path: pair for pair in pairs}.items():
             content = image_of(pair)
-            files[path] = f"images/{storage.digest(content)}{suffix_of(content)}"
+            files[path] = f"images/{storage.digest(content)}{guess_suffix(content)}"
             (draft / files[path]).write_bytes(content)
         apart = sorted(set(files.values()), key=storage.hash_to_fraction)
         held_back = set(apart[: max(round(_VAL_SHARE * len(apart)), len(apart) > 1)])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from crossvqa.chat.queries import Query, image_bytes
 from crossvqa.data.image_files import UnreadableImageError
-from crossvqa.data.images import blank_image, load_image
+from crossvqa.data.images import load_image, make_blank_image
 from crossvqa.errors import InputError
 from crossvqa.text.answers import normalize
 from crossvqa.text.questions import Controls
@@ -49,7 +49,7 @@ class _Blank:
     key = "blank"
 
     def read(self) -> bytes:
-        blank_image().save(content := io.BytesIO(), "PNG")
+        make_blank_image().save(content := io.BytesIO(), "PNG")
         return content.getvalue()
 
 

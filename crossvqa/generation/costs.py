@@ -12,7 +12,7 @@ from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import Style, styles_of
 from crossvqa.generation.trial import REAL_QUESTIONS
 from crossvqa.generation.writers.unanswerable import BORROWING_TURNS
-from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.named_sources import Source
 
 
 def human_count(source: Source) -> int:

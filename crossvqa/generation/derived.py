@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.data.splits import FILES, MANIFEST, RECORDS, GeneratedPair, Split, split_name
+from crossvqa.data.splits import FILES, MANIFEST, RECORDS, GeneratedPair, Split, name_split
 from crossvqa.generation.tfrecords import write_dataset
 from crossvqa.metrics.diversity import compute_split_statistics
 from crossvqa.runtime import storage
@@ -26,7 +26,7 @@ def write_split(
     own = {"image_source": source, "style": style, "statistics": compute_split_statistics(ordered)}
     with storage.stage(target.folder, MANIFEST, FILES) as draft:
         draft.mkdir()
-        name, version = split_name(source, style), target.folder.name
+        name, version = name_split(source, style), target.folder.name
         write_dataset(draft, name, version, about, ordered, has_images)
         storage.write_lines(draft / RECORDS, records)
         storage.write_manifest(draft / MANIFEST, **{**unfiltered, **manifest, **own})

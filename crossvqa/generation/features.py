@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from crossvqa.data.example import Example
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
+from crossvqa.data.feature_store import FeatureStore
 from crossvqa.data.prepared import DataDir
-from crossvqa.data.store import FeatureStore
 from crossvqa.generation.candidates import SourceImage
 from crossvqa.generation.filters.evidence import Evidence
 from crossvqa.generation.settings import Generation
 from crossvqa.preparation.featurizing import detect, featurize_new
-from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.named_sources import Source
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path

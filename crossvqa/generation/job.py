@@ -33,7 +33,7 @@ class SplitJob:
 
     @property
     def name(self) -> str:
-        return splits.split_name(self.source, self.style.name)
+        return splits.name_split(self.source, self.style.name)
 
     @property
     def target(self) -> Path:

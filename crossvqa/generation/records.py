@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from crossvqa.data.splits import GeneratedPair, split_name
+from crossvqa.data.splits import GeneratedPair, name_split
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.filter import DISAGREED
 from crossvqa.runtime import storage
@@ -25,7 +25,7 @@ def record_of(
     # The id follows the content, so a regenerated split never reuses one for another question.
     content = storage.fingerprint(image.key, questions.to_model_text(question), answers)
     pair = GeneratedPair(
-        id=f"{split_name(image.source, style)}-{content}",
+        id=f"{name_split(image.source, style)}-{content}",
         image_id=image.id,
         image_path=image.path,
         question=question,

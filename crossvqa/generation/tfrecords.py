@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from crossvqa.data.image_files import inside, read_image
-from crossvqa.data.images import portable_bytes
+from crossvqa.data.image_files import locate_in_archive, read_image
+from crossvqa.data.images import make_portable
 from crossvqa.data.splits import IMAGES, GeneratedPair
 from crossvqa.runtime import libraries, storage
 from crossvqa.runtime.paths import Path
@@ -39,7 +39,7 @@ def write_dataset(
         | ({"image": kinds.Image(shape=(None, None, 3))} if include_images else {})
     )
     # An image's pairs are consecutive.
-    image = functools.lru_cache(maxsize=1)(lambda at: portable_bytes(read_image(at)))
+    image = functools.lru_cache(maxsize=1)(lambda at: make_portable(read_image(at)))
 
     def serialize(pair: GeneratedPair) -> bytes:
         record = {name: value for name, value in vars(pair).items() if name in features}
@@ -61,7 +61,9 @@ def write_dataset(
                     if include_images and pair.image_id not in locations:
                         content = image(pair.image_path)
                         start = offset + _HEADER_BYTES + record.index(content)
-                        locations[pair.image_id] = inside(Path(file.name), start, len(content))
+                        locations[pair.image_id] = locate_in_archive(
+                            Path(file.name), start, len(content)
+                        )
                     offset += _HEADER_BYTES + len(record) + _FOOTER_BYTES
         except tf.errors.OpError as error:
             raise OSError(error.message) from error

@@ -10,7 +10,7 @@ import numpy as np
 from crossvqa.config import settings
 from crossvqa.config.jobs import TrainJob, import_tasks
 from crossvqa.config.recipe import Recipe
-from crossvqa.data.store import RowLayout
+from crossvqa.data.feature_store import RowLayout
 from crossvqa.errors import InputError, list_some
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmConfig

@@ -1,5 +1,6 @@
 """Fills a data folder: examples, features, a vocabulary and labels."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -12,8 +13,8 @@ from typing import Any
 from crossvqa.data.example import PARTS, Example
 from crossvqa.data.prepared import DataDir, ImageRecord, PreparedSource
 from crossvqa.errors import InputError, list_some
-from crossvqa.preparation.featurizing import featurize, label_store, readable_images
-from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.featurizing import featurize, find_readable_images, label_store
+from crossvqa.preparation.named_sources import Source
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import hosts, hub, paths, storage
 from crossvqa.runtime.paths import Path
@@ -33,9 +34,7 @@ def prepare_sources(
     """Returns the prepared folder. `max_spare` limits the images that no training needs."""
     map_file = preparation.category_map
     categories = read_category_map(paths.as_path(map_file)) if map_file else {}
-    with storage.lock(folder, "data.json", "_vocabulary"):
-        for source in sources:
-            storage.claim(folder / source.name, "*")
+    with _claim_folder(folder, sources):
         for source in sources:
             _write_source(source, PreparedSource(folder / source.name), preparation, max_spare)
         data = DataDir(folder)
@@ -46,7 +45,9 @@ def prepare_sources(
         if storage.read_manifest(data.manifest_path).get("vocabulary") != inputs:
             _log.info("Training the vocabulary")
             storage.remove(data.manifest_path)
-            _write_vocabulary(data, *settings)
+            _write_vocabulary(
+                data, preparation.sizes, categories, preparation.pieces_from, labels=more_labels
+            )
         for prepared in (source for source in data.sources.values() if source.has_features):
             _write_labels(prepared, data.vocabulary.labels, preparation.num_labels)
         storage.write_manifest(data.manifest_path, vocabulary=inputs, prepared_at=time.time_ns())
@@ -54,16 +55,13 @@ def prepare_sources(
 
 
 def list_sources(sources: Sequence[Source], folder: Path, max_spare: int) -> DataDir:
-    """As `prepare_sources`, with examples and images alone: no features and no vocabulary."""
+    """Stores the sources' examples and images alone, with no features and no vocabulary."""
     if DataDir(folder).manifest_path.exists():  # Other runs' models depend on what is there.
         folder = folder / WITHOUT_FEATURES
-    with storage.lock(folder, "data.json", "_vocabulary"):
+    with _claim_folder(folder, sources):
         for source in sources:
-            storage.claim(folder / source.name, "*")
-        for source in sources:
-            images, skipped = readable_images(
-                source, PreparedSource(folder / source.name), max_spare
-            )
+            target = PreparedSource(folder / source.name)
+            images, skipped = find_readable_images(source, target, max_spare)
             write_listed(source, folder, images, skipped)
     return DataDir(folder)
 
@@ -72,8 +70,17 @@ def write_listed(
     source: Source, folder: Path, images: Sequence[ImageRecord], skipped: Mapping[str, str]
 ) -> None:
     """Stores a source's examples and images, without features."""
-    target, present = PreparedSource(folder / source.name), set(source.image_files())
+    target, present = PreparedSource(folder / source.name), set(source.get_image_files())
     _write_examples(source, target, images, skipped, present, {"featurizer": None})
+
+
+@contextlib.contextmanager
+def _claim_folder(folder: Path, sources: Sequence[Source]) -> Iterator[None]:
+    """Locks a data folder, and checks that each source's folder in it is ours to write."""
+    with storage.lock(folder, "data.json", "_vocabulary"):
+        for source in sources:
+            storage.claim(folder / source.name, "*")
+        yield
 
 
 def _write_source(
@@ -108,7 +115,10 @@ def _write_examples(
     if skipped:
         _log.warning(
             "%s: skipped %d unreadable images, listed in %s: %s",
-            *(source.name, len(skipped), skipped_path, list_some(skipped, 3)),
+            source.name,
+            len(skipped),
+            skipped_path,
+            list_some(skipped, 3),
         )
     if not images and (source.feature_files or not texts):
         what = "has a row in its TSV files" if source.feature_files else "can be read"
@@ -116,10 +126,10 @@ def _write_examples(
     storage.remove(target.manifest_path)
     records = (dataclasses.asdict(i) | {"path": i.path and stored(i.path)} for i in images)
     storage.write_lines(target.images_path, records)
-    storage.write_lines(target.absent_path, _absent(texts, images, skipped, present))
+    storage.write_lines(target.absent_path, _list_absent(texts, images, skipped, present))
     digests = {
         part: storage.write_lines(
-            target.examples_path(part), (_stored(e) for e in texts if e.part == part)
+            target.examples_path(part), (_to_record(e) for e in texts if e.part == part)
         )
         for part in PARTS
     }
@@ -141,7 +151,7 @@ def _write_examples(
     )
 
 
-def _absent(
+def _list_absent(
     texts: Sequence[Example],
     images: Sequence[ImageRecord],
     skipped: Mapping[str, str],
@@ -154,7 +164,7 @@ def _absent(
         yield {"image_id": image_id, "reason": "unreadable_image" if is_unreadable else reason}
 
 
-def _stored(example: Example) -> dict[str, Any]:
+def _to_record(example: Example) -> dict[str, Any]:
     """Paths stay in `pictures.jsonl`, so that moving the images changes no fingerprint."""
     fields = (field for field in dataclasses.fields(example) if field.name != "image_path")
     return {f.name: value for f in fields if (value := getattr(example, f.name)) != f.default}
@@ -169,12 +179,12 @@ def _write_vocabulary(
     labels: Sequence[str],
 ) -> None:
     folder = data.vocabulary_folder
-    train_vocabulary(_training_text(data), sizes, categories, pieces_from, labels).save(folder)
+    train_vocabulary(_read_training_text(data), sizes, categories, pieces_from, labels).save(folder)
     if downloads := hub.list_downloads(pieces_from):
         storage.write_manifest(folder / hub.RECORD, downloads=downloads)
 
 
-def _training_text(data: DataDir) -> Iterator[TrainingText]:
+def _read_training_text(data: DataDir) -> Iterator[TrainingText]:
     for name, source in data.sources.items():
         for e in source.examples("train"):
             style = name if e.question else None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.data.splits import split_name
+from crossvqa.data.splits import name_split
 from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.report import charts
 from crossvqa.report.section import Section
@@ -46,7 +46,7 @@ def section(result: Result) -> Section:
 
 
 def _drops(result: Result) -> Table:
-    rows, home = [], split_name(result["home"], result["home"])
+    rows, home = [], name_split(result["home"], result["home"])
     for row in result["rows"]:
         lead = row["comparisons"].get(_PLAIN, {})
         rows.append(

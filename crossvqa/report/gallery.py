@@ -9,7 +9,7 @@ from typing import Any
 
 from crossvqa.chat.queries import ChangedImageError, Query, image_bytes
 from crossvqa.data.image_files import UnreadableImageError
-from crossvqa.data.images import jpeg_bytes, load_image
+from crossvqa.data.images import encode_preview, load_image
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.scores import PASS_MARK, Scores
 from crossvqa.errors import InputError
@@ -103,7 +103,7 @@ def _marked(scores: Scores, item: Item, answers: Sequence[str]) -> dict[str, Any
 
 def _image(query: Query) -> dict[str, Any]:
     try:
-        content = jpeg_bytes(load_image(image_bytes(query), _SIDE), _SIDE, _QUALITY)
+        content = encode_preview(load_image(image_bytes(query), _SIDE), _SIDE, _QUALITY)
         url = f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
     except (InputError, UnreadableImageError) as error:
         url = None

@@ -6,7 +6,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from crossvqa.data.spreadsheets import csv_text
+from crossvqa.data.tables.delimited import format_csv
 from crossvqa.metrics.intervals import format_interval
 
 
@@ -44,7 +44,7 @@ class Table:
                     for end in ("low", "high")
                 ]
         headers, *rows = zip(*columns, strict=True)
-        return csv_text(headers, rows)
+        return format_csv(headers, rows)
 
     def _spell(self, cell: Any) -> str:
         if cell is None or isinstance(cell, dict):

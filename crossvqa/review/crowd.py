@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Container, Sequence
 
 from crossvqa.chat.queries import image_bytes
-from crossvqa.data.images import portable_bytes, suffix_of
-from crossvqa.data.spreadsheets import csv_text
+from crossvqa.data.images import guess_suffix, make_portable
 from crossvqa.data.tables import cells
-from crossvqa.data.tables.layout import Layout
-from crossvqa.data.tables.rows import read_rows
+from crossvqa.data.tables.delimited import format_csv
+from crossvqa.data.tables.reading import read_rows
+from crossvqa.data.tables.table import Layout
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.errors import InputError, blame
 from crossvqa.review.verdicts import MODEL, Verdict, reviewer_name
@@ -23,19 +23,19 @@ def export_sample(items: Sequence[Item], file: Path) -> None:
     """Writes a row a question, with blanks for a verdict, and the images in a folder beside."""
     folder = file.with_name(f"{file.stem}_images")
     queries = {item.query[:2]: item.query for item in items}
-    suffixes = {key: suffix_of(portable_bytes(image_bytes(q))) for key, q in queries.items()}
+    suffixes = {key: guess_suffix(make_portable(image_bytes(q))) for key, q in queries.items()}
     names = {key: f"{storage.fingerprint(key)}{suffix}" for key, suffix in suffixes.items()}
     rows = [
         [i.id, f"{folder.name}/{names[i.query[:2]]}", i.query.question, " | ".join(i.answers)]
         + [""] * len(_COLUMNS[1:])
         for i in items
     ]
-    text = csv_text(["id", "image", "question", "generated_answer", *_COLUMNS[1:]], rows)
+    text = format_csv(["id", "image", "question", "generated_answer", *_COLUMNS[1:]], rows)
     if file.exists() and paths.read_bytes(file) != text.encode():
         raise InputError(f"{file}: exists, and may hold verdicts; choose another name")
     storage.claim(folder, "*")
     for key, query in queries.items():
-        storage.write_bytes(folder / names[key], portable_bytes(image_bytes(query)))
+        storage.write_bytes(folder / names[key], make_portable(image_bytes(query)))
     storage.write_text(file, text)
 
 
@@ -46,7 +46,7 @@ def read_verdicts(
     verdicts: dict[tuple[str, str], Verdict] = {}
     for where, row in read_rows(file, _LAYOUT, encoding):
         with blame(where):
-            given = {name: " ".join(cells.text(row[name], name).split()) for name in _COLUMNS}
+            given = {name: " ".join(cells.to_text(row[name], name).split()) for name in _COLUMNS}
             if not any(given[name] for name in ("relevant", "correct", "answer")):
                 continue
             if (key := given["id"].lower()) not in known:

@@ -13,7 +13,7 @@ from fastapi.staticfiles import StaticFiles
 
 from crossvqa.chat.queries import image_bytes
 from crossvqa.data.image_files import UnreadableImageError
-from crossvqa.data.images import jpeg_bytes, load_image
+from crossvqa.data.images import encode_preview, load_image
 from crossvqa.errors import InputError
 from crossvqa.review import access
 from crossvqa.review.queue import ReviewQueue
@@ -63,7 +63,7 @@ def application(queue: ReviewQueue, token: str | None) -> FastAPI:
         if question_id not in queue.items:
             return access.refusal(404, "that question is not in the sample")
         content = image_bytes(queue.items[question_id].query)
-        shown = jpeg_bytes(load_image(content), _ZOOMED_SIDE if full else _SIDE)
+        shown = encode_preview(load_image(content), _ZOOMED_SIDE if full else _SIDE)
         return Response(shown, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
 
     app.mount("/", StaticFiles(directory=f"{os.path.dirname(__file__)}/page", html=True))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from crossvqa.data import splits
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.data.spreadsheets import csv_text
+from crossvqa.data.tables.delimited import format_csv
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.generation.derived import write_split
 from crossvqa.review.verdicts import Outcome, Verdict
@@ -47,7 +47,7 @@ def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:
         if verdict.given_answer
     ]
     if rows:
-        storage.write_text(file, csv_text(["image", "question", "answer"], rows))
+        storage.write_text(file, format_csv(["image", "question", "answer"], rows))
     else:
         storage.remove(file)
 

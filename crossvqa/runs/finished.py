@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from crossvqa.data.example import Example
+from crossvqa.data.polar_twins import make_twin_examples
 from crossvqa.data.prepared import DataDir, PreparedSource
 from crossvqa.data.splits import VALIDATED_VERSION, VERSION, GeneratedPair, Split
-from crossvqa.data.twins import twin_examples
 from crossvqa.diagnosis.left_out import sorted_out
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.diagnosis.scores import Truth
@@ -109,7 +109,7 @@ class FinishedRun:
             return source.labels[source.row(example.image_id)] if source and is_known else ()
 
         examples = [split.with_own_image(pair).as_example() for pair in split.pairs()]
-        return twin_examples(examples, labels, write)
+        return make_twin_examples(examples, labels, write)
 
     def training_questions(self, style: str) -> list[Example]:
         return self.data.training_questions(style) if style in self.sources else []

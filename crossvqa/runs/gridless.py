@@ -11,8 +11,8 @@ from crossvqa.diagnosis import left_out
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.errors import InputError
 from crossvqa.preparation.data_folder import write_listed
-from crossvqa.preparation.inputs import NamedPaths, Source, locate_source, warn_of_missing
-from crossvqa.preparation.keys import image_keys
+from crossvqa.preparation.featurizing import compute_image_keys
+from crossvqa.preparation.named_sources import NamedPaths, Source, locate_source, warn_of_missing
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
@@ -30,7 +30,7 @@ class TestedSource:
 
     @functools.cached_property
     def images(self) -> list[ImageRecord]:
-        files, trained = self.source.image_files(), self.source.trained_images()
+        files, trained = self.source.get_image_files(), self.source.find_trained_images()
         return [ImageRecord(i, files[i], key, NO_ROW, i in trained) for i, key in self.keys.items()]
 
 
@@ -51,7 +51,7 @@ def read_tested(
         read = read_source(named, columns, default_part="val", encoding=encoding, apart=apart)
         warn_of_missing(name, [e for e in read if e.part != "train" and e.answers], "left out")
         source = Source(name, read, for_training=False)
-        found.append(TestedSource(source, *image_keys(source, source.image_files())))
+        found.append(TestedSource(source, *compute_image_keys(source, source.get_image_files())))
     return found
 
 
@@ -128,6 +128,6 @@ def _sort_questions(tested: TestedSource) -> tuple[list[Example], dict[str, int]
 
 def _fingerprint(source: Source, keys: Mapping[str, str]) -> str:
     """Of the answered questions, so that a source can gain others."""
-    tested = source.tested_questions()
+    tested = source.find_tested_questions()
     rows = ((e.id, keys.get(e.image_id), e.question, e.answers, e.choices, e.rule) for e in tested)
     return storage.fingerprint(sorted(map(ascii, rows)))

@@ -7,13 +7,13 @@ import numpy as np
 from crossvqa.chat.queries import Query, QueryAnswerer
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.example import Example
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import DataDir
 from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet, answers_by_id
 from crossvqa.errors import InputError
 from crossvqa.models.model import answers_questions
 from crossvqa.preparation.featurizing import Featurized, featurize_new
-from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.named_sources import Source
 from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from crossvqa.config.recipe import Recipe
-from crossvqa.data.splits import split_name
+from crossvqa.data.splits import name_split
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.errors import InputError, list_some
 from crossvqa.generation import costs
 from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.models.vlm import VlmConfig
-from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.named_sources import Source
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.training.mesh import check_batch_size
@@ -164,7 +164,7 @@ class RunPlan:
                 tabulate(map(self._counts, self.sources), headers, intfmt=","),
                 "",
                 f"Grid: {len(images)} x {len(styles)}, with {self.home} as home.",
-                *("  " + "  ".join(split_name(p, s) for s in styles) for p in images),
+                *("  " + "  ".join(name_split(p, s) for s in styles) for p in images),
                 *costs.estimate(recipe.generation, self.sources),
                 *(f"Warning: {warning}." for warning in self.warnings()),
             ]

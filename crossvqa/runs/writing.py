@@ -94,4 +94,6 @@ class Writing:
     def _examples(self) -> dict[str, list[Example]]:
         """The trained generator alone needs none."""
         is_needed = self.recipe.generation.writer or self.recipe.generation.checker
-        return {n: self.data.source(n).all_examples() if is_needed else [] for n in self.sources}
+        return {
+            n: self.data.source(n).read_all_examples() if is_needed else [] for n in self.sources
+        }

@@ -11,7 +11,7 @@ from crossvqa.config.recipe import Recipe
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
 from crossvqa.preparation.data_folder import prepare_sources
-from crossvqa.preparation.inputs import read_sources
+from crossvqa.preparation.named_sources import read_sources
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.model_folders import read_task, train_in
 from crossvqa.runtime import paths, storage

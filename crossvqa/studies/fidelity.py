@@ -37,7 +37,7 @@ def compared_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
     for split in run.grid:
         name = split.manifest["image_source"]
         if name == split.manifest["style"] and name in whole.real:
-            both = split.image_ids() & {item.query.image_id for item in whole.real[name]}
+            both = split.read_image_ids() & {item.query.image_id for item in whole.real[name]}
             if generated := [
                 item for item in whole.kept[name, name] if item.query.image_id in both
             ]:

@@ -10,7 +10,7 @@ from crossvqa.errors import InputError
 from crossvqa.generation.candidates import SourceImage
 from crossvqa.models.model import ModelConfig
 from crossvqa.preparation.data_folder import prepare_sources
-from crossvqa.preparation.inputs import Source
+from crossvqa.preparation.named_sources import Source
 from crossvqa.runtime.paths import Path
 from crossvqa.studies.generator_rows import Row
 
@@ -44,7 +44,7 @@ def prepare_again(
         if not all(image.path for image in prepared.images.values()):
             raise InputError(f"the row {VLM.name} needs images, and {name} has only their features")
         asked = {image.id for image in own}
-        texts = prepared.all_examples() if name == home else []
+        texts = prepared.read_all_examples() if name == home else []
         examples = [e for e in texts if e.part == "train" or e.image_id in asked]
         examples += [Example(f"image {i.id}", i.id, i.path, part="test") for i in own]
         sources.append(Source(name, examples))

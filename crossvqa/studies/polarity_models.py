@@ -9,8 +9,8 @@ from flax import nnx
 from jaxtyping import Array
 
 from crossvqa.config.recipe import Recipe
+from crossvqa.data.polar_twins import make_twin_examples
 from crossvqa.data.prepared import NO_ROW, DataDir
-from crossvqa.data.twins import twin_examples
 from crossvqa.errors import InputError
 from crossvqa.models.classifier import Classifier, ClassifierConfig, HeadConfig
 from crossvqa.models.model import Batch, ModelConfig
@@ -91,7 +91,7 @@ class PolarityModels:
     def _twins(self) -> Columns:
         source = self._source
         examples = [e for e in source.examples("train") if e.image_id in source.images]
-        twins, _ = twin_examples(examples, lambda e: source.labels[source.row(e.image_id)])
+        twins, _ = make_twin_examples(examples, lambda e: source.labels[source.row(e.image_id)])
         if not twins:
             raise InputError(f"{source.name}: no open question has twins; leave out that row")
         records = answering_records(source, itertools.chain(*twins.values()), self._data.vocabulary)

@@ -49,7 +49,7 @@ def read_auxiliary(data: DataDir, name: str) -> TrainingData:
 
 
 def beside(main: TrainingData, auxiliary: TrainingData) -> TrainingData:
-    bank, rows = main.bank.joined(auxiliary.bank)
+    bank, rows = main.bank.join(auxiliary.bank)
 
     def moved(task: TaskData) -> TaskData:
         columns = {**task.columns, "row": rows[task.columns["row"]].astype(np.int32)}

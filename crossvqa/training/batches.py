@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import NO_ROW
 
 # Examples as padded columns. `row` numbers the image in a `FeatureBank`.

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
+from crossvqa.data.feature_store import RowLayout
 from crossvqa.data.prepared import NO_ROW
-from crossvqa.data.store import RowLayout
 from crossvqa.training.mesh import AXES, AnyMesh, by_device
 
 

@@ -9,9 +9,9 @@ from collections.abc import Generator, Sequence
 import jax
 import numpy as np
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
+from crossvqa.data.feature_store import RowLayout
 from crossvqa.data.prepared import NO_ROW
-from crossvqa.data.store import RowLayout
 from crossvqa.models.model import Batch
 from crossvqa.runtime.threads import prefetch
 from crossvqa.training import device_store

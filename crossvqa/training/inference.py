@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.models.model import Batch, Mean, Model, without_image
 from crossvqa.training import precision
 from crossvqa.training.batches import Columns, numeric, select

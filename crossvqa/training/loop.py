@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo
 from crossvqa.runtime import hub, storage

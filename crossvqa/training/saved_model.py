@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from flax import nnx
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo, ModelConfig
 from crossvqa.runtime import storage

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from flax import nnx
 
-from crossvqa.data.store import RowLayout
+from crossvqa.data.feature_store import RowLayout
 from crossvqa.errors import InputError
 from crossvqa.models.layers import with_kernels_in
 from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig, without_image

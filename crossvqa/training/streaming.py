@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from jaxtyping import Float, Int
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
+from crossvqa.data.feature_store import RowLayout
 from crossvqa.data.prepared import NO_ROW
-from crossvqa.data.store import RowLayout
 from crossvqa.training.batches import BLOCK_ROWS
 
 _BLOCKS_AT_ONCE = 8

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError, list_some
 from crossvqa.tasks import datasets, kinds, location, registry

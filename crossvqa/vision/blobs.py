@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 from PIL import Image
 from scipy import ndimage
 
-from crossvqa.data.store import ImageFeatures
+from crossvqa.data.feature_store import ImageFeatures
 
 _MIN_CHROMA = 0.25
 _MIN_AREA = 12

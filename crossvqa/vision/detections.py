@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import expit, logit
 
-from crossvqa.data.store import FeatureStore
+from crossvqa.data.feature_store import FeatureStore
 from crossvqa.text.english.labels import find_rival_group
 from crossvqa.vision.featurizer import Featurizer
 

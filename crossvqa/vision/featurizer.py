@@ -8,9 +8,9 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Float, UInt8
 
+from crossvqa.data.feature_store import FeatureStore, ImageFeatures
 from crossvqa.data.image_files import map_located
-from crossvqa.data.images import decoded
-from crossvqa.data.store import FeatureStore, ImageFeatures
+from crossvqa.data.images import decode_image
 from crossvqa.runtime import hosts, hub, storage
 from crossvqa.runtime.progress import show_progress
 from crossvqa.runtime.threads import prefetch
@@ -98,7 +98,7 @@ def _load(
     places = {files[key]: place for place, key in enumerate(keys)}
 
     def decode(file: str, content: bytes) -> None:
-        with decoded(content, at_least=2 * side) as image:
+        with decode_image(content, at_least=2 * side) as image:
             squeeze(image, batch[places[file]])
 
     _, problems = map_located(decode, list(places))

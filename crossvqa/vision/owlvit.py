@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 from jaxtyping import Array, Float
 
-from crossvqa.data.store import ImageFeatures
+from crossvqa.data.feature_store import ImageFeatures
 from crossvqa.errors import InputError
 from crossvqa.runtime import hub
 from crossvqa.vision import clip_tokenizer, siglip

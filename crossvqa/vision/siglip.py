@@ -15,7 +15,7 @@ import sentencepiece
 from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
-from crossvqa.data.store import ImageFeatures
+from crossvqa.data.feature_store import ImageFeatures
 from crossvqa.runtime import hub
 from crossvqa.vision.layers import (
     LayerNorm,

@@ -11,7 +11,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, UInt8
 
-from crossvqa.data.store import ImageFeatures
+from crossvqa.data.feature_store import ImageFeatures
 from crossvqa.errors import InputError
 from crossvqa.models.layers import matmul, with_kernels_in
 from crossvqa.runtime import smolvlm

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import crossvqa
-from crossvqa.data.features import FeatureBank
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import DataDir
 
 

@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 from crossvqa.data import images
-from crossvqa.data.image_files import inside, map_images, read_image
-from crossvqa.data.images import decoded, image_key, load_image, portable_bytes
+from crossvqa.data.image_files import locate_in_archive, map_images, read_image
+from crossvqa.data.images import compute_image_key, decode_image, load_image, make_portable
 from crossvqa.runtime import storage
 from crossvqa.runtime.threads import Budget
 
@@ -29,7 +29,7 @@ def test_every_format_comes_out_as_rgb_whatever_its_name(mode, suffix, tmp_path)
     path = (tmp_path / f"a.{suffix}").rename(tmp_path / "misnamed.jpg")
     for image in (
         load_image(path.read_bytes()),
-        Image.open(io.BytesIO(portable_bytes(path.read_bytes()))),
+        Image.open(io.BytesIO(make_portable(path.read_bytes()))),
     ):
         assert (image.mode, image.size) == ("RGB", (40, 20))
         np.testing.assert_allclose(image.getpixel((5, 5)), (255, 0, 0), atol=8)
@@ -43,7 +43,7 @@ def test_a_phone_image_is_turned_upright(tmp_path):
     sideways.save(path := tmp_path / "a.jpg", exif=exif)
     for image in (
         load_image(path.read_bytes()),
-        Image.open(io.BytesIO(portable_bytes(path.read_bytes()))),
+        Image.open(io.BytesIO(make_portable(path.read_bytes()))),
     ):
         assert image.size == (20, 40)
         assert image.getpixel((10, 5))[0] > 200 > image.getpixel((10, 35))[0]
@@ -91,17 +91,17 @@ RAMP = np.arange(256)[None].repeat(2, 0)
     ids=lambda content: len(content),
 )
 def test_a_deep_image_keeps_its_grey_levels(content):
-    for image in (load_image(content), Image.open(io.BytesIO(portable_bytes(content)))):
+    for image in (load_image(content), Image.open(io.BytesIO(make_portable(content)))):
         np.testing.assert_array_equal(image, np.stack([RAMP] * 3, -1))
-    assert image_key(content) != storage.digest(content)
+    assert compute_image_key(content) != storage.digest(content)
 
 
 def test_a_huge_image_is_reduced_and_decoded_alone(monkeypatch):
-    monkeypatch.setattr(images, "_DECODED_PIXELS", Budget(1000))
+    monkeypatch.setattr(images, "DECODED_PIXELS", Budget(1000))
     content, held, most = saved(np.zeros((30, 60), np.uint8), "PNG"), [], []
 
     def work(_):
-        with decoded(content, most_pixels=500) as image:
+        with decode_image(content, most_pixels=500) as image:
             held.append(image)
             threading.Event().wait(0.01)  # Any other thread could come in now.
             most.append(len(held))
@@ -114,7 +114,7 @@ def test_a_huge_image_is_reduced_and_decoded_alone(monkeypatch):
 
 def test_a_plain_jpeg_keeps_its_bytes(image, tmp_path):
     path = image(tmp_path / "a.jpg")
-    assert portable_bytes(path.read_bytes()) == path.read_bytes()
+    assert make_portable(path.read_bytes()) == path.read_bytes()
 
 
 def test_unreadable_files_say_why(image, tmp_path, monkeypatch):
@@ -136,7 +136,8 @@ def test_images_inside_an_archive_are_read_in_any_order(tmp_path):
     (archive := tmp_path / "a#b.tar").write_bytes(content := bytes(range(250)))
     spans = [(start, 7) for start in range(0, 200, 10)] + [(3, 20), (240, 10)]
     expected = {
-        inside(archive, start, size): content[start : start + size] for start, size in spans
+        locate_in_archive(archive, start, size): content[start : start + size]
+        for start, size in spans
     }
     assert map_images(bytes, [*expected, "absent"]) == (
         expected,

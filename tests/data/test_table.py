@@ -5,7 +5,7 @@ import pytest
 
 import crossvqa
 from crossvqa import InputError
-from crossvqa.data.spreadsheets import csv_text
+from crossvqa.data.tables.delimited import format_csv
 
 CLEAN = 'image,question,answer\na.jpg,"Red, or not?",007\nb.jpg,What is it?,N/A\n,Who?,\n'
 
@@ -109,7 +109,7 @@ def test_what_a_spreadsheet_may_have_respelt_is_pointed_out(read, cell, caplog):
 
 def test_our_own_csv_reads_back(read):
     answers = ["-5", "=1+1", "@home", "'-5", "'+' sign", "'tis", "-5 o'clock"]
-    text = csv_text(["question", "answer"], enumerate(answers))
+    text = format_csv(["question", "answer"], enumerate(answers))
     assert [record["answers"][0] for record in read(text)] == answers
 
 
@@ -126,7 +126,7 @@ def test_a_bare_log_keeps_commas_and_repeats(read):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("image,text\na.jpg,Q?\n", "--column question=HEADER"),
+        ("image,text\na.jpg,Q?\n", "`columns={'question': 'HEADER'}`"),
         ("image,question\na.jpg,Red, or not?\n", "line 2: 3 cells under 2 headers"),
         ('image,question\na.jpg,Q?\nb.jpg,"Open\n', "line 3: unexpected end"),
         ("image,question,answer\na.jpg,,red\n", "line 2: the question is blank"),

@@ -185,7 +185,7 @@ def test_the_keys_of_known_benchmarks_need_no_flag(read):
 
 def test_other_keys_are_mapped(read):
     content = {"items": [{"Bild": "a", "Frage": "Rot?", "Antwort": True, "answer_2": "other"}]}
-    with pytest.raises(InputError, match=r"x\.json: .*'Frage'.*--column question=HEADER"):
+    with pytest.raises(InputError, match=r"x\.json: .*'Frage'.*`columns={'question': 'HEADER'}`"):
         read("x.json", content)
     columns = {"image": "Bild", "question": "Frage", "answer": "Antwort"}
     assert read("x.json", content, columns=columns)[0]["answers"] == ["yes"]
@@ -253,7 +253,7 @@ def test_a_workbook_is_read_as_it_is_shown(tmp_path, caplog):
 def test_a_large_workbook_is_streamed(tmp_path, monkeypatch):
     frame(random_rows(0), json.dumps).to_excel(file := tmp_path / "q.xlsx", startrow=3)
     loaded = list(crossvqa.records(file))
-    monkeypatch.setattr("crossvqa.data.tables.workbooks._MOST_BYTES_LOADED", 0)
+    monkeypatch.setattr("crossvqa.data.tables.workbooks.MAX_BYTES_LOADED", 0)
     assert list(crossvqa.records(file)) == loaded != []
 
 

@@ -89,10 +89,10 @@ def test_a_table_of_other_questions_is_read_whatever_its_name(source):
 
 def test_images_or_answers_under_other_headers_are_pointed_out(source, caplog):
     folder = source({"q.csv": "scan,question,truth\na.png,Color?,red"})
-    with pytest.raises(InputError, match="'scan' holds images; give --column image=scan"):
+    with pytest.raises(InputError, match=r"'scan' holds images; give `columns={'image': 'scan'}`"):
         crossvqa.inspect(folder)
     crossvqa.inspect(folder, columns={"image": "scan"})
-    assert "If it is one of 'truth', name it with --column answer=HEADER" in caplog.text
+    assert "If it is one of 'truth', name it with `columns={'answer': 'HEADER'}`" in caplog.text
     [record] = crossvqa.records(folder, columns={"image": "", "answer": "truth"})
     assert (record["image_id"], record["answers"]) == ("", ["red"])
 

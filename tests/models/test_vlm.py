@@ -8,7 +8,7 @@ from PIL import Image
 from tiny_models import VLM_SIZES
 
 from crossvqa import InputError
-from crossvqa.data.store import RowLayout
+from crossvqa.data.feature_store import RowLayout
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmAnswererConfig, VlmGeneratorConfig
 from crossvqa.text.pieces import EOS_ID, PAD_ID

@@ -8,8 +8,8 @@ from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 
 from crossvqa.pods.checks.files import check_files
-from crossvqa.preparation.inputs import Source
-from crossvqa.preparation.keys import image_keys
+from crossvqa.preparation.featurizing import compute_image_keys
+from crossvqa.preparation.named_sources import Source
 from crossvqa.runtime import paths
 
 
@@ -75,11 +75,13 @@ def test_a_restart_reads_only_the_image_that_was_replaced(bucket, image, tmp_pat
     for color, file in files.items():
         paths.copy(paths.as_path(image(tmp_path / "new.png", color)), paths.as_path(file))
     source, folder = Source("a", []), paths.as_path(f"{bucket}/keys")
-    first, _ = image_keys(source, files, folder=folder)
+    first, _ = compute_image_keys(source, files, folder=folder)
     paths.copy(paths.as_path(tmp_path / "new.png"), paths.as_path(files["red"]))
     read, real = [], paths.read_bytes
     monkeypatch.setattr(paths, "read_bytes", lambda f, *span: read.append(str(f)) or real(f, *span))
-    assert image_keys(source, files, folder=folder)[0] == dict.fromkeys(files, first["blue"])
+    assert compute_image_keys(source, files, folder=folder)[0] == dict.fromkeys(
+        files, first["blue"]
+    )
     assert [file for file in read if file.endswith(".png")] == [files["red"]]
 
 

@@ -5,7 +5,7 @@ from PIL import Image
 
 import crossvqa
 from crossvqa.data.example import Example
-from crossvqa.data.style_questions import choose_style_questions
+from crossvqa.data.prepared import choose_style_questions
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.generated import open_run
 

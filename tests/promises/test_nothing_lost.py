@@ -104,7 +104,10 @@ def test_images_are_found_by_their_bytes_after_moving_with_a_run(old_run):
     for file in (old_run.run / "scenes" / "clean" / "val").iterdir():
         file.write_bytes(b"other")
     image = FinishedRun(old_run.run).question_set.real["clean"][0].query.image_path
-    assert not image.startswith(str(old_run.run))
+    if old_run.format == 1:  # Its paths are absolute, so only the bytes tie them to this folder.
+        assert not image.startswith(str(old_run.run))
+    else:
+        assert image.startswith(str(old_run.run))
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from crossvqa.data.store import RowLayout
+from crossvqa.data.feature_store import RowLayout
 from crossvqa.training.batches import BLOCK_ROWS, Mixer, TaskData
 from crossvqa.training.streaming import BlockCache
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from crossvqa import InputError
-from crossvqa.data.store import FeatureStore, ImageFeatures
+from crossvqa.data.feature_store import FeatureStore, ImageFeatures
 from crossvqa.vision.blobs import Blobs
 from crossvqa.vision.detections import Detections
 from crossvqa.vision.featurizer import fill_store

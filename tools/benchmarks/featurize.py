@@ -12,7 +12,7 @@ import torch
 import transformers
 from PIL import Image
 
-from crossvqa.data.store import FeatureStore, ImageFeatures
+from crossvqa.data.feature_store import FeatureStore, ImageFeatures
 from crossvqa.runtime.paths import Path
 from crossvqa.vision.featurizer import fill_store
 from crossvqa.vision.owlvit import EVERYDAY_THINGS, OwlVit

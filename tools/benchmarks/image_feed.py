@@ -57,7 +57,7 @@ def featurize_on(cores: int, folder: str) -> dict[str, float]:
     from crossvqa.data.example import Example
     from crossvqa.data.prepared import PreparedSource
     from crossvqa.preparation.featurizing import featurize
-    from crossvqa.preparation.inputs import Source
+    from crossvqa.preparation.named_sources import Source
     from crossvqa.preparation.settings import Preparation
     from crossvqa.runtime.paths import Path
     from crossvqa.vision.owlvit import OwlVit

@@ -16,8 +16,8 @@ import jax
 import numpy as np
 from measuring import in_new_process
 
-from crossvqa.data.features import FeatureBank
-from crossvqa.data.store import FeatureStore, ImageFeatures
+from crossvqa.data.feature_bank import FeatureBank
+from crossvqa.data.feature_store import FeatureStore, ImageFeatures
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.runtime.paths import Path
 from crossvqa.training.batches import TaskData

@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from crossvqa.data.features import FeatureBank
-from crossvqa.data.store import FeatureStore, ImageFeatures
+from crossvqa.data.feature_bank import FeatureBank
+from crossvqa.data.feature_store import FeatureStore, ImageFeatures
 from crossvqa.models.classifier import ClassifierConfig
 from crossvqa.models.generator import GeneratorConfig
 from crossvqa.models.model import DataInfo

@@ -23,7 +23,7 @@ from crossvqa.chat import specs
 from crossvqa.chat.model import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Reply, Request
 from crossvqa.data.example import Example
 from crossvqa.data.image_files import read_image
-from crossvqa.data.images import blank_image, load_image
+from crossvqa.data.images import load_image, make_blank_image
 from crossvqa.generation import prompts
 from crossvqa.generation.style import Style, styles_of
 from crossvqa.runtime import paths, smolvlm
@@ -49,7 +49,7 @@ def write_and_check(styles: Sequence[Style], model: Any, images: Sequence[Any]) 
         asked = [prompts.question(style, "", start, None, 0) for _ in images for start in starts]
         written = [reply.text for reply in model.complete(shown, asked)]
         likelihoods = list(map(prompts.likelihood, written))
-        replies += model.complete(shown + [blank_image()] * len(shown), likelihoods * 2)
+        replies += model.complete(shown + [make_blank_image()] * len(shown), likelihoods * 2)
         wordings = [prompts.answers(style, "", question, False) for question in written]
         replies += model.complete(shown, [own[0] for own in wordings])
         replies += model.complete(shown * 2, [own[n] for n in (1, 2) for own in wordings])

@@ -1,16 +1,17 @@
-"""Any TFDS dataset with an image feature, and its questions or captions if it has them."""
+"""TFDS datasets: our generated splits, and any other that has an image feature."""
 
+import fnmatch
 import functools
 import itertools
 import re
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from crossvqa.data import image_files
-from crossvqa.data.example import Example, part_named
-from crossvqa.data.image_names import id_of_image
-from crossvqa.data.listing import Listing
+from crossvqa.data import image_files, splits
+from crossvqa.data.example import Example, parse_part
+from crossvqa.data.listing import Listing, make_image_id
+from crossvqa.data.splits import Split
 from crossvqa.data.tables.json_files import read_json
 from crossvqa.errors import InputError, blame, list_some
 from crossvqa.runtime import hosts, libraries, paths
@@ -22,8 +23,42 @@ _NAME_FEATURES = ("image_id", "image/filename", "file_name", "image/id")
 _HEADER, _FOOTER = struct.Struct("<QI"), 4
 
 
-def tfds_paths(name: str) -> list[Path]:
-    """The folder of `NAME` in TFDS's data folder, or the shards of `NAME@SPLIT`."""
+def read_tfds(listing: Listing) -> Iterator[Example]:
+    """Yields each dataset's images, with their questions or captions if it has them."""
+    shards = [f for f in listing.files(_SHARD) if _is_dataset(f.parent)]
+    if others := [shard.name for shard in shards if ".tfrecord-" not in shard.name]:
+        raise InputError(f"{list_some(others, 1)}: prepare the dataset with --file_format=tfrecord")
+    for file in (*shards, *listing.files(r"dataset_info\.json|features\.json|.*\.labels\.txt")):
+        listing.take(file)
+    for shard, records in zip(shards, hosts.spread(_index_shard, shards), strict=True):
+        for number, fields in records:
+            with blame(f"{shard}, record {number}"):
+                yield Example(answers=tuple(fields.pop("answers", ())), **fields)
+
+
+def read_generated(listing: Listing) -> Iterator[Example]:
+    """Yields the pairs of generated splits. They are test data wherever they are found."""
+    folders = {file.parent for file in listing.files(r"split\.json")}
+    folders = {folder for folder in folders if (folder / splits.RECORDS).exists()}
+    if not folders:
+        return
+    for file in listing.files(".*"):
+        if file.parent in folders and any(fnmatch.fnmatch(file.name, f) for f in splits.FILES):
+            listing.take(file)
+    for split in map(Split, sorted(folders)):
+        if split.is_validated and split.folder.with_name(splits.VERSION) in folders:
+            listing.pass_over(split.folder, "the validated part of a split that is read whole")
+        else:
+            yield from read_splits([split])
+
+
+def read_splits(found: Iterable[Split]) -> Iterator[Example]:
+    """Yields the splits' pairs, each with the copy of its image that the split holds."""
+    return (split.with_own_image(pair).as_example() for split in found for pair in split.pairs())
+
+
+def find_tfds_paths(name: str) -> list[Path]:
+    """Returns the folder of `NAME` in TFDS's data folder, or the shards of `NAME@SPLIT`."""
     tfds = _load_tfds()
     name, _, split = name.partition("@")
     try:
@@ -39,51 +74,41 @@ def tfds_paths(name: str) -> list[Path]:
     return shards
 
 
-def read_tfds(listing: Listing) -> Iterator[Example]:
-    shards = [f for f in listing.files(_SHARD) if _is_dataset(f.parent)]
-    if others := [shard.name for shard in shards if ".tfrecord-" not in shard.name]:
-        raise InputError(f"{list_some(others, 1)}: prepare the dataset with --file_format=tfrecord")
-    for file in (*shards, *listing.files(r"dataset_info\.json|features\.json|.*\.labels\.txt")):
-        listing.take(file)
-    for shard, records in zip(shards, hosts.spread(_index, shards), strict=True):
-        for number, fields in records:
-            with blame(f"{shard}, record {number}"):
-                yield Example(answers=tuple(fields.pop("answers", ())), **fields)
-
-
 def _is_dataset(folder: Path) -> bool:
     return (folder / "features.json").exists()
 
 
-def _index(shard: Path) -> list[tuple[int, dict[str, Any]]]:
-    """The fields of a shard's examples. Their images stay where they are."""
-    image = _image_feature(shard.parent)
+def _index_shard(shard: Path) -> list[tuple[int, dict[str, Any]]]:
+    """Returns the fields of a shard's examples. Their images stay where they are."""
+    image = _find_image_feature(shard.parent)
     import tensorflow as tf  # That has set its environment.
 
     parse = tf.train.Example.FromString
-    part = part_named(re.sub(_SHARD, r"\1", shard.name))
+    part = parse_part(re.sub(_SHARD, r"\1", shard.name))
     examples = []
     number = 0
-    for number, (offset, record) in enumerate(_records(shard), 1):
+    for number, (offset, record) in enumerate(_read_records(shard), 1):
         try:
             features = parse(record).features.feature
-            values = {name: _values(feature) for name, feature in features.items()}
+            values = {name: _get_values(feature) for name, feature in features.items()}
             [content] = values.pop(image)
         except Exception as error:  # protobuf's error has no common base with the others.
             raise InputError(f"{shard}, record {number}: damaged, or has no {image}") from error
-        names = [_texts(values, name)[0] for name in _NAME_FEATURES if values.get(name)]
-        image_id = id_of_image(names[0]) if names else f"{shard.name}/{number}"
-        location = image_files.inside(shard, offset + record.index(content), len(content))
+        names = [_decode_texts(values, name)[0] for name in _NAME_FEATURES if values.get(name)]
+        image_id = make_image_id(names[0]) if names else f"{shard.name}/{number}"
+        location = image_files.locate_in_archive(
+            shard, offset + record.index(content), len(content)
+        )
         fields = {"id": image_id, "image_id": image_id, "image_path": location, "part": part}
         with blame(f"{shard}, record {number}"):
-            texts = list(_texts_about(image_id, values)) or [{}]
+            texts = list(_extract_texts(image_id, values)) or [{}]
         examples += [(number, fields | text) for text in texts]
-    if number < (count := _stated_length(shard)):
+    if number < (count := _read_stated_length(shard)):
         raise InputError(f"{shard}: has {number:,} of its {count:,} records, so it is cut off")
     return examples
 
 
-def _stated_length(shard: Path) -> int:
+def _read_stated_length(shard: Path) -> int:
     if not (file := shard.with_name("dataset_info.json")).exists():
         return 0
     *_, split, place, _, _ = re.split(r"-|\.tfrecord-", shard.name)
@@ -93,9 +118,9 @@ def _stated_length(shard: Path) -> int:
         return sum(map(int, lengths.get(split, [])[int(place) :][:1]))
 
 
-def _texts_about(image_id: str, values: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
+def _extract_texts(image_id: str, values: Mapping[str, list[Any]]) -> Iterator[dict[str, Any]]:
     """Reads our builders' `questions`, COCO's `captions`, or one `question` a record."""
-    texts = functools.partial(_texts, values)
+    texts = functools.partial(_decode_texts, values)
     answers = iter(texts("questions/answers/ragged_flat_values"))
     counts = values.get("questions/answers/ragged_row_lengths_0", [])
     asked = (texts(f"questions/{name}") for name in ("id", "question", "answer_type"))
@@ -109,7 +134,7 @@ def _texts_about(image_id: str, values: Mapping[str, list[Any]]) -> Iterator[dic
         yield {"id": name, "question": question, "answers": texts("answers") or texts("answer")}
 
 
-def _records(shard: Path) -> Iterator[tuple[int, bytes]]:
+def _read_records(shard: Path) -> Iterator[tuple[int, bytes]]:
     """Yields each record with its offset, which TensorFlow's reader does not tell."""
     size = shard.stat().length
     with paths.open_bytes(shard) as file:
@@ -120,16 +145,16 @@ def _records(shard: Path) -> Iterator[tuple[int, bytes]]:
             yield file.tell(), file.read(length + _FOOTER)[:length]
 
 
-def _values(feature: Any) -> list[Any]:
+def _get_values(feature: Any) -> list[Any]:
     kind = feature.WhichOneof("kind")
     return list(getattr(feature, kind).value) if kind else []
 
 
-def _texts(values: Mapping[str, list[Any]], name: str) -> list[str]:
+def _decode_texts(values: Mapping[str, list[Any]], name: str) -> list[str]:
     return [v.decode() if isinstance(v, bytes) else str(v) for v in values.get(name, ())]
 
 
-def _image_feature(folder: Path) -> str:
+def _find_image_feature(folder: Path) -> str:
     kinds = _load_tfds().features
     with blame(folder / "features.json"):
         features = kinds.FeatureConnector.from_config(str(folder))

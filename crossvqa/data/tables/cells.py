@@ -31,9 +31,10 @@ _ITEM = re.compile(
 )
 
 
-def text(value: Any, column: str = "a cell") -> str:
-    """
-    >>> [text(value) for value in (" 007", 2.0, 1.5, True, None, math.nan)]
+def to_text(value: Any, column: str = "a cell") -> str:
+    """Returns a cell's one value as text. `column` is for the error.
+
+    >>> [to_text(value) for value in (" 007", 2.0, 1.5, True, None, math.nan)]
     ['007', '2', '1.5', 'yes', '', '']
     """
     if isinstance(value, list | dict):
@@ -44,16 +45,18 @@ def text(value: Any, column: str = "a cell") -> str:
         return "" if math.isnan(value) else repr(value).removesuffix(".0")
     if isinstance(value, datetime.datetime):
         return str(value).removesuffix(" 00:00:00")
-    return (
-        "" if value is None else value.decode() if isinstance(value, bytes) else str(value)
-    ).strip()
+    if isinstance(value, bytes):
+        return value.decode().strip()
+    return "" if value is None else str(value).strip()
 
 
-def as_meant(column: Sequence[str]) -> Sequence[str]:
-    """A column of text, unless every cell is spelt as a data frame's float or truth value is.
+def restore_column(column: Sequence[str]) -> Sequence[str]:
+    """Undoes a data frame's spelling of floats or truth values, if every cell has it.
 
-    >>> as_meant(["2.0", "", "1.5"]), as_meant(["TRUE", "False"]), as_meant(["2.0", "1.50"])
-    (['2', '', '1.5'], ['yes', 'no'], ['2.0', '1.50'])
+    >>> restore_column(["2.0", "", "1.5"]), restore_column(["2.0", "1.50"])
+    (['2', '', '1.5'], ['2.0', '1.50'])
+    >>> restore_column(["TRUE", "False"])
+    ['yes', 'no']
     """
     if all(_FLOAT.fullmatch(cell) for cell in column if cell):
         return [cell.removesuffix(".0") for cell in column]
@@ -62,10 +65,10 @@ def as_meant(column: Sequence[str]) -> Sequence[str]:
     return column
 
 
-def maybe_respelt(column: Sequence[str]) -> list[int]:
-    """The places of the cells that a spreadsheet may have written for something else.
+def find_respelt(column: Sequence[str]) -> list[int]:
+    """Returns the places of the cells that a spreadsheet may have written for something else.
 
-    >>> maybe_respelt(["1.20E+03", "#DIV/0!", "1,200", "1.200"]), maybe_respelt(["1.200", "3,5"])
+    >>> find_respelt(["1.20E+03", "#DIV/0!", "1,200", "1.200"]), find_respelt(["1.200", "3,5"])
     ([0, 1], [0, 1])
     """
     found = {place for place, cell in enumerate(column) if _RESPELT.fullmatch(cell)}
@@ -74,52 +77,53 @@ def maybe_respelt(column: Sequence[str]) -> list[int]:
     return sorted(found)
 
 
-def listed(value: Any, column: str) -> list[str]:
-    """The texts of a column that holds lists.
+def to_list(value: Any, column: str) -> list[str]:
+    """Returns the texts in a cell of a column that holds lists.
 
-    >>> listed("a|b", "answers"), listed("['a' 'b']", "answers"), listed("[1. 2.]", "answers")
+    >>> to_list("a|b", "answers"), to_list("['a' 'b']", "answers"), to_list("[1. 2.]", "answers")
     (['a', 'b'], ['a', 'b'], ['1', '2'])
     """
     if isinstance(value, str) and (_QUOTED_LIST.fullmatch(value) or value[:1] + value[-1:] == "[]"):
-        return _texts(_parsed(value), column)
-    return value.split("|") if isinstance(value, str) and value else _texts(value, column)
+        return _flatten(_parse_list(value), column)
+    return value.split("|") if isinstance(value, str) and value else _flatten(value, column)
 
 
-def one_or_listed(value: Any, column: str) -> list[str]:
-    """The texts of a column that mostly holds one. Only a list of quoted texts is several.
+def to_one_or_list(value: Any, column: str) -> list[str]:
+    """Returns the texts in a cell that mostly holds one. Only a list of quoted texts is several.
 
-    >>> one_or_listed("['2', '2']", "answer"), one_or_listed("[2003, 2004]", "answer")
+    >>> to_one_or_list("['2', '2']", "answer"), to_one_or_list("[2003, 2004]", "answer")
     (['2', '2'], ['[2003, 2004]'])
     """
     is_quoted = isinstance(value, str) and _QUOTED_LIST.fullmatch(value)
     try:
-        return _texts(_parsed(value) if is_quoted else value, column)
+        return _flatten(_parse_list(value) if is_quoted else value, column)
     except InputError:
         if is_quoted and value[0] != "[":  # Text that only looks like a tuple or an object.
             return [value]
         raise
 
 
-def _texts(value: Any, column: str) -> list[str]:
+def _flatten(value: Any, column: str) -> list[str]:
     if isinstance(value, dict):
         if not (keys := [key for key in ("answer", "text", "choices") if key in value]):
             raise InputError(f"`{column}` holds an object with no `answer` or `text`")
         value = value[keys[0]]
     if not isinstance(value, list | tuple | set):
-        return [] if value in (None, "") else [text(value, column)]
+        return [] if value in (None, "") else [to_text(value, column)]
     ordered = sorted(value, key=str) if isinstance(value, set) else value
-    return [found for item in ordered for found in _texts(item, column) or [""]]
+    return [found for item in ordered for found in _flatten(item, column) or [""]]
 
 
-def _parsed(cell: str) -> Any:
-    def in_python(item: re.Match[str]) -> str:
+def _parse_list(cell: str) -> Any:
+    def to_python(item: re.Match[str]) -> str:
         number = repr(re.sub(r"\.0?$", "", item["number"] or ""))
-        return (item["kept"] or number) + "," * bool(item["gap"])
+        literal = item["kept"] or number
+        return f"{literal}," if item["gap"] else literal
 
     try:
         return parse_json(cell)
     except ValueError:
         try:
-            return ast.literal_eval(_ITEM.sub(in_python, cell))
+            return ast.literal_eval(_ITEM.sub(to_python, cell))
         except (ValueError, TypeError, SyntaxError, MemoryError) as error:
             raise InputError(f'cannot read {cell!r:.200}; write ["a", "b"] or a|b') from error

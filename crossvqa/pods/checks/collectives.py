@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from crossvqa.data.store import RowLayout
+from crossvqa.data.feature_store import RowLayout
 from crossvqa.pods.checks.comparing import expect
 from crossvqa.pods.checks.random_job import numbers
 from crossvqa.training import device_store

@@ -10,7 +10,7 @@ from crossvqa.text.answers import POLAR
 from crossvqa.text.english.polar_twins import OpenQuestion, TwinFallback, polarize
 
 
-def twin_examples(
+def make_twin_examples(
     examples: Sequence[Example],
     labels: Callable[[Example], Collection[str]],
     write: TwinFallback | None = None,
@@ -27,14 +27,17 @@ def twin_examples(
     )
     found, skipped = polarize(asked, write)
     twins = {
-        key: [_twin(example, *pair) for pair in zip(found[key], POLAR, strict=True)]
+        key: [
+            _make_twin(example, question, answer)
+            for question, answer in zip(found[key], POLAR, strict=True)
+        ]
         for key, example in by_id.items()
         if key in found
     }
     return twins, skipped
 
 
-def _twin(source: Example, question: str, answer: str) -> Example:
+def _make_twin(source: Example, question: str, answer: str) -> Example:
     return dataclasses.replace(
         source,
         id=f"{source.id}.{storage.fingerprint(question)[:8]}",

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from crossvqa.data.feature_store import FeatureStore, RowLayout
 from crossvqa.data.prepared import NO_ROW, PreparedSource
-from crossvqa.data.store import FeatureStore, RowLayout
 from crossvqa.errors import InputError, list_some
 
 _MOMENT_SAMPLE = 1024
 
 
 class FeatureBank:
-    """Numbers the rows of the sources' stores consecutively.
+    """The stores of several sources, with their rows numbered consecutively.
 
     Attributes:
         featurizer: The settings that all the stores were made with.
@@ -31,6 +31,7 @@ class FeatureBank:
 
     @classmethod
     def of(cls, sources: Sequence[PreparedSource]) -> "FeatureBank":
+        """Returns the bank of the sources that have features, which must be of one kind."""
         kinds = {
             s.name: (s.manifest["featurizer"], s.store.layout.size)
             for s in sources
@@ -56,11 +57,11 @@ class FeatureBank:
         return np.concatenate([store.keys() for store in self._stores.values()])
 
     def row(self, source: str, row: int) -> int:
-        """The bank's number for a row of one source's store."""
+        """Returns the bank's number for a row of one source's store."""
         return NO_ROW if row == NO_ROW else self._starts[source] + row
 
-    def joined(self, other: "FeatureBank") -> tuple["FeatureBank", Int[np.ndarray, " N"]]:
-        """Both banks as one, in which this one's rows stand; and the new numbers of the other's."""
+    def join(self, other: "FeatureBank") -> tuple["FeatureBank", Int[np.ndarray, " N"]]:
+        """Returns both as one bank, in which this one's rows stand, and the other's new rows."""
         if (self.featurizer, self.size) != (other.featurizer, other.size):
             raise InputError(
                 f"{list_some(other._stores)} and {list_some(self._stores)} have different "
@@ -89,14 +90,14 @@ class FeatureBank:
         return RowLayout(self.size, num_regions).unpack(self.read(rows, num_regions))
 
     def moments(self, rows: Int[np.ndarray, " N"], num_regions: int) -> Float[np.ndarray, "2 2 F"]:
-        """The mean and spread of global vectors, then of regions, over a sample of `rows`."""
+        """Returns the mean and spread of global vectors, then regions, in a sample of `rows`."""
         rows = rows[rows != NO_ROW]
         sample = self.gather(rows[:: max(1, len(rows) // _MOMENT_SAMPLE)], num_regions)
         vectors = (sample["global_vector"], sample["regions"][sample["region_mask"]])
-        return np.array([_moments(x.astype(np.float32)) for x in vectors], np.float32)
+        return np.array([_compute_moments(x.astype(np.float32)) for x in vectors], np.float32)
 
 
-def _moments(vectors: Float[np.ndarray, "N F"]) -> tuple[np.ndarray, np.ndarray]:
+def _compute_moments(vectors: Float[np.ndarray, "N F"]) -> tuple[np.ndarray, np.ndarray]:
     if not len(vectors):
         return np.zeros(vectors.shape[1]), np.ones(vectors.shape[1])
     spread = vectors.std(axis=0)

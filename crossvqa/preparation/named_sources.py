@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from crossvqa.data import bottom_up
 from crossvqa.data.example import Example
-from crossvqa.data.sources import Reader, check_name, hold_out, read_source, source_paths
-from crossvqa.data.style_questions import choose_style_questions
-from crossvqa.errors import InputError, list_some
+from crossvqa.data.prepared import choose_style_questions
+from crossvqa.data.sources import Reader, check_name, hold_out, read_source, resolve_paths
+from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.runtime.paths import Path, PathLike
 
 # From a source's name to its one path, or to several.
@@ -34,37 +34,27 @@ class Source:
     def may_have_image(self, example: Example) -> bool:
         return bool(example.image_id if self.feature_files else example.image_path)
 
-    def image_files(self) -> dict[str, str | None]:
-        """By id. An image that has only a row in the TSV files has no file."""
+    def get_image_files(self) -> dict[str, str | None]:
+        """Returns each image's file by its id. One that is only a row of a TSV has none."""
         return {e.image_id: e.image_path for e in self.examples if self.may_have_image(e)}
 
-    def trained_images(self) -> set[str]:
+    def find_trained_images(self) -> set[str]:
+        """Returns the ids of the images that have training text."""
         return {e.image_id for e in self.examples if e.part == "train" and e.has_text}
 
-    def tested_questions(self) -> list[Example]:
-        """Returns the answered ones outside the `train` part."""
+    def find_tested_questions(self) -> list[Example]:
+        """Returns the answered questions outside the `train` part."""
         return [e for e in self.examples if e.part != "train" and e.question and e.answers]
 
     def held_out_images(self) -> set[str]:
-        """Returns the ids of those that a grid can ask about."""
+        """Returns the ids of the images that a grid can ask about."""
         shown = {example.image_id for example in self.style_questions()}
-        return self.image_files().keys() - self.trained_images() - shown
+        return self.get_image_files().keys() - self.find_trained_images() - shown
 
     def style_questions(self) -> list[Example]:
         """Returns the questions from which its style is learned."""
         usable = (e for e in self.examples if e.part == "train" or not self.for_training)
         return choose_style_questions(usable, self.may_have_image)
-
-
-def locate_source(
-    name: str, given: PathLike | Sequence[PathLike], outputs: Sequence[Path]
-) -> list[Path]:
-    """Returns its paths. None may be one of the `outputs`, or it would read what we write."""
-    check_name(name)
-    named, written = each_path(given), set(map(os.path.realpath, outputs))
-    if shared := [path for path in named if os.path.realpath(path) in written]:
-        raise InputError(f"{list_some(shared)}: is a source, so write the output to another folder")
-    return named
 
 
 def read_sources(
@@ -85,12 +75,14 @@ def read_sources(
         raise InputError("name at least one source")
     features = features or {}
     if unknown := features.keys() - sources.keys():
-        raise InputError(f"--features names {list_some(unknown)}, which is not a source")
+        raise InputError(
+            f"{spell_argument('features')} names {list_some(unknown)}, which is not a source"
+        )
     read = []
     for name in sources:
         named = locate_source(name, sources[name], outputs)
         _log.info("Reading %s", name)
-        files = bottom_up.tsv_files(each_path(features.get(name, ())))
+        files = bottom_up.find_tsv_files(_list_paths(features.get(name, ())))
         part = None if for_training else "val"
         examples = read_source(
             named, columns, readers, default_part=part, encoding=encoding, apart=files
@@ -99,26 +91,41 @@ def read_sources(
         if not files:
             warn_of_missing(name, examples, "kept only the text of")
         has_val = any(e.part == "val" and e.has_text for e in examples)
-        if not has_val and (for_training or not source.tested_questions()):
+        if not has_val and (for_training or not source.find_tested_questions()):
             # Without a val part, nothing could be validated, and perhaps nothing asked about.
             source = dataclasses.replace(source, examples=hold_out(source.examples))
         if features and not files and any(e.image_path for e in source.examples):
             raise InputError(
-                f"{name} has images and no --features. One model cannot read two kinds of "
-                "features, so give TSV files for every source with images, or for none"
+                f"{name} has images and no {spell_argument('features')}. One model cannot read two "
+                "kinds of features, so give TSV files for every source with images, or for none"
             )
         read.append(source)
     return read
 
 
+def locate_source(
+    name: str, given: PathLike | Sequence[PathLike], outputs: Sequence[Path]
+) -> list[Path]:
+    """Returns its paths. None may be one of the `outputs`, or it would read what we write."""
+    check_name(name)
+    named, written = _list_paths(given), set(map(os.path.realpath, outputs))
+    if shared := [path for path in named if os.path.realpath(path) in written]:
+        raise InputError(f"{list_some(shared)}: is a source, so write the output to another folder")
+    return named
+
+
 def warn_of_missing(name: str, examples: Sequence[Example], consequence: str) -> None:
+    """Warns of the questions whose images are missing, and says what becomes of them."""
     if missing := [e.image_id for e in examples if e.question and e.image_id and not e.image_path]:
         _log.warning(
             "%s: %s %s questions whose images are missing: %s",
-            *(name, consequence, f"{len(missing):,}", list_some(dict.fromkeys(missing), 3)),
+            name,
+            consequence,
+            f"{len(missing):,}",
+            list_some(dict.fromkeys(missing), 3),
         )
 
 
-def each_path(given: PathLike | Sequence[PathLike]) -> list[Path]:
+def _list_paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
     named = [given] if isinstance(given, str | os.PathLike) else given
-    return [path for one in named for path in source_paths(one)]
+    return [path for one in named for path in resolve_paths(one)]

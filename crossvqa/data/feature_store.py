@@ -51,6 +51,7 @@ class RowLayout(NamedTuple):
         return self.width * _NUMBER.itemsize
 
     def pack(self, features: ImageFeatures) -> Float[np.ndarray, " W"]:
+        """Returns an image's features as one row."""
         x1, y1, x2, y2 = features.corners.clip(0, 1).T
         boxes = np.stack([x1, y1, x2, y2, (x2 - x1) * (y2 - y1)], axis=-1)
         regions = np.hstack([features.regions, boxes])[: self.num_regions]
@@ -58,7 +59,7 @@ class RowLayout(NamedTuple):
         return np.pad(row, (0, self.width - len(row))).astype(_NUMBER)
 
     def unpack(self, rows: Any) -> dict[str, Any]:
-        """The features that models read, from NumPy's or JAX's rows."""
+        """Returns the features that models read, from NumPy's or JAX's rows."""
         regions = rows[:, 1 + self.size :].reshape(-1, self.num_regions, self.size + BOX_CODE_SIZE)
         return {
             "global_vector": rows[:, 1 : 1 + self.size],
@@ -96,6 +97,7 @@ class FeatureStore:
         return sorted({model for shard in self._shards for model in shard.get("downloads", ())})
 
     def keys(self) -> np.ndarray:
+        """Returns each row's key."""
         return np.concatenate([np.zeros(0, "S32"), *(shard["keys"] for shard in self._shards)])
 
     def rows(self) -> dict[str, int]:
@@ -114,16 +116,16 @@ class FeatureStore:
         if images:
             layout = RowLayout(len(images[0][1].global_vector), num_regions)
             rows = np.stack([layout.pack(features) for _, features in images])
-            with storage.stage(self._path(index, "npy")) as draft, open(draft, "wb") as file:
+            with storage.stage(self._get_path(index, "npy")) as draft, open(draft, "wb") as file:
                 np.save(file, rows)
                 fields |= {"layout": layout, "offset": file.tell() - rows.nbytes}
-        storage.write_manifest(self._path(index, "json"), **fields)
+        storage.write_manifest(self._get_path(index, "json"), **fields)
 
     def settle(self) -> None:
         """Takes in new shards. Those after a gap that an interruption left are dropped."""
         hosts.run_on_each(lambda: None)
         self._load()
-        kept = {self._path(i, kind) for i in range(self.num_shards) for kind in ("json", "npy")}
+        kept = {self._get_path(i, kind) for i in range(self.num_shards) for kind in ("json", "npy")}
 
         @hosts.on_lead
         def drop() -> None:
@@ -142,22 +144,22 @@ class FeatureStore:
         def fetch(run: tuple[int, int, int]) -> None:
             index, first, last = run
             start = (int(distinct[first]) - self._starts[index]) * stored
-            numbers = self._numbers(index, start, (last - first - 1) * stored + kept)
+            numbers = self._read_numbers(index, start, (last - first - 1) * stored + kept)
             windows = np.lib.stride_tricks.sliding_window_view(numbers, kept)
             found[first:last, :kept] = windows[::stored]
 
-        paths.for_each_file(self.folder, fetch, self._runs(distinct))
+        paths.for_each_file(self.folder, fetch, self._find_runs(distinct))
         return found if np.array_equal(rows, distinct) else found[places]
 
-    def _runs(self, rows: Int[np.ndarray, " N"]) -> Iterator[tuple[int, int, int]]:
-        """Each run of consecutive rows in one shard: the shard, and the run's ends in `rows`."""
+    def _find_runs(self, rows: Int[np.ndarray, " N"]) -> Iterator[tuple[int, int, int]]:
+        """Yields each run of consecutive rows in a shard: the shard, and its ends in `rows`."""
         shards = np.searchsorted(self._starts, rows, side="right") - 1
         breaks = (np.diff(rows, prepend=-2) != 1) | (np.diff(shards, prepend=-1) != 0)
         for first, last in itertools.pairwise([*np.flatnonzero(breaks).tolist(), len(rows)]):
             yield int(shards[first]), first, last
 
-    def _numbers(self, index: int, start: int, count: int) -> np.ndarray:
-        file, offset = self._path(index, "npy"), self._shards[index]["offset"]
+    def _read_numbers(self, index: int, start: int, count: int) -> np.ndarray:
+        file, offset = self._get_path(index, "npy"), self._shards[index]["offset"]
         begin, end = (offset + n * _NUMBER.itemsize for n in (start, start + count))
         try:
             return np.frombuffer(paths.read_bytes(file, begin, end), _NUMBER, count)
@@ -172,12 +174,12 @@ class FeatureStore:
             return shard | {"keys": np.array(shard["keys"], "S32")}
 
         present = set(paths.list_matching(self.folder, "shard-*.json"))
-        numbered = (self._path(index, "json") for index in itertools.count())
+        numbered = (self._get_path(index, "json") for index in itertools.count())
         files = itertools.takewhile(present.__contains__, numbered)
         self._shards = paths.for_each_file(self.folder, read, files)
         while self._shards and not len(self._shards[-1]["keys"]):
             self._shards.pop()  # Its images were all unreadable, and will be tried again.
         self._starts = list(itertools.accumulate((len(s["keys"]) for s in self._shards), initial=0))
 
-    def _path(self, index: int, kind: str) -> Path:
+    def _get_path(self, index: int, kind: str) -> Path:
         return self.folder / f"shard-{index:06d}.{kind}"
