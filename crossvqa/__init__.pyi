@@ -1,6 +1,6 @@
 # The public names. `lazy_loader` and type checkers both read this list.
-from .chat.model import Answerer as Answerer
-from .chat.model import ChatModel as ChatModel
+from .chat.interface import Answerer as Answerer
+from .chat.interface import ChatModel as ChatModel
 from .commands.ask import Asker as Asker
 from .commands.demo import demo as demo
 from .commands.diagnose import diagnose as diagnose

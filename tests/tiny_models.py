@@ -120,7 +120,9 @@ def tiny_smolvlm(oracle, made_once, scenes):
         marks = ["<pad>", "<|im_start|>", "<end_of_utterance>", "<image>", "<global-img>"]
         bpe.add_special_tokens([*marks, "<fake_token_around_image>", *places])
         tokenizer = transformers.PreTrainedTokenizerFast(
-            tokenizer_object=bpe._tokenizer, pad_token="<pad>", eos_token="<end_of_utterance>"
+            tokenizer_object=tokenizers.Tokenizer.from_str(bpe.to_str()),
+            pad_token="<pad>",
+            eos_token="<end_of_utterance>",
         )
         images = transformers.Idefics3ImageProcessorPil(
             size={"longest_edge": 96},

@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import urlsplit
 
-from crossvqa.errors import InputError
+from crossvqa.errors import InputError, spell_argument
 
 OPENAI = "https://api.openai.com/v1"
 
@@ -23,6 +23,7 @@ def check(base_url: str | None, api_key_env: str | None) -> None:
 
 
 def resolve(base_url: str | None) -> str:
+    """Returns the address to call: the given one, the environment's, or OpenAI's."""
     return base_url or os.environ.get("OPENAI_BASE_URL") or OPENAI
 
 
@@ -36,10 +37,10 @@ def remove_secrets(url: str) -> str:
 
 
 def is_openais(url: str) -> bool:
-    """Whether OpenAI's environment variables are meant for this address."""
-    scheme, host = _origin(url)
+    """Returns whether OpenAI's environment variables are meant for this address."""
+    scheme, host = _parse_origin(url)
     is_own = scheme == "https" and f".{host}".endswith(".api.openai.com")
-    return is_own or _origin(url) == _origin(resolve(None))
+    return is_own or _parse_origin(url) == _parse_origin(resolve(None))
 
 
 def find_key(name: str, base_url: str | None, api_key_env: str | None) -> str | None:
@@ -47,7 +48,8 @@ def find_key(name: str, base_url: str | None, api_key_env: str | None) -> str | 
     if (url := resolve(base_url)).startswith(_STORED):
         raise InputError(
             f"the run asked {name} at {url.removeprefix(_STORED)}, and an address from a stored "
-            "run is never called unasked. Give it as --base_url, or in that model's own settings"
+            f"run is never called unasked. Give it as {spell_argument('base_url')}, or in that "
+            "model's own settings"
         )
     if api_key_env:
         if not (key := os.environ.get(api_key_env)):
@@ -55,11 +57,14 @@ def find_key(name: str, base_url: str | None, api_key_env: str | None) -> str | 
         return key
     key = os.environ.get("OPENAI_API_KEY") if is_openais(url) else None
     if not key and url == OPENAI:
-        raise InputError(f"{name} needs OPENAI_API_KEY, or --base_url for your server")
+        raise InputError(
+            f"{name} needs OPENAI_API_KEY, or {spell_argument('base_url')} for your server"
+        )
     return key
 
 
 def remove_secrets_from(gin_text: str) -> str:
+    """Returns settings with no user, password or query in their addresses."""
     return _QUOTED_URL.sub(lambda url: f"{url[1]}{remove_secrets(url[2])}{url[1]}", gin_text)
 
 
@@ -69,7 +74,7 @@ def withhold(gin_text: str) -> str:
     return _KEY_NAME.sub(r"\1''", marked)
 
 
-def _origin(url: str) -> tuple[str, str]:
+def _parse_origin(url: str) -> tuple[str, str]:
     try:
         parts = urlsplit(url)
     except ValueError as error:

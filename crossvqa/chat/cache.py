@@ -1,23 +1,25 @@
-"""A model in any role, which is sent each request once.
+"""The cache of replies, through which a model in any role is sent each request once.
 
 A reply is reused only while the model is known to be the same: for good if its content or the user
 gives it a version, and otherwise until the job that asked is finished.
 """
 
 import collections
+import contextlib
 import functools
+import json
 import logging
 import queue
 import threading
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from crossvqa.chat import specs
-from crossvqa.chat.model import Backend, ChatSettings, Reply, Request, Spec, explain_failure
-from crossvqa.chat.store import ReplyStore
+from crossvqa.chat.interface import Backend, ChatSettings, Reply, Request, Spec, explain_failure
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.errors import InputError
-from crossvqa.runtime import hosts, storage
+from crossvqa.runtime import hosts, paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import show_progress
 
@@ -39,13 +41,13 @@ class ImageRef(Protocol):
     def __hash__(self) -> int: ...
 
 
-Asked = tuple[ImageRef | None, Request]
+ImageRequest = tuple[ImageRef | None, Request]
 # By key, requests with their images as the back end takes them.
 _Batch = dict[str, tuple[Any, Request]]
 
 
 class CachedModel:
-    """Every host runs a `flax:` model, on its share of the images. Only the lead loads any other.
+    """A back end behind the cache. Only the lead loads it, unless it is `on_every_host`.
 
     Args:
         cache: The folder for its replies. With None they last only as long as this object.
@@ -53,6 +55,7 @@ class CachedModel:
         refresh: Asks again even if it has one.
 
     Attributes:
+        kind: What is known of its back end without loading it.
         follows_prompts: Once it is loaded, False for a VQA model or a function.
         failed_calls: How many requests could not be put to it so far.
     """
@@ -66,11 +69,15 @@ class CachedModel:
         refresh: bool = False,
     ) -> None:
         specs.check_settings(spec, settings)
-        self._spec, self.settings, self._is_stale = spec, settings, refresh
-        self.name, self.can_continue = specs.spec_text(spec), specs.can_continue(spec)
-        self._cache, self._job, self._failures = cache, job, 0
-        self.follows_prompts, self.failed_calls = True, 0
-        self._answered: Asked | None = None
+        self.name, self.settings = specs.format_spec(spec), settings
+        self.kind = specs.find_kind(spec)
+        self.can_continue = self.kind.can_continue
+        self.follows_prompts = True
+        self.failed_calls = 0
+        self._spec, self._cache, self._job = spec, cache, job
+        self._is_stale = refresh
+        self._failures = 0
+        self._answered: ImageRequest | None = None
         self._seen_images: set[str] = set()
         self._problems: set[str] = set()
 
@@ -85,7 +92,7 @@ class CachedModel:
         if role and self.can_continue and not self.follows_prompts:
             raise InputError(f"{self.name} only answers questions; a {role} must be a chat model")
 
-    def ask(self, asked: Sequence[Asked], purpose: str) -> list[Reply]:
+    def ask(self, asked: Sequence[ImageRequest], purpose: str) -> list[Reply]:
         """Returns a reply for each request, or stops the job if the model is down.
 
         Args:
@@ -102,13 +109,13 @@ class CachedModel:
             )
         return replies
 
-    def try_asking(self, asked: Sequence[Asked], purpose: str) -> list[Reply]:
-        """As `ask`, but it only gives these requests up, and tries the next ones afresh."""
+    def try_asking(self, asked: Sequence[ImageRequest], purpose: str) -> list[Reply]:
+        """Asks as `ask` does, but only gives these requests up, and tries the next afresh."""
         self._failures = 0
         return self._share(asked, purpose)
 
-    def is_cached(self, asked: Asked) -> bool:
-        return _key(asked) in self._known
+    def is_cached(self, asked: ImageRequest) -> bool:
+        return _fingerprint_request(asked) in self._known
 
     @hosts.on_lead
     def finish(self) -> None:
@@ -123,7 +130,7 @@ class CachedModel:
         """Tells an outage from requests that will always fail, by one that got a reply before."""
         if not (self._problems and self._answered):
             return False
-        again = _complete(self._backend, self._batch({"": self._answered}, {}))
+        again = _complete(self._backend, self._make_batches({"": self._answered}, {}))
         try:
             return any(not replies[""].was_asked for replies in again)
         except InputError:  # Such as a quota that has run out since. The result still stands.
@@ -138,9 +145,9 @@ class CachedModel:
         return self._identity[1]
 
     @functools.cached_property
-    def _store(self) -> ReplyStore | None:
+    def _store(self) -> "_ReplyStore | None":
         name = storage.fingerprint(self.fingerprint, specs.find_project(self._spec))
-        return ReplyStore(self._cache, name) if self._cache else None
+        return _ReplyStore(self._cache, name) if self._cache else None
 
     @functools.cached_property
     def _backend(self) -> Backend:
@@ -154,37 +161,37 @@ class CachedModel:
             _log.info("Reusing %s replies of %s, from %s", f"{len(known):,}", self.name, why)
         return known
 
-    def _share(self, asked: Sequence[Asked], purpose: str) -> list[Reply]:
-        keys = list(map(_key, asked))
-        count = hosts.count() if specs.flax_name(self._spec) else 1
+    def _share(self, asked: Sequence[ImageRequest], purpose: str) -> list[Reply]:
+        keys = list(map(_fingerprint_request, asked))
+        count = hosts.count() if self.kind.on_every_host else 1
 
-        def share(host: int) -> dict[str, Reply]:
-            """An image always goes to the same host, which may remember its encoding."""
-            places = (int(storage.hash_to_fraction(_image_key(one)) * count) for one in asked)
+        def ask_share(host: int) -> dict[str, Reply]:
+            # An image always goes to the same host, which may remember its encoding.
+            places = (int(storage.hash_to_fraction(_get_image_key(one)) * count) for one in asked)
             own = zip(keys, asked, places, strict=True)
             return self._ask({key: one for key, one, place in own if place == host}, purpose)
 
-        found = collections.ChainMap(*hosts.spread(share, range(count)))
+        found = collections.ChainMap(*hosts.spread(ask_share, range(count)))
         replies = [Reply(*found[key]) for key in keys]
         self.failed_calls += sum(not reply.was_asked for reply in replies)
         answered = (one for one, reply in zip(asked, replies, strict=True) if reply.was_asked)
         self._answered = next(answered, self._answered)
         return replies
 
-    def _ask(self, asked: Mapping[str, Asked], purpose: str) -> dict[str, Reply]:
+    def _ask(self, asked: Mapping[str, ImageRequest], purpose: str) -> dict[str, Reply]:
         new = sorted(  # An image's requests go together.
             (item for item in asked.items() if item[0] not in self._known),
-            key=lambda item: _image_key(item[1]),
+            key=lambda item: _get_image_key(item[1]),
         )
         found = self._send(dict(new), purpose) if new else {}
         return {key: found.get(key) or self._known[key] for key in asked}
 
-    def _send(self, new: Mapping[str, Asked], purpose: str) -> dict[str, Reply]:
+    def _send(self, new: Mapping[str, ImageRequest], purpose: str) -> dict[str, Reply]:
         """Keeps each reply as it comes, and gives up after too many failures in a row."""
         found = dict.fromkeys(new, Reply(failure="not_asked"))
         backend = self._backend  # Loading it has progress of its own.
         with show_progress(purpose, total=len(new), unit=" calls", leave=False) as bar:
-            for replies in _complete(backend, self._batch(new, found)):
+            for replies in _complete(backend, self._make_batches(new, found)):
                 found |= replies
                 bar.update(len(replies))
                 self._failures = 0 if self._keep(replies) else self._failures + len(replies)
@@ -192,7 +199,9 @@ class CachedModel:
                     break
         return found
 
-    def _batch(self, new: Mapping[str, Asked], failed: dict[str, Reply]) -> Iterator[_Batch]:
+    def _make_batches(
+        self, new: Mapping[str, ImageRequest], failed: dict[str, Reply]
+    ) -> Iterator[_Batch]:
         """Opens each image when its turn comes. Requests about an unreadable one go to `failed`."""
         backend = self._backend
         open_image = functools.lru_cache(1)(lambda image: backend.open_image(image.read()))
@@ -208,7 +217,7 @@ class CachedModel:
             except (InputError, UnreadableImageError) as error:
                 failed[key] = Reply(failure="unreadable_image", cause=str(error))
                 continue
-            self._seen_images.add(_image_key((image, request)))
+            self._seen_images.add(_get_image_key((image, request)))
             unseen += is_unseen
             if len(batch) == backend.batch_size:
                 yield batch
@@ -218,8 +227,10 @@ class CachedModel:
 
     def _keep(self, replies: Mapping[str, Reply]) -> bool:
         """Stores those in which the model had its say, and returns whether there were any."""
-        for failed in (reply for reply in replies.values() if not reply.was_asked):
-            problem = explain_failure(str(failed.failure), failed.cause)
+        for reply in replies.values():
+            if reply.was_asked:
+                continue
+            problem = explain_failure(str(reply.failure), reply.cause)
             if problem not in self._problems and len(self._problems) < _MAX_WARNINGS:
                 self._problems.add(problem)
                 _log.warning("%s: %s", self.name, problem)
@@ -231,6 +242,51 @@ class CachedModel:
                 self._is_stale = False
             self._store.add(kept)
         return bool(kept)
+
+
+def find_replies(run: Path | None) -> Path:
+    """Returns the folder for the replies of a model that writes no splits."""
+    return run / "results" / "_replies" if run else paths.find_user_cache() / "replies"
+
+
+class _ReplyStore:
+    """One model's replies on disk. Each is there as soon as it is added.
+
+    Every process writes files of its own, so that any number can share the folder.
+    """
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self._folder, self._name = folder, name
+        self._own: Path | None = None
+
+    def read(self) -> dict[str, Reply]:
+        found = {}
+        for content in paths.for_each_file(self._folder, _read_file, self._list_files()):
+            for line in content.splitlines():
+                # A kill can cut a line, whose request is then simply made again.
+                with contextlib.suppress(ValueError, TypeError):
+                    key, *fields = json.loads(line)
+                    found[key] = Reply(*fields)
+        return found
+
+    def add(self, replies: Mapping[str, Reply]) -> None:
+        text = "".join(json.dumps([key, *reply]) + "\n" for key, reply in replies.items())
+        file = self._own or self._folder / f"{self._name}-{uuid.uuid4().hex}.jsonl"
+        if paths.is_remote(file):  # A bucket's file cannot grow.
+            file.write_text(text)
+            return
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with open(file, "a") as lines:
+            lines.write(text)
+        self._own = file
+
+    def clear(self) -> None:
+        paths.for_each_file(
+            self._folder, lambda file: file.unlink(missing_ok=True), self._list_files()
+        )
+
+    def _list_files(self) -> list[Path]:
+        return paths.list_matching(self._folder, f"{self._name}-*.jsonl")
 
 
 def _complete(backend: Backend, batches: Iterator[_Batch]) -> Iterator[dict[str, Reply]]:
@@ -261,13 +317,21 @@ def _complete(backend: Backend, batches: Iterator[_Batch]) -> Iterator[dict[str,
         results = [done.get() for _ in range(max(1, done.qsize()))]
         running -= len(results)
         yield dict(collections.ChainMap(*(one for one in results if isinstance(one, dict))))
-        for error in (one for one in results if isinstance(one, Exception)):
-            raise error
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
 
 
-def _image_key(asked: Asked) -> str:
+def _get_image_key(asked: ImageRequest) -> str:
     return asked[0].key if asked[0] else ""
 
 
-def _key(asked: Asked) -> str:
-    return storage.fingerprint(_image_key(asked), vars(asked[1]))
+def _fingerprint_request(asked: ImageRequest) -> str:
+    return storage.fingerprint(_get_image_key(asked), vars(asked[1]))
+
+
+def _read_file(file: Path) -> bytes:
+    try:
+        return paths.read_bytes(file)
+    except FileNotFoundError:  # Another process has just finished the same job.
+        return b""

@@ -6,8 +6,8 @@ import functools
 import math
 from collections.abc import Sequence
 
-from crossvqa.chat.cache import Asked, ImageRef
-from crossvqa.chat.model import ChatSettings, Request
+from crossvqa.chat.cache import ImageRef, ImageRequest
+from crossvqa.chat.interface import ChatSettings, Request
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import load_image
 from crossvqa.errors import InputError
@@ -33,7 +33,7 @@ _USUAL_IMAGE = count_image_tokens(1024, 1024)
 
 @dataclasses.dataclass
 class Cost:
-    """An estimate, since every model has its own tokenizer and its own price for an image."""
+    """A tally of calls and tokens. It is an estimate, since models count in their own ways."""
 
     settings: ChatSettings
     calls: int = 0
@@ -55,7 +55,7 @@ class Cost:
             self.read += calls * _TOKENS_A_TURN
             self.written += calls * reply
 
-    def add_each(self, asked: Sequence[Asked]) -> None:
+    def add_each(self, asked: Sequence[ImageRequest]) -> None:
         """Counts requests whose images are at hand, by those images' own sizes."""
         measure = functools.cache(_measure)
         for image, request in asked:

@@ -1,4 +1,4 @@
-"""A SmolVLM or Idefics3 model in Flax, as a chat model. It needs no torch."""
+"""The `flax:` back end: a SmolVLM or Idefics3 model in Flax. It needs no torch."""
 
 import collections
 import dataclasses
@@ -8,24 +8,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import cachetools
 import jax
 import numpy as np
 from flax import nnx
 from jaxtyping import Float
 from PIL import Image
 
-from crossvqa.chat.model import TEMPERATURE, Backend, ChatSettings, Reply, Request
-from crossvqa.chat.pool import READING_BLOCK, WRITING_BLOCK, Choices, Pool, Token
-from crossvqa.chat.slots import Slots, Turn
+from crossvqa.chat.interface import TEMPERATURE, Backend, ChatSettings, Reply, Request
+from crossvqa.chat.pool import READING_BLOCK, WRITING_BLOCK, Choices, Pool, Slots, Token, Turn
 from crossvqa.errors import InputError
-from crossvqa.models import llama_weights
+from crossvqa.models import llama
 from crossvqa.models.llama import Llama, LlamaSize
 from crossvqa.runtime import libraries, smolvlm
 from crossvqa.text.chat_format import ChatFormat
 from crossvqa.training.mesh import AnyMesh, Partitioning, state_shardings
-from crossvqa.vision import tiles
-from crossvqa.vision.running import inference_type
-from crossvqa.vision.smolvlm import Tower
+from crossvqa.vision.smolvlm import Tiling, Tower, check_options
+from crossvqa.vision.towers import choose_inference_type
 
 # Of an image, a prompt and a reply together. The smallest pool holds so many.
 MAX_TOKENS = 8000
@@ -36,8 +35,11 @@ _BATCHES_AT_ONCE = 2
 _CPU_IMAGES, _CPU_TILED_IMAGES = 8, 1
 _NO_IMAGE = b""
 
+# The last layer's, by row and slot.
+_Outputs = dict[tuple[int, int], np.ndarray]
 
-class _Encoding(NamedTuple):
+
+class _ImageEncoding(NamedTuple):
     """What the tower made of an image."""
 
     vectors: Float[np.ndarray, "N R D"]
@@ -45,22 +47,29 @@ class _Encoding(NamedTuple):
     columns: int
 
 
+def load(name: str, settings: ChatSettings) -> Backend:
+    """Loads a published model, or one in a folder, onto this host's devices."""
+    return FlaxModel(name, settings)
+
+
 class FlaxModel(Backend):
-    """It runs on all of this host's devices."""
+    """An image `tower`, and a decoder's `pool` with the slots of each of its `rows`."""
 
     def __init__(self, name: str, settings: ChatSettings) -> None:
-        tiles.check_options(processor_options := settings.processor or {})
+        check_options(processor_options := settings.processor or {})
         mesh = Partitioning(settings.num_partitions).local_mesh()
         libraries.keep_compiled_programs()
         with smolvlm.open_files(name, with_weights=True) as files, ThreadPoolExecutor(1) as worker:
             self._format = ChatFormat(files, settings.system)
-            self._tiling = tiles.Tiling.of(files, processor_options)
+            self._tiling = Tiling.of(files, processor_options)
             tower = worker.submit(Tower, files)
-            self._pool, self._tower = Pool(_decoder(files, mesh), mesh), tower.result()
+            self.pool, self.tower = Pool(_load_decoder(files, mesh), mesh), tower.result()
         self._name, self._settings = name, settings
-        self._encodings = collections.OrderedDict[bytes, _Encoding]()
-        self._rows = [Slots(self._pool.num_slots) for _ in range(self._pool.num_rows)]
-        self.batch_size = _BATCH_A_ROW * len(self._rows)
+        self._encodings = cachetools.LRUCache[bytes, _ImageEncoding](
+            _CACHE_BYTES, getsizeof=lambda encoding: encoding.vectors.nbytes
+        )
+        self.rows = [Slots(self.pool.num_slots) for _ in range(self.pool.num_rows)]
+        self.batch_size = _BATCH_A_ROW * len(self.rows)
         if jax.default_backend() == "cpu":
             self.new_images = _CPU_TILED_IMAGES if self._tiling.splits else _CPU_IMAGES
 
@@ -68,15 +77,17 @@ class FlaxModel(Backend):
         self, images: Sequence[Image.Image | None], requests: Sequence[Request]
     ) -> list[Reply]:
         keys = _digest_pixels(images)
-        heads = dict(self._heads({key: i for key, i in zip(keys, images, strict=True) if i}))
-        turns = [self._turn(r, key, heads.get(key)) for key, r in zip(keys, requests, strict=True)]
-        waiting = self._by_row(turns)
+        heads = dict(self._build_heads({key: i for key, i in zip(keys, images, strict=True) if i}))
+        turns = [
+            self._build_turn(r, key, heads.get(key)) for key, r in zip(keys, requests, strict=True)
+        ]
+        waiting = self._assign_rows(turns)
         try:
             while any(waiting):
-                packs = [row.pack(own) for row, own in zip(self._rows, waiting, strict=True)]
-                self._reply(*zip(*packs, strict=True))
+                packs = [row.pack(own) for row, own in zip(self.rows, waiting, strict=True)]
+                self._reply([taken for taken, _ in packs], [tokens for _, tokens in packs])
         except BaseException:  # An interrupted pack leaves heads whose slots were never filled.
-            for row in self._rows:
+            for row in self.rows:
                 row.forget()
             raise
         return list(map(self._read_reply, turns))
@@ -86,32 +97,35 @@ class FlaxModel(Backend):
         is_cut_off = bool(turn.written) and not self._has_ended(turn)
         return Reply.of(text, turn.log_probability, is_cut_off)
 
-    def _heads(self, images: Mapping[bytes, Image.Image]) -> Iterator[tuple[bytes, list[Any]]]:
-        """Each image's tokens and vectors. Only a new image goes through the tower."""
-        seen = {key: self._encodings.pop(key) for key in images if key in self._encodings}
-        new, size = [key for key in images if key not in seen], self._tower.batch_size
+    def _build_heads(
+        self, images: Mapping[bytes, Image.Image]
+    ) -> Iterator[tuple[bytes, list[Any]]]:
+        """Yields each image's tokens and vectors. Only a new image goes through the tower."""
+        seen = {key: self._encodings[key] for key in images if key in self._encodings}
+        new, size = [key for key in images if key not in seen], self.tower.batch_size
         batches = ([images[key] for key in new[n : n + size]] for n in range(0, len(new), size))
         with ThreadPoolExecutor(_BATCHES_AT_ONCE) as workers:
             made = itertools.chain.from_iterable(workers.map(self._encode, batches))
-            seen |= zip(new, made, strict=True)
-        while sum(old.vectors.nbytes for old in self._encodings.values()) > _CACHE_BYTES:
-            self._encodings.popitem(last=False)
-        self._encodings |= seen
+            for key, encoding in zip(new, made, strict=True):
+                seen[key] = encoding
+                if encoding.vectors.nbytes <= _CACHE_BYTES:
+                    self._encodings[key] = encoding
         for key, (vectors, rows, columns) in seen.items():
             rest, marker = itertools.chain(*vectors), self._format.image_token
-            tokens = self._format.head(rows, columns, self._tower.tile_length)
+            tokens = self._format.head(rows, columns, self.tower.tile_length)
             yield key, [next(rest) if token == marker else token for token in tokens]
 
-    def _encode(self, images: Sequence[Image.Image]) -> list[_Encoding]:
+    def _encode(self, images: Sequence[Image.Image]) -> list[_ImageEncoding]:
         with ThreadPoolExecutor() as workers:
-            cut = list(workers.map(self._tiling, images))
-        vectors = self._tower(np.concatenate([one.pixels for one in cut]))
+            cut = list(workers.map(self._tiling.cut, images))
+        vectors = self.tower(np.concatenate([one.pixels for one in cut]))
         each = np.split(vectors, np.cumsum([len(one.pixels) for one in cut[:-1]], dtype=int))
         return [
-            _Encoding(x.copy(), one.rows, one.columns) for one, x in zip(cut, each, strict=True)
+            _ImageEncoding(x.copy(), one.rows, one.columns)
+            for one, x in zip(cut, each, strict=True)
         ]
 
-    def _turn(self, request: Request, key: bytes, head: Sequence[Any] | None) -> Turn:
+    def _build_turn(self, request: Request, key: bytes, head: Sequence[Any] | None) -> Turn:
         request = dataclasses.replace(request, max_tokens=self._settings.limit_tokens(request))
         if head:
             tail = self._format.tail(request.prompt)
@@ -127,47 +141,49 @@ class FlaxModel(Backend):
             )
         return turn
 
-    def _by_row(self, turns: Sequence[Turn]) -> list[collections.deque[Turn]]:
+    def _assign_rows(self, turns: Sequence[Turn]) -> list[collections.deque[Turn]]:
         """An image's turns go together: to the row that has its head, or else the least busy."""
         by_image = collections.defaultdict(list)
         for turn in turns:
             by_image[turn.image_key].append(turn)
-        waiting = [collections.deque[Turn]() for _ in self._rows]
+        waiting = [collections.deque[Turn]() for _ in self.rows]
         for key, own in by_image.items():
-            holding = [queue for queue, row in zip(waiting, self._rows, strict=True) if key in row]
+            holding = [queue for queue, row in zip(waiting, self.rows, strict=True) if key in row]
             min(holding or waiting, key=len).extend(own)
         return waiting
 
     def _reply(self, rows: Sequence[Sequence[Turn]], tokens: Sequence[Sequence[Token]]) -> None:
         """Reads one pack a row, scores what is to be scored, and writes the rest."""
         outputs = self._read(tokens, READING_BLOCK)
-        scored = [
-            (turn, outputs[r, turn.path[turn.length - back - 1]], turn.tail[-back])
-            for r, row in enumerate(rows)
-            for turn in row
-            for back in range(1, 1 + turn.start_length * (not turn.request.max_tokens))
-        ]
-        found = self._pool.choices(np.array([s[1] for s in scored]), [s[2] for s in scored])
-        for (turn, _, _), choices in zip(scored, found, strict=True):
-            turn.log_probability += float(choices.given)
-        live = [(r, turn) for r, row in enumerate(rows) for turn in row if turn.request.max_tokens]
+        turns = [(r, turn) for r, row in enumerate(rows) for turn in row]
+        self._score_starts([(r, turn) for r, turn in turns if not turn.request.max_tokens], outputs)
+        live = [(r, turn) for r, turn in turns if turn.request.max_tokens]
         while live:
             last = np.array([outputs[r, turn.path[turn.length - 1]] for r, turn in live])
-            for (_, turn), one in zip(live, self._pool.choices(last, [0] * len(live)), strict=True):
-                _write(turn, one)
+            found = self.pool.predict(last, [0] * len(live))
+            for (_, turn), choices in zip(live, found, strict=True):
+                _write(turn, choices)
             if live := [(r, turn) for r, turn in live if not self._is_whole(turn)]:
                 newest: list[list[Token]] = [[] for _ in rows]
                 for r, turn in live:
                     newest[r].append(Token(turn.written[-1], turn.path[: turn.length]))
                 outputs = self._read(newest, WRITING_BLOCK)
 
-    def _read(
-        self, rows: Sequence[Sequence[Token]], block: int
-    ) -> dict[tuple[int, int], np.ndarray]:
-        """The outputs, by row and slot."""
+    def _score_starts(self, turns: Sequence[tuple[int, Turn]], outputs: _Outputs) -> None:
+        """Adds up the log probability of each turn's `start`. A turn comes with its row."""
+        owners, before, given = [], [], []
+        for r, turn in turns:
+            for back in range(1, 1 + turn.start_length):
+                owners.append(turn)
+                before.append(outputs[r, turn.path[turn.length - back - 1]])
+                given.append(turn.tail[-back])
+        for turn, choices in zip(owners, self.pool.predict(np.array(before), given), strict=True):
+            turn.log_probability += float(choices.given)
+
+    def _read(self, rows: Sequence[Sequence[Token]], block: int) -> _Outputs:
         return {
             (r, token.path[-1]): output
-            for r, outputs in enumerate(self._pool.read(rows, block))
+            for r, outputs in enumerate(self.pool.read(rows, block))
             for token, output in zip(rows[r], outputs, strict=True)
         }
 
@@ -180,27 +196,29 @@ class FlaxModel(Backend):
         return any(end in self._format.decode(turn.written[-1:]) for end in turn.request.ends)
 
 
-def abstract_decoder(size: LlamaSize, dtype: Any, mesh: AnyMesh) -> Llama:
-    """A decoder of shapes, each with its type and its place on the mesh."""
+def build_abstract_decoder(size: LlamaSize, dtype: Any, mesh: AnyMesh) -> Llama:
+    """Returns a decoder of shapes, each with its type and its place on the mesh."""
     graph, state = jax.eval_shape(lambda: nnx.split(Llama(size)))
 
-    def placed(x: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+    def place(x: Any, sharding: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(x.shape, dtype if x.ndim > 1 else x.dtype, sharding=sharding)
 
-    return nnx.merge(graph, jax.tree.map(placed, state, state_shardings(state, mesh)))
+    return nnx.merge(graph, jax.tree.map(place, state, state_shardings(state, mesh)))
 
 
-def _decoder(files: smolvlm.Files, mesh: jax.sharding.Mesh) -> Llama:
-    graph, state = nnx.split(abstract_decoder(llama_weights.size_of(files), inference_type(), mesh))
-    weights = llama_weights.weights_of(files)
+def _load_decoder(files: smolvlm.Files, mesh: jax.sharding.Mesh) -> Llama:
+    graph, state = nnx.split(
+        build_abstract_decoder(llama.read_size(files), choose_inference_type(), mesh)
+    )
+    weights = llama.read_weights(files)
 
-    def load(path: Any, shape: jax.ShapeDtypeStruct) -> jax.Array:
+    def place(path: Any, shape: jax.ShapeDtypeStruct) -> jax.Array:
         name = jax.tree_util.keystr(path[:-1], simple=True, separator="/")
         if (weight := weights.pop(name)).shape != shape.shape:
             raise ValueError(f"its {name} has the shape {weight.shape}, against its config.json")
         return jax.device_put(weight.astype(shape.dtype, "C"), shape.sharding)
 
-    return nnx.merge(graph, jax.tree.map_with_path(load, state))
+    return nnx.merge(graph, jax.tree.map_with_path(place, state))
 
 
 def _digest_pixels(images: Sequence[Image.Image | None]) -> list[bytes]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from PIL import Image
 
-from crossvqa.chat.model import (
+from crossvqa.chat.interface import (
     MAX_CAUSE_LENGTH,
     QUESTION,
     Answerer,
@@ -20,11 +20,12 @@ from crossvqa.runtime import user_code
 _BATCH = 32
 
 
-class Function(Backend):
-    """It is promised an image with every prompt, so a request without one gets a blank."""
+class FunctionModel(Backend):
+    """The user's model. It is promised an image, so a request without one gets a blank."""
 
     def __init__(self, name: str, model: ChatModel | Answerer) -> None:
-        self._name, self._reply = name, model.reply if isinstance(model, ChatModel) else model
+        self._name = name
+        self._reply = model.reply if isinstance(model, ChatModel) else model
         usual = None if isinstance(model, ChatModel) else QUESTION
         self._answer_prompt = getattr(model, "answer_prompt", usual)
         self.batch_size = getattr(model, "batch_size", _BATCH)
@@ -33,7 +34,10 @@ class Function(Backend):
     def complete(
         self, images: Sequence[Image.Image | None], requests: Sequence[Request]
     ) -> list[Reply]:
-        """If a batch raises an error, its requests go one by one, so only the bad ones fail."""
+        """Asks for all the replies in one call.
+
+        If that raises an error, the requests go one by one, so only the bad ones fail.
+        """
         shown = [image or make_blank_image() for image in images]
         try:
             with user_code.print_to_stderr():

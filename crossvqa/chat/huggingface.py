@@ -1,19 +1,19 @@
-"""Hugging Face's VQA, chat and language models, as back ends. This needs the `hf` extra.
+"""The `hf:` back end: Hugging Face's VQA, chat and language models. It needs the `hf` extra.
 
 Questions go one at a time, since padding changes the answers of some models, BLIP among them.
 """
 
-import collections
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import cachetools
 import torch
 import transformers
 from PIL import Image
 
-from crossvqa.chat.model import TEMPERATURE, TOP_K, Backend, ChatSettings, Reply, Request
-from crossvqa.errors import InputError
+from crossvqa.chat.interface import TEMPERATURE, TOP_K, Backend, ChatSettings, Reply, Request
+from crossvqa.errors import InputError, spell_argument
 from crossvqa.runtime import hub
 from crossvqa.runtime.smolvlm import MODEL_TYPES
 from crossvqa.text.chat_format import ControlTokens, make_turns
@@ -37,6 +37,7 @@ _DRAWING = {
 
 
 def load(name: str, settings: ChatSettings) -> Backend:
+    """Loads a model with the class of transformers that its settings call for."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with hub.open_model(name, "config.json", ways_on="name a copy on disk, as hf:FOLDER"):
@@ -52,15 +53,15 @@ def load(name: str, settings: ChatSettings) -> Backend:
             cause = str(error).strip().partition("\n")[0]
             raise ValueError(f"it is no VQA or chat model: {cause}") from error
         if settings.system and not processor.chat_template:
-            raise ValueError("it has no chat template, so it takes no --system")
-    return ImageModel(_on_device(model), processor, settings)
+            raise ValueError(f"it has no chat template, so it takes no {spell_argument('system')}")
+    return ImageModel(_move_to_device(model), processor, settings)
 
 
 class ImageModel(Backend):
-    """One with no chat template follows no prompt, and gets the bare question."""
+    """A model that sees images. With no chat template it gets the bare question."""
 
     def __init__(self, model: Any, processor: Any, settings: ChatSettings) -> None:
-        self._model, self._processor, self._settings = model, processor, settings
+        self.network, self.processor, self._settings = model, processor, settings
         self.follows_prompts = bool(processor.chat_template)
         _share_encodings(model)
         tokenizer = processor.tokenizer
@@ -72,45 +73,50 @@ class ImageModel(Backend):
         self, images: Sequence[Image.Image | None], requests: Sequence[Request]
     ) -> list[Reply]:
         with torch.inference_mode():
-            return [self._complete(*pair) for pair in zip(images, requests, strict=True)]
+            return [self._complete(image, r) for image, r in zip(images, requests, strict=True)]
 
     def _complete(self, image: Image.Image | None, request: Request) -> Reply:
-        model, tokenizer = self._model, self._processor.tokenizer
-        opening, start = self._in_template(request, bool(image)), self._as_text(request.start)
+        model, tokenizer = self.network, self.processor.tokenizer
+        opening, start = self._apply_template(request, bool(image)), self._as_text(request.start)
         if start and not opening[-1].isspace():
             start = f" {start}"
-        inputs = self._inputs(image, opening + start)
+        inputs = self._prepare_inputs(image, opening + start)
         if not model.can_generate():
             return Reply.of(model.config.id2label[int(model(**inputs).logits.argmax())])
         if request.max_tokens == 0:
             count = len(tokenizer.encode(start, add_special_tokens=False))
             [scores] = model(**inputs).logits[:, -count - 1 : -1]
-            return Reply(request.start, _log_probability(scores, inputs["input_ids"][0, -count:]))
+            return Reply(
+                request.start, _sum_log_probabilities(scores, inputs["input_ids"][0, -count:])
+            )
         reply = _generate(model, tokenizer, inputs, request, self._settings)
         return reply if self.follows_prompts else reply._replace(log_probability=None)
 
-    def _in_template(self, request: Request, has_image: bool) -> str:
+    def _apply_template(self, request: Request, has_image: bool) -> str:
         """A template that knows `enable_thinking` would spend the token limit on reasoning."""
         if not self.follows_prompts:
             prompt = self._as_text(request.question or request.prompt)
-            form = _QUESTION_FORMS.get(self._model.config.model_type, "{}")
+            form = _QUESTION_FORMS.get(self.network.config.model_type, "{}")
             first_word = form.removeprefix("<image>").split()[0]
             is_formed = prompt.startswith(f"{first_word} ")  # By the user's own --prompt.
             return prompt if is_formed else form.format(prompt)
         turns = make_turns(self._as_text(request.prompt), self._system, has_image)
-        return self._processor.apply_chat_template(
+        return self.processor.apply_chat_template(
             turns, add_generation_prompt=True, enable_thinking=False
         )
 
-    def _inputs(self, image: Image.Image | None, text: str) -> Any:
-        first = self._processor.tokenizer.bos_token
-        options = {"add_special_tokens": False} if first and text.startswith(first) else {}
-        options |= {"truncation": True} if type(self._model.config) in _VQA_MODELS else {}
+    def _prepare_inputs(self, image: Image.Image | None, text: str) -> Any:
+        first = self.processor.tokenizer.bos_token
+        options = {}
+        if first and text.startswith(first):
+            options["add_special_tokens"] = False
+        if type(self.network.config) in _VQA_MODELS:
+            options["truncation"] = True
         images = [image] if image else None
-        inputs = self._processor(images=images, text=text, return_tensors="pt", **options)
+        inputs = self.processor(images=images, text=text, return_tensors="pt", **options)
         inputs.pop("labels", None)  # PaliGemma's processor adds them, for training.
-        device, dtype = self._model.device, self._model.dtype
-        return {k: _placed(value, device, dtype) for k, value in inputs.items()}
+        device, dtype = self.network.device, self.network.dtype
+        return {k: _move_input(value, device, dtype) for k, value in inputs.items()}
 
 
 class TextModel(Backend):
@@ -118,7 +124,9 @@ class TextModel(Backend):
 
     def __init__(self, name: str, config: Any, settings: ChatSettings) -> None:
         kind = "Seq2SeqLM" if config.is_encoder_decoder else "CausalLM"
-        self._model = _on_device(getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name))
+        self.network = _move_to_device(
+            getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name)
+        )
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         self._name, self._settings = name, settings
         if settings.system and not self._tokenizer.chat_template:
@@ -139,11 +147,11 @@ class TextModel(Backend):
             )
         else:
             inputs = tokenizer(request.prompt, return_tensors="pt")
-        inputs = inputs.to(self._model.device)
-        return _generate(self._model, tokenizer, inputs, request, self._settings)
+        inputs = inputs.to(self.network.device)
+        return _generate(self.network, tokenizer, inputs, request, self._settings)
 
 
-def _on_device(model: Any) -> Any:
+def _move_to_device(model: Any) -> Any:
     return model.cuda() if torch.cuda.is_available() else model.float()  # A CPU is slow in 16 bits.
 
 
@@ -151,70 +159,68 @@ def _generate(
     model: Any, tokenizer: Any, inputs: Any, request: Request, settings: ChatSettings
 ) -> Reply:
     limit = settings.limit_tokens(request)
+    options: dict[str, Any] = {"do_sample": False} if request.seed is None else dict(_DRAWING)
+    if request.ends:
+        options |= {"stop_strings": list(request.ends), "tokenizer": tokenizer}
     with torch.random.fork_rng():
         torch.manual_seed(request.seed or 0)
         output = model.generate(
             **inputs,
-            **({"do_sample": False} if request.seed is None else _DRAWING),
-            **(
-                {"stop_strings": list(request.ends), "tokenizer": tokenizer} if request.ends else {}
-            ),
+            **options,
             max_new_tokens=limit,
             return_dict_in_generate=True,
             output_logits=True,
         )
     tokens = output.sequences[0, -len(output.logits) :]  # A decoder alone returns its prompt too.
     written = tokenizer.decode(tokens, skip_special_tokens=True)
-    has_ended = int(tokens[-1]) in tokenizer.all_special_ids or any(
-        e in written for e in request.ends
-    )
+    has_stopped = any(end in written for end in request.ends)
+    has_ended = has_stopped or int(tokens[-1]) in tokenizer.all_special_ids
     logits = torch.stack([step[0] for step in output.logits])
     is_cut_off = len(tokens) >= limit and not has_ended
-    return Reply.of((request.start + written).strip(), _log_probability(logits, tokens), is_cut_off)
+    return Reply.of(
+        (request.start + written).strip(), _sum_log_probabilities(logits, tokens), is_cut_off
+    )
 
 
-def _log_probability(logits: Any, tokens: Any) -> float:
+def _sum_log_probabilities(logits: Any, tokens: Any) -> float:
     return float(logits.float().log_softmax(-1)[range(len(tokens)), tokens].sum())
 
 
-def _placed(value: Any, device: Any, dtype: Any) -> Any:
+def _move_input(value: Any, device: Any, dtype: Any) -> Any:
     if not torch.is_tensor(value):
         return value
     return value.to(device, dtype) if value.is_floating_point() else value.to(device)
 
 
 def _share_encodings(model: Any) -> None:
+    """Has an image encoded once, which costs several times as much as a question about it.
+
+    The submodules must be wrapped. BLIP's `generate` takes only pixels, the argument by which a
+    SmolVLM takes an encoding differs among versions of transformers 5, and no hook can skip a call.
+    """
     if model.config.model_type == "blip":
-        _cache_encodings(model.vision_model, _CACHED_IMAGES)
+        model.vision_model = _CachedModule(model.vision_model, _CACHED_IMAGES, _digest_pixels)
+        # An image's keys and values are the same for all its questions, and most of their cost.
+        # A tensor is hashed by its identity, and the cached tower returns the same one each time.
         for layer in model.text_encoder.encoder.layer:
-            _keep_last(layer.crossattention.self.key)
-            _keep_last(layer.crossattention.self.value)
-    elif model.config.model_type in MODEL_TYPES:
-        _cache_encodings(model.model.vision_model, 1)  # An image's tiles take 50 MB.
+            attention = layer.crossattention.self
+            attention.key = _CachedModule(attention.key, 1, lambda encoding: encoding)
+            attention.value = _CachedModule(attention.value, 1, lambda encoding: encoding)
+    elif model.config.model_type in MODEL_TYPES:  # An image's tiles take 50 MB.
+        model.model.vision_model = _CachedModule(model.model.vision_model, 1, _digest_pixels)
 
 
-def _cache_encodings(tower: Any, count: int) -> None:
-    """Encoding an image costs several times as much as answering a question about it."""
-    encode, known = tower.forward, collections.OrderedDict[bytes, Any]()
+class _CachedModule(torch.nn.Module):
+    """A module that keeps its last outputs, each under the `key` of its arguments."""
 
-    def forward(pixel_values: Any, **options: Any) -> Any:
-        key = hashlib.sha256(pixel_values.float().cpu().numpy().tobytes()).digest()
-        if key not in known:
-            known[key] = encode(pixel_values=pixel_values, **options)
-        if len(known) > count:
-            known.popitem(last=False)
-        return known[key]
+    def __init__(self, module: Any, count: int, key: Callable[..., Hashable]) -> None:
+        super().__init__()
+        self.module = module
+        self.call = cachetools.cached(cachetools.LRUCache(count), key)(module.__call__)
 
-    tower.forward = forward
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        return self.call(*inputs, **options)
 
 
-def _keep_last(projection: Any) -> None:
-    """An image's keys and values are the same for all its questions, and most of their cost."""
-    project, last = projection.forward, [None, None]
-
-    def forward(encoding: Any) -> Any:
-        if encoding is not last[0]:
-            last[:] = encoding, project(encoding)
-        return last[1]
-
-    projection.forward = forward
+def _digest_pixels(pixel_values: Any, **_: Any) -> bytes:
+    return hashlib.sha256(pixel_values.float().cpu().numpy().tobytes()).digest()

@@ -4,8 +4,15 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from crossvqa.chat.cache import Asked, CachedModel
-from crossvqa.chat.model import CHAT_PROMPT, CHOICE_PROMPT, QUESTION, TOKEN_KINDS, Reply, Request
+from crossvqa.chat.cache import CachedModel, ImageRequest
+from crossvqa.chat.interface import (
+    CHAT_PROMPT,
+    CHOICE_PROMPT,
+    QUESTION,
+    TOKEN_KINDS,
+    Reply,
+    Request,
+)
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import compute_image_key, has_changed
 from crossvqa.errors import InputError
@@ -15,7 +22,10 @@ ImageName = tuple[str, str, str | None]
 
 
 class Query(NamedTuple):
-    """`image_key` is the one that the image had when its source was read, if that is known."""
+    """A question about an image of a source.
+
+    `image_key` is the one that the image had when its source was read, if that is known.
+    """
 
     image_source: str
     image_id: str
@@ -37,7 +47,8 @@ class ChangedImageError(InputError):
     """An image's file no longer holds what its questions are about."""
 
 
-def image_bytes(query: Query) -> bytes:
+def read_image_bytes(query: Query) -> bytes:
+    """Reads a query's image, and refuses one that is missing or has been replaced."""
     which = f"image {query.image_id} of {query.image_source}"
     if not query.image_path:
         raise InputError(f"cannot show {which}, which has features and no file")
@@ -51,6 +62,7 @@ def image_bytes(query: Query) -> bytes:
 
 
 def check_prompt(prompt: str | None) -> str | None:
+    """Returns the user's prompt, and refuses one that has no place for the question."""
     if prompt is not None and QUESTION not in prompt:
         raise InputError(f"the prompt must hold {QUESTION}, where each question goes")
     return prompt
@@ -58,7 +70,8 @@ def check_prompt(prompt: str | None) -> str | None:
 
 def word_question(question: str, options: Sequence[str] = (), prompt: str | None = None) -> Request:
     """Returns the request for an answer. Without the user's `prompt`, a model may use its own."""
-    text, usual = add_options(question, options), CHOICE_PROMPT if options else CHAT_PROMPT
+    text = add_options(question, options)
+    usual = CHOICE_PROMPT if options else CHAT_PROMPT
     worded = (prompt or usual).replace(QUESTION, text)
     return Request(worded, max_tokens=None, question=None if prompt else text)
 
@@ -68,7 +81,7 @@ class _QueryImage(NamedTuple):
     query: Query
 
     def read(self) -> bytes:
-        return image_bytes(self.query)
+        return read_image_bytes(self.query)
 
 
 @dataclasses.dataclass
@@ -81,7 +94,7 @@ class ModelUnderTest:
     _tokens: dict[tuple[str, Request], Sequence[int]] = dataclasses.field(default_factory=dict)
 
     def __call__(self, queries: Sequence[Query]) -> list[str | None]:
-        """A source on which the model fails is given up, and the next is still asked."""
+        """Returns each query's answer. A source on which the model fails is given up."""
         asked = self._word(queries)
         for source in dict.fromkeys(query.image_source for query in asked):
             own = {query: one for query, one in asked.items() if query.image_source == source}
@@ -89,10 +102,11 @@ class ModelUnderTest:
             for (query, (image, request)), reply in zip(own.items(), replies, strict=True):
                 if reply.failure == "unreadable_image":
                     reply = reply._replace(cause=f"{query.image_path}: {reply.cause}")
-                self.replies[query], self._tokens[image.key, request] = reply, reply.tokens
+                self.replies[query] = reply
+                self._tokens[image.key, request] = reply.tokens
         return [self.replies[query].prediction for query in queries]
 
-    def list_uncached(self, queries: Sequence[Query]) -> list[Asked]:
+    def list_uncached(self, queries: Sequence[Query]) -> list[ImageRequest]:
         """Returns the requests that a call would put to the model."""
         distinct = {(one[0].key, one[1]): one for one in self._word(queries).values()}
         return [one for one in distinct.values() if not self.model.is_cached(one)]
@@ -109,7 +123,7 @@ class ModelUnderTest:
         for query in queries:
             try:
                 if query.image not in images:
-                    key = query.image_key or compute_image_key(image_bytes(query))
+                    key = query.image_key or compute_image_key(read_image_bytes(query))
                     images[query.image] = _QueryImage(key, query)
             except InputError as error:
                 self.replies[query] = Reply(failure="unreadable_image", cause=str(error))

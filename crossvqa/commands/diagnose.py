@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from crossvqa.chat import specs
-from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import ChatSettings, Spec
+from crossvqa.chat.cache import CachedModel, find_replies
+from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest, check_prompt
-from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.grid_predictions import read_for_grid
@@ -119,7 +118,7 @@ def diagnose(
     )
     finished = open_run(run) if run else None
     file, folder = (paths.as_path(one) if one else None for one in (predictions, run or out))
-    spec = f"file:{file.stem}" if file else specs.spec_text(model or "")
+    spec = f"file:{file.stem}" if file else specs.format_spec(model or "")
     stored = results.StoredAnswers(
         result_names.checked(name or result_names.default_name(spec)),
         *(spec, "", {}, rule, max_images, dict(source_rules or {})),

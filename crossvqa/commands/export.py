@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from crossvqa.chat.model import CHAT_PROMPT
+from crossvqa.chat.interface import CHAT_PROMPT
 from crossvqa.chat.queries import check_prompt
 from crossvqa.data.splits import Split
 from crossvqa.errors import InputError, list_some

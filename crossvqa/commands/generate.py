@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.chat.model import Spec
+from crossvqa.chat.interface import Spec
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource

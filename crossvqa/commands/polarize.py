@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import ONE_TILE, ChatSettings, Spec
-from crossvqa.chat.store import find_replies
+from crossvqa.chat.cache import CachedModel, find_replies
+from crossvqa.chat.interface import ONE_TILE, ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data import splits
 from crossvqa.data.example import Example

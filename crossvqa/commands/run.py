@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from crossvqa.chat.model import Spec
+from crossvqa.chat.interface import Spec
 from crossvqa.commands import result_types
 from crossvqa.commands.report import write_report
 from crossvqa.config.overrides import Overrides

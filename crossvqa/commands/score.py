@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, cast
 
-from crossvqa.chat.model import ChatSettings, Spec
-from crossvqa.chat.store import find_replies
+from crossvqa.chat.cache import find_replies
+from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
 from crossvqa.data.sources import read_parts

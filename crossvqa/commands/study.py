@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from crossvqa.chat import specs
-from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import ChatSettings, Spec
+from crossvqa.chat.cache import CachedModel, find_replies
+from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest
-from crossvqa.chat.store import find_replies
 from crossvqa.commands import result_types
 from crossvqa.diagnosis.question_set import QuestionSet, answers_by_id
 from crossvqa.errors import InputError, list_some
@@ -82,15 +81,15 @@ def _fidelity(
     questions, stored = compared_questions(run, max_images), results.current_answers(run)
     if not (chosen := [models] if isinstance(models, str) else models or list(stored)):
         raise InputError(f"{run.folder}: no model has been diagnosed yet; name some with --model")
-    if len(set(map(specs.spec_text, chosen))) < len(chosen):
+    if len(set(map(specs.format_spec, chosen))) < len(chosen):
         raise InputError("two of the models have the same name")
     inputs.check_images(run, questions.items)
     outside = {
         name: CachedModel(one, settings, find_replies(run.folder), ["fidelity"])
         for one in chosen
-        if specs.is_spec(name := specs.spec_text(one))
+        if specs.is_spec(name := specs.format_spec(one))
     }
-    names = map(specs.spec_text, chosen)
+    names = map(specs.format_spec, chosen)
     panel = {name: _answers(run, name, questions, stored, outside.get(name)) for name in names}
     for model in outside.values():
         model.finish()

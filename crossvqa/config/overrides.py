@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.chat.model import Spec
+from crossvqa.chat.interface import Spec
 from crossvqa.config.recipe import Recipe
 from crossvqa.generation.filters.filter import Filter
 from crossvqa.generation.writers.writer import Writer

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from crossvqa.chat.model import UNANSWERED, explain_failure
+from crossvqa.chat.interface import UNANSWERED, explain_failure
 from crossvqa.diagnosis.question_set import Predictions
 
 # From a question's id to its kind of failure and the cause.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from crossvqa.chat.specs import family
+from crossvqa.chat.specs import find_family
 from crossvqa.data.splits import name_split
 from crossvqa.diagnosis.division import MIN_IMAGES
 from crossvqa.diagnosis.findings import get_splits, rests_on_grid
@@ -70,7 +70,7 @@ def _of_grid(result: Result, question_set: QuestionSet, is_under_review: bool) -
 def of_writer(result: Result, question_set: QuestionSet) -> Iterator[str]:
     model = result["model"]
     for spec in dict.fromkeys(question_set.chat_models.values()):
-        if family(spec) == family(model):
+        if find_family(spec) == find_family(model):
             roles = " and ".join(r for r, own in question_set.chat_models.items() if own == spec)
             who = "is" if spec == model else f"is of the same family as {spec},"
             yield (

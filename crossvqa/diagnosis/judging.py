@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import Request
+from crossvqa.chat.interface import Request
 from crossvqa.diagnosis.verdicts import verdict_key
 from crossvqa.metrics.accuracy import Question, is_settled, mark
 from crossvqa.text.english.unwrapping import unwrap_reply

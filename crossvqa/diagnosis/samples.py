@@ -21,8 +21,7 @@ from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import show_progress
 from crossvqa.vision import flaws
-from crossvqa.vision.featurizer import Featurizer
-from crossvqa.vision.resizing import squeeze
+from crossvqa.vision.featurizer import Featurizer, squeeze
 
 MAX_IMAGES = 1000
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from crossvqa.chat.queries import image_bytes
+from crossvqa.chat.queries import read_image_bytes
 from crossvqa.data.images import make_portable
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.diagnosis.question_set import Item, Predictions
@@ -26,7 +26,7 @@ class Contents:
 
 
 def image_of(pair: GeneratedPair) -> bytes:
-    return make_portable(image_bytes(Item.generated(pair).query))
+    return make_portable(read_image_bytes(Item.generated(pair).query))
 
 
 def ten_answers(pair: GeneratedPair) -> list[str]:

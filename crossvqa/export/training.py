@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from crossvqa.chat.model import QUESTION
+from crossvqa.chat.interface import QUESTION
 from crossvqa.data.images import guess_suffix
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.export.contents import image_of

@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from crossvqa.chat.queries import Query, image_bytes
+from crossvqa.chat.queries import Query, read_image_bytes
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import load_image, make_blank_image
 from crossvqa.errors import InputError
@@ -42,7 +42,7 @@ class SourceImage:
 
     def read(self) -> bytes:
         """The bytes of its file."""
-        return image_bytes(Query(self.source, self.id, self.path, "", image_key=self.key))
+        return read_image_bytes(Query(self.source, self.id, self.path, "", image_key=self.key))
 
 
 class _Blank:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from crossvqa.chat import specs
 from crossvqa.chat.costs import Cost
-from crossvqa.chat.model import Spec
+from crossvqa.chat.interface import Spec
 from crossvqa.generation import prompts
 from crossvqa.generation.checking.human import MIN_QUESTIONS
 from crossvqa.generation.sampling import captions_of
@@ -25,8 +25,11 @@ def estimate(settings: Generation, sources: Sequence[Source]) -> Iterator[str]:
         return
     writer, count = settings.chat_writer, settings.questions_per_image
     roles = {"writer": writer, "checker": checker}
-    costs = {specs.spec_text(s): Cost(settings.chat_settings(r)) for r, s in roles.items() if s}
-    checking, writing = costs[specs.spec_text(checker)], costs[specs.spec_text(writer or checker)]
+    costs = {specs.format_spec(s): Cost(settings.chat_settings(r)) for r, s in roles.items() if s}
+    checking, writing = (
+        costs[specs.format_spec(checker)],
+        costs[specs.format_spec(writer or checker)],
+    )
     styles = styles_of({s.name: own for s in sources if (own := s.style_questions())})
     turns = settings.max_turns if writer else settings.max_attempts
     for source in sources:

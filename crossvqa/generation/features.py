@@ -49,7 +49,7 @@ class ImageChunk:
         return {image: place for place, image in enumerate(self.images)}
 
     def labels(self, place: int, count: int) -> dict[str, float]:
-        return self.detections.top_labels(place, count) if self.detections else {}
+        return self.detections.rank_labels(place, count) if self.detections else {}
 
     def obscurity(self, place: int) -> float:
         return float(self.detections.obscurity[place]) if self.detections else 0.0

@@ -4,7 +4,7 @@ import json
 import random
 from collections.abc import Sequence
 
-from crossvqa.chat.model import Request
+from crossvqa.chat.interface import Request
 from crossvqa.data.example import Example
 from crossvqa.generation.style import UNANSWERABLE, Style
 from crossvqa.text.answers import normalize, rank_answers

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.chat import addresses, specs
-from crossvqa.chat.model import ONE_TILE, ChatSettings, Spec
+from crossvqa.chat.interface import ONE_TILE, ChatSettings, Spec
 from crossvqa.chat.specs import SPECS, is_spec
 from crossvqa.errors import InputError, list_some
 from crossvqa.generation.filters import filter as names
@@ -122,7 +122,7 @@ class Generation:
     def chat_writer(self) -> Spec | None:
         """The writer, if it is a chat model."""
         writer: Any = self.writer
-        return None if _is_instance(specs.own_object(writer), Writer) else writer
+        return None if _is_instance(specs.resolve_object(writer), Writer) else writer
 
     @property
     def is_checked(self) -> bool:
@@ -168,14 +168,14 @@ class Generation:
         return storage.describe(plain) | {
             "base_url": self.base_url and addresses.remove_secrets(self.base_url),
             "filters": [*self.rule_names, *(one.name for one in self.own_filters)],
-            "filter_model": specs.spec_text(self.filter_model) if self.filter_model else None,
+            "filter_model": specs.format_spec(self.filter_model) if self.filter_model else None,
             "writer": self.writer and self._writer_name(),
-            "checker": specs.spec_text(checker) if checker else None,
+            "checker": specs.format_spec(checker) if checker else None,
         }
 
     def _writer_name(self) -> str:
         is_own = _is_instance(self.writer, Writer)
-        return user_code.label(self.writer) if is_own else specs.spec_text(self.writer)
+        return user_code.label(self.writer) if is_own else specs.format_spec(self.writer)
 
     def _check_filters(self) -> None:
         if not isinstance(self.filters, list | tuple | None):

@@ -84,7 +84,7 @@ def beam_search(
     def extend(items: _Items, logits: Array) -> _Items:
         length, live, finished = items.length[:, None], items.live, items.finished
         # At most `width` candidates end here, so twice as many always refill the live beams.
-        scores, parents, columns = _best_tokens(live.scores, logits, 2 * width)
+        scores, parents, columns = _find_best_tokens(live.scores, logits, 2 * width)
         tokens = columns if pieces is None else pieces.at[columns].get(mode="clip")
         is_next = jnp.arange(max_length) == length[..., None]
         sequences = jnp.where(is_next, tokens[..., None], _take(live.tokens, parents))
@@ -116,7 +116,7 @@ def beam_search(
         steps, items = jax.lax.while_loop(
             lambda state: can_improve(state[1]).sum() > left, advance, (steps, items)
         )
-        beams = _outcome(items)
+        beams = _collect_beams(items)
         if not left:
             return beams
         rest = jnp.argsort(~can_improve(items), stable=True)[:left]
@@ -139,17 +139,17 @@ def beam_search(
     return finish(jnp.int32(0), items, _MAX_HALVINGS)
 
 
-def _outcome(items: _Items) -> Beams:
+def _collect_beams(items: _Items) -> Beams:
     tokens, scores = items.finished
     has_ended = jnp.isfinite(scores)[..., None]
     spare = jnp.where(has_ended[:, :1], PAD_ID, items.live.tokens)
     return Beams(jnp.where(has_ended, tokens, spare), scores)
 
 
-def _best_tokens(
+def _find_best_tokens(
     log_p: Float[Array, "B K"], logits: Float[Array, "B K V"], count: int
 ) -> tuple[Array, Array, Array]:
-    """The log p, the beam and the logit's place of each item's best continuations.
+    """Returns the log p, the beam and the logit's place of each item's best continuations.
 
     The best `count` lie in the `count` blocks with the highest maxima, so only those are sorted.
     """
@@ -167,6 +167,7 @@ def _best_tokens(
 
 
 def top_k(scores: Float[Array, "B N"], count: int) -> tuple[Array, Array]:
+    """Returns each row's `count` highest scores, and their places."""
     # Without a barrier XLA can turn top-k and a later slice into a full sort. With one around
     # both results, it can crash on several devices.
     values, indices = map(jax.lax.optimization_barrier, jax.lax.top_k(scores, count))

@@ -9,15 +9,17 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float
 
-from crossvqa.models import glove as word_vectors
-from crossvqa.models.layers import Dense, Gru, ImageEmbed, dropout, masked
+from crossvqa.errors import InputError, blame
+from crossvqa.models.layers import Dense, Gru, ImageEmbed, dropout, mask_logits
 from crossvqa.models.model import Batch, DataInfo, Mean
+from crossvqa.runtime import paths
+from crossvqa.text.pieces import WORD_START
 from crossvqa.text.vocabulary import Vocabulary
 
 
 @dataclasses.dataclass(frozen=True)
 class ClassifierConfig:
-    """The defaults are the published sizes.
+    """The classifier's sizes and settings. The defaults are the published sizes.
 
     Attributes:
         joint_width: The width of Φ's output.
@@ -47,7 +49,7 @@ class ClassifierConfig:
     def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         if not self.glove:
             return {}
-        vectors = word_vectors.for_pieces(self.glove, vocabulary, self.word_width)
+        vectors = _read_glove(self.glove, vocabulary, self.word_width)
         return {"phi/question/words/table": vectors * self.word_width**-0.5}
 
 
@@ -88,7 +90,7 @@ class TopDownAttention(nnx.Module):
         mask = jnp.pad(batch["region_mask"], [(0, 0), (1, 0)], constant_values=True)
         product = jax.nn.relu(keys) * jax.nn.relu(self.query(question))[:, None]
         logits = self.score(dropout(product, self.dropout_rate, rngs))[..., 0]
-        return jnp.einsum("br,brd->bd", jax.nn.softmax(masked(logits, mask)), values)
+        return jnp.einsum("br,brd->bd", jax.nn.softmax(mask_logits(logits, mask)), values)
 
 
 class JointEmbedding(nnx.Module):
@@ -146,7 +148,7 @@ class Classifier(nnx.Module):
         self.f = AnswerHead(config, data.num_answers, rngs)
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
-        """Softmax cross-entropy, each reference answer weighted by the score that it would earn."""
+        """Returns softmax cross-entropy, with each reference answer weighted by its score."""
         logits = self.f(self.phi(batch, rngs), rngs)
         answers, scores = batch["answer_ids"] - 1, batch["answer_scores"]  # Id 0 is padding.
         log_p = jnp.take_along_axis(jax.nn.log_softmax(logits), answers.clip(0), axis=1)
@@ -159,3 +161,25 @@ class Classifier(nnx.Module):
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns the best `answer`'s place in the vocabulary."""
         return {"answer": self.f(self.phi(batch, None), None).argmax(axis=-1)}
+
+
+def _read_glove(file: str, vocabulary: Vocabulary, width: int) -> Float[np.ndarray, "V D"]:
+    """Reads a vector for each piece that starts a word. The others get random ones as long."""
+    pieces = vocabulary.tokenizer.id_to_piece(list(range(vocabulary.num_pieces)))
+    wanted = {p[1:]: n for n, p in enumerate(pieces) if p.startswith(WORD_START)}
+    found, number = {}, 0
+    with blame(file), paths.open_text(paths.as_path(file)) as lines:
+        for number, line in enumerate(lines, 1):
+            word, _, numbers = line.partition(" ")
+            # Some published files have "words" with spaces in them, such as ". . .".
+            if word in wanted and len(numbers.split()) == width:
+                with blame(f"line {number}"):
+                    found[wanted.pop(word)] = np.array(numbers.split(), np.float32)
+    if not found:
+        raise InputError(
+            f"{file}: none of its {number:,} lines is a known word and {width} numbers"
+        )
+    known = np.array(list(found.values()))
+    table = np.random.default_rng(0).normal(0, known.std(), (len(pieces), width))
+    table[list(found)] = known
+    return table.astype(np.float32)

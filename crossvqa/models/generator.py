@@ -12,10 +12,16 @@ from jaxtyping import Array, Bool, Float, Int
 from crossvqa.errors import InputError
 from crossvqa.models import t5
 from crossvqa.models.beam_search import Beams, Start, beam_search
-from crossvqa.models.layers import Embed, ImageEmbed, dropout, matmul, select_controls
+from crossvqa.models.layers import Embed, ImageEmbed, dropout, matmul
 from crossvqa.models.model import Batch, DataInfo, Mean
-from crossvqa.models.pairs import checked_controls, forced_prefix, pair_metrics, shifted
-from crossvqa.models.transformer import Cache, Decoder, Encoder, KeysValues, StackSize
+from crossvqa.models.pairs import (
+    check_controls,
+    compute_pair_metrics,
+    find_forced_prefix,
+    select_controls,
+    shift_right,
+)
+from crossvqa.models.t5 import Cache, Decoder, Encoder, KeysValues, StackSize
 from crossvqa.text.pieces import PAD_ID
 from crossvqa.text.questions import CONTROLS
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
@@ -25,7 +31,7 @@ _WHOLE, _REGION, _LABEL, _FIRST_CONTROL = range(4)
 
 @dataclasses.dataclass(frozen=True)
 class GeneratorConfig:
-    """The defaults are the paper's.
+    """The generator's sizes and settings. The defaults are the paper's.
 
     Attributes:
         controls: Any of `prefix` (P), `category` (C), `answer` (A) and `answers` (Ã).
@@ -68,7 +74,7 @@ class GeneratorConfig:
             raise InputError(f"a width of {self.width} does not divide into {self.num_heads} heads")
         if min(self.beam_width, self.num_layers) < 1 or self.beam_alpha < 0:
             raise InputError("beam_width and num_layers must be at least 1, beam_alpha at least 0")
-        object.__setattr__(self, "controls", checked_controls(self.controls))
+        object.__setattr__(self, "controls", check_controls(self.controls))
 
     def build(self, data: DataInfo, rngs: nnx.Rngs) -> "Generator":
         return Generator(self, data, rngs)
@@ -77,8 +83,8 @@ class GeneratorConfig:
         return vocabulary.decode(prediction["tokens"][0])
 
     def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
-        """Published weights, by their paths in the network. The others start at random."""
-        return t5.load(self.pretrained, self, vocabulary) if self.pretrained else {}
+        """Returns published weights, by their paths in the network. The others start at random."""
+        return t5.load_weights(self.pretrained, self, vocabulary) if self.pretrained else {}
 
 
 class Generator(nnx.Module):
@@ -105,8 +111,8 @@ class Generator(nnx.Module):
         self.gain = nnx.Variable(jnp.ones(()))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
-        logits = self.logits(batch, shifted(batch["targets"]), rngs)
-        return pair_metrics(logits, batch, self.sep_id)
+        logits = self.logits(batch, shift_right(batch["targets"]), rngs)
+        return compute_pair_metrics(logits, batch, self.sep_id)
 
     def logits(
         self, batch: Batch, previous: Int[Array, "B T"], rngs: nnx.Rngs | None
@@ -117,8 +123,9 @@ class Generator(nnx.Module):
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns beams of `tokens` as long as `targets`, which is not read, and their `scores`."""
-        prefix = forced_prefix(batch, self.config.controls, self.sep_id)
-        return self.search(*self._encode(batch, None), prefix, batch["targets"].shape[1])._asdict()
+        prefix = find_forced_prefix(batch, self.config.controls, self.sep_id)
+        memories, mask = self._encode(batch, None)
+        return self.search(memories, mask, prefix, batch["targets"].shape[1])._asdict()
 
     def search(
         self,
@@ -127,7 +134,7 @@ class Generator(nnx.Module):
         prefix: Int[Array, "B P"],
         length: int,
     ) -> Beams:
-        """Beams of up to `length` tokens. Their padded `prefix` is decoded once, in one pass."""
+        """Returns beams of up to `length` tokens. Their padded `prefix` is decoded only once."""
         output = (self.output or self.tokens).table[...]
         pieces = None if self.pieces is None else jnp.array(self.pieces)
         kernel = (output if pieces is None else output[pieces]).T

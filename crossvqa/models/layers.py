@@ -4,7 +4,6 @@ A parameter's `axes` are T5X's logical names, which the trainer maps onto the me
 product has its kernel's type, which the trainer may lower to bfloat16.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -14,27 +13,34 @@ from jaxtyping import Array, Float, Int
 
 from crossvqa.models.model import Batch, DataInfo
 from crossvqa.text.pieces import PAD_ID
-from crossvqa.text.questions import CONTROLS
 
 Axes = tuple[str | None, ...]
 # For one dropout. With None, nothing is dropped out.
 Key = Array | None
 
 
-def normal(shape: tuple[int, ...], scale: float, axes: Axes, rngs: nnx.Rngs) -> nnx.Param[Array]:
+def draw_parameter(
+    shape: tuple[int, ...], scale: float, axes: Axes, rngs: nnx.Rngs
+) -> nnx.Param[Array]:
+    """Returns a parameter drawn from a Gaussian whose deviation is `scale`."""
     return nnx.Param(scale * jax.random.normal(rngs.params(), shape), axes=axes)
 
 
 def dropout(x: Array, rate: float, rngs: nnx.Rngs | None) -> Array:
+    """Applies dropout, unless there are no `rngs`."""
     return drop(x, rate, draw_key(rate, rngs))
 
 
 def draw_key(rate: float, rngs: nnx.Rngs | None) -> Key:
+    """Returns the key for one dropout, or None if nothing is to be dropped."""
     return rngs.dropout() if rngs is not None and rate else None
 
 
 def drop(x: Array, rate: float, key: Key) -> Array:
-    """As in T5, all positions of an example share one mask, which saves most random bits."""
+    """Applies dropout with a key that is already drawn.
+
+    As in T5, all positions of an example share one mask, which saves most random bits.
+    """
     if key is None:
         return x
     shape = (x.shape[0], *[1] * (x.ndim - 2), x.shape[-1])
@@ -42,13 +48,14 @@ def drop(x: Array, rate: float, key: Key) -> Array:
 
 
 def matmul(x: Array, kernel: Array, result_type: Any = None) -> Array:
+    """Multiplies the last axis by a kernel, in the kernel's type."""
     # XLA's CPU product is a third faster on a matrix than on a stack of them.
     flat = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
     product = jnp.matmul(flat, kernel, preferred_element_type=result_type)
     return product.reshape(*x.shape[:-1], kernel.shape[-1])
 
 
-def with_kernels_in(dtype: Any, modules: Any) -> Any:
+def cast_kernels(dtype: Any, modules: Any) -> Any:
     """Lowers the type of the matrix products, and of nothing else."""
 
     def cast(path: Any, x: Array) -> Array:
@@ -63,7 +70,7 @@ class Dense(nnx.Module):
     def __init__(
         self, inputs: int, outputs: int, axes: Axes, rngs: nnx.Rngs, bias: float | None = None
     ) -> None:
-        self.kernel = normal((inputs, outputs), inputs**-0.5, axes, rngs)
+        self.kernel = draw_parameter((inputs, outputs), inputs**-0.5, axes, rngs)
         self.bias = (
             None if bias is None else nnx.Param(jnp.full(outputs, bias, "float32"), axes=axes[1:])
         )
@@ -77,7 +84,7 @@ class Embed(nnx.Module):
     """Embeddings of unit scale, stored √D times smaller so that Adam moves them like kernels."""
 
     def __init__(self, count: int, width: int, rngs: nnx.Rngs, axis: str | None = None) -> None:
-        self.table = normal((count, width), width**-0.5, (axis, "embed"), rngs)
+        self.table = draw_parameter((count, width), width**-0.5, (axis, "embed"), rngs)
 
     def __call__(self, ids: Int[Array, "..."]) -> Float[Array, "... D"]:
         table = self.table[...]
@@ -108,9 +115,8 @@ class Gru(nnx.Module):
         return self.from_word(self.words(tokens))
 
     def advance(self, h: Array, projected: Array) -> Array:
-        (x_r, x_z, x_n), (h_r, h_z, h_n) = (
-            jnp.split(y, 3, -1) for y in (projected, self.from_state(h))
-        )
+        x_r, x_z, x_n = jnp.split(projected, 3, -1)
+        h_r, h_z, h_n = jnp.split(self.from_state(h), 3, -1)
         reset, keep = jax.nn.sigmoid(x_r + h_r), jax.nn.sigmoid(x_z + h_z)
         return keep * h + (1 - keep) * jnp.tanh(x_n + reset * h_n)
 
@@ -147,23 +153,6 @@ class ImageEmbed(nnx.Module):
         )
 
 
-def masked(logits: Array, mask: Array) -> Array:
-    """Finite, so that a row with nothing to attend to gives no NaN."""
+def mask_logits(logits: Array, mask: Array) -> Array:
+    """Rules out what `mask` lacks, by a finite value, so that an empty row gives no NaN."""
     return jnp.where(mask, logits.astype(jnp.float32), -1e9)
-
-
-def select_controls(
-    inputs: Int[Array, "B T"], names: Sequence[str], sep_id: int
-) -> tuple[Int[Array, "B T"], Int[Array, "B T"]]:
-    """Keeps the named controls of the four in `inputs`, and says which each token is of.
-
-    The kept tokens close ranks, or the gaps would give away the others' lengths.
-    """
-    is_sep = inputs == sep_id
-    kinds = jnp.minimum(jnp.cumsum(is_sep, axis=1) - is_sep, len(CONTROLS) - 1)
-    keep = jnp.array([name in names for name in CONTROLS])[kinds] & (inputs != PAD_ID)
-    order = jnp.argsort(~keep, axis=1, stable=True)
-    return (
-        jnp.take_along_axis(jnp.where(keep, inputs, PAD_ID), order, axis=1),
-        jnp.take_along_axis(kinds, order, axis=1),
-    )

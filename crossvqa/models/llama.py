@@ -1,6 +1,7 @@
-"""Llama's decoder (Touvron et al., 2023), with grouped queries and optional LoRA (Hu et al., 2021).
+"""Llama's decoder (Touvron et al., 2023), and the loading of a SmolVLM's weights into it.
 
-G is the number of key heads. The caller holds the keys and values, so a layer comes in two halves.
+It has grouped queries, and optionally LoRA (Hu et al., 2021). G is the number of key heads. The
+caller holds the keys and values, so a layer comes in two halves.
 """
 
 import dataclasses
@@ -12,7 +13,19 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from crossvqa.models.layers import Axes, masked, matmul, normal
+from crossvqa.models.layers import Axes, draw_parameter, mask_logits, matmul
+from crossvqa.runtime.smolvlm import Files
+
+_KERNELS = {
+    "query": "self_attn.q_proj",
+    "key": "self_attn.k_proj",
+    "value": "self_attn.v_proj",
+    "out": "self_attn.o_proj",
+    "gate": "mlp.gate_proj",
+    "expand": "mlp.up_proj",
+    "contract": "mlp.down_proj",
+}
+_NORMS = {"attention_norm": "input_layernorm", "mlp_norm": "post_attention_layernorm"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,22 +48,24 @@ class Lora(NamedTuple):
     rngs: nnx.Rngs
 
 
-class Attended(NamedTuple):
+class KeysValues(NamedTuple):
     keys: Float[Array, "B G M E"]
     values: Float[Array, "B G M E"]
 
 
-def _published(shape: tuple[int, ...], axes: Axes, lora: Lora | None) -> nnx.Variable[Array]:
-    """Room for a weight that is loaded later. The trainer changes only a `Param`."""
+def _reserve_weight(shape: tuple[int, ...], axes: Axes, lora: Lora | None) -> nnx.Variable[Array]:
+    """Makes room for a weight that is loaded later. The trainer changes only a `Param`."""
     return (nnx.Variable if lora else nnx.Param)(jnp.zeros(shape), axes=axes)
 
 
 class Projection(nnx.Module):
     def __init__(self, inputs: int, outputs: int, axes: Axes, lora: Lora | None) -> None:
-        self.kernel = _published((inputs, outputs), axes, lora)
+        self.kernel = _reserve_weight((inputs, outputs), axes, lora)
         self.down_kernel, self.up_kernel = nnx.data(None), nnx.data(None)
         if lora:
-            self.down_kernel = normal((inputs, lora.rank), inputs**-0.5, (axes[0], None), lora.rngs)
+            self.down_kernel = draw_parameter(
+                (inputs, lora.rank), inputs**-0.5, (axes[0], None), lora.rngs
+            )
             self.up_kernel = nnx.Param(jnp.zeros((lora.rank, outputs)), axes=(None, axes[1]))
 
     def __call__(self, x: Array) -> Array:
@@ -63,7 +78,7 @@ class Projection(nnx.Module):
 class Norm(nnx.Module):
     def __init__(self, size: LlamaSize, lora: Lora | None) -> None:
         self.epsilon = size.norm_epsilon
-        self.scale = _published((size.width,), ("embed",), lora)
+        self.scale = _reserve_weight((size.width,), ("embed",), lora)
 
     def __call__(self, x: Array) -> Array:
         return (
@@ -87,26 +102,26 @@ class Layer(nnx.Module):
 
     def project(
         self, x: Float[Array, "B T D"], turns: Float[Array, "2 B T E"]
-    ) -> tuple[Float[Array, "B H T E"], Attended]:
-        """The positions' queries, and their own keys and values."""
+    ) -> tuple[Float[Array, "B H T E"], KeysValues]:
+        """Returns the positions' queries, and their own keys and values."""
         y = self.attention_norm(x)
         q, k, v = (
             part(y).reshape(*y.shape[:2], -1, self.head_width).swapaxes(1, 2)
             for part in (self.query, self.key, self.value)
         )
-        return _rotated(q, turns), Attended(_rotated(k, turns), v)
+        return _rotate(q, turns), KeysValues(_rotate(k, turns), v)
 
     def __call__(
         self,
         x: Float[Array, "B T D"],
         queries: Float[Array, "B H T E"],
-        attended: Attended,
+        attended: KeysValues,
         sees: Bool[Array, "B T M"],
     ) -> Float[Array, "B T D"]:
         (size, length, _), (keys, values) = x.shape, attended
         grouped = queries.reshape(size, keys.shape[1], -1, self.head_width) / self.head_width**0.5
         logits = jnp.matmul(grouped, keys.mT, preferred_element_type=jnp.float32)
-        logits = masked(logits.reshape(size, -1, *sees.shape[1:]), sees[:, None])
+        logits = mask_logits(logits.reshape(size, -1, *sees.shape[1:]), sees[:, None])
         weights = jax.nn.softmax(logits).astype(values.dtype).reshape(*grouped.shape[:3], -1)
         heads = (weights @ values).reshape(queries.shape)
         x += self.out(heads.swapaxes(1, 2).reshape(size, length, -1))
@@ -114,20 +129,20 @@ class Layer(nnx.Module):
         return x + self.contract(jax.nn.silu(self.gate(y)) * self.expand(y))
 
 
-class Ends(nnx.Module):
-    """All that is outside the layers."""
+class OuterLayers(nnx.Module):
+    """The token embeddings, the last norm and the output layer."""
 
     def __init__(self, size: LlamaSize, lora: Lora | None) -> None:
         self.size = size
-        self.table = _published((size.num_pieces, size.width), ("vocab", "embed"), lora)
+        self.table = _reserve_weight((size.num_pieces, size.width), ("vocab", "embed"), lora)
         self.norm = Norm(size, lora)
-        self.kernel = _published((size.width, size.num_pieces), ("embed", "vocab"), lora)
+        self.kernel = _reserve_weight((size.width, size.num_pieces), ("embed", "vocab"), lora)
 
     def embed(self, tokens: Int[Array, "..."]) -> Float[Array, "... D"]:
         return jnp.take(self.table[...], tokens, axis=0).astype(jnp.float32)
 
     def turns(self, positions: Int[Array, "B T"]) -> Float[Array, "2 B T E"]:
-        """The cosine and sine by which RoPE turns each pair of a head's numbers."""
+        """Returns the cosine and sine by which RoPE turns each pair of a head's numbers."""
         halves = np.arange(0, self.size.head_width, 2) / self.size.head_width
         angles = positions[..., None] * np.tile(self.size.rope_theta**-halves, 2)
         return jnp.stack([jnp.cos(angles), jnp.sin(angles)])
@@ -138,7 +153,7 @@ class Ends(nnx.Module):
 
 class Llama(nnx.Module):
     def __init__(self, size: LlamaSize, lora: Lora | None = None) -> None:
-        self.ends = Ends(size, lora)
+        self.ends = OuterLayers(size, lora)
         self.layers = nnx.List(Layer(size, lora) for _ in range(size.num_layers))
 
     def __call__(
@@ -147,8 +162,8 @@ class Llama(nnx.Module):
         positions: Int[Array, "B T"],
         is_token: Bool[Array, "B T"],
         rematerialize: bool = False,
-    ) -> tuple[Float[Array, "B T D"], list[Attended]]:
-        """Reads whole sequences, whose padding may be anywhere. `Ends.logits` takes the result."""
+    ) -> tuple[Float[Array, "B T D"], list[KeysValues]]:
+        """Reads whole sequences, whose padding may be anywhere. `ends.logits` takes the result."""
         turns, kept = self.ends.turns(positions), []
         sees = jnp.tri(x.shape[1], dtype=bool) & is_token[:, None]
         read = jax.checkpoint(_read) if rematerialize else _read
@@ -158,11 +173,44 @@ class Llama(nnx.Module):
         return x, kept
 
 
-def _read(layer: Layer, x: Array, turns: Array, sees: Array) -> tuple[Array, Attended]:
+def _read(layer: Layer, x: Array, turns: Array, sees: Array) -> tuple[Array, KeysValues]:
     queries, attended = layer.project(x, turns)
     return layer(x, queries, attended, sees), attended
 
 
-def _rotated(x: Float[Array, "B H T E"], turns: Float[Array, "2 B T E"]) -> Array:
+def _rotate(x: Float[Array, "B H T E"], turns: Float[Array, "2 B T E"]) -> Array:
     (first, second), (cos, sin) = jnp.split(x, 2, axis=-1), turns[:, :, None]
     return (x * cos + jnp.concatenate([-second, first], axis=-1) * sin).astype(x.dtype)
+
+
+def read_size(files: Files) -> LlamaSize:
+    """Returns the size of a published model's decoder."""
+    text, heads = files.text, files.text["num_attention_heads"]
+    return LlamaSize(
+        num_pieces=text["vocab_size"],
+        width=text["hidden_size"],
+        mlp_width=text["intermediate_size"],
+        num_heads=heads,
+        num_key_heads=text.get("num_key_value_heads") or heads,
+        head_width=text.get("head_dim") or text["hidden_size"] // heads,
+        num_layers=text["num_hidden_layers"],
+        rope_theta=float(text["rope_theta"]),
+        norm_epsilon=text["rms_norm_eps"],
+    )
+
+
+def read_weights(files: Files) -> dict[str, np.ndarray]:
+    """Returns its arrays by their paths in the network, such as `layers/0/query/kernel`."""
+    stored = files.weights("text_model", "lm_head")
+    table = stored["text_model.embed_tokens.weight"]
+    arrays = {
+        "ends/table": table,
+        "ends/norm/scale": stored["text_model.norm.weight"],
+        "ends/kernel": stored.get("lm_head.weight", table).T,  # A tied one is not stored.
+    }
+    for n in range(files.text["num_hidden_layers"]):
+        for kind, names in (("kernel", _KERNELS), ("scale", _NORMS)):
+            for ours, theirs in names.items():
+                weight = stored[f"text_model.layers.{n}.{theirs}.weight"]
+                arrays[f"layers/{n}/{ours}/{kind}"] = weight.T
+    return arrays

@@ -23,8 +23,8 @@ Batch = Mapping[str, Array]
 _VQA_FEATURES = {"inputs", "targets", "answers", "answer_id", "answer_ids", "answer_scores", "row"}
 
 
-def without_image(batch: Mapping[str, Any]) -> dict[str, Any]:
-    """Every image becomes the same blank one. It keeps its regions, so that no mask is empty."""
+def hide_image(batch: Mapping[str, Any]) -> dict[str, Any]:
+    """Makes every image the same blank one. It keeps its regions, so that no mask is empty."""
     blank = {name: batch[name] * 0 for name in ("global_vector", "regions", "boxes")}
     return {**batch, **blank, "region_mask": batch["region_mask"] | True}
 
@@ -108,7 +108,7 @@ class ModelConfig(Protocol):
 
 
 def answers_questions(config: Any) -> bool:
-    """Whether it trains on a `vqa` task. Only then does `read` give an answer."""
+    """Returns whether it trains on a `vqa` task. Only then does `read` give an answer."""
     if hasattr(config, "question_only"):  # All of ours that answer have it.
         return True
     is_users = hasattr(config, "features") and not type(config).__module__.startswith("crossvqa.")

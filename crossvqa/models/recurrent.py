@@ -17,8 +17,9 @@ from jaxtyping import Array, Float
 
 from crossvqa.errors import InputError
 from crossvqa.models.beam_search import Start, beam_search
-from crossvqa.models.layers import Dense, Gru, ImageEmbed, dropout, select_controls
+from crossvqa.models.layers import Dense, Gru, ImageEmbed, dropout
 from crossvqa.models.model import Batch, DataInfo, Mean
+from crossvqa.models.pairs import select_controls, shift_right
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 from crossvqa.text.vocabulary import Vocabulary
 
@@ -60,7 +61,7 @@ class RecurrentConfig:
         return vocabulary.decode(prediction["tokens"][0])
 
 
-class _Gaussian(NamedTuple):
+class Gaussian(NamedTuple):
     mean: Float[Array, "B Z"]
     log_variance: Float[Array, "B Z"]
 
@@ -68,8 +69,8 @@ class _Gaussian(NamedTuple):
         noise = 0 if rngs is None else jax.random.normal(rngs.dropout(), self.mean.shape)
         return self.mean + noise * jnp.exp(self.log_variance / 2)
 
-    def divergence(self, other: "_Gaussian") -> Float[Array, " B"]:
-        """KL(self ‖ other)."""
+    def kl_divergence(self, other: "Gaussian") -> Float[Array, " B"]:
+        """Returns KL(self ‖ other)."""
         gap = self.log_variance - other.log_variance
         distance = (self.mean - other.mean) ** 2 * jnp.exp(-other.log_variance)
         return (jnp.exp(gap) + distance - gap - 1).sum(axis=-1) / 2
@@ -84,8 +85,8 @@ class _Coder(nnx.Module):
         self.moments = Dense(width, 2 * code, ("mlp", None), rngs, bias=0.0)
         self.recall = Dense(code, 2 * width, (None, "embed"), rngs, bias=0.0)
 
-    def __call__(self, inputs: Float[Array, "B D"]) -> _Gaussian:
-        return _Gaussian(*jnp.split(self.moments(jax.nn.relu(self.hidden(inputs))), 2, axis=-1))
+    def __call__(self, inputs: Float[Array, "B D"]) -> Gaussian:
+        return Gaussian(*jnp.split(self.moments(jax.nn.relu(self.hidden(inputs))), 2, axis=-1))
 
 
 class Recurrent(nnx.Module):
@@ -107,12 +108,12 @@ class Recurrent(nnx.Module):
             code = codes[control] = coder(inputs)
             drawn[control] = code.draw(rngs if is_variational else None)
             if is_variational:
-                penalty += _PRIOR_WEIGHT * code.divergence(jax.tree.map(jnp.zeros_like, code))
+                penalty += _PRIOR_WEIGHT * code.kl_divergence(jax.tree.map(jnp.zeros_like, code))
             if config.maximize_information:
                 error = coder.recall(drawn[control]) - jax.lax.stop_gradient(inputs)
                 penalty += _RECALL_WEIGHT * (error**2).sum(axis=-1)
         if config.maximize_information:
-            penalty += _MATCH_WEIGHT * codes["answer"].divergence(codes["category"])
+            penalty += _MATCH_WEIGHT * codes["answer"].kl_divergence(codes["category"])
         # It learns from the answer's code, and is measured on the one that it will be given.
         is_taught = config.maximize_information and rngs is not None
         losses, weights = self._write(drawn["answer" if is_taught else config.control], batch, rngs)
@@ -148,16 +149,17 @@ class Recurrent(nnx.Module):
         return jnp.concatenate([image, self.reader(tokens)], axis=-1)
 
     def _write(self, code: Array, batch: Batch, rngs: nnx.Rngs | None) -> tuple[Array, Array]:
-        """Each token's loss and weight, for the question alone."""
+        """Returns each token's loss and weight, for the question alone."""
         is_sep = batch["targets"] == self.sep_id
         is_past = jnp.cumsum(is_sep, axis=1) - is_sep > 0
         targets = jnp.where(is_past, PAD_ID, jnp.where(is_sep, EOS_ID, batch["targets"]))
-        previous = jnp.pad(targets[:, :-1], [(0, 0), (1, 0)], constant_values=PAD_ID)
-        _, states = jax.lax.scan(
-            lambda h, x: (self.writer.advance(h, x),) * 2,
-            jnp.tanh(self.start(code)),
-            self.writer.project(previous.T),
-        )
+        previous = shift_right(targets)
+
+        def step(h: Array, x: Array) -> tuple[Array, Array]:
+            h = self.writer.advance(h, x)
+            return h, h
+
+        _, states = jax.lax.scan(step, jnp.tanh(self.start(code)), self.writer.project(previous.T))
         states = dropout(states.swapaxes(0, 1), self.config.dropout_rate, rngs)
         logits = self.writer.words.attend(states)
         losses = optax.softmax_cross_entropy_with_integer_labels(logits, targets)

@@ -34,7 +34,7 @@ class TaggerConfig:
     def read(
         self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary
     ) -> dict[str, list[str]]:
-        """The five most likely tags of each kind."""
+        """Returns the five most likely tags of each kind."""
         return {
             tag: [getattr(vocabulary, tag)[index] for index in np.argsort(-prediction[tag])[:5]]
             for tag in TAGS

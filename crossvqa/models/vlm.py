@@ -14,13 +14,18 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
-from crossvqa.errors import InputError, list_some
-from crossvqa.models import llama_weights
+from crossvqa.errors import InputError, list_some, spell_argument
+from crossvqa.models import llama
 from crossvqa.models.beam_search import Beams, Start, beam_search
-from crossvqa.models.layers import normal, select_controls
-from crossvqa.models.llama import Attended, Llama, LlamaSize, Lora
+from crossvqa.models.layers import draw_parameter
+from crossvqa.models.llama import KeysValues, Llama, LlamaSize, Lora
 from crossvqa.models.model import Batch, DataInfo, Mean
-from crossvqa.models.pairs import checked_controls, forced_prefix, pair_metrics
+from crossvqa.models.pairs import (
+    check_controls,
+    compute_pair_metrics,
+    find_forced_prefix,
+    select_controls,
+)
 from crossvqa.runtime import smolvlm
 from crossvqa.text.chat_format import ChatPieces, load_chat_pieces
 from crossvqa.text.pieces import EOS_ID, PAD_ID
@@ -28,12 +33,11 @@ from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 # About that of the published token embeddings.
 _STYLE_SCALE = 0.1
-_PREPARE = "pass the same model file to `crossvqa prepare`, or use --recipe smolvlm"
 
 
 @dataclasses.dataclass(frozen=True)
 class VlmConfig:
-    """The sizes are SmolVLM-256M's. Those of another model are in the error that it gives."""
+    """A tuned model's sizes, by default SmolVLM-256M's. An error gives those of another model."""
 
     pretrained: str = smolvlm.DEFAULT
     lora_rank: int | None = 16
@@ -66,16 +70,16 @@ class VlmConfig:
         return vocabulary.decode(prediction["tokens"][0])
 
     def check_featurizer(self, featurizer: Mapping[str, Any]) -> None:
-        """Another tower's vectors could be as wide, and would mean nothing to the decoder."""
+        """Refuses another tower's vectors, which could be as wide and would mean nothing."""
         if (featurizer.get("type"), featurizer.get("model")) != ("smolvlm", self.pretrained):
-            raise InputError(f"the features are not those of {self.pretrained}; {_PREPARE}")
+            raise InputError(_explain_mismatch("features", self.pretrained))
 
     def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         if vocabulary.pieces != load_chat_pieces(self.pretrained):
-            raise InputError(f"the word pieces are not those of {self.pretrained}; {_PREPARE}")
+            raise InputError(_explain_mismatch("word pieces", self.pretrained))
         with smolvlm.open_files(self.pretrained, with_weights=True) as files:
-            theirs, ours = vars(llama_weights.size_of(files)), vars(self.size)
-            weights = llama_weights.weights_of(files)
+            theirs, ours = vars(llama.read_size(files)), vars(self.size)
+            weights = llama.read_weights(files)
         if wrong := [f"{key} = {value}" for key, value in theirs.items() if value != ours[key]]:
             kind = type(self).__name__
             raise InputError(f"{self.pretrained} needs {kind} to have {list_some(wrong, 9)}")
@@ -105,7 +109,7 @@ class VlmGeneratorConfig(VlmConfig):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "controls", checked_controls(self.controls))
+        object.__setattr__(self, "controls", check_controls(self.controls))
 
     def build(self, data: DataInfo, rngs: nnx.Rngs) -> "VlmGenerator":
         return VlmGenerator(self, data, rngs)
@@ -130,7 +134,7 @@ class VlmAnswererConfig(VlmConfig):
         return VlmAnswerer(self, data, rngs)
 
 
-class _Part(NamedTuple):
+class _Segment(NamedTuple):
     """A stretch of the turn. What is not `seen` takes no position, unless it `holds` its place."""
 
     x: Float[Array, "B T D"]
@@ -141,7 +145,7 @@ class _Part(NamedTuple):
 class _Vlm(nnx.Module):
     def __init__(self, config: VlmConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         if data.turn is None:
-            raise InputError(f"the word pieces are not those of {config.pretrained}; {_PREPARE}")
+            raise InputError(_explain_mismatch("word pieces", config.pretrained))
         self.turn, self.sep_id = tuple(data.turn), data.sep_id
         self.beam_width, self.beam_alpha = config.beam_width, config.beam_alpha
         self.rematerialize = config.rematerialize
@@ -149,22 +153,24 @@ class _Vlm(nnx.Module):
             config.size, Lora(config.lora_rank, rngs) if config.lora_rank else None
         )
 
-    def prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Part]:
+    def build_prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Segment]:
         raise NotImplementedError
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
-        return pair_metrics(self.logits(batch, rngs), batch, self.sep_id)
+        return compute_pair_metrics(self.logits(batch, rngs), batch, self.sep_id)
 
     def logits(self, batch: Batch, rngs: nnx.Rngs | None) -> Float[Array, "B T V"]:
-        """For each token of `targets`, from those before it."""
+        """Returns the logits for each token of `targets`, from those before it."""
         targets = batch["targets"]
-        x, *_ = self._read([*self.prompt(batch, rngs), self._text(targets[:, :-1])])
+        x, *_ = self._read([*self.build_prompt(batch, rngs), self._embed_text(targets[:, :-1])])
         return self.decoder.ends.logits(x[:, -targets.shape[1] :])
 
     def search(self, batch: Batch, prefix: Int[Array, "B P"], length: int) -> Beams:
-        """The prompt and the padded `prefix` are read once, and all beams attend to that."""
+        """Returns beams, which all attend to one reading of the prompt and the padded `prefix`."""
         ends, width, counts = self.decoder.ends, self.beam_width, (prefix != PAD_ID).sum(axis=1)
-        x, kept, seen, start = self._read([*self.prompt(batch, None), self._text(prefix)])
+        x, kept, seen, start = self._read(
+            [*self.build_prompt(batch, None), self._embed_text(prefix)]
+        )
         logits = ends.logits(x[:, -1 - prefix.shape[1] :])
         forced = jnp.take_along_axis(jax.nn.log_softmax(logits[:, :-1]), prefix[..., None], -1)
         log_p = forced[..., 0].sum(axis=1, where=prefix != PAD_ID)
@@ -175,8 +181,10 @@ class _Vlm(nnx.Module):
         return beam_search(self._step, cache, first, width=width, alpha=self.beam_alpha)
 
     def _step(self, tokens: Array, steps: Array, ancestors: Array, cache: Any) -> tuple[Array, Any]:
-        """An item's beams attend as one text's tokens would, each masked down to its ancestors."""
-        (kept, seen, start), (size, width), ends = cache, tokens.shape, self.decoder.ends
+        """Decodes one step. An item's beams attend as one text, each masked to its ancestors."""
+        kept, seen, start = cache
+        size, width = tokens.shape
+        ends = self.decoder.ends
         is_past = jnp.arange(ancestors.shape[-1])[:, None] <= steps
         is_own = (is_past & (ancestors[..., None] == jnp.arange(width))).reshape(size, width, -1)
         sees = jnp.concatenate([seen[:, None].repeat(width, axis=1), is_own], axis=-1)
@@ -184,31 +192,34 @@ class _Vlm(nnx.Module):
         offset, written = seen.shape[1] + steps * width, []
         for layer, old in zip(self.decoder.layers, kept, strict=True):
             queries, new = layer.project(x, turns)
-            pairs = zip(old, new, strict=True)
-            written.append(
-                Attended(*(jax.lax.dynamic_update_slice_in_dim(*p, offset, 2) for p in pairs))
-            )
+            keys = jax.lax.dynamic_update_slice_in_dim(old.keys, new.keys, offset, axis=2)
+            values = jax.lax.dynamic_update_slice_in_dim(old.values, new.values, offset, axis=2)
+            written.append(KeysValues(keys, values))
             x = layer(x, queries, written[-1], sees)
         return ends.logits(x), (written, seen, start)
 
-    def _read(self, parts: list[_Part]) -> tuple[Array, list[Attended], Array, Array]:
-        """The outputs, each layer's keys and values, what is seen, and the next position."""
-        x, seen = (jnp.concatenate([part[n] for part in parts], axis=1) for n in range(2))
+    def _read(self, parts: list[_Segment]) -> tuple[Array, list[KeysValues], Array, Array]:
+        """Returns the outputs, the layers' keys and values, what is seen and the next position."""
+        x = jnp.concatenate([part.x for part in parts], axis=1)
+        seen = jnp.concatenate([part.seen for part in parts], axis=1)
         counted = jnp.concatenate([part.seen | part.holds for part in parts], axis=1)
         x, kept = self.decoder(x, counted.cumsum(axis=1) - 1, seen, self.rematerialize)
         return x, kept, seen, counted.sum(axis=1)
 
-    def _text(self, tokens: Int[Array, "B T"]) -> _Part:
+    def _embed_text(self, tokens: Int[Array, "B T"]) -> _Segment:
         """Its EOS is left out, since the template ends a turn."""
-        return _Part(self.decoder.ends.embed(tokens), (tokens != PAD_ID) & (tokens != EOS_ID))
+        return _Segment(self.decoder.ends.embed(tokens), (tokens != PAD_ID) & (tokens != EOS_ID))
 
-    def _in_turn(self, batch: Batch, shown: Bool[Array, " B"], *text: _Part) -> list[_Part]:
+    def _wrap_in_turn(
+        self, batch: Batch, shown: Bool[Array, " B"], *text: _Segment
+    ) -> list[_Segment]:
         fixed = (jnp.tile(jnp.array(part, jnp.int32), (len(shown), 1)) for part in self.turn)
         opening, after_image, closing = (
-            _Part(self.decoder.ends.embed(tokens), jnp.ones(tokens.shape, bool)) for tokens in fixed
+            _Segment(self.decoder.ends.embed(tokens), jnp.ones(tokens.shape, bool))
+            for tokens in fixed
         )
         vectors, seen = batch["regions"].astype(jnp.float32), batch["region_mask"] & shown[:, None]
-        return [opening, _Part(vectors, seen, holds=True), after_image, *text, closing]
+        return [opening, _Segment(vectors, seen, holds=True), after_image, *text, closing]
 
 
 class VlmGenerator(_Vlm):
@@ -217,19 +228,21 @@ class VlmGenerator(_Vlm):
     def __init__(self, config: VlmGeneratorConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         super().__init__(config, data, rngs)
         self.controls, self.image_mask_rate = config.controls, config.image_mask_rate
-        self.styles = normal((data.num_styles, config.width), _STYLE_SCALE, (None, "embed"), rngs)
+        self.styles = draw_parameter(
+            (data.num_styles, config.width), _STYLE_SCALE, (None, "embed"), rngs
+        )
 
-    def prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Part]:
+    def build_prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Segment]:
         shown, style = batch["has_image"], batch["style"][:, None]
         if rngs is not None:
             shown &= ~jax.random.bernoulli(rngs.dropout(), self.image_mask_rate, shown.shape)
-        indicator = _Part(jnp.take(self.styles[...], style.clip(0), axis=0), style != NO_STYLE)
+        indicator = _Segment(jnp.take(self.styles[...], style.clip(0), axis=0), style != NO_STYLE)
         controls, _ = select_controls(batch["inputs"], self.controls, self.sep_id)
-        return self._in_turn(batch, shown, indicator, self._text(controls))
+        return self._wrap_in_turn(batch, shown, indicator, self._embed_text(controls))
 
     def predict(self, batch: Batch) -> dict[str, Array]:
-        """As `Generator.predict`."""
-        prefix = forced_prefix(batch, self.controls, self.sep_id)
+        """Returns beams, as `Generator.predict` does."""
+        prefix = find_forced_prefix(batch, self.controls, self.sep_id)
         return self.search(batch, prefix, batch["targets"].shape[1])._asdict()
 
 
@@ -238,14 +251,21 @@ class VlmAnswerer(_Vlm):
         super().__init__(config, data, rngs)
         self.question_only, self.max_tokens = config.question_only, config.max_tokens
 
-    def prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Part]:
+    def build_prompt(self, batch: Batch, rngs: nnx.Rngs | None) -> list[_Segment]:
         shown = batch["has_image"] & (not self.question_only)
-        return self._in_turn(batch, shown, self._text(batch["inputs"]))
+        return self._wrap_in_turn(batch, shown, self._embed_text(batch["inputs"]))
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
-        """`accuracy` is that of the top answer's tokens."""
+        """Returns the `loss`, and the `accuracy` of the top answer's tokens."""
         metrics = super().loss(batch, rngs)
         return {name: metrics[name] for name in ("loss", "accuracy")}
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         return self.search(batch, batch["inputs"][:, :0], self.max_tokens)._asdict()
+
+
+def _explain_mismatch(what: str, pretrained: str) -> str:
+    return (
+        f"the {what} are not those of {pretrained}; pass the same model file to `crossvqa "
+        f"prepare`, or use {spell_argument('recipe', 'smolvlm')}"
+    )

@@ -1,35 +1,49 @@
-"""The VQA models that CrossVQA tests: VisualBERT, LXMERT and ViLBERT."""
+"""The VQA models that CrossVQA tests: VisualBERT, LXMERT and ViLBERT.
+
+They differ only in their encoder. Each takes the embedded words and the regions' standardised
+features and box codes, of which the first is the whole image, and returns a `JointEncoding`.
+"""
 
 import dataclasses
 import math
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from crossvqa.errors import InputError, list_some
-from crossvqa.models import bert_weights, contrastive, streams
-from crossvqa.models.bert import MAX_POSITIONS, Head, Sizes, Stream, Words
+from crossvqa.models import bert, objectives
+from crossvqa.models.bert import (
+    MAX_POSITIONS,
+    Attention,
+    Head,
+    Layer,
+    LayerNorm,
+    Mlp,
+    Sizes,
+    Stream,
+    Words,
+    stack_layers,
+)
 from crossvqa.models.layers import Dense, dropout
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.objectives import OBJECTIVES
 from crossvqa.text.pieces import PAD_ID
 from crossvqa.text.vocabulary import Vocabulary
 
-_ENCODERS: dict[str, Any] = {
-    "visualbert": streams.VisualBert,
-    "lxmert": streams.Lxmert,
-    "vilbert": streams.Vilbert,
-}
 _WHOLE_IMAGE = (0.0, 0.0, 1.0, 1.0, 1.0)
+
+_INWARD = (None, "embed")
+_CORNERS, _BOX_CODE = 4, 5
 
 
 @dataclasses.dataclass(frozen=True)
 class TransformerConfig:
-    """The defaults are those of the paper's ViLBERT.
+    """A transformer's sizes and settings. The defaults are those of the paper's ViLBERT.
 
     Attributes:
         architecture: `visualbert`, `lxmert` or `vilbert`.
@@ -75,7 +89,7 @@ class TransformerConfig:
         choices: dict[str, list[Any]] = {
             "architecture": [*_ENCODERS],
             "objective": [*OBJECTIVES],
-            "contrastive": [None, *contrastive.LOSSES],
+            "contrastive": [None, *objectives.HINGE_LOSSES],
         }
         for name, known in choices.items():
             if getattr(self, name) not in known:
@@ -100,24 +114,36 @@ class TransformerConfig:
         return vocabulary.answers[int(value)] if name == "answer" else value.tolist()
 
     def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
-        return bert_weights.load(self.bert, self, vocabulary) if self.bert else {}
+        return bert.load_weights(self.bert, self, vocabulary) if self.bert else {}
+
+
+class JointEncoding(NamedTuple):
+    """The last states of the words and of the regions, and one vector for the pair."""
+
+    words: Float[Array, "B T D"]
+    regions: Float[Array, "B R D"]
+    pooled: Float[Array, "B D"]
 
 
 class VqaTransformer(nnx.Module):
     def __init__(self, config: TransformerConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         self.config, c = config, config
-        shape = streams.Shape(
-            Sizes(c.width, c.mlp_width, c.num_heads, c.dropout_rate),
-            Sizes(c.image_width, c.image_width, c.image_heads, c.dropout_rate),
-            *(c.text_layers, c.image_layers, c.cross_layers, data.feature_moments.shape[-1]),
+        shape = _EncoderSizes(
+            text=Sizes(c.width, c.mlp_width, c.num_heads, c.dropout_rate),
+            image=Sizes(c.image_width, c.image_width, c.image_heads, c.dropout_rate),
+            text_layers=c.text_layers,
+            image_layers=c.image_layers,
+            cross_layers=c.cross_layers,
+            feature_size=data.feature_moments.shape[-1],
         )
         self.moments = nnx.Variable(jnp.asarray(data.feature_moments))
         self.words = Words(data.num_pieces, c.width, rngs)
         self.encoder = _ENCODERS[c.architecture](shape, rngs)
         width = self.encoder.width
         # At first, about one answer's worth of probability is spread over them all.
-        answers = (data.num_answers, -math.log(data.num_answers))
-        self.answer, self.exact = (Head(width, 2 * width, *answers, rngs) for _ in range(2))
+        bias = -math.log(data.num_answers)
+        self.answer = Head(width, 2 * width, data.num_answers, bias, rngs)
+        self.exact = Head(width, 2 * width, data.num_answers, bias, rngs)
         self.word = Head(c.width, c.width, c.width, 0.0, rngs)
         self.match, self.region, self.choice = (
             Dense(width, 1, ("embed", None), rngs, bias=0.0) for _ in range(3)
@@ -129,7 +155,7 @@ class VqaTransformer(nnx.Module):
         tokens: Int[Array, "B T"],
         rngs: nnx.Rngs | None,
         hidden: Bool[Array, "B T"] | None = None,
-    ) -> streams.Joined:
+    ) -> JointEncoding:
         if tokens.shape[1] >= MAX_POSITIONS:
             raise InputError(f"a transformer reads under {MAX_POSITIONS} tokens; lower the length")
         (whole_mean, whole_spread), (region_mean, region_spread) = self.moments[...]
@@ -139,24 +165,151 @@ class VqaTransformer(nnx.Module):
         boxes, mask = jnp.concatenate([frame, batch["boxes"]], axis=1), batch["region_mask"]
         if self.config.question_only:
             x, mask = jnp.zeros_like(x), jnp.zeros_like(mask)
-        image = Stream(dropout(x, self.config.feature_dropout_rate, rngs), _with_first(mask))
-        text = Stream(self.words(tokens, hidden), _with_first(tokens != PAD_ID))
+        image = Stream(dropout(x, self.config.feature_dropout_rate, rngs), _prepend_true(mask))
+        text = Stream(self.words(tokens, hidden), _prepend_true(tokens != PAD_ID))
         return self.encoder(text, image, boxes, rngs)
 
     def loss(self, batch: Batch, rngs: nnx.Rngs | None) -> dict[str, Mean]:
-        """By the objective whose features the batch has, which may be an auxiliary task's."""
+        """Scores the objective whose features the batch has, which may be an auxiliary task's."""
         objective = next(o for o in OBJECTIVES.values() if set(o.features) <= batch.keys())
-        found = objective.outcome(self, batch, rngs)
+        found = objective.score(self, batch, rngs)
         metrics = {"loss": found.loss, "accuracy": 100 * found.earned, "chance": 100 * found.chance}
         return {name: Mean.of(values, batch["weight"]) for name, values in metrics.items()}
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns an `answer`'s place in the vocabulary, a `box`, a `choice` or a `match`."""
         if self.config.objective != "vqa":
-            return OBJECTIVES[self.config.objective].outcome(self, batch, None).prediction
+            return OBJECTIVES[self.config.objective].score(self, batch, None).prediction
         pooled = self.encode(batch, batch["inputs"], None).pooled
         return {"answer": self.answer(pooled).argmax(axis=-1)}
 
 
-def _with_first(mask: Array) -> Array:
+def _prepend_true(mask: Array) -> Array:
     return jnp.pad(mask, [(0, 0), (1, 0)], constant_values=True)
+
+
+class _EncoderSizes(NamedTuple):
+    text: Sizes
+    image: Sizes
+    text_layers: int
+    image_layers: int
+    cross_layers: int
+    feature_size: int
+
+
+class VisualBert(nnx.Module):
+    """One stream (Li et al., 2019). The regions also get their boxes, as in the other two."""
+
+    def __init__(self, shape: _EncoderSizes, rngs: nnx.Rngs) -> None:
+        self.width, self.dropout_rate = shape.text.width, shape.text.dropout_rate
+        self.region = Dense(shape.feature_size, self.width, _INWARD, rngs, bias=0.0)
+        self.box = Dense(_BOX_CODE, self.width, _INWARD, rngs)
+        self.text_norm = LayerNorm(self.width)
+        self.text_layers = stack_layers(shape.text_layers, shape.text, rngs)
+        self.pool = Dense(self.width, self.width, ("embed", "mlp"), rngs, bias=0.0)
+
+    def __call__(
+        self, text: Stream, image: Stream, boxes: Array, rngs: nnx.Rngs | None
+    ) -> JointEncoding:
+        x = jnp.concatenate([text.x, self.region(image.x) + self.box(boxes)], axis=1)
+        x = dropout(self.text_norm(x), self.dropout_rate, rngs)
+        both = Stream(x, jnp.concatenate([text.mask, image.mask], axis=1))
+        for layer in self.text_layers:
+            both = layer(both, rngs)
+        words, regions = jnp.split(both.x, [text.x.shape[1]], axis=1)
+        return JointEncoding(words, regions, jnp.tanh(self.pool(words[:, 0])))
+
+
+class CrossLayer(nnx.Module):
+    """LXMERT's: one attention serves both ways, and each stream then has a layer of its own."""
+
+    def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
+        self.cross = Attention(sizes.width, sizes.width, sizes, rngs)
+        self.text, self.image = Layer(sizes, rngs), Layer(sizes, rngs)
+
+    def __call__(self, text: Stream, image: Stream, rngs: nnx.Rngs | None) -> tuple[Stream, Stream]:
+        text, image = self.cross(text, image, rngs), self.cross(image, text, rngs)
+        return self.text(text, rngs), self.image(image, rngs)
+
+
+class Lxmert(nnx.Module):
+    """Two streams, and then a cross encoder (Tan and Bansal, 2019)."""
+
+    def __init__(self, shape: _EncoderSizes, rngs: nnx.Rngs) -> None:
+        sizes = shape.text
+        self.width, self.dropout_rate = sizes.width, sizes.dropout_rate
+        self.region = Dense(shape.feature_size, self.width, _INWARD, rngs, bias=0.0)
+        self.box = Dense(_CORNERS, self.width, _INWARD, rngs, bias=0.0)
+        self.text_norm, self.region_norm, self.box_norm = (LayerNorm(self.width) for _ in range(3))
+        self.text_layers = stack_layers(shape.text_layers, sizes, rngs)
+        self.image_layers = stack_layers(shape.image_layers, sizes, rngs)
+        self.cross_layers = nnx.List([CrossLayer(sizes, rngs) for _ in range(shape.cross_layers)])
+        self.pool = Dense(self.width, self.width, ("embed", "mlp"), rngs, bias=0.0)
+
+    def __call__(
+        self, text: Stream, image: Stream, boxes: Array, rngs: nnx.Rngs | None
+    ) -> JointEncoding:
+        x = self.region_norm(self.region(image.x)) + self.box_norm(self.box(boxes[..., :_CORNERS]))
+        image = image._replace(x=dropout(x / 2, self.dropout_rate, rngs))
+        text = text._replace(x=dropout(self.text_norm(text.x), self.dropout_rate, rngs))
+        for layer in self.text_layers:
+            text = layer(text, rngs)
+        for layer in self.image_layers:
+            image = layer(image, rngs)
+        for cross in self.cross_layers:
+            text, image = cross(text, image, rngs)
+        return JointEncoding(text.x, image.x, jnp.tanh(self.pool(text.x[:, 0])))
+
+
+class CoAttention(nnx.Module):
+    """ViLBERT's: each stream's queries meet the other's keys and values."""
+
+    def __init__(self, text: Sizes, image: Sizes, rngs: nnx.Rngs) -> None:
+        self.to_image = Attention(text.width, image.width, image, rngs)
+        self.to_text = Attention(image.width, text.width, image, rngs)
+        self.text, self.image = Mlp(text, rngs), Mlp(image, rngs)
+
+    def __call__(self, text: Stream, image: Stream, rngs: nnx.Rngs | None) -> tuple[Stream, Stream]:
+        text, image = self.to_image(text, image, rngs), self.to_text(image, text, rngs)
+        return self.text(text, rngs), self.image(image, rngs)
+
+
+class Vilbert(nnx.Module):
+    """Two streams, with co-attention before each of their last layers (Lu et al., 2019)."""
+
+    def __init__(self, shape: _EncoderSizes, rngs: nnx.Rngs) -> None:
+        text, image = shape.text, shape.image
+        self.width, self.dropout_rate = image.width, text.dropout_rate
+        self.region = Dense(shape.feature_size, image.width, _INWARD, rngs, bias=0.0)
+        self.box = Dense(_BOX_CODE, image.width, _INWARD, rngs)
+        self.text_norm, self.region_norm = LayerNorm(text.width), LayerNorm(image.width)
+        self.text_layers = stack_layers(shape.text_layers, text, rngs)
+        self.image_layers = stack_layers(shape.image_layers, image, rngs)
+        count = shape.cross_layers
+        self.cross_layers = nnx.List([CoAttention(text, image, rngs) for _ in range(count)])
+        self.pool_text = Dense(text.width, self.width, ("embed", "mlp"), rngs, bias=0.0)
+        self.pool_image = Dense(image.width, self.width, ("embed", "mlp"), rngs, bias=0.0)
+
+    def __call__(
+        self, text: Stream, image: Stream, boxes: Array, rngs: nnx.Rngs | None
+    ) -> JointEncoding:
+        x = self.region_norm(self.region(image.x) + self.box(boxes))
+        image = image._replace(x=dropout(x, self.dropout_rate, rngs))
+        text = text._replace(x=dropout(self.text_norm(text.x), self.dropout_rate, rngs))
+        # Counted from the end, the three stacks line up.
+        for place in range(-max(len(self.text_layers), len(self.image_layers)), 0):
+            if -place <= len(self.cross_layers):
+                text, image = self.cross_layers[len(self.cross_layers) + place](text, image, rngs)
+            if -place <= len(self.text_layers):
+                text = self.text_layers[len(self.text_layers) + place](text, rngs)
+            if -place <= len(self.image_layers):
+                image = self.image_layers[len(self.image_layers) + place](image, rngs)
+        pooled = self.pool_text(text.x[:, 0]), self.pool_image(image.x[:, 0])
+        return JointEncoding(text.x, image.x, jax.nn.relu(pooled[0]) * jax.nn.relu(pooled[1]))
+
+
+_ENCODERS: dict[str, Any] = {
+    "visualbert": VisualBert,
+    "lxmert": Lxmert,
+    "vilbert": Vilbert,
+}

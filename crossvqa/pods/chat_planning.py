@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 
 from crossvqa.chat import pool, specs
-from crossvqa.chat.flax_model import abstract_decoder
+from crossvqa.chat.flax_model import build_abstract_decoder
 from crossvqa.config.recipe import Recipe
 from crossvqa.errors import InputError
 from crossvqa.generation.settings import ROLES
-from crossvqa.models.llama_weights import size_of
+from crossvqa.models.llama import read_size
 from crossvqa.pods.lowering import UTILIZATION, device_bytes, lower_for_tpu
 from crossvqa.runtime import smolvlm
 from crossvqa.training.flops import model_flops
 from crossvqa.training.hardware import Slice
 from crossvqa.training.mesh import AnyMesh, Partitioning, by_example
-from crossvqa.vision.smolvlm import abstract_tower
+from crossvqa.vision.smolvlm import build_abstract_tower
 
 # The template's tokens around an image's vectors, and those of a usual prompt with its reply.
 _AROUND_IMAGE, _PROMPT = 7, 32
@@ -35,7 +35,7 @@ class ChatStage:
 
 
 def chat_stages(recipe: Recipe) -> Iterator[ChatStage]:
-    names = {role: specs.flax_name(getattr(recipe.generation, role)) for role in ROLES}
+    names = {role: specs.find_flax_name(getattr(recipe.generation, role)) for role in ROLES}
     for role, name in names.items():
         if name and (role, name) != ("checker", names["writer"]):
             yield ChatStage(role, name, recipe.partitioning)
@@ -45,10 +45,10 @@ def estimate_chat(stage: ChatStage, pod: Slice) -> dict[str, Any]:
     """Reads the model's settings, and not its weights. Each host has a mesh of its own."""
     mesh = stage.partitioning.abstract_mesh(pod.num_devices // pod.num_hosts)
     with smolvlm.open_files(stage.model) as files:
-        size, (tower, encode) = size_of(files), abstract_tower(files, jnp.bfloat16, mesh)
-    decoder = abstract_decoder(size, jnp.bfloat16, mesh)
+        size, (tower, encode) = read_size(files), build_abstract_tower(files, jnp.bfloat16, mesh)
+    decoder = build_abstract_decoder(size, jnp.bfloat16, mesh)
     memory = pod.chip.memory // pod.chip.devices
-    stored = pool.layer_shape(size, jnp.bfloat16, mesh, memory // pool.MEMORY_PARTS)
+    stored = pool.compute_layer_shape(size, jnp.bfloat16, mesh, memory // pool.MEMORY_PARTS)
     weights, room = device_bytes((tower, decoder)), size.num_layers * device_bytes(stored)
     if weights + room > memory:
         raise InputError(
@@ -89,10 +89,10 @@ def _flops(decoder: Any, stored: Any, count: int, block: int, mesh: AnyMesh) -> 
         return jax.tree.map(place, arrays)
 
     ends, rows = decoder.ends, mesh.shape["data"]
-    call = placed(pool.blank_call(rows, count, block, _VISIBLE, ends.size.width))
+    call = placed(pool.make_blank_call(rows, count, block, _VISIBLE, ends.size.width))
     embed = pool.embed.trace(ends, call)
     x, turns = embed.out_info
-    through = pool.through.trace(decoder.layers[0], stored, placed(x), turns, call, mesh)
+    through = pool.run_layer.trace(decoder.layers[0], stored, placed(x), turns, call, mesh)
     last = jnp.zeros((len(x), ends.size.width)), jnp.zeros(len(x), jnp.int32)
     score = pool.score.trace(ends, *placed(last))
     for step in (embed, through, score):

@@ -171,7 +171,7 @@ def label_store(
         rows = range(start, min(start + _LABELLED_AT_ONCE, len(store)))
         detections = detect(store, rows, featurizer, labels)
         return [
-            detections.top_labels(index, count) if detections else {} for index in range(len(rows))
+            detections.rank_labels(index, count) if detections else {} for index in range(len(rows))
         ]
 
     turns = hosts.spread(label, range(0, len(store), _LABELLED_AT_ONCE))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.chat.queries import ChangedImageError, Query, image_bytes
+from crossvqa.chat.queries import ChangedImageError, Query, read_image_bytes
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import encode_preview, load_image
 from crossvqa.diagnosis.question_set import Item, QuestionSet
@@ -103,7 +103,7 @@ def _marked(scores: Scores, item: Item, answers: Sequence[str]) -> dict[str, Any
 
 def _image(query: Query) -> dict[str, Any]:
     try:
-        content = encode_preview(load_image(image_bytes(query), _SIDE), _SIDE, _QUALITY)
+        content = encode_preview(load_image(read_image_bytes(query), _SIDE), _SIDE, _QUALITY)
         url = f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"
     except (InputError, UnreadableImageError) as error:
         url = None

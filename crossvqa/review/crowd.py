@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container, Sequence
 
-from crossvqa.chat.queries import image_bytes
+from crossvqa.chat.queries import read_image_bytes
 from crossvqa.data.images import guess_suffix, make_portable
 from crossvqa.data.tables import cells
 from crossvqa.data.tables.delimited import format_csv
@@ -23,7 +23,7 @@ def export_sample(items: Sequence[Item], file: Path) -> None:
     """Writes a row a question, with blanks for a verdict, and the images in a folder beside."""
     folder = file.with_name(f"{file.stem}_images")
     queries = {item.query[:2]: item.query for item in items}
-    suffixes = {key: guess_suffix(make_portable(image_bytes(q))) for key, q in queries.items()}
+    suffixes = {key: guess_suffix(make_portable(read_image_bytes(q))) for key, q in queries.items()}
     names = {key: f"{storage.fingerprint(key)}{suffix}" for key, suffix in suffixes.items()}
     rows = [
         [i.id, f"{folder.name}/{names[i.query[:2]]}", i.query.question, " | ".join(i.answers)]
@@ -35,7 +35,7 @@ def export_sample(items: Sequence[Item], file: Path) -> None:
         raise InputError(f"{file}: exists, and may hold verdicts; choose another name")
     storage.claim(folder, "*")
     for key, query in queries.items():
-        storage.write_bytes(folder / names[key], make_portable(image_bytes(query)))
+        storage.write_bytes(folder / names[key], make_portable(read_image_bytes(query)))
     storage.write_text(file, text)
 
 

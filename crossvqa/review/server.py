@@ -11,7 +11,7 @@ import uvicorn
 from fastapi import Body, FastAPI, Request, Response
 from fastapi.staticfiles import StaticFiles
 
-from crossvqa.chat.queries import image_bytes
+from crossvqa.chat.queries import read_image_bytes
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import encode_preview, load_image
 from crossvqa.errors import InputError
@@ -62,7 +62,7 @@ def application(queue: ReviewQueue, token: str | None) -> FastAPI:
     def image(question_id: str, full: bool = False) -> Response:
         if question_id not in queue.items:
             return access.refusal(404, "that question is not in the sample")
-        content = image_bytes(queue.items[question_id].query)
+        content = read_image_bytes(queue.items[question_id].query)
         shown = encode_preview(load_image(content), _ZOOMED_SIDE if full else _SIDE)
         return Response(shown, 200, {"Cache-Control": "private, max-age=3600"}, "image/jpeg")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from crossvqa.chat import specs
 from crossvqa.chat.cache import CachedModel
 from crossvqa.chat.costs import Cost
-from crossvqa.chat.model import REPLY_TOKENS, ChatSettings, Reply, explain_failure
+from crossvqa.chat.interface import REPLY_TOKENS, ChatSettings, Reply, explain_failure
 from crossvqa.chat.queries import ModelUnderTest
 from crossvqa.diagnosis import judging
 from crossvqa.diagnosis.altered import ALTERED, Alteration, ask_again, plan_alterations

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.chat.model import UNANSWERED
+from crossvqa.chat.interface import UNANSWERED
 from crossvqa.diagnosis import asking, verdicts
 from crossvqa.diagnosis.altered import AlteredAnswers
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.chat.specs import family
+from crossvqa.chat.specs import find_family
 from crossvqa.diagnosis import wordiness
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.scores import Scores
@@ -86,7 +86,9 @@ def study_fidelity(
         "own": _agreement(own_cells),
     }
     counted = {cell["model"] for cell in cells}
-    kin = [n for n in panel if n in counted and family(panel[n].spec) in map(family, makers)]
+    kin = [
+        n for n in panel if n in counted and find_family(panel[n].spec) in map(find_family, makers)
+    ]
     left_out = [name for name in run.question_set.real if name not in questions.real]
     failed = sum(cell["failed"] for cell in (*cells, *own_cells))
     notes = {

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from crossvqa.data.feature_bank import FeatureBank
-from crossvqa.models.model import Batch, Mean, Model, without_image
+from crossvqa.models.model import Batch, Mean, Model, hide_image
 from crossvqa.training import precision
 from crossvqa.training.batches import Columns, numeric, select
 from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, local_places, shard_batch
@@ -55,7 +55,7 @@ class Runner:
             if "regions" not in local:  # seqio's converter has joined them already.
                 local |= self.bank.gather(local["row"], self.num_regions)
             local["weight"] = (start + places < count).astype(np.float32)
-            shown = without_image(local) if self.question_only else local
+            shown = hide_image(local) if self.question_only else local
             yield (
                 min(self.batch_size, count - start),
                 shard_batch(shown, self.batch_size, self.mesh),

@@ -14,8 +14,8 @@ from flax import nnx
 
 from crossvqa.data.feature_store import RowLayout
 from crossvqa.errors import InputError
-from crossvqa.models.layers import with_kernels_in
-from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig, without_image
+from crossvqa.models.layers import cast_kernels
+from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig, hide_image
 from crossvqa.runtime import storage
 from crossvqa.training import device_store, optimizers, precision
 from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, state_shardings
@@ -167,11 +167,11 @@ class Learner:
         """The metrics of a batch that carries its `image`, as training computes them."""
         # Said outright, or XLA might gather the examples in place of fully sharded weights.
         params, constants = jax.lax.with_sharding_constraint(
-            with_kernels_in(self.training.dtype, state[:2]), self.working_shardings
+            cast_kernels(self.training.dtype, state[:2]), self.working_shardings
         )
         ones = jnp.ones(len(batch["image"]))
         features: Batch = {**batch, **self.layout.unpack(batch["image"]), "weight": ones}
-        features = without_image(features) if self.training.question_only else features
+        features = hide_image(features) if self.training.question_only else features
         model = self.model(state._replace(params=params, constants=constants))
         with precision.products_in(self.training.dtype):
             return model.loss(features, nnx.Rngs(dropout=key))

@@ -17,22 +17,22 @@ _OUTLINE_SIDE = 6
 
 @dataclasses.dataclass(frozen=True)
 class Blobs:
-    """Each patch of vivid pixels is a region, described by its colour and a thumbnail of it."""
+    """A featurizer whose regions are patches of vivid pixels, each a colour and a thumbnail."""
 
     image_size: int = 96
     num_regions: int = 4
     batch_size: int = dataclasses.field(default=64, compare=False)
 
     def featurize(self, pixels: np.ndarray) -> list[ImageFeatures]:
-        return [self._features(image.astype(np.float32) / 255) for image in pixels]
+        return [self._featurize_image(image.astype(np.float32) / 255) for image in pixels]
 
     def score_regions(self, regions: np.ndarray, labels: Sequence[str]) -> None:
-        """Blobs know no words."""
+        """Returns None, since blobs know no words."""
 
     def score_whole(self, vectors: np.ndarray, labels: Sequence[str]) -> None:
-        """Blobs know no words."""
+        """Returns None, since blobs know no words."""
 
-    def _features(self, image: Float[np.ndarray, "S S 3"]) -> ImageFeatures:
+    def _featurize_image(self, image: Float[np.ndarray, "S S 3"]) -> ImageFeatures:
         red, green, blue = image.transpose(2, 0, 1)
         vivid = np.maximum.reduce([abs(red - green), abs(green - blue), abs(blue - red)])
         blobs, _ = ndimage.label(vivid > _MIN_CHROMA)

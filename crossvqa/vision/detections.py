@@ -45,22 +45,22 @@ class Detections:
             features[name].astype(np.float32) for name in ("global_vector", "regions", "boxes")
         )
         self._mask, self._featurizer, self.labels = features["region_mask"], featurizer, labels
-        self._colors = functools.cache(self._color_scores)
+        self._colors = functools.cache(self._score_colors)
         self.presence: Float[np.ndarray, "B L"] | None = None
         if labels and (scores := self._score_regions(labels)) is not None:
             self._scores = scores
             self._whole = featurizer.score_whole(self._vectors, labels)
-            self.presence = expit(self._log_odds())
+            self.presence = expit(self._compute_log_odds())
 
-    def top_labels(self, index: int, count: int) -> dict[str, float]:
-        """The most confident first."""
+    def rank_labels(self, index: int, count: int) -> dict[str, float]:
+        """Returns an image's likeliest labels with their presence, the most confident first."""
         if self.presence is None:
             return {}
         best = np.argsort(-self.presence[index], kind="stable")[:count]
         return {self.labels[i]: round(float(self.presence[index, i]), 4) for i in best}
 
     def count(self, index: int, label: int) -> int | None:
-        """How many there are, if they are few and each is clear."""
+        """Returns how many there are, if they are few and each is clear."""
         scores, boxes = self._scores[index, :, label], self._boxes[index]
         sides = np.minimum(boxes[:, None, 2:4], boxes[:, 2:4])
         sides -= np.maximum(boxes[:, None, :2], boxes[:, :2])
@@ -74,12 +74,12 @@ class Detections:
         return few if few == many <= _MAX_COUNT and scores.max() >= _MIN_COUNT_SCORE else None
 
     def touch(self, index: int, first: int, second: int) -> bool:
-        """Whether two labels' best regions overlap."""
+        """Returns whether two labels' best regions overlap."""
         boxes = self._boxes[index, self._scores[index][:, [first, second]].argmax(axis=0)]
         return bool((boxes[:, :2].max(axis=0) <= boxes[:, 2:4].min(axis=0)).all())
 
     def color(self, index: int, label: int) -> str | None:
-        """The colour of a label's best region, if one stands out."""
+        """Returns the colour of a label's best region, if one stands out."""
         scores = self._colors(label)[index]
         second, best = np.argsort(scores)[-2:]
         return COLORS[best] if scores[best] - scores[second] >= _MIN_COLOR_LEAD else None
@@ -98,7 +98,7 @@ class Detections:
         scores = self._featurizer.score_regions(self._regions, labels)
         return None if scores is None else (scores * self._mask[..., None]).clip(1e-4, 0.999)
 
-    def _log_odds(self) -> Float[np.ndarray, "B L"]:
+    def _compute_log_odds(self) -> Float[np.ndarray, "B L"]:
         by_region, by_whole, bias = _REGIONS_ALONE if self._whole is None else _WITH_WHOLE
         odds = by_region * logit(self._scores.max(axis=1)) + bias
         if self._whole is not None:
@@ -109,7 +109,7 @@ class Detections:
             odds[:, groups == group] -= _RIVALRY * (rivals.max(axis=1, keepdims=True) - rivals)
         return odds
 
-    def _color_scores(self, label: int) -> Float[np.ndarray, "B C"]:
+    def _score_colors(self, label: int) -> Float[np.ndarray, "B C"]:
         texts = [f"{color} {self.labels[label]}" for color in COLORS]
         best = self._scores[:, :, label].argmax(axis=1)
         regions = self._regions[np.arange(len(best)), best, None]

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 from jaxtyping import Float, UInt8
+from PIL import Image
 
 from crossvqa.data.feature_store import FeatureStore, ImageFeatures
 from crossvqa.data.image_files import map_located
@@ -14,9 +15,10 @@ from crossvqa.data.images import decode_image
 from crossvqa.runtime import hosts, hub, storage
 from crossvqa.runtime.progress import show_progress
 from crossvqa.runtime.threads import prefetch
-from crossvqa.vision.resizing import empty_pixels, squeeze
 
 _BATCHES_AHEAD = 2
+
+_ALIGNMENT = 64
 
 
 class Featurizer(Protocol):
@@ -45,7 +47,7 @@ class Featurizer(Protocol):
     def score_whole(
         self, vectors: Float[np.ndarray, "B F"], labels: Sequence[str]
     ) -> Float[np.ndarray, "B L"] | None:
-        """The log odds that each label suits a global vector, or None if it cannot tell."""
+        """Returns the log odds that each label suits a global vector, or None if it cannot tell."""
 
 
 def fill_store(
@@ -90,11 +92,16 @@ def fill_store(
     return skipped
 
 
+def squeeze(image: Image.Image, square: UInt8[np.ndarray, "S S 3"]) -> None:
+    """Fills `square` with an RGB image, whatever its proportions."""
+    square[:] = image.resize((len(square), len(square)), Image.Resampling.BICUBIC)
+
+
 def _load(
     files: Mapping[str, str], side: int, keys: Sequence[str]
 ) -> tuple[UInt8[np.ndarray, "B S S 3"], dict[str, str]]:
-    """The images that can be read, and by key why the others cannot."""
-    batch = empty_pixels(len(keys), side)
+    """Returns the images that can be read, and by key why the others cannot."""
+    batch = _allocate_pixels(len(keys), side)
     places = {files[key]: place for place, key in enumerate(keys)}
 
     def decode(file: str, content: bytes) -> None:
@@ -104,3 +111,11 @@ def _load(
     _, problems = map_located(decode, list(places))
     readable = np.delete(batch, [places[file] for file in problems], 0) if problems else batch
     return readable, {key: problems[files[key]] for key in keys if files[key] in problems}
+
+
+def _allocate_pixels(count: int, side: int) -> UInt8[np.ndarray, "B S S 3"]:
+    """Returns room for a batch, aligned so that JAX on a CPU need not copy it."""
+    size = count * side * side * 3
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -room.ctypes.data % _ALIGNMENT
+    return room[start : start + size].reshape(count, side, side, 3)

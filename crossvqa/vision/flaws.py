@@ -29,7 +29,8 @@ _CHANCE = 0.01
 
 @dataclasses.dataclass(frozen=True)
 class Flaw:
-    """
+    """One way in which an image can be poor.
+
     Attributes:
         unit: What its measure is.
         words: What an image is with a lower measure, and with a higher one.
@@ -70,6 +71,7 @@ def open_image(content: bytes) -> Image.Image:
 
 
 def get_quality(image: Image.Image) -> float:
+    """Returns the JPEG quality that `open_image` noted."""
     return image.info.get("quality", LOSSLESS)
 
 
@@ -92,6 +94,7 @@ def measure_flaws(image: Image.Image) -> Float[np.ndarray, "6"]:
 def compare_flaws(
     home: Float[np.ndarray, "N 6"], foreign: Float[np.ndarray, "M 6"]
 ) -> dict[str, Difference]:
+    """Returns how two samples of images differ in each flaw, from their measures."""
     return {
         name: Difference(float(ours.mean()), float(theirs.mean()), _differ(flaw, ours, theirs))
         for (name, flaw), ours, theirs in zip(FLAWS.items(), home.T, foreign.T, strict=True)
@@ -109,7 +112,8 @@ def choose_targets(
     change = flaw.direction * (targets - home) if flaw.direction else abs(targets - home)
     is_changed = change >= flaw.step / 2
     # A few images are not worth a round of questions.
-    is_needed = _differ(flaw, home, foreign) and np.mean(change * is_changed) >= flaw.step / 4
+    mean_change = np.where(is_changed, change, 0).mean()
+    is_needed = _differ(flaw, home, foreign) and mean_change >= flaw.step / 4
     return np.where(is_changed & is_needed, targets, np.nan)
 
 
@@ -142,7 +146,7 @@ def _rescale(image: Image.Image, factor: float) -> Image.Image:
     return image.resize((width, height), Image.Resampling.BICUBIC)
 
 
-def _grey(image: Image.Image) -> Float[np.ndarray, "H W"]:
+def _to_grey(image: Image.Image) -> Float[np.ndarray, "H W"]:
     return np.asarray(_shrink(image, _SIDE).convert("F"))
 
 
@@ -152,7 +156,7 @@ def _measure_resolution(image: Image.Image) -> float:
 
 def _measure_blur(image: Image.Image) -> float:
     """Smoothing weakens a sharp image's strongest edges, and hardly touches a blurred one's."""
-    grey = _grey(_rescale(image, _SIDE / max(image.size)))
+    grey = _to_grey(_rescale(image, _SIDE / max(image.size)))
     fine, coarse = (
         np.quantile(ndimage.gaussian_gradient_magnitude(grey, sigma), 0.99) for sigma in (1, 4)
     )
@@ -160,17 +164,17 @@ def _measure_blur(image: Image.Image) -> float:
 
 
 def _measure_exposure(image: Image.Image) -> float:
-    return math.log2((_grey(image).mean() + 1) / 256)
+    return math.log2((_to_grey(image).mean() + 1) / 256)
 
 
 def _measure_contrast(image: Image.Image) -> float:
-    grey = _grey(image)
+    grey = _to_grey(image)
     return math.log2((grey.std() + 1) / (grey.mean() + 1))
 
 
 def _measure_noise(image: Image.Image) -> float:
     """Immerkær's second differences cancel edges, and their median ignores what is left."""
-    grey = np.pad(_grey(image), 1, "edge")
+    grey = np.pad(_to_grey(image), 1, "edge")
     return float(np.median(abs(np.diff(np.diff(grey, 2, axis=0), 2, axis=1))) / (6 * 0.6745))
 
 
@@ -207,7 +211,7 @@ def _compress(image: Image.Image, target: float) -> Image.Image:
     return open_image(file.getvalue())
 
 
-def _by_search(
+def _make_alter(
     measure: Callable[[Image.Image], float], apply: Callable[[Image.Image, float], Image.Image]
 ) -> Callable[[Image.Image, float], Image.Image]:
     """Makes an `alter` of a change whose measure rises with a strength from 0 to 1."""
@@ -216,7 +220,10 @@ def _by_search(
         small, low, high = _shrink(image, _SEARCH_SIDE), 0.0, 1.0
         for _ in range(_SEARCH_STEPS):
             middle = (low + high) / 2
-            low, high = (middle, high) if measure(apply(small, middle)) < target else (low, middle)
+            if measure(apply(small, middle)) < target:
+                low = middle
+            else:
+                high = middle
         return apply(image, (low + high) / 2)
 
     return alter
@@ -238,7 +245,7 @@ FLAWS = {
         0.1,
         1,
         _measure_blur,
-        _by_search(_measure_blur, _blur),
+        _make_alter(_measure_blur, _blur),
     ),
     "exposure": Flaw(
         "stops from white",
@@ -246,7 +253,7 @@ FLAWS = {
         0.2,
         0,
         _measure_exposure,
-        _by_search(_measure_exposure, _expose),
+        _make_alter(_measure_exposure, _expose),
     ),
     "contrast": Flaw(
         "log2 of deviation over mean",
@@ -254,7 +261,7 @@ FLAWS = {
         0.2,
         0,
         _measure_contrast,
-        _by_search(_measure_contrast, _stretch),
+        _make_alter(_measure_contrast, _stretch),
     ),
     "noise": Flaw(
         "grey levels",
@@ -262,7 +269,7 @@ FLAWS = {
         1.5,
         1,
         _measure_noise,
-        _by_search(_measure_noise, _add_noise),
+        _make_alter(_measure_noise, _add_noise),
     ),
     "compression": Flaw(
         "JPEG quality",

@@ -16,18 +16,22 @@ from flax import nnx
 from jaxtyping import Array, Float, Int, UInt8
 
 from crossvqa.data.feature_store import ImageFeatures
+from crossvqa.errors import spell_argument
 from crossvqa.runtime import hub
-from crossvqa.vision.layers import (
+from crossvqa.vision.towers import (
     LayerNorm,
     Linear,
     Mlp,
+    TextEmbedder,
     Weights,
+    apply,
     attend,
-    blocks,
+    build_blocks,
+    copy_to_devices,
     cut_patches,
-    unit,
+    normalize,
+    shard_pixels,
 )
-from crossvqa.vision.running import TextCache, apply, on_all_devices, over_devices
 
 # A config.json leaves out whatever is as in the base model.
 _BASE = {
@@ -39,33 +43,31 @@ _BASE = {
 _NO_MARKS = str.maketrans("", "", string.punctuation)
 _END = 1  # It pads too.
 _FILES = ("config.json", "spiece.model", "model.safetensors")
-_WAYS_ON = (
-    "do without SigLIP, with --gin.OwlVit.global_model=None, which gives worse labels; or name a "
-    "copy on disk, with --gin.OwlVit.global_model=FOLDER"
-)
 
 
 class Siglip:
-    def __init__(self, name: str, image_size: int | None = None, ways_on: str = _WAYS_ON) -> None:
-        with hub.open_model(name, *_FILES, ways_on=ways_on) as folder:
+    """The loaded network, with its weights on every local device."""
+
+    def __init__(self, name: str, image_size: int | None = None, ways_on: str = "") -> None:
+        with hub.open_model(name, *_FILES, ways_on=ways_on or _suggest_ways_on()) as folder:
             config = json.loads((folder / "config.json").read_bytes())
             if config.get("model_type") != "siglip":
                 raise ValueError(f"it is a {config.get('model_type')} model, not SigLIP")
             weights = safetensors.numpy.load_file(folder / "model.safetensors")
             self._pieces = sentencepiece.SentencePieceProcessor(str(folder / "spiece.model"))
-            self._image_tower, self._text_tower = on_all_devices(
+            self._image_tower, self._text_tower = copy_to_devices(
                 _ImageTower(weights, _BASE | config["vision_config"], image_size),
                 _TextTower(weights, _BASE | config["text_config"]),
             )
         self._scale, self._bias = np.exp(weights["logit_scale"]), weights["logit_bias"]
-        self._texts = TextCache(self._text_tower, self._tokenize)
+        self._texts = TextEmbedder(self._text_tower, self._tokenize)
 
     def embed(self, pixels: UInt8[Array, "B S S 3"]) -> Float[Array, "B F"]:
         """Takes squares of any side, so it can read those that a detector has on the devices."""
         return apply(self._image_tower, pixels)
 
     def logits(self, vectors: Float[np.ndarray, "B F"], texts: Sequence[str]) -> np.ndarray:
-        """For each image and text, the log odds that they belong together."""
+        """Returns, for each image and text, the log odds that they belong together."""
         directions = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
         return directions @ self._texts(texts).T * self._scale + self._bias
 
@@ -96,14 +98,14 @@ class SiglipVectors:
         network = load(
             self.model, self.image_size, "copy it into this machine's Hugging Face cache"
         )
-        vectors = np.asarray(network.embed(over_devices(pixels, self.batch_size)))[: len(pixels)]
+        vectors = np.asarray(network.embed(shard_pixels(pixels, self.batch_size)))[: len(pixels)]
         return [ImageFeatures(one, np.empty((0, len(one))), np.empty((0, 4))) for one in vectors]
 
     def score_regions(self, regions: np.ndarray, labels: Sequence[str]) -> None:
-        """It has none."""
+        """Returns None, since it has no regions."""
 
     def score_whole(self, vectors: np.ndarray, labels: Sequence[str]) -> None:
-        """Its vectors only compare images."""
+        """Returns None, since its vectors only compare images."""
 
 
 class _TextTower(nnx.Module):
@@ -112,7 +114,7 @@ class _TextTower(nnx.Module):
             nnx.Param(jnp.asarray(weights[f"text_model.embeddings.{kind}_embedding.weight"]))
             for kind in ("token", "position")
         )
-        self.blocks = blocks(weights, "text_model", config)
+        self.blocks = build_blocks(weights, "text_model", config)
         self.norm = LayerNorm(weights, "text_model.final_layer_norm", config["layer_norm_eps"])
         self.head = Linear(weights, "text_model.head")
 
@@ -120,7 +122,7 @@ class _TextTower(nnx.Module):
         x = self.tokens[...][tokens] + self.positions[...]
         for block in self.blocks:
             x = block(x, causal=False)
-        return unit(self.head(self.norm(x[:, -1])))
+        return normalize(self.head(self.norm(x[:, -1])))
 
 
 class _ImageTower(nnx.Module):
@@ -141,7 +143,7 @@ class _ImageTower(nnx.Module):
         self.offsets = nnx.Param(
             jnp.asarray(table + weights[f"{name}.embeddings.patch_embedding.bias"])
         )
-        self.blocks = blocks(weights, name, config)
+        self.blocks = build_blocks(weights, name, config)
         self.norm = LayerNorm(weights, f"{name}.post_layernorm", epsilon)
         self.probe = nnx.Param(jnp.asarray(weights[f"{name}.head.probe"]))
         thirds = {
@@ -166,3 +168,12 @@ class _ImageTower(nnx.Module):
         x, query = self.norm(x), self.query(self.probe[...]).repeat(len(x), axis=0)
         y = self.out(attend(query, self.key(x), self.value(x), self.num_heads, causal=False))
         return (y + self.mlp(self.mlp_norm(y)))[:, 0]
+
+
+def _suggest_ways_on() -> str:
+    without = spell_argument("gin_bindings", ["OwlVit.global_model=None"])
+    on_disk = spell_argument("gin_bindings", ["OwlVit.global_model=FOLDER"])
+    return (
+        f"do without SigLIP, with {without}, which gives worse labels; or name a copy on disk, "
+        f"with {on_disk}"
+    )

@@ -7,10 +7,11 @@ import pytest
 from PIL import Image
 
 from crossvqa import InputError, SourceImage
-from crossvqa.chat import pool, slots, specs
+from crossvqa.chat import pool, specs
 from crossvqa.chat.cache import CachedModel
 from crossvqa.chat.flax_model import FlaxModel
-from crossvqa.chat.model import ONE_TILE, ChatSettings, Request
+from crossvqa.chat.interface import ONE_TILE, ChatSettings, Request
+from crossvqa.vision.smolvlm import Tower
 
 COLOR = "What color is the square?\nAnswer the question using a single word or phrase."
 REQUESTS = [
@@ -68,16 +69,16 @@ def test_a_published_model_has_transformers_logits_and_answers(downloads, oracle
     name, image = "HuggingFaceTB/SmolVLM-256M-Instruct", Image.new("RGB", (64, 48), "white")
     image.paste("red", (16, 8, 48, 40))
     model, peer, outputs = load(name), in_torch(name, do_image_splitting=False), []
-    choose = model._pool.choices
-    model._pool.choices = lambda x, given: outputs.append(x) or choose(x, given)
+    choose = model.pool.predict
+    model.pool.predict = lambda x, given: outputs.append(x) or choose(x, given)
     ours = ask(model, [image], REQUESTS)
     assert_alike(ours, ask(peer, [image], REQUESTS))
     assert ours[0].text == "Red."
     turn = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": COLOR}]}]
-    text = peer._processor.apply_chat_template(turn, add_generation_prompt=True)
+    text = peer.processor.apply_chat_template(turn, add_generation_prompt=True)
     with oracle[0].inference_mode():
-        theirs = peer._model(**peer._processor([image], text, return_tensors="pt")).logits[0, -1]
-    np.testing.assert_allclose(model._pool._ends.logits(outputs[1][0]), theirs, atol=2e-3)
+        theirs = peer.network(**peer.processor([image], text, return_tensors="pt")).logits[0, -1]
+    np.testing.assert_allclose(model.pool.ends.logits(outputs[1][0]), theirs, atol=2e-3)
 
 
 @pytest.mark.parametrize("num_partitions", [1, 2])
@@ -85,20 +86,20 @@ def test_eight_devices_reply_as_one_does(load, tiny_smolvlm, num_partitions):
     expected = ask(load(tiny_smolvlm), noise(11), REQUESTS + DRAWN)
     model = load(tiny_smolvlm, 8, num_partitions=num_partitions)
     assert_alike(ask(model, noise(11), REQUESTS + DRAWN), expected)
-    kernel = model._pool._layers[0].gate.kernel[...]
+    kernel = model.pool.layers[0].gate.kernel[...]
     assert kernel.addressable_shards[0].data.shape == (32, 32 // num_partitions)
 
 
 def test_an_image_is_read_once_and_a_draw_follows_its_seed(load, tiny_smolvlm, monkeypatch):
     model, vectors, [image] = load(tiny_smolvlm), [], noise(1)
-    read, tower, encoded = model._pool.read, model._encode, []
+    read, tower, encoded = model.pool.read, Tower.__call__, []
 
     def count(rows, block):
         vectors.extend(token for token in rows[0] if not isinstance(token.value, int))
         return read(rows, block)
 
-    monkeypatch.setattr(model._pool, "read", count)
-    monkeypatch.setattr(model, "_encode", lambda images: encoded.append(1) or tower(images))
+    monkeypatch.setattr(model.pool, "read", count)
+    monkeypatch.setattr(Tower, "__call__", lambda self, x: encoded.append(1) or tower(self, x))
     together = ask(model, [image], DRAWN)
     assert_alike(ask(model, [image.copy()], DRAWN[2:3]), together[2:3])
     assert len({reply.text for reply in together}) == 4
@@ -122,18 +123,18 @@ def test_a_cpu_saves_and_shows_its_progress_every_few_images(tiny_smolvlm, tmp_p
 def test_a_pool_that_is_too_small_for_every_head_changes_no_reply(load, tiny_smolvlm, monkeypatch):
     images, requests = noise(12), REQUESTS[:3]
     expected = ask(load(tiny_smolvlm), images, requests)
-    monkeypatch.setattr(pool, "_SLOTS", 200)
-    monkeypatch.setattr(slots, "_PACK_SLOTS", 190)
+    monkeypatch.setattr(pool, "MAX_SLOTS", 200)
+    monkeypatch.setattr(pool, "PACK_SLOTS", 190)
     model = load(tiny_smolvlm)
     for _ in range(2):
         assert_alike(ask(model, images, requests), expected)
-    assert len(model._rows[0]._heads) < len(images)
+    assert len(model.rows[0]) < len(images)
 
 
 def test_an_interrupted_call_spoils_no_later_one(load, tiny_smolvlm, monkeypatch):
     model = load(tiny_smolvlm)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(model._pool, "read", lambda *_: 1 / 0)
+        patch.setattr(model.pool, "read", lambda *_: 1 / 0)
         ask(model, noise(1), REQUESTS)
     assert_alike(ask(model, noise(1), REQUESTS), ask(load(tiny_smolvlm), noise(1), REQUESTS))
 
@@ -142,7 +143,7 @@ def test_sixteen_bits_stay_near(load, tiny_smolvlm, monkeypatch):
     expected = ask(load(tiny_smolvlm), noise(2), REQUESTS[2:4])
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
     model = load(tiny_smolvlm)
-    assert model._pool._stored[0].dtype == model._tower._connector.kernel.dtype == "bfloat16"
+    assert model.pool.stored[0].dtype == model.tower.connector.kernel.dtype == "bfloat16"
     assert_alike(ask(model, noise(2), REQUESTS[2:4]), expected, tolerance=1)
 
 
@@ -181,4 +182,4 @@ def test_it_answers_without_torch_and_keeps_what_it_compiled(
     arguments = [f"--source=a={scenes['clean']}", f"--model=flax:{tiny_smolvlm}", "--json"]
     done = python("-c", program, "diagnose", *arguments, XDG_CACHE_HOME=tmp_path)
     assert "answered no question: the reply was cut off" in done.stderr  # Its weights are random.
-    assert list(tmp_path.glob("crossvqa/compiled/jit_through-*"))
+    assert list(tmp_path.glob("crossvqa/compiled/jit_run_layer-*"))

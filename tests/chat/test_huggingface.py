@@ -10,7 +10,7 @@ from tiny_models import TOWER, saved
 
 import crossvqa
 from crossvqa.chat import specs
-from crossvqa.chat.model import ONE_TILE, ChatSettings, Request
+from crossvqa.chat.interface import ONE_TILE, ChatSettings, Request
 
 IMAGE = Image.new("RGB", (40, 30), "red")
 WORDS = "<pad> </s> <s> <unk> <image> Question : Answer answer en what ? user system brief think"
@@ -77,7 +77,7 @@ def test_a_model_gets_its_own_form_and_returns_only_its_reply(
     model = specs.load_backend(
         f"hf:{saved(torch, network, tmp_path)}", ChatSettings(system=system, max_tokens=3)
     )
-    generate, seen = model._model.generate, []
+    generate, seen = model.network.generate, []
 
     def ending_in_brief(**inputs):
         seen.append(inputs["input_ids"][0])
@@ -86,13 +86,37 @@ def test_a_model_gets_its_own_form_and_returns_only_its_reply(
         ]
         return generate(**inputs, suppress_tokens=others)
 
-    model._model.generate = ending_in_brief
+    model.network.generate = ending_in_brief
     for dtype in (torch.float32, torch.bfloat16):
-        model._model.to(dtype)
+        model.network.to(dtype)
         [reply] = [(r.text, r.failure) for r in model.complete([IMAGE], [Request("what?")])]
         assert [reply] == [("brief brief brief", "cut_off")]
-    assert " ".join(model._processor.tokenizer.convert_ids_to_tokens(seen[0])) == given
+    assert " ".join(model.processor.tokenizer.convert_ids_to_tokens(seen[0])) == given
     assert model.follows_prompts == (make is llava)
+
+
+def test_blip_encodes_an_image_once_and_answers_as_it_would_have(oracle, tmp_path):
+    torch, t = oracle
+    text = TEXT | dict(vocab_size=len(WORDS.split()), encoder_hidden_size=16, sep_token_id=1)
+    network = t.BlipForQuestionAnswering(t.BlipConfig(text_config=text, vision_config=VISION))
+    processor = t.BlipProcessor(
+        t.BlipImageProcessorPil(size=dict(height=16, width=16)), tokenizer(t)
+    )
+    processor.save_pretrained(tmp_path)
+    model = specs.load_backend(f"hf:{saved(torch, network, tmp_path)}", ChatSettings(max_tokens=3))
+    other = Image.new("RGB", (40, 30), "blue")
+    asked = [(IMAGE, "what ?"), (IMAGE, "brief ?"), (other, "what ?"), (IMAGE, "think ?")]
+    calls, states = [], []
+    key = model.network.text_encoder.encoder.layer[0].crossattention.self.key
+    model.network.vision_model.module.register_forward_hook(lambda *_: calls.append("tower"))
+    key.module.register_forward_hook(lambda *_: calls.append("key"))
+    for one in (model.network, network.eval()):
+        one.text_encoder.register_forward_hook(lambda _, __, output: states.append(output[0]))
+    model.complete([image for image, _ in asked], [Request(question) for _, question in asked])
+    assert calls == ["tower", "key", "tower", "key", "key"]
+    for image, question in asked:
+        network.generate(**processor(image, question, return_tensors="pt"), max_new_tokens=1)
+    torch.testing.assert_close(states[:4], states[4:])
 
 
 def test_smolvlm_runs_in_bfloat16_and_takes_a_system_prompt_as_flax_does(oracle, tiny_smolvlm):
@@ -107,7 +131,7 @@ def test_smolvlm_runs_in_bfloat16_and_takes_a_system_prompt_as_flax_does(oracle,
     )
     assert in_flax == pytest.approx(told, abs=1e-3) and abs(told - plain) > 1e-2
     model = load("hf", None)
-    model._model.to(oracle[0].bfloat16)
+    model.network.to(oracle[0].bfloat16)
     assert model.complete(*asked)[0].log_probability == pytest.approx(plain, abs=0.5)
     assert model.complete([IMAGE], [Request("An <image> tag?")])[0].was_asked
 

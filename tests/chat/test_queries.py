@@ -4,7 +4,7 @@ import pytest
 
 from crossvqa import InputError
 from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import ONE_TILE, ChatSettings
+from crossvqa.chat.interface import ONE_TILE, ChatSettings
 from crossvqa.chat.queries import ModelUnderTest, Query
 from crossvqa.runtime import hub
 from crossvqa.runtime.paths import Path

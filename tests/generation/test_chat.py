@@ -4,7 +4,7 @@ import random
 import pytest
 
 from crossvqa import Candidate, Example, SourceImage
-from crossvqa.chat.model import Reply
+from crossvqa.chat.interface import Reply
 from crossvqa.generation.checking.human import human_questions
 from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.question import QuestionFilter

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from crossvqa import Candidate, Example, SourceImage
-from crossvqa.chat.model import Reply
+from crossvqa.chat.interface import Reply
 from crossvqa.generation.candidates import BLANK
 from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.mix import in_proportion

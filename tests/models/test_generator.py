@@ -7,7 +7,7 @@ from flax import nnx
 
 from crossvqa import InputError
 from crossvqa.models.generator import GeneratorConfig
-from crossvqa.models.transformer import RelativePositions
+from crossvqa.models.t5 import RelativePositions
 from crossvqa.runtime.storage import fingerprint
 from crossvqa.text.questions import CONTROLS
 
@@ -96,11 +96,14 @@ def test_an_unknown_control_is_refused():
 @pytest.mark.parametrize("causal", [False, True])
 def test_position_buckets_are_t5s(causal):
     torch = pytest.importorskip("torch", reason="run `make oracle-install`")
+    from transformers import T5Config
     from transformers.models.t5.modeling_t5 import T5Attention
 
     positions = RelativePositions(1, causal, nnx.Rngs(0))
     positions.table[...] = np.arange(32, dtype="f")[:, None] / 8
     ahead = torch.arange(150) - torch.arange(150)[:, None]
-    expected = T5Attention._relative_position_bucket(ahead, bidirectional=not causal).numpy()
+    theirs = T5Attention(T5Config(num_heads=1, is_decoder=causal), True, layer_idx=0)
+    theirs.relative_attention_bias.weight.data = torch.arange(32.0)[:, None]
+    expected = theirs.compute_bias(150, 150)[0, 0].detach().numpy()
     visible = ahead.numpy() <= (0 if causal else 150)
     np.testing.assert_array_equal(np.asarray(positions(150)[0])[visible], expected[visible])

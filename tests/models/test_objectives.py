@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 from crossvqa.models.objectives import OBJECTIVES
-from crossvqa.models.streams import Joined
-from crossvqa.models.vqa_transformer import TransformerConfig
+from crossvqa.models.vqa_transformer import JointEncoding, TransformerConfig
 from crossvqa.training.mesh import Partitioning, shard_batch
 
 LN2, LN3, LN4 = map(math.log, (2, 3, 4))
@@ -29,7 +28,7 @@ def stand_in(**settings):
         regions = jax.numpy.pad(logits, [(0, 0), (1, 0)], constant_values=9)[..., None]
         if "right_choice" in batch:
             logits = jax.numpy.take_along_axis(logits, tokens[:, -1:], axis=1)
-        return Joined(None, regions, logits)
+        return JointEncoding(None, regions, logits)
 
     heads = dict.fromkeys(("answer", "exact", "region", "choice"), lambda x: x)
     return SimpleNamespace(config=TransformerConfig(**settings), encode=encode, **heads)
@@ -37,7 +36,7 @@ def stand_in(**settings):
 
 def outcome(kind, columns, devices, **settings):
     batch = shard_batch(columns, 8, Partitioning(num_devices=devices).mesh())
-    return jax.jit(lambda b: OBJECTIVES[kind].outcome(stand_in(**settings), b, None))(batch)
+    return jax.jit(lambda b: OBJECTIVES[kind].score(stand_in(**settings), b, None))(batch)
 
 
 def repeated(example):

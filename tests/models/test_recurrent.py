@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from crossvqa.models.recurrent import RecurrentConfig, _Gaussian
+from crossvqa.models.recurrent import Gaussian, RecurrentConfig
 
 measure = jax.jit(lambda model, batch: model.loss(batch, None)["loss"])
 
@@ -20,7 +20,8 @@ def test_it_reads_one_control_and_writes_only_the_question(
     for column in (0, 2, 4, 6):
         inputs = batch["inputs"].copy()
         inputs[:, column] = 11
-        read += [column] * bool(measure(model, batch | {"inputs": inputs}).total != loss.total)
+        if measure(model, batch | {"inputs": inputs}).total != loss.total:
+            read.append(column)
     assert read == [place]
 
 
@@ -29,5 +30,5 @@ def test_the_divergence_is_torchs(oracle):
     moments = np.random.default_rng(0).normal(size=(2, 2, 3, 5))
     normals = (torch.distributions.Normal(m, (v / 2).exp()) for m, v in torch.tensor(moments))
     expected = torch.distributions.kl_divergence(*normals).sum(axis=-1)
-    ours = _Gaussian(*moments[0]).divergence(_Gaussian(*moments[1]))
+    ours = Gaussian(*moments[0]).kl_divergence(Gaussian(*moments[1]))
     np.testing.assert_allclose(ours, expected, rtol=1e-4)

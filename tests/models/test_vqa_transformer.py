@@ -7,8 +7,7 @@ from flax import nnx
 
 import crossvqa
 from crossvqa.data.prepared import DataDir
-from crossvqa.models import bert_weights as names
-from crossvqa.models import contrastive
+from crossvqa.models import bert, objectives
 from crossvqa.models.bert import Stream
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vqa_transformer import TransformerConfig
@@ -59,9 +58,9 @@ def test_visualbert_is_transformers(oracle, info, batch):
     config = transformers.VisualBertConfig(**SIZES, num_hidden_layers=2, visual_embedding_dim=6)
     theirs, w = shaken(torch, transformers.VisualBertModel(config))
     ours = dataclasses.replace(SMALL, architecture="visualbert")
-    arrays = dict(names.text_weights(w, [[n] for n in range(14)], ours))
-    arrays |= names.dense(w, "embeddings.visual_projection", "encoder/region")
-    arrays |= names.dense(w, "pooler.dense", "encoder/pool")
+    arrays = dict(bert.rename_text_weights(w, [[n] for n in range(14)], ours))
+    arrays |= bert.rename_dense(w, "embeddings.visual_projection", "encoder/region")
+    arrays |= bert.rename_dense(w, "pooler.dense", "encoder/pool")
     # Theirs gives every region one position and one type, which our bias holds, and no box.
     constant = w["embeddings.visual_position_embeddings.weight"][0]
     constant = constant + w["embeddings.visual_token_type_embeddings.weight"][1]
@@ -79,22 +78,26 @@ def test_lxmert_is_transformers(oracle, info, batch):
     whole, w = shaken(torch, transformers.LxmertForQuestionAnswering(config))
     w = {name.removeprefix("lxmert."): array for name, array in w.items()}
     ours = dataclasses.replace(SMALL, architecture="lxmert")
-    arrays = dict(names.text_weights(w, [[n] for n in range(14)], ours))
+    arrays = dict(bert.rename_text_weights(w, [[n] for n in range(14)], ours))
     for theirs, part in (("visn", "region"), ("box", "box")):
-        arrays |= names.dense(w, f"encoder.visn_fc.{theirs}_fc", f"encoder/{part}")
-        arrays |= names.norm(w, f"encoder.visn_fc.{theirs}_layer_norm", f"encoder/{part}_norm")
+        arrays |= bert.rename_dense(w, f"encoder.visn_fc.{theirs}_fc", f"encoder/{part}")
+        arrays |= bert.rename_norm(
+            w, f"encoder.visn_fc.{theirs}_layer_norm", f"encoder/{part}_norm"
+        )
     for n in range(2):
         x, cross = f"encoder.x_layers.{n}", f"encoder/cross_layers/{n}"
-        arrays |= names.layer(w, f"encoder.r_layers.{n}", f"encoder/image_layers/{n}")
-        arrays |= names.attention(w, f"{x}.visual_attention", f"{cross}/cross", "att")
+        arrays |= bert.rename_layer(w, f"encoder.r_layers.{n}", f"encoder/image_layers/{n}")
+        arrays |= bert.rename_attention(w, f"{x}.visual_attention", f"{cross}/cross", "att")
         for theirs, part in (("lang", "text"), ("visn", "image")):
-            arrays |= names.attention(w, f"{x}.{theirs}_self_att", f"{cross}/{part}/attention")
+            arrays |= bert.rename_attention(
+                w, f"{x}.{theirs}_self_att", f"{cross}/{part}/attention"
+            )
             halves = f"{x}.{theirs}_inter", f"{x}.{theirs}_output"
-            arrays |= names.mlp(w, *halves, f"{cross}/{part}/mlp")
-    arrays |= names.dense(w, "pooler.dense", "encoder/pool")
-    arrays |= names.dense(w, "answer_head.logit_fc.0", "answer/hidden")
-    arrays |= names.norm(w, "answer_head.logit_fc.2", "answer/norm")
-    arrays |= names.dense(w, "answer_head.logit_fc.3", "answer/output")
+            arrays |= bert.rename_mlp(w, *halves, f"{cross}/{part}/mlp")
+    arrays |= bert.rename_dense(w, "pooler.dense", "encoder/pool")
+    arrays |= bert.rename_dense(w, "answer_head.logit_fc.0", "answer/hidden")
+    arrays |= bert.rename_norm(w, "answer_head.logit_fc.2", "answer/norm")
+    arrays |= bert.rename_dense(w, "answer_head.logit_fc.3", "answer/output")
     text, (regions, boxes, mask) = their_inputs(torch, batch)
     inputs = text | dict(visual_feats=regions, visual_pos=boxes, visual_attention_mask=mask)
     model, output = loaded(ours, info, arrays), whole.lxmert(**inputs)
@@ -161,12 +164,14 @@ def test_hinges_worked_by_hand(devices):
     }
     placed = shard_batch(batch, 8, Partitioning(num_devices=devices).mesh())
     assert len(placed["logits"].sharding.device_set) == devices
-    found = jax.jit(lambda b: contrastive.hinges(b["logits"], b, 1.0, 64))(placed)
+    found = jax.jit(lambda b: objectives.compute_hinges(b["logits"], b, 1.0, 64))(placed)
     assert found[0].tolist() == [0.5, 2, 0, 0, 0, 0, 0]
     assert found[1].tolist() == [0, 0, 0, 0, 0, 0, 0.75]
-    totals = {name: loss(found, axis=1)[:2].tolist() for name, loss in contrastive.LOSSES.items()}
+    totals = {
+        name: loss(found, axis=1)[:2].tolist() for name, loss in objectives.HINGE_LOSSES.items()
+    }
     assert totals == {"sum": [2.5, 0.75], "max": [2, 0.75]}
-    assert contrastive.hinges(logits, batch, 1.0, 1)[0].tolist() == [0.5]
+    assert objectives.compute_hinges(logits, batch, 1.0, 1)[0].tolist() == [0.5]
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,13 @@ import dataclasses
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from crossvqa import InputError
 from crossvqa.data.feature_store import FeatureStore, ImageFeatures
 from crossvqa.vision.blobs import Blobs
 from crossvqa.vision.detections import Detections
-from crossvqa.vision.featurizer import fill_store
+from crossvqa.vision.featurizer import fill_store, squeeze
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,7 @@ def test_an_unreadable_image_is_skipped_and_shifts_no_other(files, tmp_path):
     detections = Detections(
         store, [store.rows()[key] for key in ("lime", "blue")], Counting(), "rgb"
     )
-    assert [list(detections.top_labels(index, 1)) for index in (0, 1)] == [["g"], ["b"]]
+    assert [list(detections.rank_labels(index, 1)) for index in (0, 1)] == [["g"], ["b"]]
     assert detections.count(0, 1) == 1
     box = store.layout.unpack(store.read(np.array([0]), 4))["boxes"][0, 0]
     np.testing.assert_allclose(box, [4 / 32, 4 / 24, 20 / 32, 20 / 24, 1 / 3], atol=0.03)
@@ -88,3 +89,11 @@ def test_a_shard_of_only_unreadable_images_is_passed_over(files, tmp_path):
         assert len(fill_store(store := FeatureStore(tmp_path / "store"), Blobs(), files, 1)) == 3
         assert (store.rows(), store.num_shards) == ({"lime": 0, "yellow": 1}, 4)
     assert store.read(np.array([1, 0, 1]), 9)[:, 0].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("shape", [(48, 64), (300, 200), (96, 96), (1, 1), (2, 900), (96, 7)])
+def test_an_image_of_any_shape_is_squeezed_as_pillow_resizes(shape):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8))
+    batch = np.zeros((2, 96, 96, 3), np.uint8)
+    squeeze(image, batch[1])
+    np.testing.assert_array_equal(batch[1], image.resize((96, 96), Image.Resampling.BICUBIC))

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from crossvqa.runtime import smolvlm
-from crossvqa.vision.tiles import Tiling
+from crossvqa.vision.smolvlm import Tiling
 
 
 @pytest.mark.parametrize(
@@ -23,6 +23,6 @@ def test_tiles_are_those_of_transformers(oracle, tiny_smolvlm, options):
     for height, width in [(32, 32), (96, 96), (5, 40), (70, 7), *rng.integers(20, 200, (20, 2))]:
         image = Image.fromarray(rng.integers(0, 256, (height, width, 3), np.uint8))
         found = theirs([image], do_normalize=False, do_rescale=False, return_row_col_info=True)
-        ours = tiling(image)
+        ours = tiling.cut(image)
         assert ([[ours.rows]], [[ours.columns]]) == (found["rows"], found["cols"])
         np.testing.assert_array_equal(ours.pixels.transpose(0, 3, 1, 2), found["pixel_values"][0])

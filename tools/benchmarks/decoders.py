@@ -45,14 +45,14 @@ Decode = Callable[[Job], list[list[int]]]
 
 def with_crossvqa(model: Any, pieces: Sequence[int] | None) -> Decode:
     """It has no `min_length`. Leave EOS out of `pieces` instead."""
-    sizes = t5.sizes_of(model.config.to_dict())
+    sizes = t5.read_sizes(model.config.to_dict())
     config = GeneratorConfig(**sizes, beam_width=WIDTH, beam_alpha=0.0)
     used = None if pieces is None else tuple(pieces)
     info = DataInfo(model.config.vocab_size, 0, 1, 1, 1, 1, np.ones((2, 2, 1), "f"), used)
     graph, *shapes = jax.eval_shape(lambda: split(config.build(info, nnx.Rngs(0))))
     blank = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), shapes)
     weights = {name: x.detach().cpu().numpy() for name, x in model.state_dict().items()}
-    parts = overwrite(dict(enumerate(blank)), dict(t5.renamed(weights, sizes)))
+    parts = overwrite(dict(enumerate(blank)), dict(t5.rename_weights(weights, sizes)))
     generator = nnx.merge(graph, *parts.values())
 
     def decode(job: Job) -> list[list[int]]:

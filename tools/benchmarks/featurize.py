@@ -15,8 +15,7 @@ from PIL import Image
 from crossvqa.data.feature_store import FeatureStore, ImageFeatures
 from crossvqa.runtime.paths import Path
 from crossvqa.vision.featurizer import fill_store
-from crossvqa.vision.owlvit import EVERYDAY_THINGS, OwlVit
-from crossvqa.vision.suppression import best_boxes
+from crossvqa.vision.owlvit import EVERYDAY_THINGS, OwlVit, choose_boxes
 
 _SIGLIP, _IMAGES = "google/siglip-base-patch16-224", 16
 
@@ -56,7 +55,7 @@ def with_transformers(settings: OwlVit, files: dict[str, str]) -> Callable[[Feat
         corners = torch.cat([centres - sizes / 2, centres + sizes / 2], -1).clip(0, 1)
         outputs = (siglip(small).pooler_output, regions, corners, logits.amax(-1))
         wholes, by_patch, boxes, scores = (x.cpu().numpy() for x in outputs)
-        ranked = np.asarray(best_boxes(boxes, scores, settings.max_overlap, settings.num_regions))
+        ranked = np.asarray(choose_boxes(boxes, scores, settings.max_overlap, settings.num_regions))
         return [
             ImageFeatures(wholes[i], by_patch[i, best], boxes[i, best])
             for i, best in enumerate(ranked)

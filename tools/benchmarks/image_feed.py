@@ -1,5 +1,6 @@
 """How fast a host can featurize when the networks cost nothing, on one core and on all."""
 
+import functools
 import os
 import tempfile
 import time
@@ -29,7 +30,7 @@ def remove_networks() -> None:
     import jax.numpy as jnp
     from flax import nnx
 
-    from crossvqa.vision import owlvit, siglip
+    from crossvqa.vision import owlvit, siglip, towers
 
     boxes = np.random.default_rng(0).uniform(0.1, 0.6, (_PATCHES, 4))
 
@@ -47,9 +48,8 @@ def remove_networks() -> None:
             return regions[..., :1]
 
     detector = types.SimpleNamespace(image_tower=Tower(), class_head=Head(), everyday_things=0)
-    whole = object.__new__(siglip.Siglip)
-    whole._image_tower = Whole()
-    owlvit._load, siglip.load = lambda _: detector, lambda _: whole
+    whole = types.SimpleNamespace(embed=functools.partial(towers.apply, Whole()))
+    owlvit.load_detector, siglip.load = lambda _: detector, lambda _: whole
 
 
 def featurize_on(cores: int, folder: str) -> dict[str, float]:

@@ -11,7 +11,7 @@ from measuring import THREADS
 from PIL import Image
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
-from crossvqa.chat.model import Reply, Request
+from crossvqa.chat.interface import Reply, Request
 
 DEVICE, DTYPE = ("cuda", torch.bfloat16) if jax.default_backend() == "gpu" else ("cpu", torch.float)
 # On a CPU, larger batches are no faster.

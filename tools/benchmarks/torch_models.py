@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from crossvqa.models.transformer import POSITION_GAIN, position_buckets
+from crossvqa.models.t5 import POSITION_GAIN, bucket_positions
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 from crossvqa.text.questions import CONTROLS
 
@@ -94,7 +94,7 @@ class Generator(Network):
 
     def _positions(self, stack: str, length: int) -> Tensor:
         table = self.weights[f"{stack}/positions/table"]
-        buckets = torch.from_numpy(position_buckets(length, causal=stack == "decoder"))
+        buckets = torch.from_numpy(bucket_positions(length, causal=stack == "decoder"))
         return POSITION_GAIN * table[buckets.to(table.device)].permute(2, 0, 1)
 
     def _norm(self, name: str, x: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from PIL import Image
 
 import crossvqa
 from crossvqa.chat import specs
-from crossvqa.chat.model import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Reply, Request
+from crossvqa.chat.interface import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Reply, Request
 from crossvqa.data.example import Example
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import load_image, make_blank_image

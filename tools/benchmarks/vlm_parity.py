@@ -12,25 +12,25 @@ import torch_chat
 
 import crossvqa
 from crossvqa.chat import specs
-from crossvqa.chat.model import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Request
+from crossvqa.chat.interface import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Request
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import load_image
 from crossvqa.runtime import smolvlm
 
 
-def questions_of(source: str, count: int) -> list[tuple[str, str]]:
-    """Those of the images that have the most, which saves encoding."""
+def choose_questions(source: str, count: int) -> list[tuple[str, str]]:
+    """Returns those of the images that have the most, which saves encoding."""
     asked = [(r["image_path"], r["question"]) for r in crossvqa.records(source) if r["image_path"]]
     counts = collections.Counter(file for file, _ in asked)
     return sorted(dict.fromkeys(asked), key=lambda pair: (-counts[pair[0]], pair[0]))[:count]
 
 
-def with_first_logits(model: Any, images: Sequence[Any], requests: Sequence[Request]) -> Any:
+def ask_with_logits(model: Any, images: Sequence[Any], requests: Sequence[Request]) -> Any:
     """One image's requests are one pack, whose first choices are those of the first tokens."""
-    pool, outputs = model._pool, []
-    pool.choices = lambda x, given: outputs.append(x) or type(pool).choices(pool, x, given)
+    pool, outputs = model.pool, []
+    pool.predict = lambda x, given: outputs.append(x) or type(pool).predict(pool, x, given)
     replies = model.complete(images, requests)
-    return zip(replies, np.asarray(pool._ends.logits(next(filter(len, outputs)))), strict=True)
+    return zip(replies, np.asarray(pool.ends.logits(next(filter(len, outputs)))), strict=True)
 
 
 def main() -> None:
@@ -42,7 +42,9 @@ def main() -> None:
     arguments = parser.parse_args()
     by_image, name = collections.defaultdict(list), arguments.model
     for source in arguments.sources:
-        for file, question in questions_of(source, arguments.questions // len(arguments.sources)):
+        for file, question in choose_questions(
+            source, arguments.questions // len(arguments.sources)
+        ):
             prompt = CHAT_PROMPT.replace(QUESTION, question)
             by_image[file].append(Request(prompt, max_tokens=10))
     ours, peer = (
@@ -53,7 +55,7 @@ def main() -> None:
     for file, requests in by_image.items():
         images = [load_image(read_image(file))] * len(requests)
         theirs = peer.complete(images, requests)
-        for n, (reply, logits) in enumerate(with_first_logits(ours, images, requests)):
+        for n, (reply, logits) in enumerate(ask_with_logits(ours, images, requests)):
             same.append(reply.text == theirs[n].text)
             gaps.append(float(np.abs(logits - peer.first_logits[n]).max()))
     figures = {

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import Spec
+from crossvqa.chat.interface import Spec
 from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.checking.checker import Checker
 from crossvqa.generation.checking.scores import Scorer

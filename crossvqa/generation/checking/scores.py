@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import Reply, Request
+from crossvqa.chat.interface import Reply, Request
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import BLANK, Candidate
 from crossvqa.generation.filters.model import agree

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import ANSWER_TOKENS, explain_failure
+from crossvqa.chat.interface import ANSWER_TOKENS, explain_failure
 from crossvqa.chat.queries import word_question
 from crossvqa.errors import InputError
 from crossvqa.generation.candidates import Candidate

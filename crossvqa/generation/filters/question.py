@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 
-from crossvqa.chat.cache import Asked, CachedModel
+from crossvqa.chat.cache import CachedModel, ImageRequest
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import BLANK, Candidate
 from crossvqa.generation.filters.filter import UNSUITED
@@ -53,7 +53,7 @@ class QuestionFilter:
         return _objections(self.model, asked, "it suits")
 
 
-def _objections(model: CachedModel, asked: Sequence[Asked], claim: str) -> list[str | None]:
+def _objections(model: CachedModel, asked: Sequence[ImageRequest], claim: str) -> list[str | None]:
     """For each yes/no request, None if the model says yes; or else a reason with its reply."""
     texts = (reply.content for reply in model.ask(asked, "Checking questions"))
     return [

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from crossvqa.chat.cache import CachedModel
-from crossvqa.chat.model import Reply
+from crossvqa.chat.interface import Reply
 from crossvqa.generation import prompts
 from crossvqa.generation.candidates import Candidate, SourceImage
 from crossvqa.generation.checking.scores import Scorer

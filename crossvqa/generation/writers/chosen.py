@@ -17,6 +17,6 @@ def choose_writer(
     if models.writer:
         return ChatWriter(models.writer, settings)
     if settings.writer:
-        return specs.own_object(settings.writer)
+        return specs.resolve_object(settings.writer)
     assert networks and features
     return TrainedWriter(networks, features, settings)

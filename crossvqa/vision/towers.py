@@ -1,13 +1,18 @@
-"""The layers that OWL-ViT, SigLIP and SmolVLM's tower share, built from published weights."""
+"""What the pretrained towers of OWL-ViT, SigLIP and SmolVLM share.
 
-from collections.abc import Callable, Mapping
+Their layers are built from published weights. They run on this host's devices, always in batches of
+one shape.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import cachetools
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from crossvqa.models.layers import matmul
 
@@ -21,6 +26,9 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 _LONG = 1024
 # A config.json may leave these out.
 _CLIP = {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
+
+_TEXT_BATCH = 16
+_MAX_TEXTS = 100_000
 
 
 class Linear(nnx.Module):
@@ -72,7 +80,8 @@ class Block(nnx.Module):
         return x + self.mlp(self.mlp_norm(x))
 
 
-def blocks(weights: Weights, tower: str, config: Mapping[str, Any]) -> nnx.List[Block]:
+def build_blocks(weights: Weights, tower: str, config: Mapping[str, Any]) -> nnx.List[Block]:
+    """Returns a tower's layers, from the weights under its name."""
     return nnx.List(
         Block(weights, f"{tower}.encoder.layers.{index}", {**_CLIP, **config})
         for index in range(config["num_hidden_layers"])
@@ -80,18 +89,19 @@ def blocks(weights: Weights, tower: str, config: Mapping[str, Any]) -> nnx.List[
 
 
 def attend(query: Array, key: Array, value: Array, num_heads: int, causal: bool) -> Array:
+    """Computes softmax(QKᵀ / √E) V in each head."""
     # With heads before tokens, attention takes under half the time on a CPU.
     q, k, v = (x.reshape(*x.shape[:2], num_heads, -1).swapaxes(1, 2) for x in (query, key, value))
 
-    def of_heads(q: Array, k: Array, v: Array) -> Array:
+    def attend_in_heads(q: Array, k: Array, v: Array) -> Array:
         logits = q @ k.mT / q.shape[-1] ** 0.5
         if causal:
             logits = jnp.where(jnp.tri(q.shape[-2], dtype=bool), logits, -jnp.inf)
         return jax.nn.softmax(logits) @ v
 
     if q.shape[2] < _LONG or jax.default_backend() != "cpu":
-        return of_heads(q, k, v).swapaxes(1, 2).reshape(query.shape)
-    each = jax.lax.map(lambda head: of_heads(*head), [x.swapaxes(0, 1) for x in (q, k, v)])
+        return attend_in_heads(q, k, v).swapaxes(1, 2).reshape(query.shape)
+    each = jax.lax.map(lambda head: attend_in_heads(*head), [x.swapaxes(0, 1) for x in (q, k, v)])
     return each.transpose(1, 2, 0, 3).reshape(query.shape)
 
 
@@ -102,5 +112,54 @@ def cut_patches(pixels: Float[Array, "B S S 3"], side: int) -> Float[Array, "B P
     return x.reshape(batch, grid * grid, -1)
 
 
-def unit(x: Array) -> Array:
+def normalize(x: Array) -> Array:
+    """Scales vectors to unit length."""
     return x / (jnp.linalg.norm(x, axis=-1, keepdims=True) + 1e-6)
+
+
+def choose_inference_type() -> Any:
+    """Returns the type of a chat model's matrix products. A CPU is slow in 16 bits."""
+    return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+
+
+def copy_to_devices(*modules: Any) -> Any:
+    """Returns the modules, with their weights on every local device."""
+    return jax.device_put(modules, _make_sharding())
+
+
+def shard_pixels(pixels: np.ndarray, batch_size: int) -> Array:
+    """Shares images among the devices, padded to a whole batch so that nothing compiles again."""
+    size = batch_size + -batch_size % jax.local_device_count()
+    if size != len(pixels):
+        pixels = np.pad(pixels, [(0, size - len(pixels)), (0, 0), (0, 0), (0, 0)])
+    return jax.device_put(pixels, _make_sharding("data"))
+
+
+@jax.jit
+def apply(module: Any, *inputs: Array) -> Array:
+    """Calls a module, compiled."""
+    return module(*inputs)
+
+
+class TextEmbedder:
+    """A text tower that embeds each text once."""
+
+    def __init__(
+        self, tower: Any, tokenize: Callable[[Sequence[str]], Int[np.ndarray, "L T"]]
+    ) -> None:
+        self._tower, self._tokenize = tower, tokenize
+        self._known = cachetools.LRUCache[str, np.ndarray](_MAX_TEXTS)
+
+    def __call__(self, texts: Sequence[str]) -> Float[np.ndarray, "L E"]:
+        found = {text: self._known[text] for text in texts if text in self._known}
+        new = [text for text in dict.fromkeys(texts) if text not in found]
+        for start in range(0, len(new), _TEXT_BATCH):
+            batch = new[start : start + _TEXT_BATCH]
+            tokens = self._tokenize(batch + batch[:1] * (_TEXT_BATCH - len(batch)))
+            found.update(zip(batch, np.asarray(apply(self._tower, tokens)), strict=False))
+        self._known.update({text: found[text] for text in new})
+        return np.stack([found[text] for text in texts])
+
+
+def _make_sharding(*axes: str) -> jax.NamedSharding:
+    return jax.NamedSharding(jax.sharding.Mesh(jax.local_devices(), ("data",)), jax.P(*axes))

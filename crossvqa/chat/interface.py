@@ -25,7 +25,7 @@ ONE_TILE = {"do_image_splitting": False}
 UNANSWERED = {
     "empty": "the model gave no answer",
     "refused": "the model refused",
-    "cut_off": "the reply was cut off at the token limit; raise --max_tokens",
+    "cut_off": "the reply was cut off at the token limit; raise max_tokens",
     "reasoning_only": "the reply held only reasoning",
 }
 # The model could not be asked, so nobody knows what it would have said.
@@ -77,7 +77,7 @@ class Request:
     """A prompt, and how to reply to it. A back end that cannot obey a field ignores it.
 
     Attributes:
-        start: The reply's first words, for a model that `specs.can_continue`.
+        start: The reply's first words, for a model whose back end `can_continue`.
         ends: Characters after which the reply stops.
         max_tokens: The most that the reply needs, without any reasoning. With 0 nothing is
             written, and the log probability is that of `start`. None leaves it to the back end.
@@ -225,5 +225,6 @@ def explain_failure(failure: str, cause: str) -> str:
     >>> explain_failure("error", "KeyError: 3")
     'the model raised an error (KeyError: 3)'
     """
-    said, cause = (UNANSWERED | UNASKED)[failure], " ".join(cause.split())[:MAX_CAUSE_LENGTH]
+    said = (UNANSWERED | UNASKED)[failure]
+    cause = " ".join(cause.split())[:MAX_CAUSE_LENGTH]
     return f"{said} ({cause})" if cause else said
