@@ -7,8 +7,8 @@ from crossvqa.runtime import libraries
 
 libraries.load_tensorflow()
 
-from crossvqa.tasks import evaluator, registry  # noqa: E402
-from crossvqa.tasks.joining import ImageFeatureConverter, join_features  # noqa: E402
+from crossvqa.tasks import converters, registry  # noqa: E402
+from crossvqa.tasks.converters import ImageFeatureConverter, join_features  # noqa: E402
 from crossvqa.tasks.registry import (  # noqa: E402
     register_export,
     register_grid,
@@ -25,7 +25,7 @@ __all__ = [
     "register_source",
 ]
 
-evaluator.measure_only_sequences()
+converters.measure_only_sequences()
 for _name in registry.PAPERS_SOURCES:
     register_source(_name)
 register_mixture("", ["vqa2", "vizwiz"])

@@ -1,6 +1,5 @@
 """Gives seqio a task's records, and tokenises them."""
 
-import collections
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
@@ -12,7 +11,7 @@ import tensorflow as tf
 from crossvqa.data.prepared import DataDir
 from crossvqa.tasks import records
 from crossvqa.tasks.kinds import VOCABULARY, Kind, is_text
-from crossvqa.tasks.location import current_data
+from crossvqa.tasks.location import get_current_data
 
 Read = Callable[[DataDir, str], Iterator[records.Record]]
 
@@ -20,6 +19,7 @@ _TOKENIZE_BATCH = 1024
 
 
 def make_task(name: str, kind: Kind, read: Read, parts: Sequence[str]) -> seqio.Task:
+    """Returns a task that tokenises what `read` yields for each of `parts`."""
     return seqio.Task(
         name,
         source=_PreparedDataSource(read, kind, parts),
@@ -31,7 +31,7 @@ def make_task(name: str, kind: Kind, read: Read, parts: Sequence[str]) -> seqio.
 
 
 class _PreparedDataSource(seqio.DataSource):
-    """Holds a part in memory, so it shards exactly and shuffles the whole of it."""
+    """A source that holds a part in memory, so it shards exactly and shuffles the whole of it."""
 
     supports_arbitrary_sharding = True
 
@@ -42,12 +42,11 @@ class _PreparedDataSource(seqio.DataSource):
         super().__init__(splits=(*parts, "validation"), caching_permitted=False)
 
     def num_input_examples(self, split: str) -> int:
-        if split not in self._counts.get(data := current_data(), {}):
-            collections.deque(self.records(split), maxlen=0)
-        return self._counts[data][split]
+        counts = self._counts.get(get_current_data(), {})
+        return counts[split] if split in counts else sum(1 for _ in self.read_records(split))
 
-    def records(self, split: str) -> Iterator[records.Record]:
-        data, count = current_data(), 0
+    def read_records(self, split: str) -> Iterator[records.Record]:
+        data, count = get_current_data(), 0
         part = "val" if split == "validation" else split
         for record in self._read(data, part):
             count += 1
@@ -65,26 +64,26 @@ class _PreparedDataSource(seqio.DataSource):
         shard_info: seqio.ShardInfo | None = None,
         **unused: Any,
     ) -> tf.data.Dataset:
-        rows = list(self.records(split))
+        rows = list(self.read_records(split))
         if shard_info:
             rows = rows[shard_info.index :: shard_info.num_shards]
         dataset = tf.data.Dataset.from_tensor_slices(
             {
-                name: _tensor([row[name] for row in rows], feature)
+                name: _to_tensor([row[name] for row in rows], feature)
                 for name, feature in self._kind.features.items()
             }
         )
         return dataset.shuffle(len(rows) + 1, seed) if shuffle else dataset
 
 
-def plain_records(task: seqio.Task, split: str) -> Iterator[records.Record] | None:
-    """The records of a task that only tokenises them, or None for any other task."""
+def read_plain_records(task: seqio.Task, split: str) -> Iterator[records.Record] | None:
+    """Returns the records of a task that only tokenises them, or None for any other task."""
     if isinstance(task.source, _PreparedDataSource) and list(task.preprocessors) == [_tokenize]:
-        return task.source.records(split)
+        return task.source.read_records(split)
     return None
 
 
-def _tensor(values: list[Any], feature: seqio.Feature) -> tf.Tensor | tf.RaggedTensor:
+def _to_tensor(values: list[Any], feature: seqio.Feature) -> tf.Tensor | tf.RaggedTensor:
     if is_text(feature):
         return tf.constant(values, tf.string)
     if feature.rank == 0:

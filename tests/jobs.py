@@ -148,12 +148,12 @@ def assert_same_as_undisturbed(undisturbed):
     """Compares every checkpoint's arrays and every split's files, bit for bit."""
     import orbax.checkpoint as ocp
 
-    from crossvqa.training.checkpoints import steps_in
+    from crossvqa.training.checkpoints import list_steps
 
     def contents(run):
         found = {}
         for model in paths.list_matching(run / "models"):
-            for step in steps_in(model):
+            for step in list_steps(model):
                 for item in ("model", "optimizer"):
                     arrays = ocp.StandardCheckpointer().restore(model / f"checkpoint_{step}" / item)
                     found[model.name, step, item] = {

@@ -22,7 +22,7 @@ from crossvqa.models import llama
 from crossvqa.models.llama import Llama, LlamaSize
 from crossvqa.runtime import libraries, smolvlm
 from crossvqa.text.chat_format import ChatFormat
-from crossvqa.training.mesh import AnyMesh, Partitioning, state_shardings
+from crossvqa.training.mesh import AnyMesh, Partitioning, choose_shardings
 from crossvqa.vision.smolvlm import Tiling, Tower, check_options
 from crossvqa.vision.towers import choose_inference_type
 
@@ -203,7 +203,7 @@ def build_abstract_decoder(size: LlamaSize, dtype: Any, mesh: AnyMesh) -> Llama:
     def place(x: Any, sharding: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(x.shape, dtype if x.ndim > 1 else x.dtype, sharding=sharding)
 
-    return nnx.merge(graph, jax.tree.map(place, state, state_shardings(state, mesh)))
+    return nnx.merge(graph, jax.tree.map(place, state, choose_shardings(state, mesh)))
 
 
 def _load_decoder(files: smolvlm.Files, mesh: jax.sharding.Mesh) -> Llama:

@@ -20,7 +20,7 @@ from jaxtyping import Array, Bool, Float, Int
 from crossvqa.chat.interface import TOP_K, Request
 from crossvqa.models.beam_search import top_k
 from crossvqa.models.llama import KeysValues, Layer, Llama, LlamaSize, OuterLayers
-from crossvqa.training.mesh import AnyMesh, by_example
+from crossvqa.training.mesh import AnyMesh, shard_by_example
 
 # A call's tokens are padded to one of these counts, so that few shapes are compiled.
 COUNTS = (4, 16, 32, 64, 128, 192, 256, 384, 512)
@@ -89,7 +89,7 @@ class Pool:
             call = _pad_call(
                 [row[start : start + size] for row in rows], block, self.ends.size.width
             )
-            placed = jax.device_put(call, by_example(self._mesh))
+            placed = jax.device_put(call, shard_by_example(self._mesh))
             x, turns = embed(self.ends, placed)
             for n, layer in enumerate(self.layers):  # One compilation serves them all.
                 x, self.stored[n] = run_layer(layer, self.stored[n], x, turns, placed, self._mesh)
@@ -104,7 +104,7 @@ class Pool:
             x, tokens = outputs[start : start + size], np.array(given[start : start + size], "i")
             spare = _round_count(-(-len(x) // self.num_rows)) * self.num_rows - len(x)
             inputs = np.pad(x, [(0, spare), (0, 0)]), np.pad(tokens, (0, spare))
-            results = score(self.ends, *jax.device_put(inputs, by_example(self._mesh)))
+            results = score(self.ends, *jax.device_put(inputs, shard_by_example(self._mesh)))
             found += list(map(Choices, *jax.device_get(results)))[: len(x)]
         return found
 
@@ -117,7 +117,7 @@ def compute_layer_shape(
     slot_bytes = size.num_layers * int(np.prod(slot)) * np.dtype(dtype).itemsize
     slots = min(MAX_SLOTS, max(_MIN_SLOTS, room // slot_bytes))
     return jax.ShapeDtypeStruct(
-        (mesh.shape["data"], slots, *slot), dtype, sharding=by_example(mesh)
+        (mesh.shape["data"], slots, *slot), dtype, sharding=shard_by_example(mesh)
     )
 
 
@@ -142,7 +142,7 @@ def run_layer(
     stored = jax.vmap(lambda pool, slots, new: pool.at[slots].set(new))(stored, call.slots, new)
     seen = _join_rows(jax.vmap(lambda pool, slots: pool[slots])(stored, call.visible))
     x = layer(x, queries, KeysValues(*seen.transpose(2, 0, 3, 1, 4)), _join_rows(call.sees))
-    return jax.lax.with_sharding_constraint((x, stored), by_example(mesh))
+    return jax.lax.with_sharding_constraint((x, stored), shard_by_example(mesh))
 
 
 @jax.jit

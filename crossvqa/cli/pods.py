@@ -63,9 +63,9 @@ def add_launch(parser: argparse.ArgumentParser) -> None:
 
 
 def _launch(arguments: argparse.Namespace) -> None:
-    from crossvqa.commands.launch import own_arguments
+    from crossvqa.commands.launch import find_own_arguments
 
-    if ours := own_arguments(arguments.words):  # A misspelt flag should not cost a pod.
+    if ours := find_own_arguments(arguments.words):  # A misspelt flag should not cost a pod.
         arguments.parser.parse_args(gin_flags.expand(ours))
     options = {name: getattr(arguments, name) for name in (*_LAUNCH_OPTIONS, "spot", "dry_run")}
     launched = crossvqa.launch(arguments.tpu_type, arguments.words, **options)

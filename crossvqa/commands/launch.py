@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Sequence
 
 from crossvqa.commands import result_types
-from crossvqa.errors import InputError
+from crossvqa.errors import InputError, spell_argument
 from crossvqa.pods import submitting
 from crossvqa.pods.submitting import Job, Target
 from crossvqa.training.hardware import Slice
@@ -47,35 +47,45 @@ def launch(
         `plan`, if the command trains or has a `flax:` model; `commands`, which start it; and
         `next`, from a purpose to a command for later. Each command is a list of arguments.
     """
-    pod = Slice.named(tpu_type)
-    # A slice is reused by its name. GKE refuses the name of any job that it still remembers.
-    name = name or f"crossvqa-{pod.name}" + f"-{secrets.token_hex(3)[:5]}" * bool(cluster)
+    pod = Slice.from_name(tpu_type)
+    if not name:
+        name = f"crossvqa-{pod.name}"  # A slice is reused by its name.
+        if cluster:  # GKE refuses the name of any job that it still remembers.
+            name += f"-{secrets.token_hex(3)[:5]}"
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,26}[a-z0-9])?", name):
         raise InputError(f"{name!r} cannot name a job: use up to 28 small letters, digits and -")
     if not command:
         raise InputError("give the command to start, after --")
+    for_gke = f"{spell_argument('cluster')} and {spell_argument('image')}"
     if bool(cluster) != bool(image):
-        raise InputError("GKE needs both --cluster and --image")
+        raise InputError(f"GKE needs both {for_gke}")
     if cluster and (spot or runtime_version or not pod.chip.machine):
-        raise InputError("GKE takes v4 or later, and neither --spot nor --runtime_version")
-    if not (cluster or (runtime_version := runtime_version or pod.chip.runtime)):
         raise InputError(
-            f"{pod.name} is not offered as a queued resource; give --cluster and --image"
+            f"GKE takes v4 or later, and neither {spell_argument('spot')} nor "
+            f"{spell_argument('runtime_version')}"
         )
+    runtime_version = runtime_version or pod.chip.runtime
+    if not (cluster or runtime_version):
+        raise InputError(f"{pod.name} is not offered as a queued resource; give {for_gke}")
     job, planned = Job(list(command)), None
-    if ours := own_arguments(command):
-        from crossvqa.pods.job import checked  # Other commands have no need of TensorFlow.
+    if ours := find_own_arguments(command):
+        from crossvqa.pods.preflight import check_job  # Other commands have no need of TensorFlow.
 
-        job, planned = checked(ours, pod, bool(image), dry_run)
-    target = Target.completed(name, pod, project, zone, service_account, dry_run)
+        job, planned = check_job(ours, pod, has_own_image=bool(image), dry_run=dry_run)
+    target = Target.from_arguments(name, pod, project, zone, service_account, dry_run)
     if cluster and image:
-        steps = submitting.on_gke(target, job, cluster, image, dry_run)
+        steps = submitting.start_on_gke(target, job, cluster, image, dry_run)
     else:
-        steps = submitting.on_queued_resource(target, job, str(runtime_version), spot, dry_run)
+        steps = submitting.start_on_queued_resource(
+            target, job, str(runtime_version), spot, dry_run
+        )
     return {"plan": planned, "commands": steps["commands"], "next": steps["next"]}
 
 
-def own_arguments(command: Sequence[str]) -> list[str] | None:
-    """What follows `crossvqa`, if this is one of our commands for a pod."""
-    rests = (list(command[len(p) :]) for p in _OUR_NAMES if tuple(command[: len(p)]) == p)
-    return next((rest for rest in rests if rest and rest[0] in _POD_COMMANDS), None)
+def find_own_arguments(command: Sequence[str]) -> list[str] | None:
+    """Returns what follows `crossvqa`, if this is one of our commands for a pod."""
+    for program in _OUR_NAMES:
+        start, rest = tuple(command[: len(program)]), list(command[len(program) :])
+        if start == program and rest and rest[0] in _POD_COMMANDS:
+            return rest
+    return None

@@ -13,9 +13,7 @@ from typing import Any
 import jax
 
 from crossvqa.commands import result_types
-from crossvqa.pods.checks import collectives, files, speed
-from crossvqa.pods.checks.arithmetic import TinyGenerator
-from crossvqa.pods.checks.comparing import MismatchError
+from crossvqa.pods import checks
 from crossvqa.runtime import hosts, paths, storage
 from crossvqa.runtime.paths import Path, PathLike
 
@@ -39,15 +37,15 @@ def self_check(out: PathLike = "runs/self-check") -> result_types.SelfCheck:
         `passed`; `system`; `checks`, each with its `seconds`, `figures` and any `problem`; and
         `file`, which holds all that. It is a temporary file if `out` cannot be written.
     """
-    folder, tiny = paths.as_path(out), TinyGenerator()
+    folder, tiny = paths.as_path(out), checks.TinyGenerator()
     result: result_types.SelfCheck = {
         "passed": False,
         "file": "",
-        "system": _system(),
+        "system": _describe_system(),
         "checks": {},
     }
 
-    def in_scratch(check: Callable[[Path], dict[str, float]]) -> dict[str, float]:
+    def run_in_scratch(check: Callable[[Path], dict[str, float]]) -> dict[str, float]:
         storage.claim(folder, _FILE, _SCRATCH)
         storage.remove(folder / _SCRATCH)
         try:
@@ -55,22 +53,22 @@ def self_check(out: PathLike = "runs/self-check") -> result_types.SelfCheck:
         finally:
             storage.remove(folder / _SCRATCH)
 
-    checks: dict[str, Callable[[], dict[str, float]]] = {
-        "storage": lambda: in_scratch(files.check_files),
-        "collectives": collectives.check_collectives,
-        "feature exchange": collectives.check_feature_exchange,
+    by_name: dict[str, Callable[[], dict[str, float]]] = {
+        "storage": lambda: run_in_scratch(checks.check_files),
+        "collectives": checks.check_collectives,
+        "feature exchange": checks.check_feature_exchange,
         "training": tiny.check_training,
         "sharded training": tiny.check_sharded_training,
         "bfloat16 training": tiny.check_bfloat16_training,
         "decoding": tiny.check_decoding,
-        "checkpoint": lambda: in_scratch(tiny.check_checkpoint),
-        "speed": speed.measure_speed,
+        "checkpoint": lambda: run_in_scratch(tiny.check_checkpoint),
+        "speed": checks.measure_speed,
     }
-    for name, check in checks.items():
+    for name, check in by_name.items():
         if result["file"]:  # So that a hang or a crash leaves word of where it was.
             storage.write_manifest(Path(result["file"]), **result, running=name)
         _log.info("Checking %s", name)
-        result["checks"][name] = outcome = _outcome(check)
+        result["checks"][name] = outcome = _run_check(check)
         if not result["file"]:
             home = hosts.on_lead(tempfile.mkdtemp)() if outcome["problem"] else folder
             result["file"] = str(Path(home) / _FILE)
@@ -79,26 +77,28 @@ def self_check(out: PathLike = "runs/self-check") -> result_types.SelfCheck:
     return result
 
 
-def _outcome(check: Callable[[], dict[str, float]]) -> result_types.CheckOutcome:
-    """That of the first host on which it failed, or else the lead's."""
+def _run_check(check: Callable[[], dict[str, float]]) -> result_types.CheckOutcome:
+    """Returns the outcome on the first host on which the check failed, or else the lead's."""
     start, figures, problem, trace = time.perf_counter(), {}, None, None
     try:
         figures = check()
-    except MismatchError as error:
+    except checks.MismatchError as error:
         problem = str(error)
     except Exception as error:  # Whatever goes wrong is what the report is for.
         problem, trace = f"{type(error).__name__}: {error}", traceback.format_exc()
+    if problem and hosts.count() > 1:
+        problem = f"on host {hosts.index()}, {problem}"
     own = {
         "seconds": round(time.perf_counter() - start, 1),
         "figures": figures,
-        "problem": problem and f"on host {hosts.index()}, " * (hosts.count() > 1) + problem,
+        "problem": problem,
         "traceback": trace,
     }
     outcomes = hosts.run_on_each(lambda: own)
     return next((one for one in outcomes if one["problem"]), outcomes[0])
 
 
-def _system() -> dict[str, Any]:
+def _describe_system() -> dict[str, Any]:
     device = jax.devices()[0]
     installed = (one for one in metadata.distributions() if one.name.startswith(_PACKAGES))
     return {

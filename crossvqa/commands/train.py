@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 
 from crossvqa.commands import result_types
-from crossvqa.config.jobs import TrainJob
+from crossvqa.config.jobs import TrainJob, import_tasks
 from crossvqa.config.settings import configure
-from crossvqa.runs.jobs import open_tasks
+from crossvqa.runs.model_folders import read_task
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks.location import open_data
-from crossvqa.training.auxiliary import with_auxiliary
-from crossvqa.training.loop import TrainingData, train_model
+from crossvqa.training.loop import train_model
 from crossvqa.training.mesh import check_batch_size
 from crossvqa.training.saved_model import MANIFEST, VOCABULARY, SavedModel
 
@@ -38,10 +37,9 @@ def train(
     check_batch_size(training.batch_size, job.partitioning.mesh(), training.num_microbatches)
     start = job.initial_checkpoint
     initial = SavedModel(paths.as_path(start)) if start else None
-    reader = open_tasks(job, data, training.model, training.feature_lengths)
-    bank, (train_tasks, val_tasks) = reader.read("train", "val")
-    examples = TrainingData(train_tasks, val_tasks, bank, data.vocabulary)
-    examples, model_dir = with_auxiliary(examples, data, training), paths.as_path(job.model_dir)
+    import_tasks(job.module)
+    examples = read_task(data, job.task, training)
+    model_dir = paths.as_path(job.model_dir)
     with storage.lock(model_dir, "config.gin", MANIFEST, VOCABULARY):
         best = train_model(training, examples, model_dir, job.partitioning, initial, gin_config)
     return {"model_dir": str(model_dir), "best_step": best.step}

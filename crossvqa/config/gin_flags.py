@@ -1,4 +1,8 @@
-"""T5X's flags for gin, which commands take and `launch` reads from the command that it starts."""
+"""T5X's flags for gin.
+
+They are spelled here and not in `cli/`, since `launch` also reads them from the command line that
+it starts on a pod.
+"""
 
 import argparse
 import re
@@ -30,6 +34,7 @@ def expand(arguments: Sequence[str]) -> list[str]:
 
 
 def add(parser: argparse.ArgumentParser) -> None:
+    """Adds the flags to a command's parser."""
     group = parser.add_argument_group("gin", "--gin.NAME=VALUE sets one macro or parameter.")
     repeated: dict[str, Any] = {"action": "append", "default": []}
     group.add_argument(
@@ -44,6 +49,7 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 
 def read(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Returns the parsed flags as the arguments of a command's function."""
     return {
         "gin_files": arguments.gin_file,
         "gin_bindings": arguments.gin_bindings,

@@ -44,11 +44,15 @@ class PredictJob:
 def load_predict_job(
     gin_files: Sequence[PathLike], gin_bindings: Sequence[str], gin_search_paths: Sequence[PathLike]
 ) -> PredictJob:
-    defaults = ["MODEL = None"]
-    return configure([PredictJob], gin_files, gin_bindings, gin_search_paths, defaults)[0][0]
+    """Returns the job that the gin files of `eval` or `infer` describe."""
+    [job], _ = configure(
+        [PredictJob], gin_files, gin_bindings, gin_search_paths, defaults=["MODEL = None"]
+    )
+    return job
 
 
 def import_tasks(module: str | None) -> None:
+    """Imports the module that registers a job's tasks: the user's, or else ours."""
     try:
         with user_code.import_from_working_directory():
             importlib.import_module(module or "crossvqa.tasks")

@@ -1,9 +1,16 @@
-"""The edge where gin files become plain dataclasses."""
+"""The edge where gin files become plain dataclasses.
+
+Each call parses in a gin of its own, so that the caller's is left as it was. An optimiser's
+functions are recorded with their arguments and not called, so that a checkpoint can describe them.
+"""
 
 import contextlib
+import copy
 import dataclasses
+import io
 import os
 import re
+import sys
 import tokenize
 import typing
 from collections.abc import Iterator, Sequence
@@ -14,11 +21,11 @@ from typing import Any
 import gin
 
 from crossvqa.chat import addresses
-from crossvqa.config.calls import defer_optimizers
-from crossvqa.config.isolation import is_file, own_gin
-from crossvqa.errors import InputError, list_some
-from crossvqa.runtime import paths
+from crossvqa.errors import InputError, list_some, spell_argument
+from crossvqa.runtime import formats, paths, storage, user_code
 from crossvqa.runtime.paths import PathLike
+from crossvqa.training.optimizers import Call
+from crossvqa.training.steps import Training
 
 PACKAGED = Path(__file__).parents[1] / "gin"
 
@@ -35,10 +42,18 @@ _PLAIN: dict[Any, tuple[Any, ...]] = {
     bool: ("True or False",),
 }
 _LINE_LENGTH = 100
+# The fields of `Training` whose references become `Call`s.
+_DEFERRED_FIELDS = ("optimizer", "learning_rate")
 _QUOTED = re.compile(r"""(['"])(?:\\.|(?!\1).)*\1""")
 _GIN_ERRORS = (
-    *(ValueError, TypeError, NameError, AttributeError),
-    *(OSError, ImportError, SyntaxError, tokenize.TokenError),
+    ValueError,
+    TypeError,
+    NameError,
+    AttributeError,
+    OSError,
+    ImportError,
+    SyntaxError,
+    tokenize.TokenError,
 )
 
 
@@ -55,34 +70,35 @@ def configure(
     `defaults`, the files, `bindings` and `overrides` each win over those before. The caller's own
     gin bindings play no part, and still hold afterwards.
     """
-    with _parsed(files, bindings, search_paths, defaults, overrides) as text:
+    with _parse(files, bindings, search_paths, defaults, overrides) as text:
         _check_names(text)
         to_save = addresses.remove_secrets_from(gin.config_str(max_line_length=_LINE_LENGTH))
-        defer_optimizers()
+        _defer_optimizers()
         return [_build(kind) for kind in kinds], to_save
 
 
-def as_text(
+def render_config(
     files: Sequence[PathLike], bindings: Sequence[str], search_paths: Sequence[PathLike]
 ) -> str:
-    """The configuration as one file with a binding a line, and nothing built or checked."""
-    with _parsed(files, bindings, search_paths) as text:
+    """Returns the configuration as one file with a binding a line. It builds and checks nothing."""
+    with _parse(files, bindings, search_paths) as text:
         return text
 
 
 def is_portable(file: str, search_paths: Sequence[PathLike]) -> bool:
-    """Whether another machine with this package would find the same gin file."""
+    """Returns whether another machine with this package would find the same gin file."""
     nearby = (os.path.join(folder, file) for folder in ("", *search_paths))
-    return paths.is_remote(file) or ((PACKAGED / file).is_file() and not any(map(is_file, nearby)))
+    return paths.is_remote(file) or ((PACKAGED / file).is_file() and not any(map(_is_file, nearby)))
 
 
-def unset_macros(text: str) -> list[str]:
-    macros, used = _macros(text)
+def find_unset_macros(text: str) -> list[str]:
+    """Returns the macros that gin text uses and gives no value."""
+    macros, used = _find_macros(text)
     return sorted(name for name in used if macros.get(name, "%gin.REQUIRED") == "%gin.REQUIRED")
 
 
 @contextlib.contextmanager
-def _parsed(
+def _parse(
     files: Sequence[PathLike],
     bindings: Sequence[str],
     search_paths: Sequence[PathLike],
@@ -90,7 +106,7 @@ def _parsed(
     overrides: Sequence[str] = (),
 ) -> Iterator[str]:
     try:
-        with own_gin([*search_paths, PACKAGED, PACKAGED.parents[1]]):
+        with _use_own_gin([*search_paths, PACKAGED, PACKAGED.parents[1]]):
             gin.parse_config(list(defaults))
             for file in files:
                 gin.parse_config_file(os.fspath(file))
@@ -111,13 +127,14 @@ def _build(kind: type) -> Any:
         is_bound = False
     if not is_bound:
         raise InputError(
-            f"no gin file sets up {kind.__name__}; pass a file from {PACKAGED} with --gin_file"
+            f"no gin file sets up {kind.__name__}; pass a file from {PACKAGED} with "
+            f"{spell_argument('gin_files')}"
         )
     return _check_types(gin.get_configurable(kind)())
 
 
 def _check_types(settings: Any) -> Any:
-    """gin binds any value to any field, and a wrong one would fail only deep inside a job."""
+    """Refuses a value of the wrong type, which gin would bind and a job fail on much later."""
     for field in dataclasses.fields(settings):
         value = getattr(settings, field.name)
         kinds = typing.get_args(field.type) if isinstance(field.type, UnionType) else (field.type,)
@@ -129,24 +146,113 @@ def _check_types(settings: Any) -> Any:
     return settings
 
 
-def _macros(text: str) -> tuple[dict[str, str], set[str]]:
-    """The macros that are set, with their values, and those that are used."""
+def _find_macros(text: str) -> tuple[dict[str, str], set[str]]:
+    """Returns the macros that are set, with their values, and those that are used."""
     used = re.findall(r"%([\w/]+)(?![\w.])", _QUOTED.sub("", text))
     return dict(re.findall(r"^([\w/]+) = (.*)", text, re.M)), set(used)
 
 
 def _check_names(text: str) -> None:
-    """gin accepts any macro or scope, so a misspelt one would silently change nothing."""
-    macros, used = _macros(text)
+    """Refuses a misspelt macro or scope, which gin would accept and which would change nothing."""
+    macros, used = _find_macros(text)
     if unknown := sorted(macros.keys() - used - _T5X_MACROS):
         raise InputError(
             f"unknown gin macro {list_some(unknown)}; this job has {list_some(sorted(used), 20)}"
         )
-    if unset := unset_macros(text):
-        hint = "a file from models/" if unset == ["MODEL"] else f"--gin.{unset[-1]}=VALUE"
+    if unset := find_unset_macros(text):
+        binding = spell_argument("gin_bindings", [f"{unset[-1]}=VALUE"])
+        hint = "a file from models/" if unset == ["MODEL"] else binding
         raise InputError(f"set the gin macro {list_some(unset, 10)}, as with {hint}")
     scopes = set(re.findall(r"@(\w+)/", text))
     if unknown := sorted(set(re.findall(r"^(\w+)/\w+\.", text, re.M)) - scopes):
         raise InputError(
             f"unknown gin scope {list_some(unknown)}; this job has {list_some(sorted(scopes))}"
         )
+
+
+@contextlib.contextmanager
+def _use_own_gin(search_paths: Sequence[PathLike]) -> Iterator[None]:
+    """Starts with no bindings, and looks for files here, in the paths, then in packages."""
+    state = vars(gin.config)
+    ours = {
+        # These private globals must be swapped. `gin.clear_config` would empty them for good, and
+        # `gin.config_str` cannot bring back bound objects, singletons or the operative config.
+        "_CONFIG": {},
+        "_OPERATIVE_CONFIG": {},
+        "_SINGLETONS": {},
+        "_IMPORTS": set(),
+        # So must these. gin can add a search path or a reader but never remove one, and it tries
+        # its own readers first. They would not migrate a stored config.gin that a file includes,
+        # and the one for packages fails on any plain folder called `runs` or `models`.
+        "_LOCATION_PREFIXES": [*state["_LOCATION_PREFIXES"], *map(str, search_paths), *sys.path],
+        "_FILE_READERS": [(_open, _is_file)],
+    }
+    theirs = {name: state[name] for name in ours}
+    state.update(ours)
+    unlocked = contextlib.ExitStack()
+    try:
+        unlocked.enter_context(gin.unlock_config())
+        with user_code.import_from_working_directory(), gin.config_scope(None):
+            yield
+    finally:
+        unlocked.close()  # `gin.unlock_config` would not lock again if it saw an error.
+        state.update(theirs)
+
+
+def _is_file(file: str) -> bool:
+    return paths.as_path(file).is_file() if paths.is_remote(file) else os.path.isfile(file)
+
+
+def _open(file: str) -> io.StringIO:
+    """Opens a gin file. A stored `config.gin` is migrated as it is read."""
+    text = paths.read_text(file)
+    if os.path.basename(file) == "config.gin":
+        text = formats.upgrade_config(text, file)
+        if (paths.as_path(file).parent / storage.OUTPUT_TAG).exists():
+            text = addresses.withhold(text)
+    stream = io.StringIO(text)
+    stream.name = file  # For gin's messages.
+    return stream
+
+
+def _defer_optimizers() -> None:
+    """Keeps gin from calling the optimiser and schedule of any `Training`, in any scope."""
+    # This private table must be read. gin lists all its bindings only as text, under the names that
+    # the files imported, or to a hook of `gin.finalize`, which could never be removed again.
+    for (scope, selector), bindings in gin.config._CONFIG.items():
+        kind = gin.get_configurable(selector)
+        if isinstance(kind, type) and issubclass(kind, Training):
+            for name in _DEFERRED_FIELDS:
+                if name in bindings:
+                    gin.bind_parameter((scope, selector, name), _Deferred(bindings[name]))
+
+
+class _Deferred:
+    """A binding that evaluates to its record.
+
+    gin evaluates a binding by copying it, in the scope of the call that needs it.
+    """
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __deepcopy__(self, _: object) -> Any:
+        return _record(self._value)
+
+
+def _record(value: Any) -> Any:
+    """Returns a bound value with a `Call` for each reference, and macros and constants resolved."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_record, value))
+    if isinstance(value, dict):
+        return {key: _record(item) for key, item in value.items()}
+    if not isinstance(value, gin.config.ConfigurableReference):
+        return value
+    function, selector = value.configurable.wrapped, value.configurable.selector
+    if selector == "gin.constant":
+        return copy.deepcopy(value)
+    with gin.config_scope(value.scopes) if value.scopes else contextlib.nullcontext():
+        arguments = _record(gin.get_bindings(function, resolve_references=False))
+    if selector == "gin.macro":
+        return arguments["value"]
+    return Call.of(function, arguments, value.evaluate)

@@ -11,8 +11,8 @@ import numpy as np
 
 from crossvqa.models.model import DataInfo
 from crossvqa.training import device_store, inference
-from crossvqa.training.flops import model_flops
-from crossvqa.training.mesh import AnyMesh, by_device, by_example, check_batch_size
+from crossvqa.training.mesh import AnyMesh, check_batch_size, shard_by_device, shard_by_example
+from crossvqa.training.monitor import count_flops
 from crossvqa.training.steps import Learner, Training
 
 # The input bandwidth is what a host must give for the chips to reach this share of their peak.
@@ -43,14 +43,14 @@ class Memory:
 
 
 class AbstractJob:
-    """Traces what training and decoding run, from shapes alone."""
+    """What training and decoding run, traced from shapes alone."""
 
     def __init__(
         self, training: Training, info: DataInfo, shapes: Shapes, mesh: AnyMesh, fully_sharded: bool
     ) -> None:
         self.training, self._shapes, self._mesh = training, shapes, mesh
         self.learner = Learner(training, info, mesh, fully_sharded)
-        self._state = _placed(self.learner.abstract_state, self.learner.shardings)
+        self._state = _place(self.learner.abstract_state, self.learner.shardings)
 
     @property
     def parameters(self) -> int:
@@ -60,47 +60,47 @@ class AbstractJob:
     @property
     def text_bytes(self) -> int:
         """Of one example, without its image."""
-        return device_bytes(self._shapes)
+        return count_device_bytes(self._shapes)
 
-    def train_step(self, stored_images: int | None) -> Any:
-        """The traced step, with so many images held on the devices, or with them streamed."""
-        batch, table = self._batch(self.training.batch_size), None
+    def trace_train_step(self, stored_images: int | None) -> Any:
+        """Traces the step with so many images held on the devices, or with them streamed."""
+        batch, table = self._describe_batch(self.training.batch_size), None
         if stored_images:
-            table = device_store.table_shape(stored_images, self.learner.layout, self._mesh)
+            table = device_store.describe_table(stored_images, self.learner.layout, self._mesh)
             del batch["image"]
-        votes = jax.ShapeDtypeStruct((self._mesh.size,), bool, sharding=by_device(self._mesh))
+        votes = jax.ShapeDtypeStruct((self._mesh.size,), bool, sharding=shard_by_device(self._mesh))
         return self.learner.step.trace(self._state, batch, table, 0, votes)
 
-    def decode_step(self, batch_size: int) -> Any:
+    def trace_decode_step(self, batch_size: int) -> Any:
         check_batch_size(batch_size, self._mesh)
-        batch = self._batch(batch_size)
+        batch = self._describe_batch(batch_size)
         features = jax.eval_shape(self.learner.layout.unpack, batch.pop("image"))
-        batch |= _placed(features, dict.fromkeys(features, by_example(self._mesh)))
+        batch |= _place(features, dict.fromkeys(features, shard_by_example(self._mesh)))
         batch["weight"] = batch["row"].update(dtype=jnp.float32)
-        params, constants = _placed(self._state[:2], self.learner.working_shardings)
+        params, constants = _place(self._state[:2], self.learner.working_shardings)
         model = self.learner.model(self._state._replace(params=params, constants=constants))
         return inference.predict.trace(model, batch, self._mesh)
 
-    def flops(self, traced: Any) -> int:
-        """Decoding counts as if it always ran to the targets' full length."""
+    def count_flops(self, traced: Any) -> int:
+        """Counts a traced step's operations, as if decoding always ran to the full length."""
         longest = self._shapes["targets"].size if "targets" in self._shapes else 1
-        return model_flops(traced.jaxpr.jaxpr, longest)
+        return count_flops(traced.jaxpr.jaxpr, longest)
 
-    def memory(self) -> Memory:
+    def estimate_memory(self) -> Memory:
         training, state = self.training, self._state
         examples = training.batch_size // self._mesh.shape["data"]
-        trained, frozen = map(device_bytes, _placed(state[:2], self.learner.working_shardings))
+        trained, frozen = map(count_device_bytes, _place(state[:2], self.learner.working_shardings))
         images = self.learner.layout.num_bytes
         return Memory(
-            state=device_bytes(state),
+            state=count_device_bytes(state),
             weights=2 * trained + frozen,
             # While rows are looked up, each device has room for the whole batch's.
             batch=examples * (self.text_bytes + images) + training.batch_size * images,
-            activations=self._kept_for_an_example() * examples // training.num_microbatches,
+            activations=self._count_kept_bytes() * examples // training.num_microbatches,
         )
 
-    def _kept_for_an_example(self) -> int:
-        """Counts what JAX would save. XLA then keeps less, since it fuses cheap operations."""
+    def _count_kept_bytes(self) -> int:
+        """Counts what JAX would save of an example. XLA fuses operations, and so keeps less."""
 
         def backward(state: Any, batch: Any) -> Any:
             def loss(params: Any) -> jax.Array:
@@ -113,24 +113,28 @@ class AbstractJob:
         one, two = (
             sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(kept))
             for kept in (
-                jax.eval_shape(backward, self._state, self._batch(n * unit)) for n in (1, 2)
+                jax.eval_shape(backward, self._state, self._describe_batch(n * unit))
+                for n in (1, 2)
             )
         )
         return (two - one) // unit
 
-    def _batch(self, size: int) -> dict[str, Any]:
+    def _describe_batch(self, size: int) -> dict[str, Any]:
         image = jax.ShapeDtypeStruct((self.learner.layout.width,), np.float16)
         return {
-            name: jax.ShapeDtypeStruct((size, *x.shape), x.dtype, sharding=by_example(self._mesh))
+            name: jax.ShapeDtypeStruct(
+                (size, *x.shape), x.dtype, sharding=shard_by_example(self._mesh)
+            )
             for name, x in {**self._shapes, "image": image}.items()
         }
 
 
 def lower_for_tpu(traced: Any) -> Any:
+    """Lowers a traced step, which fails if a TPU could not run it."""
     return traced.lower(lowering_platforms=("tpu",))
 
 
-def _placed(arrays: Any, shardings: Any) -> Any:
+def _place(arrays: Any, shardings: Any) -> Any:
     return jax.tree.map(
         lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
         arrays,
@@ -138,8 +142,8 @@ def _placed(arrays: Any, shardings: Any) -> Any:
     )
 
 
-def device_bytes(arrays: Any) -> int:
-    """On one device."""
+def count_device_bytes(arrays: Any) -> int:
+    """Returns how many bytes of the arrays lie on one device."""
     return sum(
         math.prod(x.sharding.shard_shape(x.shape) if x.sharding else x.shape) * x.dtype.itemsize
         for x in jax.tree.leaves(arrays)

@@ -5,17 +5,29 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from crossvqa.chat import pool, specs
+from crossvqa.chat.flax_model import build_abstract_decoder
 from crossvqa.config import settings
 from crossvqa.config.jobs import TrainJob, import_tasks
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.feature_store import RowLayout
 from crossvqa.errors import InputError, list_some
+from crossvqa.generation.settings import ROLES
+from crossvqa.models.llama import read_size
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmConfig
-from crossvqa.pods.chat_planning import ChatStage, chat_stages, estimate_chat
-from crossvqa.pods.lowering import UTILIZATION, AbstractJob, Memory, Shapes, lower_for_tpu
+from crossvqa.pods.lowering import (
+    UTILIZATION,
+    AbstractJob,
+    Memory,
+    Shapes,
+    count_device_bytes,
+    lower_for_tpu,
+)
+from crossvqa.runtime import smolvlm
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import registry
 from crossvqa.text.chat_format import Turn
@@ -23,9 +35,11 @@ from crossvqa.text.english.categories import CATEGORIES
 from crossvqa.text.pieces import UNK_ID
 from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.training.hardware import Slice
-from crossvqa.training.mesh import Partitioning
+from crossvqa.training.mesh import AnyMesh, Partitioning, shard_by_example
+from crossvqa.training.monitor import count_flops
 from crossvqa.training.steps import Training
-from crossvqa.training.task_data import feature_lengths
+from crossvqa.training.task_data import resolve_lengths
+from crossvqa.vision.smolvlm import build_abstract_tower
 
 # OWL-ViT's.
 FEATURE_SIZE = 768
@@ -42,6 +56,9 @@ _T5_PIECES = 32_100
 _STORED_REGIONS = 36
 # As long as the parts of SmolVLM's template.
 _TURN = Turn((0,) * 5, (0,), (0,) * 5)
+# The template's tokens around an image's vectors, and those of a usual prompt with its reply.
+_AROUND_IMAGE, _PROMPT = 7, 32
+_VISIBLE = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,14 +74,24 @@ class Stage:
     stored_regions: int = _STORED_REGIONS
 
 
-def stages(
+@dataclasses.dataclass(frozen=True)
+class ChatStage:
+    """A published model, named after the first role that it has in a run."""
+
+    name: str
+    model: str
+    partitioning: Partitioning
+
+
+def list_stages(
     files: Sequence[PathLike],
     bindings: Sequence[str],
     search_paths: Sequence[PathLike],
     overrides: Sequence[str] = (),
 ) -> Iterator[Stage | ChatStage]:
+    """Yields the models of a recipe, or the one model of a `train` job."""
     # The bindings are not parsed yet, since they may name what only a run file brings in.
-    text = "\n".join([settings.as_text(files, (), search_paths), *bindings])
+    text = "\n".join([settings.render_config(files, (), search_paths), *bindings])
     if ".Recipe." in text:
         [whole], _ = settings.configure(
             [Recipe], files, bindings, search_paths, overrides=overrides
@@ -76,14 +103,14 @@ def stages(
         for name, training in whole.trainings.items():
             decoding = training if name == "classifier" else whole.generation
             yield Stage(name, training, whole.partitioning, decoding.batch_size, **data)
-        yield from chat_stages(whole)
+        yield from _list_chat_stages(whole)
         return
     if ".TrainJob." not in text:
         files = ["runs/pretrain.gin", *files]
-    unset = settings.unset_macros(settings.as_text(files, bindings, search_paths))
+    unset = settings.find_unset_macros(settings.render_config(files, bindings, search_paths))
     stand_ins = [f"{name} = {_STAND_INS[name]}" for name in unset if name in _STAND_INS]
     [job], _ = settings.configure([TrainJob], files, [*bindings, *stand_ins], search_paths)
-    if registry.features_for(job.training.model.features) is None:
+    if registry.find_features(job.training.model.features) is None:
         import_tasks(job.module)
     yield Stage("model", job.training, job.partitioning, job.training.batch_size, job.task)
 
@@ -91,29 +118,29 @@ def stages(
 def plan_stages(
     found: Sequence[Stage | ChatStage], pod: Slice, feature_size: int = FEATURE_SIZE
 ) -> dict[str, Any]:
-    """What `plan` returns."""
+    """Estimates each stage, and returns what `plan` does."""
     networks = (stage.training.model for stage in found if isinstance(stage, Stage))
     # A SmolVLM's features are as wide as its decoder.
     models, widths = {}, [one.width for one in networks if isinstance(one, VlmConfig)]
     for stage in found:
         try:
             if isinstance(stage, ChatStage):
-                models[stage.name] = estimate_chat(stage, pod)
+                models[stage.name] = _estimate_chat(stage, pod)
             else:
                 size = widths[0] if widths else feature_size
-                models[stage.name] = estimate(stage, pod, size)
+                models[stage.name] = _estimate(stage, pod, size)
         except InputError as error:
             raise InputError(f"the {stage.name} on {pod.name}: {error}") from error
     sizes = {"chips": pod.num_chips, "hosts": pod.num_hosts, "chip_memory": pod.chip.memory}
     return {"tpu_type": pod.name, **sizes, **models[found[0].name], "models": models}
 
 
-def abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:
+def make_abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:
+    """Returns a stage's job, with the largest vocabulary that its limits allow."""
     sizes = stage.sizes
+    is_pretrained = getattr(stage.training.model, "pretrained", None)
     info = DataInfo(
-        num_pieces=_T5_PIECES
-        if getattr(stage.training.model, "pretrained", None)
-        else sizes.pieces,
+        num_pieces=_T5_PIECES if is_pretrained else sizes.pieces,
         sep_id=UNK_ID + 1,
         num_styles=_NUM_STYLES,
         num_prefixes=_NUM_STYLES * sizes.prefixes,
@@ -122,16 +149,18 @@ def abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:
         feature_moments=np.ones((2, 2, feature_size), np.float32),
         turn=_TURN,
     )
-    return AbstractJob(stage.training, info, _shapes(stage), mesh, stage.partitioning.fully_sharded)
+    return AbstractJob(
+        stage.training, info, _find_shapes(stage), mesh, stage.partitioning.fully_sharded
+    )
 
 
-def _shapes(stage: Stage) -> Shapes:
+def _find_shapes(stage: Stage) -> Shapes:
     needed = stage.training.model.features
-    if (features := registry.features_for(needed, stage.task)) is None:
+    if (features := registry.find_features(needed, stage.task)) is None:
         raise InputError(
             f"it reads {list_some(needed)}; set MIXTURE_OR_TASK_NAME to a task with them"
         )
-    lengths = feature_lengths(features, stage.training.feature_lengths or {})
+    lengths = resolve_lengths(features, stage.training.feature_lengths or {})
     return {
         name: jax.ShapeDtypeStruct((lengths[name],) if f.rank else (), f.dtype.as_numpy_dtype)
         for name, f in features.items()
@@ -139,23 +168,22 @@ def _shapes(stage: Stage) -> Shapes:
     }
 
 
-def estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
-    training, mesh = stage.training, stage.partitioning.abstract_mesh(pod.num_devices)
-    job, device_memory = (
-        abstract_job(stage, mesh, feature_size),
-        pod.chip.memory // pod.chip.devices,
-    )
-    memory, room = job.memory(), stage.partitioning.store_bytes(device_memory)
+def _estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
+    training, mesh = stage.training, stage.partitioning.make_abstract_mesh(pod.num_devices)
+    job = make_abstract_job(stage, mesh, feature_size)
+    device_memory = pod.chip.memory // pod.chip.devices
+    memory, room = job.estimate_memory(), stage.partitioning.count_store_bytes(device_memory)
     if memory.total > device_memory:
         raise InputError(
             f"needs about {memory.total * pod.chip.devices / 1e9:,.1f} GB a chip, which has "
-            f"{pod.chip.memory / 1e9:.1f}. {_advice(stage, memory, device_memory, mesh)}"
+            f"{pod.chip.memory / 1e9:.1f}. {_advise(stage, memory, device_memory, mesh)}"
         )
     images = int(room // job.learner.layout.num_bytes) * mesh.size
-    steps = job.train_step(None), job.train_step(images), job.decode_step(stage.decode_batch_size)
-    for step in steps:
+    streamed, held = job.trace_train_step(None), job.trace_train_step(images)
+    decoding = job.trace_decode_step(stage.decode_batch_size)
+    for step in (streamed, held, decoding):
         lower_for_tpu(step)
-    flops = job.flops(steps[0])
+    flops = job.count_flops(streamed)
     rate = training.batch_size * UTILIZATION * pod.num_chips * pod.chip.peak_flops / max(flops, 1)
     stored = RowLayout(
         feature_size, max(stage.stored_regions, training.model.num_regions)
@@ -164,7 +192,7 @@ def estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
         "parameters": job.parameters,
         "bytes_per_chip": memory.total * pod.chip.devices,
         "flops_per_step": flops,
-        "flops_per_decode": job.flops(steps[2]),
+        "flops_per_decode": job.count_flops(decoding),
         "batch_size": training.batch_size,
         "mesh": dict(mesh.shape),
         "images_on_devices": images,
@@ -174,7 +202,7 @@ def estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
     }
 
 
-def _advice(stage: Stage, memory: Memory, limit: int, mesh: Any) -> str:
+def _advise(stage: Stage, memory: Memory, limit: int, mesh: Any) -> str:
     training = stage.training
     examples, room = training.batch_size // mesh.shape["data"], limit - memory.total
     whole = memory.activations * training.num_microbatches
@@ -188,3 +216,72 @@ def _advice(stage: Stage, memory: Memory, limit: int, mesh: Any) -> str:
     if not stage.partitioning.fully_sharded and memory.weights < limit:
         return "Set Partitioning.fully_sharded = True, or raise Partitioning.num_partitions"
     return "Raise Partitioning.num_partitions, or take a smaller model"
+
+
+def _list_chat_stages(recipe: Recipe) -> Iterator[ChatStage]:
+    names = {role: specs.find_flax_name(getattr(recipe.generation, role)) for role in ROLES}
+    for role, name in names.items():
+        if name and (role, name) != ("checker", names["writer"]):
+            yield ChatStage(role, name, recipe.partitioning)
+
+
+def _estimate_chat(stage: ChatStage, pod: Slice) -> dict[str, Any]:
+    """Reads the model's settings, and not its weights. Each host has a mesh of its own."""
+    mesh = stage.partitioning.make_abstract_mesh(pod.num_devices // pod.num_hosts)
+    with smolvlm.open_files(stage.model) as files:
+        size, (tower, encode) = read_size(files), build_abstract_tower(files, jnp.bfloat16, mesh)
+    decoder = build_abstract_decoder(size, jnp.bfloat16, mesh)
+    memory = pod.chip.memory // pod.chip.devices
+    stored = pool.compute_layer_shape(size, jnp.bfloat16, mesh, memory // pool.MEMORY_PARTS)
+    weights, room = (
+        count_device_bytes((tower, decoder)),
+        size.num_layers * count_device_bytes(stored),
+    )
+    if weights + room > memory:
+        raise InputError(
+            f"needs about {(weights + room) * pod.chip.devices / 1e9:,.1f} GB a chip, which has "
+            f"{pod.chip.memory / 1e9:.1f}. Raise Partitioning.num_partitions"
+        )
+    lower_for_tpu(encode)
+    rows = mesh.shape["data"] * pod.num_hosts
+    reading, writing = (
+        pod.num_hosts * _count_chat_flops(decoder, stored, count, block, mesh)
+        for count, block in ((pool.COUNTS[-1], pool.READING_BLOCK), (64, pool.WRITING_BLOCK))
+    )
+    (tiles, side, *_), head = encode.in_avals[0][1].shape, encode.out_info.shape[1] + _AROUND_IMAGE
+    an_image = count_flops(encode.jaxpr.jaxpr) / tiles
+    an_image += (head + _PROMPT) * reading / (rows * pool.COUNTS[-1])
+    rate = UTILIZATION * pod.num_chips * pod.chip.peak_flops / an_image
+    return {
+        "parameters": sum(x.size for x in jax.tree.leaves((tower, decoder))),
+        "bytes_per_chip": weights * pod.chip.devices,
+        "flops_per_step": reading,
+        "flops_per_decode": writing,
+        "batch_size": rows * pool.COUNTS[-1],
+        "mesh": {"data": rows, "model": mesh.shape["model"]},
+        "images_on_devices": rows * (stored.shape[1] // head),
+        "store_bytes_per_chip": room * pod.chip.devices,
+        "examples_per_second": round(rate),
+        "input_bytes_per_second_per_host": round(rate * 3 * side**2 / pod.num_hosts),
+    }
+
+
+def _count_chat_flops(decoder: Any, stored: Any, count: int, block: int, mesh: AnyMesh) -> int:
+    """Lowers one call of `Pool.read`, and the scoring of a token in each of its blocks."""
+
+    def shard(arrays: Any) -> Any:
+        def place(x: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=shard_by_example(mesh))
+
+        return jax.tree.map(place, arrays)
+
+    ends, rows = decoder.ends, mesh.shape["data"]
+    call = shard(pool.make_blank_call(rows, count, block, _VISIBLE, ends.size.width))
+    embed = pool.embed.trace(ends, call)
+    x, turns = embed.out_info
+    through = pool.run_layer.trace(decoder.layers[0], stored, shard(x), turns, call, mesh)
+    vectors, tokens = jnp.zeros((len(x), ends.size.width)), jnp.zeros(len(x), jnp.int32)
+    score = pool.score.trace(ends, shard(vectors), shard(tokens))
+    for step in (embed, through, score):
+        lower_for_tpu(step)
+    return len(decoder.layers) * count_flops(through.jaxpr.jaxpr) + count_flops(score.jaxpr.jaxpr)

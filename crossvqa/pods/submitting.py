@@ -1,19 +1,25 @@
-"""The commands of Google's tools that start a job: gcloud's queued resources, and GKE's."""
+"""Starts a job with Google's tools: gcloud's queued resources, or gcluster for GKE.
+
+It writes their command lines, so the flags here are theirs and not ours.
+"""
 
 import base64
 import contextlib
 import dataclasses
 import logging
+import os
 import shlex
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from crossvqa.errors import InputError, list_some
-from crossvqa.pods import bundle, programs, ssh_key
-from crossvqa.pods.needs import Needs
+from crossvqa.errors import InputError, list_some, spell_argument
+from crossvqa.pods import bundle
+from crossvqa.pods.bundle import Needs
 from crossvqa.training.hardware import Slice
 
 GIN_FILE = "crossvqa-job.gin"
@@ -46,6 +52,8 @@ class Job:
 
 @dataclasses.dataclass(frozen=True)
 class Target:
+    """Where a job runs, and as whom."""
+
     name: str
     pod: Slice
     project: str
@@ -53,7 +61,7 @@ class Target:
     account_flags: list[str]
 
     @classmethod
-    def completed(
+    def from_arguments(
         cls,
         name: str,
         pod: Slice,
@@ -62,34 +70,50 @@ class Target:
         account: str | None,
         dry_run: bool,
     ) -> "Target":
-        def default(flag: str, setting: str) -> str:
+        """Takes a missing project or zone from gcloud's settings, or a placeholder in a dry run."""
+
+        def get_default(argument: str, setting: str) -> str:
             if dry_run:
-                return flag.upper()
-            if not (value := programs.ask(["gcloud", "config", "get", setting])):
-                raise InputError(f"pass --{flag}, or run `gcloud config set {setting} VALUE`")
+                return argument.upper()
+            if not (value := _ask(["gcloud", "config", "get", setting])):
+                raise InputError(
+                    f"pass {spell_argument(argument)}, or run `gcloud config set {setting} VALUE`"
+                )
             return value
 
-        project = project or default("project", "project")
+        project = project or get_default("project", "project")
         flags = [f"--service-account={account}"] if account else []
-        return cls(name, pod, project, zone or default("zone", "compute/zone"), flags)
+        return cls(name, pod, project, zone or get_default("zone", "compute/zone"), flags)
 
-    def gcloud(self, group: str, verb: str, *arguments: str) -> list[str]:
+    def spell_gcloud(self, group: str, verb: str, *arguments: str) -> list[str]:
         where = [f"--project={self.project}", f"--zone={self.zone}"]
         return ["gcloud", "compute", "tpus", group, verb, *arguments, *where]
 
-    def ssh(self, script: str, worker: str = "all") -> list[str]:
-        return [*self.gcloud("tpu-vm", "ssh", self.name, f"--worker={worker}"), "--command", script]
+    def spell_ssh(self, script: str, worker: str = "all") -> list[str]:
+        return [
+            *self.spell_gcloud("tpu-vm", "ssh", self.name, f"--worker={worker}"),
+            "--command",
+            script,
+        ]
 
 
-def on_queued_resource(
+def start_on_queued_resource(
     target: Target, job: Job, runtime: str, spot: bool, dry_run: bool
 ) -> dict[str, Any]:
     """Gets a slice unless it is there, installs this package on its hosts, and starts the job."""
     name, uv = target.name, "python3 -m uv --quiet"
-    kind = [f"--accelerator-type={target.pod.name}", f"--runtime-version={runtime}"]
-    create = target.gcloud("queued-resources", "create", name, f"--node-id={name}", *kind)
-    create += ["--spot"] * spot + target.account_flags
-    delete = target.gcloud("queued-resources", "delete", name, "--force", "--quiet")
+    create = target.spell_gcloud(
+        "queued-resources",
+        "create",
+        name,
+        f"--node-id={name}",
+        f"--accelerator-type={target.pod.name}",
+        f"--runtime-version={runtime}",
+    )
+    if spot:
+        create.append("--spot")
+    create += target.account_flags
+    delete = target.spell_gcloud("queued-resources", "delete", name, "--force", "--quiet")
     install = (
         f"flock -n {_LOCK} true || {{ echo 'A job is running here already.'; exit 1; }}; "
         f"python3 -m pip install --quiet --user uv && "
@@ -101,21 +125,26 @@ def on_queued_resource(
         f". {_VENV}/bin/activate && {job.setup}"
         f"{{ nohup flock -n {_LOCK} {shlex.join(job.words)} >> {_LOG} 2>&1 < /dev/null & }}"
     )
-    copy = target.gcloud("tpu-vm", "scp", bundle.NAME, f"{name}:", "--worker=all")
-    commands = [create, copy, target.ssh(install), target.ssh(start)]
+    copy = target.spell_gcloud("tpu-vm", "scp", bundle.NAME, f"{name}:", "--worker=all")
+    commands = [create, copy, target.spell_ssh(install), target.spell_ssh(start)]
     with tempfile.TemporaryDirectory() as folder:
         bundle.write(Path(folder), job.needs)
-        agent = ssh_key.in_an_agent if target.pod.num_hosts > 1 else contextlib.nullcontext
+        agent = _use_ssh_agent if target.pod.num_hosts > 1 else contextlib.nullcontext
         if not dry_run:
-            with agent() as environment, _saying_how_to_stop(delete):
+            with agent() as environment, _say_how_to_stop(delete):
                 _acquire(target, create, delete)
                 for command in commands[1:]:
-                    programs.run(command, cwd=folder, env=environment)
-    later = {"follow it": target.ssh(f"tail -f {_LOG}", "0"), "stop paying for the slice": delete}
+                    _run(command, cwd=folder, env=environment)
+    later = {
+        "follow it": target.spell_ssh(f"tail -f {_LOG}", "0"),
+        "stop paying for the slice": delete,
+    }
     return {"commands": commands, "next": later}
 
 
-def on_gke(target: Target, job: Job, cluster: str, image: str, dry_run: bool) -> dict[str, Any]:
+def start_on_gke(
+    target: Target, job: Job, cluster: str, image: str, dry_run: bool
+) -> dict[str, Any]:
     """Submits a job that the cluster starts again when its nodes are taken away."""
     pod, name = target.pod, target.name
     where = [f"--cluster={cluster}", f"--project={target.project}", f"--location={target.zone}"]
@@ -123,20 +152,23 @@ def on_gke(target: Target, job: Job, cluster: str, image: str, dry_run: bool) ->
     script = f"{_inline(job.needs)}{job.setup}exec {shlex.join(job.words)}".replace("$", "$$")
     if not target.account_flags and any("gs://" in word for word in job.words):
         _log.warning(
-            "without --service_account the job has the cluster's default one, which can seldom "
-            "write a bucket. Cluster Toolkit's blueprints make workload-identity-k8s-sa"
+            "without %s the job has the cluster's default one, which can seldom write a bucket. "
+            "Cluster Toolkit's blueprints make workload-identity-k8s-sa",
+            spell_argument("service_account"),
         )
-    submit = [
-        *("gcluster", "job", "submit", f"--name={name}", *where, f"--image={image}"),
+    submit = ["gcluster", "job", "submit", f"--name={name}", *where, f"--image={image}"]
+    submit += [
         f"--compute-type={pod.chip.machine}-{pod.num_chips // pod.num_hosts}t",
-        *(f"--topology={pod.topology}", f"--restarts={_GKE_RESTARTS}", "--grace-period=2m"),
+        f"--topology={pod.topology}",
+        f"--restarts={_GKE_RESTARTS}",
+        "--grace-period=2m",
         *target.account_flags,
-        # Or a TPU7x host would run the job twice, in two containers.
-        *["--gke-disable-parallel-containers"] * (pod.chip.devices > 1),
-        *("--command", script),
     ]
+    if pod.chip.devices > 1:  # Or a TPU7x host would run the job twice, in two containers.
+        submit.append("--gke-disable-parallel-containers")
+    submit += ["--command", script]
     if not dry_run:
-        programs.run(submit)
+        _run(submit)
     later = {"follow it": "logs", "cancel it": "cancel"}
     return {
         "commands": [submit],
@@ -145,22 +177,24 @@ def on_gke(target: Target, job: Job, cluster: str, image: str, dry_run: bool) ->
 
 
 def _inline(needs: Needs) -> str:
-    """Shell text that unpacks the user's modules. Any that the image has come first on the path."""
-    own = {name.lower() for name in bundle.own_requirements()}
+    """Returns shell text that unpacks the user's modules. The image's come first on the path."""
+    own = {name.lower() for name in bundle.pin_requirements()}
     expected = [*needs.missing, *(name for name in needs.versions if name.lower() not in own)]
     archive = b""
     with contextlib.suppress(InputError):  # They are too large to send.
-        archive = bundle.of_sources(needs.sources) if needs.sources else b""
+        archive = bundle.pack_sources(needs.sources) if needs.sources else b""
     if not 0 < len(archive) <= _MAX_INLINE_BYTES:
         archive, expected = b"", [*expected, *(source.stem for source in needs.sources)]
     if expected:
         _log.warning("the image must have %s", list_some(expected, 20))
-    return f"echo {base64.b64encode(archive).decode()} | base64 -d | tar xz && " * bool(archive)
+    if not archive:
+        return ""
+    return f"echo {base64.b64encode(archive).decode()} | base64 -d | tar xz && "
 
 
 @contextlib.contextmanager
-def _saying_how_to_stop(delete: list[str]) -> Iterator[None]:
-    """Said first too, since a launch may be killed while it waits in the queue."""
+def _say_how_to_stop(delete: list[str]) -> Iterator[None]:
+    """Says so on any failure, and first too, since a launch may be killed in the queue."""
     _log.info("%s", advice := f"The slice costs money until you run: {shlex.join(delete)}")
     try:
         yield
@@ -172,19 +206,70 @@ def _saying_how_to_stop(delete: list[str]) -> Iterator[None]:
 
 
 def _acquire(target: Target, create: list[str], delete: list[str]) -> None:
-    describe = target.gcloud("queued-resources", "describe", target.name)
+    """Asks for the slice unless it is there or on its way, and waits for it."""
+    describe = target.spell_gcloud("queued-resources", "describe", target.name)
     describe.append("--format=value(state.state)")
-    is_new, state = False, programs.ask(describe)
+    is_new, state = False, _ask(describe)
     while state != "ACTIVE":
         if is_new and state in (*_ENDED, ""):
             raise InputError(
                 f"{target.name} is {state or 'gone'}; see `{shlex.join(describe[:-1])}`"
             )
         if state in (*_ENDED, ""):
-            for command in [delete, create] if state else [create]:
-                programs.run(command)
+            if state:
+                _run(delete)
+            _run(create)
             is_new = True
         else:
             _log.info("%s is %s", target.name, state)
             time.sleep(_POLL_SECONDS)
-        state = programs.ask(describe)
+        state = _ask(describe)
+
+
+@contextlib.contextmanager
+def _use_ssh_agent() -> Iterator[dict[str, str]]:
+    """Yields an environment in which an ssh-agent holds gcloud's key.
+
+    Only then does gcloud copy to several hosts at once. An agent of the user's is used, but never
+    changed.
+    """
+    key = Path.home() / ".ssh" / "google_compute_engine"
+    if not key.exists():  # gcloud would make it on first use, when the slice is already paid for.
+        key.parent.mkdir(0o700, exist_ok=True)
+        no_passphrase = [] if sys.stdin and sys.stdin.isatty() else ["-N", ""]
+        _run(["ssh-keygen", "-q", "-t", "rsa", "-f", str(key), *no_passphrase])
+    fingerprint = _ask(["ssh-keygen", "-l", "-f", str(key)]).split()[1:2]
+    if set(fingerprint) & set(_ask(["ssh-add", "-l"]).split()):
+        yield dict(os.environ)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"SSH_AUTH_SOCK": f"{folder}/agent"}
+        start = ["ssh-agent", "-D", "-a", environment["SSH_AUTH_SOCK"]]
+        with subprocess.Popen(start, stdout=subprocess.PIPE) as agent:
+            try:
+                assert agent.stdout
+                agent.stdout.readline()  # It prints its address once it listens.
+                _run(["ssh-add", str(key)], env=environment)
+                yield environment
+            finally:
+                agent.terminate()
+
+
+def _ask(command: list[str]) -> str:
+    """Returns what a command prints, which is nothing if it fails."""
+    return _call(command, capture_output=True, text=True).stdout.strip()
+
+
+def _run(command: list[str], **options: Any) -> None:
+    """Runs a command with its output on stderr. The options are those of `subprocess.run`."""
+    _log.info("Running %s", shlex.join(command[:6]))
+    if status := _call(command, stdout=sys.__stderr__, **options).returncode:
+        raise InputError(f"`{shlex.join(command[:6])}` failed with status {status}")
+
+
+def _call(command: list[str], **options: Any) -> "subprocess.CompletedProcess[Any]":
+    try:
+        return subprocess.run(command, check=False, **options)
+    except FileNotFoundError as error:
+        dry_run = spell_argument("dry_run", True)
+        raise InputError(f"{command[0]} is not installed; {dry_run} shows its commands") from error

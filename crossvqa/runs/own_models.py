@@ -18,8 +18,7 @@ from crossvqa.runs.generated import GeneratedFolder
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 from crossvqa.text.questions import to_model_text
-from crossvqa.training.saved_model import SavedModel
-from crossvqa.training.task_data import trained_lengths
+from crossvqa.training.saved_model import SavedModel, get_trained_lengths
 
 
 def predict(
@@ -80,7 +79,7 @@ def _answerer(
 ) -> QueryAnswerer:
     """`row_of` gives the row of a query's image in its source's store."""
     runner = model.runner(bank, recipe.partitioning.mesh(), recipe.classifier.batch_size)
-    vocabulary, lengths = model.vocabulary, trained_lengths(model.manifest)
+    vocabulary, lengths = model.vocabulary, get_trained_lengths(model.manifest)
 
     def answer(queries: Sequence[Query]) -> list[str]:
         rows = [runner.bank.row(query.image_source, row_of(query)) for query in queries]

@@ -23,8 +23,8 @@ from crossvqa.runs.plan import RUN_FILES, RunPlan
 from crossvqa.runs.trained import networks_in, styles_in
 from crossvqa.runs.writing import Writing
 from crossvqa.runtime import hosts, paths, storage
-from crossvqa.tasks.registry import task_name
-from crossvqa.training.loop import TrainingData
+from crossvqa.tasks.registry import name_task
+from crossvqa.training.batches import TrainingData
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.steps import Training
 
@@ -70,9 +70,9 @@ def _read_tasks(plan: RunPlan, data: DataDir) -> dict[str, TrainingData]:
     """All are read before any is trained on, so that a fault shows early."""
     tasks.register_mixture(_MIXTURE, plan.styles)
     names = {
-        "generator": task_name("vqag", _MIXTURE),
-        "tagger": task_name("tagger", _MIXTURE),
-        "classifier": task_name("vqa", plan.home),
+        "generator": name_task("vqag", _MIXTURE),
+        "tagger": name_task("tagger", _MIXTURE),
+        "classifier": name_task("vqa", plan.home),
     }
     return {name: read_task(data, names[name], one) for name, one in plan.recipe.trainings.items()}
 

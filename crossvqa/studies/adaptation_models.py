@@ -20,12 +20,11 @@ from crossvqa.scenes.sources import Scenes, write_auxiliary
 from crossvqa.studies import choosing
 from crossvqa.studies.adaptation_rows import AUXILIARY_KINDS, PLAIN, Adaptation, Row
 from crossvqa.tasks.location import open_data
-from crossvqa.tasks.registry import task_name
-from crossvqa.training.auxiliary import beside, read_auxiliary
-from crossvqa.training.batches import select
-from crossvqa.training.loop import TrainingData
+from crossvqa.tasks.registry import name_task
+from crossvqa.training.batches import TrainingData, select
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.steps import Training
+from crossvqa.training.task_data import join_auxiliary, read_auxiliary
 
 Trained = tuple[SavedModel, dict[str, Any]]
 
@@ -70,14 +69,14 @@ class AdaptationModels:
         if not row.auxiliary:
             return self._fit(row.name, training, data, initial), {}
         kind = AUXILIARY_KINDS[row.auxiliary]
-        auxiliary = self._auxiliary(name := task_name(kind, row.auxiliary))
+        auxiliary = self._auxiliary(name := name_task(kind, row.auxiliary))
         if row.is_transfer:
             first = with_model(training, objective=kind)
             head = self._fit(f"_{row.auxiliary}", first, choosing.picking_apart(auxiliary), initial)
             saved = self._fit(row.name, training, data, head)
         else:
             training = dataclasses.replace(training, auxiliary_task=name)
-            saved = head = self._fit(row.name, training, beside(data, auxiliary), initial)
+            saved = head = self._fit(row.name, training, join_auxiliary(data, auxiliary), initial)
         return saved, {"auxiliary": {"task": name, **self._metrics(head, auxiliary)}}
 
     def _with_best_margin(
@@ -113,7 +112,7 @@ class AdaptationModels:
         return saved.runner(data.bank, mesh, size).metrics(asked[0].columns) if asked else {}
 
     def _questions(self, source: str, training: Training) -> TrainingData:
-        data = read_task(self.run.data, task_name("vqa", source), training)
+        data = read_task(self.run.data, name_task("vqa", source), training)
         return choosing.picking_apart(data)
 
     def _auxiliary(self, name: str) -> TrainingData:

@@ -11,9 +11,8 @@ from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError, list_some
 from crossvqa.runs.model_folders import read_task
 from crossvqa.runtime import storage
-from crossvqa.tasks.registry import task_name
-from crossvqa.training.batches import Columns, select
-from crossvqa.training.loop import TrainingData
+from crossvqa.tasks.registry import name_task
+from crossvqa.training.batches import Columns, TrainingData, select
 from crossvqa.training.steps import Training
 
 _Row = TypeVar("_Row", bound=Any)
@@ -55,7 +54,7 @@ def captioned(data: DataDir) -> list[str]:
 
 def read_captions(data: DataDir, training: Training) -> TrainingData:
     tasks.register_mixture(_CAPTIONS, captioned(data))
-    return read_task(data, task_name("caption", _CAPTIONS), training)
+    return read_task(data, name_task("caption", _CAPTIONS), training)
 
 
 def _key(name: str) -> str:

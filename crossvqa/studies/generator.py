@@ -32,7 +32,7 @@ from crossvqa.studies.choosing import captioned, read_captions, rows_named
 from crossvqa.studies.generator_rows import ROWS, Row
 from crossvqa.studies.generator_vlm import VLM, prepare_again
 from crossvqa.tasks.location import open_data
-from crossvqa.tasks.registry import task_name
+from crossvqa.tasks.registry import name_task
 from crossvqa.text import questions
 from crossvqa.text.english import grammar
 from crossvqa.text.pieces import EOS_ID, PAD_ID
@@ -118,7 +118,7 @@ class _Study:
         self._network = network
         from_captions = self._captioned and f"captions of {', '.join(self._captioned)}"
         self.pre_training = recipe.initial_checkpoint or network.pretrained or from_captions
-        self._task = read_task(data, task_name("vqag", self._home), self.training)
+        self._task = read_task(data, name_task("vqag", self._home), self.training)
 
     def measure(self, row: Row) -> dict[str, Any]:
         _log.info("Row %s", row.name)

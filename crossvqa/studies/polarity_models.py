@@ -17,12 +17,11 @@ from crossvqa.models.model import Batch, ModelConfig
 from crossvqa.runs.model_folders import train_in
 from crossvqa.runtime.paths import Path
 from crossvqa.studies.choosing import held_back
-from crossvqa.tasks.records import answering_records
-from crossvqa.tasks.registry import task_name
+from crossvqa.tasks.records import make_answering_records
+from crossvqa.tasks.registry import name_task
 from crossvqa.text.answers import POLAR
-from crossvqa.training.batches import Columns, TaskData, select
+from crossvqa.training.batches import Columns, TaskData, TrainingData, select
 from crossvqa.training.inference import Runner
-from crossvqa.training.loop import TrainingData
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.task_data import TaskReader
 
@@ -40,7 +39,7 @@ class PolarityModels:
         self._folder, self._data, self._source = folder, data, data.source(home)
         self._recipe, self._network = recipe, network
         self._reader = TaskReader.open(
-            data, task_name("vqa", home), recipe.classifier.feature_lengths
+            data, name_task("vqa", home), recipe.classifier.feature_lengths
         )
         self._bank, ([train], [val]) = self._reader.read("train", "val")
         self._train, self.val = train.columns, val.columns
@@ -94,7 +93,9 @@ class PolarityModels:
         twins, _ = make_twin_examples(examples, lambda e: source.labels[source.row(e.image_id)])
         if not twins:
             raise InputError(f"{source.name}: no open question has twins; leave out that row")
-        records = answering_records(source, itertools.chain(*twins.values()), self._data.vocabulary)
+        records = make_answering_records(
+            source, itertools.chain(*twins.values()), self._data.vocabulary
+        )
         return self._reader.columns_of(records, self._bank)
 
     def _runner(self, saved: SavedModel) -> Runner:

@@ -10,6 +10,7 @@ import numpy as np
 
 from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import NO_ROW
+from crossvqa.text.vocabulary import Vocabulary
 
 # Examples as padded columns. `row` numbers the image in a `FeatureBank`.
 Columns = Mapping[str, np.ndarray]
@@ -36,19 +37,30 @@ class TaskData:
         return len(self.columns["row"])
 
 
+@dataclasses.dataclass(frozen=True)
+class TrainingData:
+    """All that a model trains and is validated on."""
+
+    train: Sequence[TaskData]
+    val: Sequence[TaskData]
+    bank: FeatureBank
+    vocabulary: Vocabulary
+
+
 def select(columns: Columns, indices: np.ndarray | slice) -> dict[str, np.ndarray]:
+    """Returns some of the examples."""
     return {name: column[indices] for name, column in columns.items()}
 
 
-def numeric(columns: Columns) -> dict[str, np.ndarray]:
-    """The columns that can go to a device."""
+def select_numeric(columns: Columns) -> dict[str, np.ndarray]:
+    """Returns the columns that can go to a device."""
     return {name: column for name, column in columns.items() if column.dtype != object}
 
 
-def examples_digest(columns: Columns, bank: FeatureBank) -> str:
-    """A fingerprint of what a model would read. Images count by their bytes, not their rows."""
+def digest_examples(columns: Columns, bank: FeatureBank) -> str:
+    """Fingerprints what a model would read. Images count by their bytes, not their rows."""
     rows = columns["row"]
-    content = numeric(columns) | {"row": np.where(rows == NO_ROW, b"", bank.keys[rows])}
+    content = select_numeric(columns) | {"row": np.where(rows == NO_ROW, b"", bank.keys[rows])}
     digest = hashlib.sha256()
     for name in sorted(content):
         digest.update(content[name].tobytes())
@@ -84,12 +96,13 @@ class Mixer:
             share = max(with_images.mean(), min_image_share) if with_images.any() else 0.0
             for members, rate in ((with_images, share), (~with_images, 1 - share)):
                 if rate * task.rate > 0:
-                    self._streams.append((numeric(task.columns), np.flatnonzero(members)))
+                    self._streams.append((select_numeric(task.columns), np.flatnonzero(members)))
                     self._rates.append(rate * task.rate)
         self._order = functools.lru_cache(maxsize=2 * len(self._streams))(self._shuffle)
 
-    def batch(self, step: int) -> dict[str, np.ndarray]:
-        before, after = (self._drawn(t * self._lane_size) for t in (step, step + 1))
+    def draw_batch(self, step: int) -> dict[str, np.ndarray]:
+        """Returns the whole batch of a step."""
+        before, after = (self._count_drawn(t * self._lane_size) for t in (step, step + 1))
         parts = [
             select(columns, self._draw(stream, before[stream], after[stream]))
             for stream, (columns, _) in enumerate(self._streams)
@@ -97,8 +110,8 @@ class Mixer:
         by_lane = {name: np.concatenate([p[name] for p in parts], axis=1) for name in parts[0]}
         return {name: column.reshape(-1, *column.shape[2:]) for name, column in by_lane.items()}
 
-    def blocks_in_use(self, places: np.ndarray) -> int | None:
-        """How many blocks to keep for these places in the batch, or None for all."""
+    def count_blocks_in_use(self, places: np.ndarray) -> int | None:
+        """Returns how many blocks to keep for these places in the batch, or None for all."""
         lanes = len(np.unique(places // self._lane_size))
         with_images = sum(
             columns["row"][members[0]] != NO_ROW for columns, members in self._streams
@@ -107,7 +120,7 @@ class Mixer:
         return int(2 * _WINDOW_BLOCKS * lanes * with_images) if self._windowed else None
 
     def _draw(self, stream: int, start: int, end: int) -> np.ndarray:
-        """For each lane, the examples that it draws from a stream between two counts."""
+        """Returns, for each lane, the examples that it draws from a stream between two counts."""
         size = len(self._streams[stream][1])
         stretch = -(-size // self._num_lanes)  # The last lanes wrap around, if need be.
         epochs, places = np.divmod(np.arange(start, end), stretch)
@@ -116,8 +129,8 @@ class Mixer:
             places[:, epochs == epoch] = self._order(stream, epoch)[places[:, epochs == epoch]]
         return places
 
-    def _drawn(self, total: int) -> list[int]:
-        """How many of a lane's first `total` examples each stream gave. No count ever falls."""
+    def _count_drawn(self, total: int) -> list[int]:
+        """Counts what each stream gave of a lane's first `total` examples. No count ever falls."""
         counts = []
         for stream, rate in enumerate(self._rates):
             counts.append(math.floor(total * (rate / sum(self._rates[stream:]))))
@@ -143,10 +156,12 @@ class Alternation:
     auxiliary: Mixer
     ratio: float
 
-    def batch(self, step: int) -> dict[str, np.ndarray]:
+    def draw_batch(self, step: int) -> dict[str, np.ndarray]:
         before, after = (math.floor(t * self.ratio) for t in (step, step + 1))
-        return self.auxiliary.batch(before) if after > before else self.main.batch(step - before)
+        if after > before:
+            return self.auxiliary.draw_batch(before)
+        return self.main.draw_batch(step - before)
 
-    def blocks_in_use(self, places: np.ndarray) -> int | None:
-        first, second = (mixer.blocks_in_use(places) for mixer in (self.main, self.auxiliary))
+    def count_blocks_in_use(self, places: np.ndarray) -> int | None:
+        first, second = (mixer.count_blocks_in_use(places) for mixer in (self.main, self.auxiliary))
         return None if first is None or second is None else first + second

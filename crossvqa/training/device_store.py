@@ -9,17 +9,18 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from crossvqa.data.feature_store import RowLayout
 from crossvqa.data.prepared import NO_ROW
-from crossvqa.training.mesh import AXES, AnyMesh, by_device
+from crossvqa.training.mesh import AXES, AnyMesh, shard_by_device
 
 
-def table_shape(num_rows: int, layout: RowLayout, mesh: AnyMesh) -> jax.ShapeDtypeStruct:
-    """The table holds the numbers' bits, since sums of those are exact on any device.
+def describe_table(num_rows: int, layout: RowLayout, mesh: AnyMesh) -> jax.ShapeDtypeStruct:
+    """Returns the table's shape, type and sharding.
 
-    A TPU sums no integers of under 32 bits across devices. So the first half of a row lies in
-    the low bits of 32, and the second half in the high ones.
+    It holds the numbers' bits, since sums of those are exact on any device. A TPU sums no integers
+    of under 32 bits across devices. So the first half of a row lies in the low bits of 32, and the
+    second half in the high ones.
     """
     shape = (max(1, -(-num_rows // mesh.size)) * mesh.size, -(-layout.width // 2))
-    return jax.ShapeDtypeStruct(shape, jnp.uint32, sharding=by_device(mesh))
+    return jax.ShapeDtypeStruct(shape, jnp.uint32, sharding=shard_by_device(mesh))
 
 
 def load_table(
@@ -29,16 +30,16 @@ def load_table(
     mesh: jax.sharding.Mesh,
 ) -> UInt32[Array, "N H"]:
     """Puts the features of `rows` on the devices. Each host reads only its own devices' share."""
-    shape = table_shape(len(rows), layout, mesh).shape
+    shape = describe_table(len(rows), layout, mesh).shape
     padded = np.pad(rows, (0, shape[0] - len(rows)), constant_values=NO_ROW)
 
-    def share(index: tuple[slice, ...] | None) -> np.ndarray:
-        return packed(read(padded[index[0]] if index else padded))
+    def read_share(index: tuple[slice, ...] | None) -> np.ndarray:
+        return _pack(read(padded[index[0]] if index else padded))
 
-    return jax.make_array_from_callback(shape, by_device(mesh), share)
+    return jax.make_array_from_callback(shape, shard_by_device(mesh), read_share)
 
 
-def packed(rows: Float[np.ndarray, "N W"]) -> UInt32[np.ndarray, "N H"]:
+def _pack(rows: Float[np.ndarray, "N W"]) -> UInt32[np.ndarray, "N H"]:
     half = -(-rows.shape[1] // 2)
     pairs = np.zeros((len(rows), half, 2), "<f2")
     pairs[:, :, 0], pairs[:, : rows.shape[1] - half, 1] = rows[:, :half], rows[:, half:]

@@ -32,7 +32,7 @@ class Chip:
     is_solid: bool = False
 
 
-_CHIPS = {
+CHIPS = {
     "v2": Chip(("TPU v2",), 16 * _GIB, 45e12, 2, 2, "tpu-ubuntu2204-base", None),
     "v3": Chip(("TPU v3",), 32 * _GIB, 123e12, 2, 2, "tpu-ubuntu2204-base", None),
     "v4": Chip(("TPU v4",), 32 * _GIB, 275e12, 2, 1, "tpu-ubuntu2204-base", "ct4p-hightpu", True),
@@ -70,19 +70,19 @@ class Slice:
     topology: str
 
     @classmethod
-    def named(cls, name: str) -> "Slice":
+    def from_name(cls, name: str) -> "Slice":
         """Reads a type as gcloud spells it. `v5e` stands for `v5litepod`.
 
-        >>> pod = Slice.named("v4-32")
+        >>> pod = Slice.from_name("v4-32")
         >>> pod.num_chips, pod.num_hosts, pod.topology
         (16, 4, '2x2x4')
         """
         spelled = name.lower().replace("v5e-", "v5litepod-")
-        if not (match := re.fullmatch(r"(\w+)-(\d+)", spelled)) or match[1] not in _CHIPS:
+        if not (match := re.fullmatch(r"(\w+)-(\d+)", spelled)) or match[1] not in CHIPS:
             raise InputError(
-                f"unknown TPU type {name!r}; write one of {', '.join(_CHIPS)} and a size, as v4-32"
+                f"unknown TPU type {name!r}; write one of {', '.join(CHIPS)} and a size, as v4-32"
             )
-        chip = _CHIPS[match[1]]
+        chip = CHIPS[match[1]]
         shapes = _SOLID if chip.is_solid else _FLAT
         sizes = {chips * chip.cores: chips for chips in shapes if chips > 1 or chip.cores == 1}
         if not (num_chips := sizes.get(int(match[2]))):
@@ -99,8 +99,8 @@ class Slice:
         return 1 if self.chip.cores == 1 and self.num_chips <= 8 else self.num_chips // 4
 
 
-def peak_flops(device_kind: str) -> float | None:
-    """The most that one device can do in a second, if that is known."""
-    tpus = (c.peak_flops / c.devices for c in _CHIPS.values() if device_kind in c.kinds)
+def get_peak_flops(device_kind: str) -> float | None:
+    """Returns the most that one device can do in a second, if that is known."""
+    tpus = (c.peak_flops / c.devices for c in CHIPS.values() if device_kind in c.kinds)
     gpus = (peak for name, peak in _GPU_PEAKS.items() if device_kind.startswith(name))
     return next(tpus, None) or next(gpus, None)

@@ -10,14 +10,23 @@ import numpy as np
 
 from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.models.model import Batch, Mean, Model, hide_image
-from crossvqa.training import precision
-from crossvqa.training.batches import Columns, numeric, select
-from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, local_places, shard_batch
+from crossvqa.training import steps
+from crossvqa.training.batches import Columns, select, select_numeric
+from crossvqa.training.mesh import (
+    AnyMesh,
+    check_batch_size,
+    find_local_places,
+    replicate,
+    shard_batch,
+)
 
 
 @dataclasses.dataclass(frozen=True)
 class Runner:
-    """Every host makes the same calls, reads the features of its part, and gets all results."""
+    """A loaded network, with the features and the devices that it runs on.
+
+    Every host makes the same calls, reads the features of its part, and gets all results.
+    """
 
     model: Model
     num_regions: int
@@ -30,28 +39,30 @@ class Runner:
         check_batch_size(self.batch_size, self.mesh)
 
     def reading(self, bank: FeatureBank) -> "Runner":
-        """The same network on other images, which must have the same kind of features."""
+        """Returns the same network on other images, which must have the same kind of features."""
         return dataclasses.replace(self, bank=bank)
 
     def metrics(self, columns: Columns) -> dict[str, float]:
-        """The model's own metrics, its loss among them, over exactly these examples."""
-        return averages(_loss(self.model, batch, self.mesh) for _, batch in self._batches(columns))
+        """Returns the model's own metrics, its loss among them, over exactly these examples."""
+        return average_metrics(
+            _compute_loss(self.model, batch, self.mesh) for _, batch in self._make_batches(columns)
+        )
 
     def predict(self, columns: Columns) -> Iterator[dict[str, np.ndarray]]:
         """Yields one prediction an example, in order."""
-        for count, batch in self._batches(columns):
+        for count, batch in self._make_batches(columns):
             outputs = jax.device_get(predict(self.model, batch, self.mesh))
             for index in range(count):
                 yield {name: values[index] for name, values in outputs.items()}
 
-    def _batches(self, columns: Columns) -> Iterator[tuple[int, Batch]]:
+    def _make_batches(self, columns: Columns) -> Iterator[tuple[int, Batch]]:
         """Yields each batch with its count of examples.
 
         Rows of weight 0 fill the last one, so that shapes never change and no host runs out.
         """
-        count, places = len(columns["row"]), local_places(self.batch_size, self.mesh)
+        count, places = len(columns["row"]), find_local_places(self.batch_size, self.mesh)
         for start in range(0, count, self.batch_size):
-            local = select(numeric(columns), (start + places).clip(max=count - 1))
+            local = select(select_numeric(columns), (start + places).clip(max=count - 1))
             if "regions" not in local:  # seqio's converter has joined them already.
                 local |= self.bank.gather(local["row"], self.num_regions)
             local["weight"] = (start + places < count).astype(np.float32)
@@ -62,7 +73,8 @@ class Runner:
             )
 
 
-def averages(batches: Iterable[dict[str, Mean]]) -> dict[str, float]:
+def average_metrics(batches: Iterable[dict[str, Mean]]) -> dict[str, float]:
+    """Averages each metric over the batches, by weight. One with no weight is left out."""
     sums: dict[str, np.ndarray] = {}
     for metrics in batches:
         for name, mean in jax.device_get(metrics).items():
@@ -71,12 +83,13 @@ def averages(batches: Iterable[dict[str, Mean]]) -> dict[str, float]:
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def _loss(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
-    with precision.products_in("float32"):
-        return jax.lax.with_sharding_constraint(model.loss(batch, None), everywhere(mesh))
+def _compute_loss(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
+    with steps.use_precision("float32"):
+        return jax.lax.with_sharding_constraint(model.loss(batch, None), replicate(mesh))
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def predict(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
-    with precision.products_in("float32"):
-        return jax.lax.with_sharding_constraint(model.predict(batch), everywhere(mesh))
+    """Returns a batch's predictions, whole on every device."""
+    with steps.use_precision("float32"):
+        return jax.lax.with_sharding_constraint(model.predict(batch), replicate(mesh))

@@ -1,9 +1,11 @@
-"""The one training loop."""
+"""The one training loop, which SIGTERM on any host stops at the same step on all."""
 
+import collections
 import contextlib
-import dataclasses
 import logging
 import math
+import signal
+import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,53 +16,26 @@ import numpy as np
 from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo
-from crossvqa.runtime import hub, storage
+from crossvqa.runtime import hosts, hub, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.runtime.progress import show_progress
 from crossvqa.text.vocabulary import Vocabulary
-from crossvqa.training import preemption, saved_model
-from crossvqa.training.batches import TaskData, examples_digest, select
-from crossvqa.training.checkpoints import PREFIX, Checkpoints, steps_in
-from crossvqa.training.extending import carried_over
+from crossvqa.training import saved_model
+from crossvqa.training.batches import TaskData, TrainingData, digest_examples, select
+from crossvqa.training.checkpoints import PREFIX, Checkpoints, list_steps
 from crossvqa.training.feed import Feed
-from crossvqa.training.flops import model_flops
-from crossvqa.training.inference import Runner, averages
-from crossvqa.training.mesh import Partitioning, check_batch_size
-from crossvqa.training.monitor import Monitor, Speedometer
-from crossvqa.training.saved_model import SavedModel
+from crossvqa.training.inference import Runner, average_metrics
+from crossvqa.training.mesh import Partitioning, check_batch_size, shard_by_device
+from crossvqa.training.monitor import Monitor, Speedometer, count_flops
+from crossvqa.training.saved_model import SavedModel, carry_over
 from crossvqa.training.steps import Learner, Training, TrainState, overwrite
 
 _LOG_PERIOD = 50
+_EXIT_STATUS = 128 + signal.SIGTERM
 # Changing these continues a model. Changing anything else makes another one.
 _ADJUSTABLE = ("steps", "eval_period", "patience")
 
 _log = logging.getLogger(__name__)
-
-
-@dataclasses.dataclass(frozen=True)
-class TrainingData:
-    train: Sequence[TaskData]
-    val: Sequence[TaskData]
-    bank: FeatureBank
-    vocabulary: Vocabulary
-
-
-def describe_job(
-    training: Training, data: TrainingData, initial: SavedModel | None = None
-) -> dict[str, Any]:
-    """All that decides a model's weights, as its manifest records it."""
-    return {
-        "training": storage.describe(training),
-        "vocabulary": data.vocabulary.fingerprint,
-        "features": saved_model.describe_features(data.bank),
-        "tasks": {task.name: _digest(task, data.bank) for task in filter(len, data.train)},
-        "validation": [_digest(task, data.bank) for task in filter(len, data.val)],
-        "initial_checkpoint": initial.identity if initial else None,
-        "sources": sorted(
-            {name.decode() for task in data.train for name in set(task.columns["image_source"])}
-            | set(initial.manifest["sources"] if initial else ())
-        ),
-    }
 
 
 def train_model(
@@ -89,15 +64,71 @@ def train_model(
     _claim(model_dir, describe_job(training, data, initial))
     data.vocabulary.save(model_dir / saved_model.VOCABULARY)
     storage.write_text(model_dir / "config.gin", gin_config)
-    with preemption.StopRequest(partitioning.mesh()) as stop, Checkpoints(model_dir) as saved:
+    with StopRequest(partitioning.mesh()) as stop, Checkpoints(model_dir) as saved:
         if _is_over(training, saved):
             _log.info("%s is already trained", model_dir)
         else:
             _loop(training, data, saved, partitioning, initial, stop)
     if stop.was_made():
         _log.warning("Stopped by SIGTERM. The same command goes on from step %d", saved.latest_step)
-        raise SystemExit(preemption.EXIT_STATUS)
+        raise SystemExit(_EXIT_STATUS)
     return SavedModel(model_dir)
+
+
+def describe_job(
+    training: Training, data: TrainingData, initial: SavedModel | None = None
+) -> dict[str, Any]:
+    """Returns all that decides a model's weights, as its manifest records it."""
+    return {
+        "training": storage.describe(training),
+        "vocabulary": data.vocabulary.fingerprint,
+        "features": saved_model.describe_features(data.bank),
+        "tasks": {task.name: _digest(task, data.bank) for task in filter(len, data.train)},
+        "validation": [_digest(task, data.bank) for task in filter(len, data.val)],
+        "initial_checkpoint": initial.identity if initial else None,
+        "sources": sorted(
+            {name.decode() for task in data.train for name in set(task.columns["image_source"])}
+            | set(initial.manifest["sources"] if initial else ())
+        ),
+    }
+
+
+class StopRequest(contextlib.ExitStack):
+    """A request to stop, which SIGTERM makes.
+
+    Each device takes its host's vote into the step, which returns whether any said stop.
+    """
+
+    def __init__(self, mesh: jax.sharding.Mesh) -> None:
+        super().__init__()
+        self._votes = [make_votes(vote, mesh) for vote in (False, True)]
+        self._outcomes: collections.deque[jax.Array] = collections.deque()
+        self._is_asked = False
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, self._ask)
+            self.callback(signal.signal, signal.SIGTERM, previous or signal.SIG_DFL)
+
+    def get_votes(self) -> jax.Array:
+        return self._votes[self._is_asked]
+
+    def is_carried(self, outcome: jax.Array) -> bool:
+        """Reads the step before this one, so that the devices always have a step in hand."""
+        self._outcomes.append(outcome)
+        return len(self._outcomes) > 1 and bool(self._outcomes.popleft())
+
+    def was_made(self) -> bool:
+        """Returns whether any host was asked, even too late for a vote."""
+        return any(hosts.run_on_each(lambda: self._is_asked))
+
+    def _ask(self, *_: object) -> None:
+        self._is_asked = True
+
+
+def make_votes(vote: bool, mesh: jax.sharding.Mesh) -> jax.Array:
+    """Returns an array that holds each host's vote on each of its devices."""
+    return jax.make_array_from_callback(
+        (mesh.size,), shard_by_device(mesh), lambda _: np.array([vote])
+    )
 
 
 def _loop(
@@ -106,26 +137,27 @@ def _loop(
     saved: Checkpoints,
     partitioning: Partitioning,
     initial: SavedModel | None,
-    stop: preemption.StopRequest,
+    stop: StopRequest,
 ) -> None:
     mesh, num_regions = partitioning.mesh(), training.model.num_regions
     rows = np.concatenate([task.columns["row"] for task in data.train])
     info = DataInfo.of(data.vocabulary, data.bank.moments(rows, num_regions))
     learner = Learner(training, info, mesh, partitioning.fully_sharded)
-    first, state = _starting_point(learner, saved, initial, data.vocabulary)
+    first, state = _load_first_state(learner, saved, initial, data.vocabulary)
     feed, recent = Feed(training, data.train, data.bank, partitioning), []
     with (
         show_progress(saved.folder.name, initial=first, total=training.steps) as progress,
         Monitor(saved.folder, training.profile) as monitor,
-        contextlib.closing(feed.batches(first)) as batches,
+        contextlib.closing(feed.stream(first)) as batches,
     ):
         for step, batch in enumerate(batches, first + 1):
             monitor.profile(step - 1 - first)
-            inputs = (state, batch, feed.table, step - 1, stop.votes())
+            votes = stop.get_votes()
             if step == first + 1:
-                flops = model_flops(learner.step.trace(*inputs).jaxpr.jaxpr)
+                traced = learner.step.trace(state, batch, feed.table, step - 1, votes)
+                flops = count_flops(traced.jaxpr.jaxpr)
                 speedometer = Speedometer(training.batch_size, flops, mesh)
-            state, metrics, outcome = learner.step(*inputs)
+            state, metrics, outcome = learner.step(state, batch, feed.table, step - 1, votes)
             recent.append(metrics)
             progress.update()
             is_stopping = stop.is_carried(outcome)
@@ -135,23 +167,25 @@ def _loop(
                 speedometer.restart(step, feed.waited)
             if not (is_due or is_stopping) and step % _LOG_PERIOD:
                 continue
-            means, recent = averages(recent), []
+            means, recent = average_metrics(recent), []
             if not (math.isfinite(means["loss"]) and _is_finite(state)):
-                raise _divergence(saved, step)
+                raise _make_divergence_error(saved, step)
             speed = speedometer.read(step, feed.waited)
             rate = {"learning_rate": training.schedule()(step - 1)}
             monitor.write("train", step, means | rate | speed)
             progress.set_postfix(loss=f"{means['loss']:.3f}", refresh=False)
             merit = None
             if is_due:
-                _log.info("Step %d, training: %s", step, _listed({"loss": means["loss"]} | speed))
+                _log.info(
+                    "Step %d, training: %s", step, _format_metrics({"loss": means["loss"]} | speed)
+                )
                 model, size = learner.model(state), training.batch_size
                 runner = Runner(model, num_regions, data.bank, mesh, size, training.question_only)
                 merit = _validate(training, data.val, runner, step, monitor)
                 if not math.isfinite(merit):
-                    raise _divergence(saved, step)
+                    raise _make_divergence_error(saved, step)
             if is_due or is_stopping:
-                saved.save(step, merit, model=_weights(state), optimizer=state.optimizer)
+                saved.save(step, merit, model=_get_weights(state), optimizer=state.optimizer)
                 if is_stopping or _is_over(training, saved):
                     return
             speedometer.restart(step, feed.waited)
@@ -165,7 +199,7 @@ def _is_finite(state: TrainState) -> jax.Array:
     return jnp.stack([jnp.isfinite(x).all() for x in numbers]).all()
 
 
-def _divergence(saved: Checkpoints, step: int) -> InputError:
+def _make_divergence_error(saved: Checkpoints, step: int) -> InputError:
     kept = (
         f"{PREFIX}_{saved.latest_step} is the last good checkpoint. " if saved.latest_step else ""
     )
@@ -174,7 +208,7 @@ def _divergence(saved: Checkpoints, step: int) -> InputError:
     )
 
 
-def _listed(metrics: Mapping[str, float]) -> str:
+def _format_metrics(metrics: Mapping[str, float]) -> str:
     return ", ".join(f"{name} {value:,.3f}" for name, value in metrics.items())
 
 
@@ -185,26 +219,26 @@ def _is_over(training: Training, saved: Checkpoints) -> bool:
     )
 
 
-def _weights(state: TrainState) -> dict[str, Any]:
+def _get_weights(state: TrainState) -> dict[str, Any]:
     return {"params": state.params, "constants": state.constants}
 
 
-def _starting_point(
+def _load_first_state(
     learner: Learner, saved: Checkpoints, initial: SavedModel | None, vocabulary: Vocabulary
 ) -> tuple[int, TrainState]:
     abstract, shardings = learner.abstract_state, learner.shardings
     if (step := saved.latest_step) is not None:
         _log.info("Resuming %s from step %d", saved.folder, step)
-        weights = saved.restore(step, "model", _weights(abstract), _weights(shardings))
+        weights = saved.restore(step, "model", _get_weights(abstract), _get_weights(shardings))
         optimizer = saved.restore(step, "optimizer", abstract.optimizer, shardings.optimizer)
         return step, TrainState(**weights, optimizer=optimizer)
     state = learner.initial_state()
     if initial and initial.vocabulary.fingerprint != vocabulary.fingerprint:
-        state = state._replace(**carried_over(initial, _weights(state), vocabulary, learner.mesh))
+        state = state._replace(**carry_over(initial, _get_weights(state), vocabulary, learner.mesh))
     elif initial:
-        state = state._replace(**initial.restore(_weights(abstract), _weights(shardings)))
+        state = state._replace(**initial.restore(_get_weights(abstract), _get_weights(shardings)))
     elif first_weights := getattr(learner.training.model, "first_weights", None):
-        state = state._replace(**overwrite(_weights(state), first_weights(vocabulary)))
+        state = state._replace(**overwrite(_get_weights(state), first_weights(vocabulary)))
         if downloads := hub.list_downloads(storage.describe(learner.training.model)):
             storage.write_manifest(saved.folder / hub.RECORD, downloads=downloads)
     return 0, state
@@ -213,14 +247,14 @@ def _starting_point(
 def _validate(
     training: Training, tasks: Sequence[TaskData], runner: Runner, step: int, monitor: Monitor
 ) -> float:
-    """The monitored metric, averaged at the tasks' rates and signed so that more is better."""
+    """Returns the monitored metric, averaged at the tasks' rates. More is better."""
     values, rates = [], []
     for task in tasks:
         if len(task) and task.rate:
             sample = np.random.default_rng(0).permutation(len(task))[: training.eval_examples]
             metrics = runner.metrics(select(task.columns, sample))
             monitor.write(f"training_eval/{task.name}", step, metrics)
-            _log.info("Step %d, val of %s: %s", step, task.name, _listed(metrics))
+            _log.info("Step %d, val of %s: %s", step, task.name, _format_metrics(metrics))
             if not task.is_auxiliary:
                 if training.monitor not in metrics:
                     raise InputError(
@@ -231,15 +265,16 @@ def _validate(
                 rates.append(task.rate)
     if not values:
         return step  # With nothing to validate on, the latest is the best.
-    return float(np.average(values, weights=rates)) * (-1 if training.monitor == "loss" else 1)
+    mean = float(np.average(values, weights=rates))
+    return -mean if training.monitor == "loss" else mean
 
 
 def _claim(model_dir: Path, job: dict[str, Any]) -> None:
     """Writes the manifest, unless the folder holds checkpoints of another configuration."""
-    if steps_in(model_dir):
+    if list_steps(model_dir):
         saved = storage.read_manifest(model_dir / saved_model.MANIFEST)
         adjusted = saved.get("training", {}) | {key: job["training"][key] for key in _ADJUSTABLE}
-        if changes := saved_model.differences(saved | {"training": adjusted}, job):
+        if changes := saved_model.describe_changes(saved | {"training": adjusted}, job):
             raise InputError(
                 f"{model_dir}: holds checkpoints of another configuration ({changes}). "
                 "Choose another MODEL_DIR"
@@ -248,4 +283,4 @@ def _claim(model_dir: Path, job: dict[str, Any]) -> None:
 
 
 def _digest(task: TaskData, bank: FeatureBank) -> str:
-    return storage.fingerprint(task.rate, examples_digest(task.columns, bank))
+    return storage.fingerprint(task.rate, digest_examples(task.columns, bank))

@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jax.experimental import mesh_utils
 
-from crossvqa.errors import InputError
+from crossvqa.errors import InputError, spell_argument
 from crossvqa.runtime import hosts
 
 AXES = ("data", "model")
@@ -40,37 +40,43 @@ class Partitioning:
     num_devices: int | None = None
 
     def mesh(self) -> jax.sharding.Mesh:
+        """Returns the mesh of all the job's devices."""
         if jax.process_count() > hosts.count():
-            raise InputError("this is one host of a pod; run the command on all, with --pod")
+            raise InputError(
+                f"this is one host of a pod; run the command on all, with {spell_argument('pod')}"
+            )
         if self.num_devices and hosts.count() > 1:
             raise InputError("Partitioning.num_devices would leave hosts without work")
         if self.num_devices:  # They may not form a block of the network.
-            return self._in_order(jax.devices()[: self.num_devices])
+            return self._arrange_in_order(jax.devices()[: self.num_devices])
         devices = jax.devices()
         if len({getattr(d, "slice_index", 0) for d in devices if d.platform == "tpu"}) > 1:
             raise InputError("a job runs on one TPU slice, and this one has several")
         # `jax.make_mesh` would refuse a model axis of 2 on a network with no side of 2.
-        shape = self._shape(len(devices))
+        shape = self._find_shape(len(devices))
         placed = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
         return jax.sharding.Mesh(placed, AXES, _AUTOMATIC)
 
     def local_mesh(self) -> jax.sharding.Mesh:
-        """Of all this host's devices, for work that each host does by itself."""
-        return self._in_order(jax.local_devices())
+        """Returns a mesh of this host's devices, for work that each host does by itself."""
+        return self._arrange_in_order(jax.local_devices())
 
-    def abstract_mesh(self, num_devices: int) -> jax.sharding.AbstractMesh:
-        return jax.sharding.AbstractMesh(self._shape(num_devices), AXES, _AUTOMATIC)
+    def make_abstract_mesh(self, num_devices: int) -> jax.sharding.AbstractMesh:
+        """Returns a mesh with no devices behind it, for planning."""
+        return jax.sharding.AbstractMesh(self._find_shape(num_devices), AXES, _AUTOMATIC)
 
-    def store_bytes(self, device_memory: int | None) -> float:
-        """How much of the features one device may hold."""
+    def count_store_bytes(self, device_memory: int | None) -> float:
+        """Returns how much of the features one device may hold."""
         if self.store_memory_gb is not None:
             return self.store_memory_gb * 1e9
         return device_memory / 4 if device_memory else 1e9
 
-    def _in_order(self, devices: Sequence[Any]) -> jax.sharding.Mesh:
-        return jax.sharding.Mesh(np.reshape(devices, self._shape(len(devices))), AXES, _AUTOMATIC)
+    def _arrange_in_order(self, devices: Sequence[Any]) -> jax.sharding.Mesh:
+        return jax.sharding.Mesh(
+            np.reshape(devices, self._find_shape(len(devices))), AXES, _AUTOMATIC
+        )
 
-    def _shape(self, num_devices: int) -> tuple[int, int]:
+    def _find_shape(self, num_devices: int) -> tuple[int, int]:
         if self.num_partitions < 1 or num_devices % self.num_partitions:
             raise InputError(
                 f"{num_devices} devices do not divide into {self.num_partitions} partitions; "
@@ -80,6 +86,7 @@ class Partitioning:
 
 
 def check_batch_size(batch_size: int, mesh: AnyMesh, num_microbatches: int = 1) -> None:
+    """Refuses a batch that does not divide evenly over the devices and the microbatches."""
     unit = mesh.shape["data"] * num_microbatches
     if batch_size < 1 or batch_size % unit:
         pieces = f" in {num_microbatches} microbatches" if num_microbatches > 1 else ""
@@ -90,21 +97,24 @@ def check_batch_size(batch_size: int, mesh: AnyMesh, num_microbatches: int = 1) 
         )
 
 
-def by_example(mesh: AnyMesh) -> jax.NamedSharding:
+def shard_by_example(mesh: AnyMesh) -> jax.NamedSharding:
+    """Returns the sharding that splits a batch over the `data` axis."""
     return jax.NamedSharding(mesh, jax.P("data"))
 
 
-def by_device(mesh: AnyMesh) -> jax.NamedSharding:
+def shard_by_device(mesh: AnyMesh) -> jax.NamedSharding:
+    """Returns the sharding that gives each device its own share of the first axis."""
     return jax.NamedSharding(mesh, jax.P(AXES))
 
 
-def everywhere(mesh: AnyMesh) -> jax.NamedSharding:
+def replicate(mesh: AnyMesh) -> jax.NamedSharding:
+    """Returns the sharding that puts a whole array on every device."""
     return jax.NamedSharding(mesh, jax.P())
 
 
-def local_places(batch_size: int, mesh: jax.sharding.Mesh) -> np.ndarray:
-    """The places in a batch that lie on this host's devices."""
-    slices = by_example(mesh).addressable_devices_indices_map((batch_size,)).values()
+def find_local_places(batch_size: int, mesh: jax.sharding.Mesh) -> np.ndarray:
+    """Returns the places in a batch that lie on this host's devices."""
+    slices = shard_by_example(mesh).addressable_devices_indices_map((batch_size,)).values()
     return np.unique([np.arange(batch_size)[index] for index in slices])
 
 
@@ -112,14 +122,14 @@ def shard_batch(
     local: Mapping[str, np.ndarray], batch_size: int, mesh: jax.sharding.Mesh
 ) -> dict[str, jax.Array]:
     """Makes a batch of which each host gives its `local_places`."""
-    sharding = by_example(mesh)
+    sharding = shard_by_example(mesh)
     return {
         name: jax.make_array_from_process_local_data(sharding, x, (batch_size, *x.shape[1:]))
         for name, x in local.items()
     }
 
 
-def state_shardings(state: Any, mesh: AnyMesh, fully_sharded: bool = False) -> Any:
+def choose_shardings(state: Any, mesh: AnyMesh, fully_sharded: bool = False) -> Any:
     """Shards each variable by its logical `axes`. An axis that does not divide stays whole."""
     rules = _MODEL_RULES | ({"embed": "data"} if fully_sharded else {})
 
@@ -130,7 +140,7 @@ def state_shardings(state: Any, mesh: AnyMesh, fully_sharded: bool = False) -> A
     def place_array(names: Sequence[Any], array: Any) -> jax.NamedSharding:
         # An optimiser's state takes its parameter's names, even where it has fewer axes.
         if len(names) > array.ndim:
-            return everywhere(mesh)
+            return replicate(mesh)
         axes = zip(map(rules.get, names), array.shape, strict=False)
         spec = (axis if axis and size % mesh.shape[axis] == 0 else None for axis, size in axes)
         return jax.NamedSharding(mesh, jax.P(*spec))

@@ -32,13 +32,14 @@ class Call:
 
     @classmethod
     def of(cls, function: Any, arguments: Mapping[str, Any], is_called: bool = True) -> "Call":
+        """Records a function under a name that lasts."""
         package = function.__module__.partition(".")[0]
         # The modules inside optax are private, and may move.
         home = package if package == "optax" else function.__module__
         return cls(f"{home}.{function.__qualname__}", arguments, is_called, function)
 
     def lacks(self, argument: str) -> bool:
-        """Whether the function takes this argument, and it is not bound."""
+        """Returns whether the function takes this argument, and it is not bound."""
         takes = inspect.signature(self.function).parameters
         return argument in takes and argument not in self.arguments
 
@@ -47,7 +48,7 @@ class Call:
 Optimizer = Call | str | list[Call] | tuple[Call, ...]
 
 
-def steps_of(optimizer: Optimizer) -> list[Call]:
+def _list_steps(optimizer: Optimizer) -> list[Call]:
     if isinstance(optimizer, str):
         function = getattr(optax, _OWN_NAMES.get(optimizer, optimizer), None)
         if not (inspect.isfunction(function) and Call.of(function, {}).lacks("learning_rate")):
@@ -66,7 +67,8 @@ def steps_of(optimizer: Optimizer) -> list[Call]:
 
 
 def check(optimizer: Optimizer, weight_decay: float) -> None:
-    calls = list(_calls(steps_of(optimizer)))
+    """Refuses what is no optimiser, and a weight decay that it would not use."""
+    calls = list(_list_calls(_list_steps(optimizer)))
     if weight_decay and not any(call.lacks("weight_decay") for call in calls):
         raise InputError(
             f"Training.weight_decay is {weight_decay}, which {calls[0].name} would not use. Set it "
@@ -74,49 +76,54 @@ def check(optimizer: Optimizer, weight_decay: float) -> None:
         )
 
 
-def own_rate(optimizer: Optimizer) -> Any:
-    """A learning rate that is bound on the optimiser itself, or None."""
-    rates = (call.arguments.get("learning_rate") for call in _calls(steps_of(optimizer)))
+def find_own_rate(optimizer: Optimizer) -> Any:
+    """Returns a learning rate that is bound on the optimiser itself, or None."""
+    rates = (call.arguments.get("learning_rate") for call in _list_calls(_list_steps(optimizer)))
     return next((rate for rate in rates if rate is not None), None)
 
 
-def as_schedule(rate: float | Call) -> optax.Schedule:
-    value = _built(rate, {})
+def to_schedule(rate: float | Call) -> optax.Schedule:
+    """Returns the schedule that a reference makes, or a constant one."""
+    value = _evaluate(rate, {})
     return value if callable(value) else optax.constant_schedule(value)
 
 
 def build(
     optimizer: Optimizer, schedule: optax.Schedule, weight_decay: float, max_norm: float | None
 ) -> optax.GradientTransformationExtraArgs:
-    """Each function gets the schedule and the decay, if it takes them and they are not bound."""
+    """Chains the clipping and the optimiser.
+
+    Each function gets the schedule and the decay, if it takes them and they are not bound.
+    """
     offered = {"learning_rate": schedule, "weight_decay": weight_decay}
-    steps = _built(steps_of(optimizer), offered)
+    steps = _evaluate(_list_steps(optimizer), offered)
     # Each step keeps its place in a checkpoint, with or without the clipping.
     clipping = optax.clip_by_global_norm(max_norm) if max_norm is not None else optax.identity()
     return optax.chain(clipping, *steps)
 
 
-def _built(value: Any, offered: Mapping[str, Any]) -> Any:
+def _evaluate(value: Any, offered: Mapping[str, Any]) -> Any:
     if isinstance(value, list | tuple):
-        return type(value)(_built(item, offered) for item in value)
+        return type(value)(_evaluate(item, offered) for item in value)
     if isinstance(value, Mapping):
-        return {key: _built(item, offered) for key, item in value.items()}
+        return {key: _evaluate(item, offered) for key, item in value.items()}
     if not isinstance(value, Call):
         return value
-    bound = _built(value.arguments, offered)
+    bound = _evaluate(value.arguments, offered)
     if not value.is_called:
         return functools.partial(value.function, **bound) if bound else value.function
     taken = {name: item for name, item in offered.items() if value.lacks(name)}
-    for name in filter(value.lacks, _MASKS if "weight_decay" in taken else ()):
-        taken[name] = lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
+    if "weight_decay" in taken:
+        for name in filter(value.lacks, _MASKS):
+            taken[name] = lambda params: jax.tree.map(lambda x: x.ndim > 1, params)
     try:
         return value.function(**bound, **taken)
     except (TypeError, ValueError) as error:
         raise InputError(f"{value.name}: {error}") from error
 
 
-def _calls(value: Any) -> Iterator[Call]:
+def _list_calls(value: Any) -> Iterator[Call]:
     for call in (leaf for leaf in jax.tree.leaves(value) if isinstance(leaf, Call)):
         if call.is_called:
             yield call
-            yield from _calls(dict(call.arguments))
+            yield from _list_calls(dict(call.arguments))

@@ -17,8 +17,8 @@ from crossvqa.errors import InputError
 from crossvqa.models.layers import cast_kernels
 from crossvqa.models.model import Batch, DataInfo, Mean, Model, ModelConfig, hide_image
 from crossvqa.runtime import storage
-from crossvqa.training import device_store, optimizers, precision
-from crossvqa.training.mesh import AnyMesh, check_batch_size, everywhere, state_shardings
+from crossvqa.training import device_store, optimizers
+from crossvqa.training.mesh import AnyMesh, check_batch_size, choose_shardings, replicate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,10 +88,11 @@ class Training:
             raise InputError("Training.mixing_ratio must be above 0 and below 1")
 
     def schedule(self) -> optax.Schedule:
-        if (own := optimizers.own_rate(self.optimizer)) is not None:
-            return optimizers.as_schedule(own)
+        """Returns the learning rate as a function of the step."""
+        if (own := optimizers.find_own_rate(self.optimizer)) is not None:
+            return optimizers.to_schedule(own)
         if isinstance(peak := self.learning_rate, optimizers.Call):
-            return optimizers.as_schedule(peak)
+            return optimizers.to_schedule(peak)
         warmup = min(self.warmup_steps, self.steps // 5)
 
         def rate(step: Any) -> jax.Array:
@@ -108,7 +109,7 @@ class TrainState(NamedTuple):
 
 
 def split(model: Model) -> tuple[Any, Any, Any]:
-    """A network's structure, its parameters, and its other variables."""
+    """Returns a network's structure, its parameters, and its other variables."""
     parts: Any = nnx.split(model, nnx.Param, ...)
     return parts
 
@@ -123,8 +124,18 @@ def overwrite(parts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dic
     return jax.tree.map_with_path(choose, dict(parts))
 
 
+def use_precision(dtype: str) -> contextlib.AbstractContextManager[object]:
+    """Makes 32-bit products exact while tracing, unless the user has given JAX a precision.
+
+    Unless told otherwise, a TPU rounds 32-bit factors to bfloat16, and a GPU to TF32.
+    """
+    if dtype != "float32" or jax.config.values["jax_default_matmul_precision"]:
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision("highest")
+
+
 @contextlib.contextmanager
-def _blaming_the_optimizer() -> Iterator[None]:
+def _blame_optimizer() -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError, AttributeError) as error:
@@ -146,7 +157,7 @@ class Learner:
         check_batch_size(training.batch_size, mesh, training.num_microbatches)
         self.training, self._data, self.mesh = training, data, mesh
         self.layout = RowLayout(data.feature_moments.shape[-1], training.model.num_regions)
-        with _blaming_the_optimizer():
+        with _blame_optimizer():
             self._optimizer = optimizers.build(
                 training.optimizer,
                 training.schedule(),
@@ -154,17 +165,18 @@ class Learner:
                 training.max_gradient_norm,
             )
         self._graph, self.abstract_state = jax.eval_shape(self._initialize)
-        self.shardings = state_shardings(self.abstract_state, mesh, fully_sharded)
-        self.working_shardings = state_shardings(self.abstract_state[:2], mesh)
+        self.shardings = choose_shardings(self.abstract_state, mesh, fully_sharded)
+        self.working_shardings = choose_shardings(self.abstract_state[:2], mesh)
         self.initial_state = jax.jit(lambda: self._initialize()[1], out_shardings=self.shardings)
-        outputs = (self.shardings, everywhere(mesh), everywhere(mesh))
+        outputs = (self.shardings, replicate(mesh), replicate(mesh))
         self.step = jax.jit(self._step, out_shardings=outputs, donate_argnums=0)
 
     def model(self, state: TrainState) -> Any:
+        """Returns the network with this state's weights."""
         return nnx.merge(self._graph, state.params, state.constants)
 
     def loss(self, state: TrainState, batch: Batch, key: jax.Array) -> dict[str, Mean]:
-        """The metrics of a batch that carries its `image`, as training computes them."""
+        """Returns the metrics of a batch that carries its `image`, as training computes them."""
         # Said outright, or XLA might gather the examples in place of fully sharded weights.
         params, constants = jax.lax.with_sharding_constraint(
             cast_kernels(self.training.dtype, state[:2]), self.working_shardings
@@ -173,13 +185,13 @@ class Learner:
         features: Batch = {**batch, **self.layout.unpack(batch["image"]), "weight": ones}
         features = hide_image(features) if self.training.question_only else features
         model = self.model(state._replace(params=params, constants=constants))
-        with precision.products_in(self.training.dtype):
+        with use_precision(self.training.dtype):
             return model.loss(features, nnx.Rngs(dropout=key))
 
     def _initialize(self) -> tuple[Any, TrainState]:
         model = self.training.model.build(self._data, nnx.Rngs(self.training.seed))
         graph, params, constants = split(model)
-        with _blaming_the_optimizer():
+        with _blame_optimizer():
             return graph, TrainState(params, constants, self._optimizer.init(params))
 
     def _step(
@@ -195,17 +207,17 @@ class Learner:
             batch = {**batch, "image": rows}
         # The key depends on the step alone, so restarts and meshes drop out the same units.
         key = jax.random.fold_in(jax.random.key(self.training.seed), step)
-        gradients, metrics = self._gradients(state, batch, key)
+        gradients, metrics = self._compute_gradients(state, batch, key)
         loss = metrics["loss"].total / jnp.maximum(metrics["loss"].weight, 1)
-        with _blaming_the_optimizer():
+        with _blame_optimizer():
             updates, optimizer = self._optimizer.update(
                 gradients, state.optimizer, state.params, value=loss
             )
             params = optax.apply_updates(state.params, updates)
         return TrainState(params, state.constants, optimizer), metrics, votes.any()
 
-    def _gradients(self, state: TrainState, batch: Batch, key: jax.Array) -> Any:
-        """The gradient of the batch's mean loss, and its metrics."""
+    def _compute_gradients(self, state: TrainState, batch: Batch, key: jax.Array) -> Any:
+        """Returns the gradient of the batch's mean loss, and its metrics."""
         count = self.training.num_microbatches
 
         def objective(params: Any, batch: Batch, key: jax.Array) -> Any:
@@ -219,7 +231,8 @@ class Learner:
             return differentiate(batch, key)
 
         def add(total: Any, piece: Any) -> tuple[Any, Any]:
-            gradients, metrics = differentiate(*piece)
+            microbatch, microbatch_key = piece
+            gradients, metrics = differentiate(microbatch, microbatch_key)
             return jax.tree.map(jnp.add, total, gradients), metrics
 
         # Taking every count-th example leaves each on its device.

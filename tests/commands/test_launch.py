@@ -50,7 +50,7 @@ def calls(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.defpath}")
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-    monkeypatch.setattr(submitting, "_POLL_SECONDS", 0)
+    monkeypatch.setattr(submitting, "time", Mock())
 
     def read(name):
         file = tmp_path / f"{name}.calls"
@@ -128,9 +128,9 @@ def test_a_local_gin_file_travels_with_what_it_includes(tmp_path):
     words = shlex.split(launched["commands"][-1][-1])
     assert {"--gin_file=crossvqa-job.gin", "--pod"} <= set(words) and str(mine) not in words
     (sent := tmp_path / "sent.gin").write_text(words[words.index("%s") + 1])
-    expected = settings.as_text([mine], (), ())
+    expected = settings.render_config([mine], (), ())
     (tmp_path / "base.gin").unlink()
-    assert settings.as_text([sent], (), ()) == expected and "it's" in expected
+    assert settings.render_config([sent], (), ()) == expected and "it's" in expected
 
 
 @pytest.mark.skipif(not shutil.which("ssh-agent"), reason="install openssh-client")
@@ -169,7 +169,7 @@ def test_an_interrupted_launch_says_so_too(calls, tmp_path, monkeypatch, caplog)
 def test_gke_jobs_get_the_service_account_and_a_name_each(calls, caplog):
     for account in ("writer", None):
         crossvqa.launch("v5e-256", ["job", "gs://b"], **GKE, service_account=account, **WHERE)
-        assert ("--service_account" in caplog.text) == (not account)
+        assert ("`service_account`" in caplog.text) == (not account)
     first, second = calls("gcluster")
     assert "--service-account=writer" in first and first[2] != second[2]
     assert len(first[2].removeprefix("--name=")) == 28  # gcluster's limit.

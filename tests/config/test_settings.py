@@ -3,10 +3,10 @@ import pytest
 
 from crossvqa import InputError
 from crossvqa.config.gin_flags import expand
+from crossvqa.config.jobs import TrainJob
 from crossvqa.config.recipe import Recipe, load_recipe
 from crossvqa.config.settings import PACKAGED, configure
 from crossvqa.models.model import DataInfo
-from crossvqa.runs.jobs import TrainJob
 from crossvqa.text.chat_format import Turn
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Learner

@@ -28,9 +28,9 @@ def test_every_paper_size_model_lowers(cli, tpu_type, devices):
 
 def test_the_lowered_program_is_for_the_whole_mesh():
     layout = ["Partitioning.num_partitions = 2", "Partitioning.fully_sharded = True"]
-    [stage] = planning.stages(TINY, [*layout, "BATCH_SIZE = 256"], ())
-    job = planning.abstract_job(stage, stage.partitioning.abstract_mesh(256), 8)
-    text = lower_for_tpu(job.train_step(10_000)).as_text()
+    [stage] = planning.list_stages(TINY, [*layout, "BATCH_SIZE = 256"], ())
+    job = planning.make_abstract_job(stage, stage.partitioning.make_abstract_mesh(256), 8)
+    text = lower_for_tpu(job.trace_train_step(10_000)).as_text()
     assert "num_partitions = 256" in text and '"data"=128, "model"=2' in text
 
 

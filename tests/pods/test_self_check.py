@@ -12,8 +12,7 @@ import crossvqa
 from crossvqa.cli.main import main
 from crossvqa.commands import result_types
 from crossvqa.models import generator
-from crossvqa.pods.checks import arithmetic, collectives, files, speed
-from crossvqa.pods.checks.comparing import MismatchError
+from crossvqa.pods import checks
 from crossvqa.runtime import paths
 from crossvqa.training import device_store, inference, steps
 from crossvqa.training.checkpoints import Checkpoints
@@ -57,27 +56,27 @@ FAULTS = {
 @pytest.mark.parametrize("message", FAULTS)
 def test_a_planted_fault_is_named(message, monkeypatch, tmp_path, request):
     owner, name, fault, check = FAULTS[message]
-    tiny, folder = arithmetic.TinyGenerator(), paths.as_path(tmp_path)
-    checks = {
-        "collectives": collectives.check_collectives,
-        "exchange": collectives.check_feature_exchange,
+    tiny, folder = checks.TinyGenerator(), paths.as_path(tmp_path)
+    by_name = {
+        "collectives": checks.check_collectives,
+        "exchange": checks.check_feature_exchange,
         "training": tiny.check_training,
         "decoding": tiny.check_decoding,
         "checkpoint": lambda: tiny.check_checkpoint(folder),
-        "storage": lambda: files.check_files(folder),
+        "storage": lambda: checks.check_files(folder),
     }
     monkeypatch.setattr(owner, name, fault(getattr(owner, name)))
     inference.predict.clear_cache()
     request.addfinalizer(inference.predict.clear_cache)
-    with pytest.raises(MismatchError, match=message):
-        checks[check]()
+    with pytest.raises(checks.MismatchError, match=message):
+        by_name[check]()
 
 
 @pytest.fixture
 def only_quick_checks(monkeypatch):
-    for name in [name for name in vars(arithmetic.TinyGenerator) if name.startswith("check_")]:
-        monkeypatch.setattr(arithmetic.TinyGenerator, name, lambda *_: {})
-    monkeypatch.setattr(speed, "measure_speed", dict)
+    for name in [name for name in vars(checks.TinyGenerator) if name.startswith("check_")]:
+        monkeypatch.setattr(checks.TinyGenerator, name, lambda *_: {})
+    monkeypatch.setattr(checks, "measure_speed", dict)
 
 
 def test_a_failure_exits_with_1_and_stops_no_other_check(
@@ -103,7 +102,7 @@ def test_a_folder_that_cannot_be_written_still_gives_a_report(only_quick_checks,
 def test_a_crash_leaves_word_of_the_check_that_was_running(
     only_quick_checks, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(speed, "measure_speed", lambda: sys.exit(134))
+    monkeypatch.setattr(checks, "measure_speed", lambda: sys.exit(134))
     with pytest.raises(SystemExit):
         crossvqa.self_check(tmp_path)
     assert json.loads((tmp_path / "self-check.json").read_text())["running"] == "speed"

@@ -7,7 +7,7 @@ import pytest
 from gcp_storage_emulator.handlers import objects
 from gcp_storage_emulator.server import create_server
 
-from crossvqa.pods.checks.files import check_files
+from crossvqa.pods.checks import check_files
 from crossvqa.preparation.featurizing import compute_image_keys
 from crossvqa.preparation.named_sources import Source
 from crossvqa.runtime import paths

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import crossvqa
 from crossvqa.data.prepared import DataDir
 from crossvqa.runtime.paths import Path
-from crossvqa.training.checkpoints import steps_in
+from crossvqa.training.checkpoints import list_steps
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +60,7 @@ def test_a_job_moves_from_two_hosts_to_one_and_back(start, on_two_hosts, undistu
         time.sleep(0.01)
     other.terminate()  # The lead must hear of it too.
     other.finish(143)
-    assert f"goes on from step {(stopped := steps_in(moved)[-1])}" in lead.finish(143)
+    assert f"goes on from step {(stopped := list_steps(moved)[-1])}" in lead.finish(143)
 
     assert f"from step {stopped}" in start(*train(moved)).finish()
     shutil.rmtree(moved / "checkpoint_400")

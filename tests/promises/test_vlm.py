@@ -12,7 +12,7 @@ import pytest
 
 import crossvqa
 from crossvqa.runtime.paths import Path
-from crossvqa.training.checkpoints import steps_in
+from crossvqa.training.checkpoints import list_steps
 
 SHORT = ["TRAIN_STEPS=200", "BATCH_SIZE=16", "EVAL_PERIOD=100", "Generation.batch_size=16"]
 SHORT += ["generator/Training.learning_rate=0.02", "generator/Training.dtype='float32'"]
@@ -37,7 +37,7 @@ def test_a_tuned_model_writes_the_grid_and_a_kill_changes_no_bit(start, argument
     pairs = list(crossvqa.records(tuned))
     assert {pair["style"] for pair in pairs} == {"clean", "blurred"}
     job, folder = start(*arguments, "--out", tmp_path), Path(tmp_path / "models" / "generator")
-    while not steps_in(folder) and job.poll() is None:
+    while not list_steps(folder) and job.poll() is None:
         time.sleep(0.005)
     job.kill()
     job.finish(-signal.SIGKILL)
@@ -73,7 +73,7 @@ def test_seqios_pipeline_gives_the_models_own_tokens(tuned):
         seqio.get_mixture_or_task("crossvqa_vqag_clean"),
         location.open_data(tuned / "data"),
     )
-    with location.using(data):
+    with location.use_data(data):
         rows = list(task.get_dataset(None, "val", shuffle=False).as_numpy_iterator())
         vocabulary, texts = task.output_features["targets"].vocabulary, []
         for row in rows:

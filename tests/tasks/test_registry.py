@@ -4,8 +4,9 @@ import pytest
 import crossvqa.tasks
 from crossvqa import InputError
 from crossvqa.data.prepared import DataDir
-from crossvqa.tasks import datasets
+from crossvqa.tasks import datasets, kinds
 from crossvqa.training.batches import Mixer
+from crossvqa.training.saved_model import get_trained_lengths
 from crossvqa.training.task_data import TaskReader
 
 # isort: split
@@ -101,16 +102,38 @@ def test_a_users_source_is_one_call_and_its_absence_is_explained():
         read("crossvqa_vqag_shop")
 
 
-def test_a_source_lists_the_tasks_for_what_it_holds_and_resolves_all():
+def registered(word):
+    names = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
+    return [name for name in names if word in name]
+
+
+def test_a_source_has_the_tasks_for_what_it_holds():
     crossvqa.tasks.register_source("alt_text", holds="captions")
     crossvqa.tasks.register_source("alt_text")  # As the trainer does for each prepared source.
     crossvqa.tasks.register_mixture("alt_texts", ["alt_text", "coco"])
-    names = [*seqio.TaskRegistry.names(), *seqio.MixtureRegistry.names()]
-    listed = [name for name in names if "alt_text" in name]
-    assert listed == ["crossvqa_caption_alt_text", "crossvqa_caption_alt_texts"]
+    assert registered("alt_text") == ["crossvqa_caption_alt_text", "crossvqa_caption_alt_texts"]
+    with pytest.raises(ValueError, match="No Task or Mixture"):
+        seqio.get_mixture_or_task("crossvqa_vqa_alt_text")
+    crossvqa.tasks.register_source("alt_text", holds="questions")
+    assert seqio.get_mixture_or_task("crossvqa_vqa_alt_text")
+    crossvqa.tasks.register_mixture("alt_texts", ["alt_text", "vqa2"])
+    assert "crossvqa_caption_alt_texts" not in registered("alt_texts")
     assert len(seqio.get_mixture_or_task("crossvqa_vqa_alt_texts").tasks) == 2
-    seqio.TaskRegistry.remove("crossvqa_vqa_alt_text")
-    assert "crossvqa_vqa_alt_text" not in seqio.TaskRegistry.names()
+
+
+def test_a_command_may_name_any_kind_of_task_of_its_sources_and_mixtures(data):
+    crossvqa.tasks.register_mixture("both", ["vqa2", "vizwiz"])
+    alone = TaskReader.open(data, "crossvqa_caption_vqa2", None)
+    mixed = TaskReader.open(data, "crossvqa_caption_both", None)
+    assert [task.name for task in alone.tasks] == ["crossvqa_caption_vqa2"]
+    assert {t.name for t in mixed.tasks} == {"crossvqa_caption_vqa2", "crossvqa_caption_vizwiz"}
+    assert not registered("caption_vqa2") and not registered("caption_both")
+    with pytest.raises(InputError, match="the nearest are crossvqa_vqa_vqa2"):
+        TaskReader.open(data, "crossvqa_vqa_vqa22", None)
+
+
+def test_a_model_that_names_no_lengths_was_trained_with_the_tasks_own():
+    assert get_trained_lengths({"training": {"feature_lengths": None}}) == kinds.DEFAULT_LENGTHS
 
 
 @pytest.mark.parametrize("rates", [{"vqa2": 1, "vizwiz": 9}, [("vqa2", 0.1), ("vizwiz", 0.9)]])
@@ -120,7 +143,7 @@ def test_seqio_and_the_trainer_draw_at_a_mixtures_rates(rates, data):
     share = np.mean([example["image_source"] == b"vqa2" for example in drawn.as_numpy_iterator()])
     assert share == pytest.approx(0.1, abs=0.03)
     _, [tasks] = TaskReader.open(data, "crossvqa_vqa_rated", None).read("train")
-    rows = Mixer(tasks, 1000, 0, 0.25).batch(0)["row"]
+    rows = Mixer(tasks, 1000, 0, 0.25).draw_batch(0)["row"]
     assert np.isin(rows, tasks[0].columns["row"]).mean() == pytest.approx(0.9, abs=0.002)
 
 
@@ -141,9 +164,9 @@ def test_a_mixture_made_in_plain_seqio_keeps_what_finds_the_images():
 @pytest.mark.parametrize("kind", ["vqag", "tagger", "vqa"])
 def test_the_trainers_shortcut_reads_what_seqio_does(kind, data, monkeypatch):
     reader = TaskReader.open(data, f"crossvqa_{kind}_vizwiz", {"targets": 6})
-    assert datasets.plain_records(reader.tasks[0], "train")
+    assert datasets.read_plain_records(reader.tasks[0], "train")
     _, [[direct]] = reader.read("train")
-    monkeypatch.setattr(datasets, "plain_records", lambda *_: None)
+    monkeypatch.setattr(datasets, "read_plain_records", lambda *_: None)
     _, [[piped]] = reader.read("train")
     assert direct.columns.keys() == piped.columns.keys()
     for name, column in piped.columns.items():

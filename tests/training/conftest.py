@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from crossvqa.data.prepared import DataDir
-from crossvqa.training.loop import TrainingData
+from crossvqa.training.batches import TrainingData
 from crossvqa.training.task_data import TaskReader
 
 

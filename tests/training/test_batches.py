@@ -9,14 +9,14 @@ def task(start, count, rate=1.0, with_images=None):
 
 
 def drawn(mixer, steps):
-    return np.concatenate([mixer.batch(step)["n"] for step in steps])
+    return np.concatenate([mixer.draw_batch(step)["n"] for step in steps])
 
 
 def test_a_batch_depends_only_on_the_seed_and_the_step():
     tasks = [task(0, 50), task(50, 9, 0.3)]
     used = Mixer(tasks, 8, 0, 0.0)
     history = drawn(used, range(40))
-    assert Mixer(tasks, 8, 0, 0.0).batch(39)["n"].tolist() == history[-8:].tolist()
+    assert Mixer(tasks, 8, 0, 0.0).draw_batch(39)["n"].tolist() == history[-8:].tolist()
     assert drawn(Mixer(tasks, 8, 1, 0.0), range(40)).tolist() != history.tolist()
 
 
@@ -28,7 +28,7 @@ def test_each_epoch_has_every_example_once_in_a_new_order():
 
 def test_tasks_keep_their_rates_in_full_batches():
     mixer = Mixer([task(0, 10, 0.7), task(10, 10, 0.2), task(20, 10, 0.1), task(30, 0)], 7, 0, 0.0)
-    assert {len(mixer.batch(step)["n"]) for step in range(100)} == {7}
+    assert {len(mixer.draw_batch(step)["n"]) for step in range(100)} == {7}
     np.testing.assert_allclose(np.bincount(drawn(mixer, range(100)) // 10), [490, 140, 70], atol=1)
 
 
@@ -46,7 +46,7 @@ def test_a_windowed_epoch_has_every_example_once_and_depends_only_on_the_step():
     first, second = drawn(Mixer(tasks, 64, 0, 0.0, windowed=True), range(128)).reshape(2, -1)
     assert sorted(first) == sorted(second) == list(range(len(tasks[0])))
     assert (first != second).mean() > 0.9
-    assert Mixer(tasks, 64, 0, 0.0, True).batch(127)["n"].tolist() == second[-64:].tolist()
+    assert Mixer(tasks, 64, 0, 0.0, True).draw_batch(127)["n"].tolist() == second[-64:].tolist()
 
 
 def test_windowed_tasks_keep_their_rates_even_with_fewer_examples_than_lanes():
@@ -61,7 +61,7 @@ def test_an_auxiliary_task_gets_whole_batches_at_its_ratio():
         Mixer([TaskData(name, {"row": np.arange(12), name: np.arange(12)})], 4, 0, 0.25)
         for name in ("main", "other")
     )
-    batches = [Alternation(main, auxiliary, 0.25).batch(step) for step in range(12)]
+    batches = [Alternation(main, auxiliary, 0.25).draw_batch(step) for step in range(12)]
     assert [step for step, batch in enumerate(batches) if "other" in batch] == [3, 7, 11]
     for name, epochs in (("main", 3), ("other", 1)):
         drawn = np.concatenate([batch[name] for batch in batches if name in batch])

@@ -11,7 +11,8 @@ from crossvqa import InputError
 from crossvqa.models.tagger import TaggerConfig
 from crossvqa.runtime.paths import Path
 from crossvqa.training import loop
-from crossvqa.training.checkpoints import steps_in
+from crossvqa.training.checkpoints import list_steps
+from crossvqa.training.inference import Runner
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.monitor import Monitor
 from crossvqa.training.steps import Training
@@ -66,16 +67,16 @@ def test_sigterm_saves_and_the_job_ends_with_the_same_weights(whole, data, train
         train()
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     resumed = train(Partitioning(num_devices=1, store_memory_gb=0))
-    assert steps_in(resumed.folder)[-2:] == [8, 12]
+    assert list_steps(resumed.folder)[-2:] == [8, 12]
     np.testing.assert_allclose(weights(resumed, data), weights(whole, data), atol=1e-6)
 
 
-def test_early_stopping_keeps_the_best_and_the_last_two(train, monkeypatch):
-    merits = iter([1.0, 3.0, 2.0, 2.5, 2.0, 9.0])
-    monkeypatch.setattr(loop, "_validate", lambda *_: next(merits))
+def test_early_stopping_keeps_the_best_and_the_last_two(train, data, monkeypatch):
+    losses = iter(np.repeat([9.0, 7.0, 8.0, 7.5, 8.0, 1.0], len(data.val)))
+    monkeypatch.setattr(Runner, "metrics", lambda *_: {"loss": next(losses)})
     for _ in range(2):  # The second call must not train on.
         assert (saved := train(steps=100, patience=3)).step == 8
-    assert steps_in(saved.folder) == [8, 16, 20]
+    assert list_steps(saved.folder) == [8, 16, 20]
     with pytest.raises(InputError, match=r"another configuration \(seed was 0, now 1\)"):
         train(steps=100, seed=1)
 
@@ -84,7 +85,7 @@ def test_a_loss_that_is_not_finite_leaves_the_last_good_checkpoint(train, tmp_pa
     monkeypatch.setattr(Training, "schedule", lambda _: lambda step: 1e-2 + 1e30 * (step > 5))
     with pytest.raises(InputError, match=r"not finite by step 8\. checkpoint_4 is the last good"):
         train()
-    assert steps_in(Path(tmp_path / "model")) == [4]
+    assert list_steps(Path(tmp_path / "model")) == [4]
 
 
 def flip_a_bit(checkpoint):

@@ -34,10 +34,10 @@ def devices_of(pod, kind):
     return [Tpu(n, kind, place[2::-1], place[3]) for n, place in enumerate(places)]
 
 
-@pytest.mark.parametrize("generation", hardware._CHIPS)
+@pytest.mark.parametrize("generation", hardware.CHIPS)
 def test_every_type_gives_a_mesh_whose_model_axis_joins_neighbours(generation, monkeypatch):
     for size in SIZES[generation]:
-        pod = Slice.named(f"{generation}-{size}")
+        pod = Slice.from_name(f"{generation}-{size}")
         for kind, partitions in itertools.product(pod.chip.kinds, (1, 2, 4, 8)):
             if partitions > pod.num_devices:
                 continue
@@ -50,13 +50,13 @@ def test_every_type_gives_a_mesh_whose_model_axis_joins_neighbours(generation, m
 
 
 def test_tpu7x_has_two_devices_a_chip():
-    pod = Slice.named("TPU7x-128")
+    pod = Slice.from_name("TPU7x-128")
     assert (pod.topology, pod.num_chips, pod.num_devices, pod.num_hosts) == ("4x4x4", 64, 128, 16)
-    assert hardware.peak_flops("TPU7x") == 2307e12 / 2
+    assert hardware.get_peak_flops("TPU7x") == 2307e12 / 2
 
 
 def test_several_slices_are_refused(monkeypatch):
-    one = devices_of(Slice.named("v4-8"), "TPU v4")
+    one = devices_of(Slice.from_name("v4-8"), "TPU v4")
     both = [*one, *(dataclasses.replace(d, id=d.id + 4, slice_index=1) for d in one)]
     monkeypatch.setattr(jax, "devices", lambda: both)
     with pytest.raises(InputError, match="one TPU slice"):

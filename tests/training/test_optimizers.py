@@ -106,7 +106,8 @@ def test_its_state_is_sharded_saved_and_resumed(bindings, read, tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 def test_every_optimiser_of_optax_takes_a_step_but_for_the_line_search():
-    functions = dict(inspect.getmembers(optax._src.alias, inspect.isfunction))
+    members = inspect.getmembers(optax, inspect.isfunction)
+    functions = {name: one for name, one in members if one.__module__ == optax.adam.__module__}
     params = {"kernel": np.ones((4, 4), "f")}
     for name in functions.keys() & set(optax.__all__) - {"lbfgs"}:
         call = optimizers.Call.of(functions[name], {})

@@ -12,12 +12,12 @@ from crossvqa.models.model import DataInfo
 from crossvqa.models.tagger import TaggerConfig
 from crossvqa.pods.lowering import lower_for_tpu
 from crossvqa.training import device_store
-from crossvqa.training.batches import numeric, select
+from crossvqa.training.batches import select, select_numeric
 from crossvqa.training.feed import Feed
-from crossvqa.training.flops import model_flops
-from crossvqa.training.inference import Runner, averages, predict
+from crossvqa.training.inference import Runner, average_metrics, predict
+from crossvqa.training.loop import StopRequest
 from crossvqa.training.mesh import Partitioning
-from crossvqa.training.preemption import StopRequest
+from crossvqa.training.monitor import count_flops
 from crossvqa.training.steps import Learner, Training
 
 MODELS = {
@@ -45,11 +45,11 @@ class Job:
         self.state = jax.device_put(self.starts[model], self.learner.shardings)
         self.feed = Feed(training, data.train, data.bank, partitioning)
         with StopRequest(self.mesh) as stop:
-            self.votes = stop.votes()
+            self.votes = stop.get_votes()
 
     def traced(self, table=None):
         table = self.feed.table if table is None else table
-        return self.learner.step.trace(self.state, next(self.feed.batches(0)), table, 0, self.votes)
+        return self.learner.step.trace(self.state, next(self.feed.stream(0)), table, 0, self.votes)
 
     def predictions(self):
         runner = Runner(self.learner.model(self.state), 3, self.data.bank, self.mesh, 8)
@@ -57,10 +57,10 @@ class Job:
 
     def losses(self):
         found = []
-        for step, batch in zip(range(3), self.feed.batches(0), strict=False):
+        for step, batch in zip(range(3), self.feed.stream(0), strict=False):
             inputs = (self.state, batch, self.feed.table, step, self.votes)
             self.state, metrics, _ = self.learner.step(*inputs)
-            found.append(averages([metrics])["loss"])
+            found.append(average_metrics([metrics])["loss"])
         return found
 
 
@@ -85,7 +85,7 @@ def test_microbatches_and_rematerialising_change_no_loss_and_bfloat16_little(rea
     frugal = Job(data, dataclasses.replace(model, rematerialize=True), num_microbatches=4)
     half = Job(data, model, dtype="bfloat16")
     assert "remat" in str(frugal.traced().jaxpr) and "remat" not in str(plain.traced().jaxpr)
-    assert model_flops(frugal.traced().jaxpr.jaxpr) == model_flops(plain.traced().jaxpr.jaxpr)
+    assert count_flops(frugal.traced().jaxpr.jaxpr) == count_flops(plain.traced().jaxpr.jaxpr)
     products = re.findall(r"dot_general.* : \(tensor<[\dx]*(\w+)>", half.traced().lower().as_text())
     assert products.count("bf16") > 0.6 * len(products)
     expected = plain.losses()
@@ -100,7 +100,7 @@ def test_products_said_to_be_in_32_bits_are_so_on_a_tpu(read):
         return np.mean(["HIGHEST" in product for product in products])
 
     full, half = (Job(read("vqag"), MODELS["vqag"], dtype=d) for d in ("float32", "bfloat16"))
-    batch = numeric(select(half.data.val[0].columns, slice(8)))
+    batch = select_numeric(select(half.data.val[0].columns, slice(8)))
     batch |= half.data.bank.gather(batch["row"], 3)
     decoding = predict.trace(half.learner.model(half.state), batch, half.mesh)
     assert list(map(share_in_32_bits, (full.traced(), decoding, half.traced()))) == [1, 1, 0]
@@ -111,12 +111,12 @@ def test_products_said_to_be_in_32_bits_are_so_on_a_tpu(read):
 def test_flops_agree_with_xla(read):
     traced = Job(read("tagger"), TaggerConfig(width=512, num_regions=3)).traced()
     xla = traced.lower().cost_analysis()["flops"]  # It also counts the optimiser's arithmetic.
-    assert 0.75 * xla < model_flops(traced.jaxpr.jaxpr) <= xla
+    assert 0.75 * xla < count_flops(traced.jaxpr.jaxpr) <= xla
 
 
 def test_no_collective_moves_the_store(read):
     job = Job(read("tagger"), MODELS["tagger"], SPREAD)
-    table = device_store.table_shape(80_000, job.learner.layout, job.mesh)
+    table = device_store.describe_table(80_000, job.learner.layout, job.mesh)
     program = job.traced(table).lower().compile().as_text()
     kinds = "all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute"
     moved = re.findall(r"(\w+)\[([\d,]+)\]", " ".join(re.findall(rf"= (.*?) (?:{kinds})", program)))

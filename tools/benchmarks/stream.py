@@ -48,7 +48,7 @@ def stream(folder: str) -> dict[str, float]:
     task = TaskData("task", columns | {"row": np.arange(len(bank), dtype=np.int32)})
     training = Training(GeneratorConfig(), _STEPS, _BATCH, shuffle_memory_gb=0)
     feed, start = Feed(training, [task], bank, Partitioning(store_memory_gb=0)), time.perf_counter()
-    with contextlib.closing(feed.batches(0)) as batches:
+    with contextlib.closing(feed.stream(0)) as batches:
         for batch in itertools.islice(batches, _STEPS):
             jax.block_until_ready(batch)
     return {

@@ -26,8 +26,8 @@ from crossvqa.runtime.paths import Path
 from crossvqa.training import hardware, inference
 from crossvqa.training.batches import TaskData, select
 from crossvqa.training.feed import Feed
-from crossvqa.training.flops import model_flops
 from crossvqa.training.mesh import Partitioning
+from crossvqa.training.monitor import count_flops
 from crossvqa.training.steps import Learner, Training
 
 _ON_CPU = jax.default_backend() == "cpu"
@@ -107,8 +107,8 @@ def measure(name: str, folder: Path, repeats: int) -> dict[str, Any]:
     first = select(task.columns, slice(training.batch_size))
     runner = inference.Runner(learner.model(state), num_regions, bank, mesh, training.batch_size)
     losses = {measuring.OURS: runner.metrics(first)["loss"]}
-    batches, votes, waits = feed.batches(0), np.zeros(1, bool), []
-    flops = model_flops(learner.step.trace(state, next(batches), feed.table, 0, votes).jaxpr.jaxpr)
+    batches, votes, waits = feed.stream(0), np.zeros(1, bool), []
+    flops = count_flops(learner.step.trace(state, next(batches), feed.table, 0, votes).jaxpr.jaxpr)
 
     def steps() -> None:
         nonlocal state
@@ -133,7 +133,7 @@ def measure(name: str, folder: Path, repeats: int) -> dict[str, Any]:
     del figures["speedup"]["product"]
     step = figures["seconds"][measuring.OURS]["median"] / _STEPS
     peak = 2 * _SIDE**3 * _STEPS / figures["seconds"].pop("product")["min"]
-    rated = hardware.peak_flops(jax.devices()[0].device_kind)
+    rated = hardware.get_peak_flops(jax.devices()[0].device_kind)
     return figures | {
         "batch_size": training.batch_size,
         "examples_per_second": training.batch_size / step,

@@ -13,8 +13,7 @@ from crossvqa.text.questions import Controls, join_labels
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.training.inference import Runner
 from crossvqa.training.mesh import Partitioning
-from crossvqa.training.saved_model import SavedModel
-from crossvqa.training.task_data import trained_lengths
+from crossvqa.training.saved_model import SavedModel, get_trained_lengths
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Networks:
         """For each image's place and controls, the finished beams; or one that is not."""
         places = [place for place, _ in requests]
         labels = [join_labels(chunk.labels(place, self.num_labels)) for place in places]
-        encode, lengths = self.vocabulary.encode, trained_lengths(self.generator.manifest)
+        encode, lengths = self.vocabulary.encode, get_trained_lengths(self.generator.manifest)
         columns = {
             "row": chunk.rows[places],
             "style": self._style_ids(style, len(places)),

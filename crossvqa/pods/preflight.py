@@ -1,4 +1,7 @@
-"""One of our commands, checked and made ready for hosts that have none of this machine's files."""
+"""One of our commands, checked and made ready for hosts that have none of this machine's files.
+
+`launch` is given that command as a command line, so this file reads and writes its flags.
+"""
 
 import argparse
 import dataclasses
@@ -12,10 +15,10 @@ from typing import Any
 from crossvqa.config import gin_flags, settings
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import recipe_file
-from crossvqa.errors import InputError, list_some
+from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.generation.settings import ROLES
-from crossvqa.pods.needs import modules_in, needs_of
-from crossvqa.pods.planning import plan_stages, stages
+from crossvqa.pods.bundle import find_modules, find_needs
+from crossvqa.pods.planning import list_stages, plan_stages
 from crossvqa.pods.submitting import GIN_FILE, Job
 from crossvqa.runtime import paths, storage
 from crossvqa.training import saved_model
@@ -27,10 +30,10 @@ _ON_A_RUN = ("generate", "study")
 _log = logging.getLogger(__name__)
 
 
-def checked(
+def check_job(
     arguments: list[str], pod: Slice, has_own_image: bool, dry_run: bool
 ) -> tuple[Job, Any]:
-    """Returns the job, and its plan if it has one."""
+    """Refuses a command that would fail on the pod. Returns the job, and any plan for it."""
     command, parser = arguments[0], argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     gin_flags.add(parser)
     parser.add_argument("--recipe", default="demo" if command == "demo" else "base")
@@ -41,38 +44,42 @@ def checked(
     if command in ("demo", "run", "prepare"):
         files = [recipe_file(known.recipe), *files]
     overrides = Overrides(**{role: getattr(known, role) for role in ROLES}).bindings
-    job, planned = Job(["crossvqa", *arguments, *["--pod"] * ("--pod" not in arguments)]), None
+    words = ["crossvqa", *arguments]
+    if "--pod" not in arguments:
+        words.append("--pod")
+    job, planned = Job(words), None
     if not all(settings.is_portable(file, search_paths) for file in known.gin_file):
         # They go as one, includes and all.
-        words = [*_without("--gin_file", job.words), f"--gin_file={GIN_FILE}"]
-        job = Job(words, settings.as_text(files, (), search_paths))
+        words = [*_remove_flag("--gin_file", job.words), f"--gin_file={GIN_FILE}"]
+        job = Job(words, settings.render_config(files, (), search_paths))
     if command in _ON_A_RUN:
         given = "\n".join([job.gin_text or "", *bindings])
     else:
-        given = settings.as_text(files, bindings, search_paths)
-    texts = [*_saved_settings(command, others, given, dry_run), given, *overrides]
-    job = dataclasses.replace(job, needs=needs_of(modules_in([*texts, *others])))
+        given = settings.render_config(files, bindings, search_paths)
+    texts = [*_read_saved_settings(command, others, given, dry_run), given, *overrides]
+    job = dataclasses.replace(job, needs=find_needs(find_modules([*texts, *others])))
     _warn_of_paths([*others, *bindings, *overrides])
     if not has_own_image:  # Which may have anything.
         writes = command in ("demo", "run", "generate")
-        _refuse_what_the_pod_lacks(job, _specs(texts * writes, others))
+        _refuse_what_the_pod_lacks(job, _list_specs(texts if writes else [], others))
     if command in ("demo", "run", "train"):
-        if unset := settings.unset_macros(given):
+        if unset := settings.find_unset_macros(given):
             raise InputError(f"set the gin macro {list_some(unset)}")
-        if found := list(stages(files, bindings, search_paths, overrides)):
+        if found := list(list_stages(files, bindings, search_paths, overrides)):
             planned = plan_stages(found, pod)
     return job, planned
 
 
-def _saved_settings(
+def _read_saved_settings(
     command: str, words: Sequence[str], gin_text: str, dry_run: bool
 ) -> Iterator[str]:
-    """As gin text, what the job will load from a run or a checkpoint. A dry run reads no bucket."""
+    """Yields as gin text what the job loads from a run or checkpoint. A dry run reads no bucket."""
     folders = re.findall(r"(?m)^CHECKPOINT_PATH = '(.*?)(?:/checkpoint_\d+/?)?'$", gin_text)
     if command in _ON_A_RUN:
         pairs = itertools.pairwise(words)
         folders = [w for before, w in pairs if w[:1] != "-" and not re.fullmatch("--[^=]*", before)]
-        folders = folders[command == "study" :][:1]
+        # A study is named before its run.
+        folders = folders[1:2] if command == "study" else folders[:1]
     for folder in (paths.as_path(f) for f in folders if not (dry_run and paths.is_remote(f))):
         try:
             if command in _ON_A_RUN:
@@ -81,13 +88,14 @@ def _saved_settings(
                 yield text if command == "generate" else re.sub(r"(?m)^.*=.*$", "", text)
             else:
                 kind = storage.read_manifest(folder / saved_model.MANIFEST)["training"]["model"]
-                yield f"import {kind['type']}" * (":" in kind["type"])
+                if ":" in kind["type"]:  # A user's own class is stored by its import path.
+                    yield f"import {kind['type']}"
         except Exception as error:  # This machine may have no credentials for the bucket.
             _log.warning("cannot read %s to see which modules it needs: %r", folder, error)
 
 
-def _specs(gin_texts: Sequence[str], words: Sequence[str]) -> list[str]:
-    """The models that the job will ask. A later binding wins."""
+def _list_specs(gin_texts: Sequence[str], words: Sequence[str]) -> list[str]:
+    """Returns the models that the job will ask. A later binding wins."""
     chosen = dict(re.findall(r"""Generation\.(\w+) *= *['"]?([^'"\n]*)""", "\n".join(gin_texts)))
     return [*chosen.values(), *(re.sub("^--[^=]*=", "", word) for word in words)]
 
@@ -101,7 +109,8 @@ def _refuse_what_the_pod_lacks(job: Job, specs: Sequence[str]) -> None:
     for name in (spec.removeprefix("hf:") for spec in specs if spec.startswith("hf:")):
         raise InputError(
             f"hf:{name} needs torch, which the pod will not have. For a SmolVLM or Idefics3 model "
-            f"write flax:{name}; or give --cluster, and an --image with crossvqa's `hf` extra"
+            f"write flax:{name}; or give {spell_argument('cluster')}, and an "
+            f"{spell_argument('image')} with crossvqa's `hf` extra"
         )
     if any(spec.startswith("openai:") for spec in specs):
         _log.warning("no key is sent to the pod, so the endpoint must need no key")
@@ -115,6 +124,6 @@ def _warn_of_paths(words: Sequence[str]) -> None:
         _log.warning("no path is a gs:// URL, and a pod's own disks are lost with it")
 
 
-def _without(flag: str, arguments: Sequence[str]) -> list[str]:
+def _remove_flag(flag: str, arguments: Sequence[str]) -> list[str]:
     pairs = zip(["", *arguments], arguments, strict=False)
     return [word for before, word in pairs if flag not in (before, word.partition("=")[0])]

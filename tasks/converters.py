@@ -1,6 +1,8 @@
-"""Joins image features into a task's examples, for users' own seqio and T5X code."""
+"""What users' own seqio and T5X code needs: examples with image features, and the Evaluator."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +12,7 @@ import tensorflow as tf
 from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import NO_ROW
 from crossvqa.tasks.kinds import DEFAULT_LENGTHS, LIST_LENGTH
-from crossvqa.tasks.location import current_data
+from crossvqa.tasks.location import get_current_data
 
 _Example = dict[str, tf.Tensor]
 
@@ -20,7 +22,7 @@ def join_features(dataset: tf.data.Dataset, num_regions: int = 16) -> tf.data.Da
 
     Apply it to a task's or mixture's dataset before batching, or use it as a last preprocessor.
     """
-    bank = FeatureBank.of(list(current_data().sources.values()))
+    bank = FeatureBank.of(list(get_current_data().sources.values()))
     blank = {name: x[0] for name, x in bank.gather(np.array([NO_ROW]), num_regions).items()}
 
     def look_up(source: bytes, row: np.int32) -> list[np.ndarray]:
@@ -72,3 +74,37 @@ class ImageFeatureConverter(seqio.EncDecFeatureConverter):
             }
 
         return join_features(ds, self._num_regions).map(convert)
+
+
+def measure_only_sequences() -> None:
+    """Lets `seqio.Evaluator` take tasks that have single values, such as `id`, as features.
+
+    It changes nothing for a task that the Evaluator could take before.
+    """
+    # This private function must be replaced. The Evaluator's constructor calls it with no hook or
+    # option, and it fails on an output feature that has no length. Those features must stay
+    # outputs, or seqio's own `Mixture` would drop the `row` by which an example finds its image.
+    measure = seqio.evaluation._cache_and_measure_examples
+
+    @functools.wraps(measure)
+    def measure_sequences(
+        tasks: Sequence[seqio.Task],
+        dataset_fn: Callable[[seqio.Task], Any],
+        sequence_dims: Mapping[str, int],
+        **options: Any,
+    ) -> Any:
+        views = [
+            SimpleNamespace(task=t, name=t.name, output_features=_select_measured(t, sequence_dims))
+            for t in tasks
+        ]
+        return measure(views, lambda view: dataset_fn(view.task), sequence_dims, **options)
+
+    seqio.evaluation._cache_and_measure_examples = measure_sequences
+
+
+def _select_measured(task: seqio.Task, converted: Mapping[str, int]) -> Mapping[str, seqio.Feature]:
+    """Returns what the converter names, since seqio's refuse a length for anything else."""
+    features = task.output_features
+    if all(feature.rank for feature in features.values()):
+        return features
+    return {name: feature for name, feature in features.items() if name in converted}

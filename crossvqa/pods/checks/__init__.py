@@ -1,1 +1,0 @@
-"""What `self-check` tries on the devices and in the bucket."""
