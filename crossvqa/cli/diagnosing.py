@@ -98,7 +98,7 @@ def add_score(parser: argparse.ArgumentParser) -> None:
 
 
 def _score(arguments: argparse.Namespace) -> None:
-    from crossvqa.diagnosis.wordiness import rule_text
+    from crossvqa.diagnosis.marking import cite_rule
 
     result = crossvqa.score(
         arguments.path,
@@ -114,7 +114,7 @@ def _score(arguments: argparse.Namespace) -> None:
         print(json.dumps(result))
         return
     figures = "Accuracy {accuracy:.2f} on {questions:,} questions".format(**result)
-    print(f"{figures}, by {rule_text(result['rule'])}")
+    print(f"{figures}, by {cite_rule(result['rule'])}")
     if result["judge"]:
         print(f"  without the judge: {result['without_judge']:.2f}")
     for answer_type, accuracy in result["per_answer_type"].items():

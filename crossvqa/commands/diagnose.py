@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from crossvqa.chat import specs
@@ -11,22 +11,87 @@ from crossvqa.chat.cache import CachedModel, find_replies
 from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest, check_prompt
 from crossvqa.commands import result_types
-from crossvqa.diagnosis import wordiness
-from crossvqa.diagnosis.grid_predictions import read_for_grid
-from crossvqa.diagnosis.prediction_files import of_source
-from crossvqa.diagnosis.question_set import QuestionSet
+from crossvqa.diagnosis import marking
+from crossvqa.diagnosis.predictions import read_for_grid, select_source_columns
+from crossvqa.diagnosis.question_set import Predictions, QuestionSet
+from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.errors import InputError, list_some
+from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.metrics.accuracy import check_rule
 from crossvqa.metrics.intervals import format_interval, to_intervals
 from crossvqa.preparation.named_sources import NamedPaths
-from crossvqa.runs import answering, gridless, inputs, result_names, results
-from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.generated import open_run
+from crossvqa.runs import answering, gridless, inputs, results
+from crossvqa.runs.finished import FinishedRun, open_run
+from crossvqa.runs.results import StoredAnswers
 from crossvqa.runtime import paths
-from crossvqa.runtime.paths import PathLike
+from crossvqa.runtime.paths import Path, PathLike
 
 _log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Files:
+    """What `diagnose` reads, and where it writes."""
+
+    run: Path | None
+    sources: NamedPaths
+    predictions: Path | None
+    columns: Mapping[str, str] | None
+    encoding: str | None
+    out: Path | None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Scoring:
+    """Which questions count, how they are marked, and what the result is called."""
+
+    home: str | None
+    name: str | None
+    rule: str | None
+    source_rules: Mapping[str, str]
+    max_images: int | None
+    interval: float | None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Asking:
+    """Which model and judge to ask, and how."""
+
+    model: Spec
+    settings: ChatSettings
+    prompt: str | None
+    twins: bool
+    refresh: bool
+    judge: Spec | None
+    judge_settings: ChatSettings
+
+
+@dataclasses.dataclass(frozen=True)
+class _Questions:
+    """What the model is tested on.
+
+    Attributes:
+        run: None if nothing is kept.
+        sources: Those that were read in place of a run.
+        asked: The part of `whole` that is put to this model.
+        digests: Of `asked`, as `inputs.digest_real` gives them.
+    """
+
+    run: FinishedRun | None
+    sources: Sequence[gridless.TestedSource]
+    home: str
+    whole: QuestionSet
+    asked: QuestionSet
+    digests: Mapping[str, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Models:
+    """The model under test, which is neither `own` nor `outside` for a file; and any judge."""
+
+    own: answering.OwnModel | None
+    outside: ModelUnderTest | None
+    judge: CachedModel | None
 
 
 def diagnose(
@@ -95,101 +160,208 @@ def diagnose(
     Returns:
         The keys that docs/diagnosis.md lists.
     """
-    if bool(run) == bool(sources) or (model not in (None, "")) == bool(predictions):
-        raise InputError("give either a run or --source, and either --model or --predictions")
-    if run and out:
-        raise InputError("--out goes with --source; a run keeps its own results")
-    if any(value is not None and value <= 0 for value in (max_images, interval)):
-        raise InputError("--max_images and --interval must be above 0")
-    model = os.fspath(model) if isinstance(model, os.PathLike) else model
+    files = _Files(
+        run=paths.as_path(run) if run else None,
+        sources=sources or {},
+        predictions=paths.as_path(predictions) if predictions else None,
+        columns=columns,
+        encoding=encoding,
+        out=paths.as_path(out) if out else None,
+    )
+    scoring = _Scoring(home, name, rule, dict(source_rules or {}), max_images, interval)
+    _check_arguments(files, scoring, has_model=model not in (None, ""))
     check_prompt(prompt)
     shared = ChatSettings(
         base_url, api_key_env, concurrency=concurrency, timeout=timeout, retries=retries
     )
     judging = shared.for_role("judge", {"base_url": judge_url} if judge_url else None)
-    judging = judging.for_role("judge", judge_settings)
-    settings = dataclasses.replace(
-        shared,
-        version=model_version,
-        max_tokens=max_tokens,
-        system=system,
-        extra_body=extra_body,
-        processor=processor,
+    asking = _Asking(
+        model=os.fspath(model) if isinstance(model, os.PathLike) else model or "",
+        settings=dataclasses.replace(
+            shared,
+            version=model_version,
+            max_tokens=max_tokens,
+            system=system,
+            extra_body=extra_body,
+            processor=processor,
+        ),
+        prompt=prompt,
+        twins=twins,
+        refresh=refresh,
+        judge=judge,
+        judge_settings=judging.for_role("judge", judge_settings),
     )
-    finished = open_run(run) if run else None
-    file, folder = (paths.as_path(one) if one else None for one in (predictions, run or out))
-    spec = f"file:{file.stem}" if file else specs.format_spec(model or "")
-    stored = results.StoredAnswers(
-        result_names.checked(name or result_names.default_name(spec)),
-        *(spec, "", {}, rule, max_images, dict(source_rules or {})),
-        origin=result_names.origin_of(file, spec, base_url),
-    )
-    is_outside = not file and (not finished or specs.is_spec(spec))
-    own = answering.open_own(finished, spec) if finished and not (file or is_outside) else None
-    if finished:
-        whole, home = finished.question_set, home or (own.home if own else _usual_home(finished))
-    else:
-        read = gridless.read_tested(sources or {}, of_source(columns), encoding, file, folder)
-        whole, home = gridless.list_questions(read), home or read[0].source.name
-    stored = dataclasses.replace(stored, home=_checked_home(home, whole))
-    asked = _with_rules(whole.select(stored.home, max_images), rule, source_rules or {})
-    if finished:
-        inputs.check_images(finished, asked.items)
-    job = os.getcwd(), stored.name, [item.id for item in asked.items], inputs.digest_real(asked)
-    cache, answerer = find_replies(folder), None
-    if is_outside:
-        answerer = ModelUnderTest(CachedModel(model or spec, settings, cache, job, refresh), prompt)
-    judge_model = CachedModel(judge, judging, cache, job, refresh) if judge else None
+    return cast(result_types.Diagnosis, _diagnose(files, scoring, asking, dry_run))
+
+
+def _check_arguments(files: _Files, scoring: _Scoring, has_model: bool) -> None:
+    spell = spell_argument
+    if bool(files.run) == bool(files.sources) or has_model == bool(files.predictions):
+        raise InputError(
+            f"give either a run or {spell('sources')}, and either {spell('model')} or "
+            f"{spell('predictions')}"
+        )
+    if files.run and files.out:
+        raise InputError(
+            f"{spell('out')} goes with {spell('sources')}; a run keeps its own results"
+        )
+    if any(value is not None and value <= 0 for value in (scoring.max_images, scoring.interval)):
+        raise InputError(f"{spell('max_images')} and {spell('interval')} must be above 0")
+
+
+def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) -> dict[str, Any]:
+    """Checks all that it can before it writes a file or asks a model."""
+    run, file = open_run(files.run) if files.run else None, files.predictions
+    spec = f"file:{file.stem}" if file else specs.format_spec(asking.model)
+    name = scoring.name or results.choose_name(spec)
+    results.check_name(name)
+    origin = results.fingerprint_origin(file, spec, asking.settings.base_url)
+    own = answering.open_own(run, spec) if run and not (file or specs.is_spec(spec)) else None
+    questions = _read_questions(run, own, files, scoring)
+    models = _open_models(own, name, questions, files, asking)
     if dry_run:
-        sampler = results.open_sampler(finished)
-        calls = answering.calls_needed(answerer, asked, stored.home, sampler, twins, bool(judge))
-        return cast(result_types.Diagnosis, {"model": spec, **calls})
+        return {"model": spec, **_count_calls(models, questions, asking.twins)}
+
+    predictions: Predictions = {}
     if file:
-        answers = read_for_grid(file, whole, asked, columns, encoding)
-        stored = dataclasses.replace(stored, predictions=answers)
-    if folder and not finished:
-        finished = gridless.keep_sources(folder, read, stored.home)
-        whole = finished.question_set
-        if answerer:  # Its result takes the place of one on all the run's sources.
-            asked = whole.select(stored.home, max_images).with_rules(source_rules or {})
-    if finished:  # A taken name is refused before a model is asked.
-        free = result_names.free_name(stored, finished.results(), file, bool(name))
-        stored = dataclasses.replace(stored, name=free)
-    if judge_model:
-        judge_model.load("judge")
-    stored = dataclasses.replace(stored, questions_digests=inputs.digest_real(asked))
-    sampler = results.open_sampler(finished)
-    if answerer:
-        stored = answering.ask_outside(answerer, stored, asked, twins)
-    elif finished and own:
-        stored = dataclasses.replace(stored, predictions=answering.ask_own(finished, own, asked))
-    if not judge:
-        _log_real_drops(Scores(asked, stored.predictions, rule), stored.home)
-    if answerer:
-        stored = answering.ask_outside_again(answerer, stored, asked, sampler)
-    elif finished and own:
-        stored = answering.ask_own_again(finished, own, stored, asked, sampler)
-    truth, others = (finished.truth, results.current_answers(finished)) if finished else ({}, {})
-    if judge_model:
-        stored = answering.with_verdicts(stored, stored.scores(whole, truth), judge_model)
-    result = results.diagnosed(whole, truth, stored, others, sampler, interval)
-    if lack := result_names.find_lack(stored, others.get(stored.name)):
-        _log.warning("Not stored, since %s %s; give a --name", stored.name, lack)
-    elif finished:
-        results.save(finished, stored, result)
-        _log.info("Stored the result as %s", stored.name)
-    if out:
+        predictions = read_for_grid(
+            file, questions.whole, questions.asked, files.columns, files.encoding
+        )
+    if files.out:
+        questions = _keep_sources(files.out, questions, scoring, can_ask=bool(models.outside))
+    stored = StoredAnswers(
+        name=name,
+        model=spec,
+        home=questions.home,
+        predictions=predictions,
+        given_rule=scoring.rule,
+        max_images=scoring.max_images,
+        source_rules=scoring.source_rules,
+        origin=origin,
+        questions_digests=questions.digests,
+    )
+    if questions.run:
+        name = results.find_free_name(stored, questions.run.results(), file, bool(scoring.name))
+        stored = dataclasses.replace(stored, name=name)
+
+    sampler = results.open_sampler(questions.run)
+    stored = _ask_model(models, questions, stored, sampler, asking.twins)
+    result = _judge_and_store(models.judge, questions, stored, sampler, scoring.interval)
+    if files.out:
         from crossvqa.commands.report import write_report  # It loads Matplotlib.
 
-        _log.info("The report: %s", write_report(out))
-    for one in filter(None, [answerer.model if answerer else None, judge_model]):
-        one.finish()
-    return cast(result_types.Diagnosis, result)
+        _log.info("The report: %s", write_report(files.out))
+    if models.outside:
+        models.outside.model.finish()
+    if models.judge:
+        models.judge.finish()
+    return result
 
 
-def _usual_home(run: FinishedRun) -> str | None:
+def _read_questions(
+    run: FinishedRun | None, own: answering.OwnModel | None, files: _Files, scoring: _Scoring
+) -> _Questions:
+    sources: Sequence[gridless.TestedSource] = ()
+    if run:
+        whole = run.question_set
+        home = scoring.home or _find_usual_home(run, own)
+    else:
+        columns = select_source_columns(files.columns)
+        sources = gridless.read_tested(
+            files.sources, columns, files.encoding, files.predictions, files.out
+        )
+        whole = gridless.list_questions(sources)
+        home = scoring.home or sources[0].source.name
+    home = _check_home(home, whole)
+    asked = whole.select(home, scoring.max_images)
+    _check_rules(asked, scoring)
+    asked = asked.with_rules(scoring.source_rules)
+    if run:
+        inputs.check_images(run, asked.items)
+    return _Questions(run, sources, home, whole, asked, inputs.digest_real(asked))
+
+
+def _find_usual_home(run: FinishedRun, own: answering.OwnModel | None) -> str | None:
     """A grid's home is that of its own models, and says nothing of another's."""
+    if own:
+        return own.home
     return None if run.grid else run.summary["home"]
+
+
+def _check_home(home: str | None, whole: QuestionSet) -> str:
+    known = dict.fromkeys([*(name for cell in whole.kept for name in cell), *whole.real])
+    if home is None or home not in known:
+        raise InputError(
+            f"{spell_argument('home')} must name the source that the model was trained on: "
+            f"one of {list_some(known, 20)}"
+        )
+    return home
+
+
+def _check_rules(asked: QuestionSet, scoring: _Scoring) -> None:
+    for rule in (scoring.rule, *scoring.source_rules.values()):
+        check_rule(rule)
+    known = dict.fromkeys([*(style for _, style in asked.kept), *asked.real])
+    if unknown := [name for name in scoring.source_rules if name not in known]:
+        raise InputError(
+            f"{spell_argument('source_rules')} names {unknown[0]}; those with questions are "
+            f"{list_some(known, 20)}"
+        )
+    marking.count_rules([item.question() for item in asked.items], scoring.rule)
+
+
+def _open_models(
+    own: answering.OwnModel | None, name: str, questions: _Questions, files: _Files, asking: _Asking
+) -> _Models:
+    """Loads none of them yet. `job` lets a command that was cut off reuse its replies."""
+    job = os.getcwd(), name, [item.id for item in questions.asked.items], questions.digests
+    cache = find_replies(files.run or files.out)
+    outside = judge = None
+    if not (own or files.predictions):
+        model = CachedModel(asking.model, asking.settings, cache, job, asking.refresh)
+        outside = ModelUnderTest(model, asking.prompt)
+    if asking.judge:
+        judge = CachedModel(asking.judge, asking.judge_settings, cache, job, asking.refresh)
+    return _Models(own, outside, judge)
+
+
+def _count_calls(models: _Models, questions: _Questions, twins: bool) -> dict[str, Any]:
+    sampler, is_judged = results.open_sampler(questions.run), bool(models.judge)
+    return answering.count_calls(
+        models.outside, questions.asked, questions.home, sampler, twins, is_judged
+    )
+
+
+def _keep_sources(out: Path, questions: _Questions, scoring: _Scoring, can_ask: bool) -> _Questions:
+    """Adds the sources to a run. A model is then asked about those that it already had too."""
+    run = gridless.keep_sources(out, questions.sources, questions.home)
+    questions = dataclasses.replace(questions, run=run, whole=run.question_set)
+    if not can_ask:
+        return questions
+    # Its result takes the place of one on all the run's sources.
+    asked = run.question_set.select(questions.home, scoring.max_images)
+    asked = asked.with_rules(scoring.source_rules)
+    return dataclasses.replace(questions, asked=asked, digests=inputs.digest_real(asked))
+
+
+def _ask_model(
+    models: _Models, questions: _Questions, stored: StoredAnswers, sampler: Sampler, twins: bool
+) -> StoredAnswers:
+    """Adds its answers to the questions, and then those about any altered images."""
+    run, asked = questions.run, questions.asked
+    if models.judge:  # A judge that cannot be used is refused before the model is asked.
+        models.judge.load("judge")
+    if models.outside:
+        stored = answering.ask_outside(models.outside, stored, asked, twins)
+    elif run and models.own:
+        stored = dataclasses.replace(stored, predictions=answering.ask_own(run, models.own, asked))
+    if not models.judge:
+        _log_real_drops(Scores(asked, stored.predictions, stored.given_rule), stored.home)
+    if models.outside:
+        stored = answering.ask_outside_again(models.outside, stored, asked, sampler)
+    elif run and models.own:
+        stored = answering.ask_own_again(run, models.own, stored, asked, sampler)
+    return stored
 
 
 def _log_real_drops(scores: Scores, home: str) -> None:
@@ -205,26 +377,25 @@ def _log_real_drops(scores: Scores, home: str) -> None:
             )
 
 
-def _with_rules(asked: QuestionSet, rule: str | None, by_source: Mapping[str, str]) -> QuestionSet:
-    """Any fault in the rules shows here, before a model is asked."""
-    for one in (rule, *by_source.values()):
-        check_rule(one)
-    known = dict.fromkeys([*(style for _, style in asked.kept), *asked.real])
-    if unknown := [name for name in by_source if name not in known]:
-        raise InputError(
-            f"--source_rule names {unknown[0]}; those with questions are {list_some(known, 20)}"
+def _judge_and_store(
+    judge: CachedModel | None,
+    questions: _Questions,
+    stored: StoredAnswers,
+    sampler: Sampler,
+    interval: float | None,
+) -> dict[str, Any]:
+    """Returns the diagnosis. The run keeps it, unless it has a fuller one of that name."""
+    run, whole = questions.run, questions.whole
+    truth = run.truth if run else {}
+    others = results.read_current_answers(run) if run else {}
+    if judge:
+        stored = answering.add_verdicts(stored, stored.scores(whole, truth), judge)
+    result = results.compute_diagnosis(whole, truth, stored, others, sampler, interval)
+    if lack := results.find_lack(stored, others.get(stored.name)):
+        _log.warning(
+            "Not stored, since %s %s; give a %s", stored.name, lack, spell_argument("name")
         )
-    wordiness.rules_used([item.question() for item in asked.items], rule)
-    return asked.with_rules(by_source)
-
-
-def _checked_home(home: str | None, question_set: QuestionSet) -> str:
-    known = dict.fromkeys(
-        [*(name for cell in question_set.kept for name in cell), *question_set.real]
-    )
-    if home not in known:
-        raise InputError(
-            "--home must name the source that the model was trained on: "
-            f"one of {list_some(known, 20)}"
-        )
-    return str(home)
+    elif run:
+        results.save(run, stored, result)
+        _log.info("Stored the result as %s", stored.name)
+    return result

@@ -12,8 +12,7 @@ from crossvqa.errors import InputError, list_some
 from crossvqa.export import cards, hub_card, lmms_eval, official, parquet, training
 from crossvqa.export.contents import Contents
 from crossvqa.runs import inputs
-from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.generated import GeneratedFolder, open_run
+from crossvqa.runs.finished import FinishedRun, GeneratedFolder, open_run
 from crossvqa.runtime import folders, paths, storage
 from crossvqa.runtime.paths import Path, PathLike
 
@@ -115,7 +114,7 @@ def _write_splits(
     run: FinishedRun, grid: Sequence[Split], folder: Path, format: str, unfiltered: bool
 ) -> dict[str, str]:
     """Returns, for each that is not empty, its section of the whole export's card."""
-    reviewed, results, sections = run.review_tables()["splits"], run.results(), {}
+    reviewed, results, sections = run.tabulate_reviews()["splits"], run.results(), {}
     for split in grid:
         chosen = run.pairs[split.name] if unfiltered else split.pairs()
         if not (pairs := list(map(split.with_own_image, chosen))):

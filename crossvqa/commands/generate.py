@@ -27,8 +27,8 @@ from crossvqa.preparation.featurizing import (
 )
 from crossvqa.preparation.named_sources import NamedPaths, Source, read_sources
 from crossvqa.report.correctness import split_warnings
-from crossvqa.runs import generated, inputs, trained
-from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs import inputs, trained
+from crossvqa.runs.finished import GENERATED_SOURCES, FinishedRun, write_generated_manifest
 from crossvqa.runs.writing import REPLIES, WritingJob
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.chunks import Shard
@@ -143,9 +143,9 @@ def generate(
         if shard_id == 0:
             storage.claim(folder / "data")
             inputs.record_unrecorded(folder)
-            generated.write_manifest(folder, finished, store, wanted)
+            write_generated_manifest(folder, finished, store, wanted)
             for source in (source for source in read if source.name in samples):
-                write_listed(source, folder / generated.SOURCES, *listed[source.name])
+                write_listed(source, folder / GENERATED_SOURCES, *listed[source.name])
         written = grid.write(samples, styles)
     summaries = {split.name: split.summary() for split in written}
     if summaries.keys() == wanted.keys():

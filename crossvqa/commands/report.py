@@ -24,8 +24,7 @@ from crossvqa.report import (
 from crossvqa.report.section import Section
 from crossvqa.review.verdicts import Outcome, by_question
 from crossvqa.runs import inputs, results
-from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.generated import open_run
+from crossvqa.runs.finished import FinishedRun, open_run
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 
@@ -47,10 +46,10 @@ def write_report(run: PathLike) -> str:
     """
     _log.info("Writing the report")
     finished = open_run(run)
-    stored = results.current_answers(finished)
+    stored = results.read_current_answers(finished)
     # A model that the user brought leads.
     names = sorted(stored, key=lambda name: (name == QUESTION_ONLY, name == "classifier"))
-    diagnose = functools.partial(results.diagnosed, finished.question_set, finished.truth)
+    diagnose = functools.partial(results.compute_diagnosis, finished.question_set, finished.truth)
     sampler = results.open_sampler(finished)
     diagnoses = {n: paths.hide_folders(diagnose(stored[n], stored, sampler)) for n in names}
     scores = {name: stored[name].scores(finished.question_set) for name in names}
@@ -98,7 +97,7 @@ def _diagnosis(result: Result) -> Section:
 
 
 def _sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iterator[Section]:
-    if tables := review_tables.of(run.review_tables()):
+    if tables := review_tables.of(run.tabulate_reviews()):
         yield Section("review", "The review", tables)
     yield from correctness.sections({s.name: paths.hide_folders(s.summary()) for s in run.grid})
     if run.grid:

@@ -9,7 +9,7 @@ from crossvqa.review import crowd, sampling, validated
 from crossvqa.review.queue import ReviewQueue
 from crossvqa.review.verdicts import by_question
 from crossvqa.runs import inputs
-from crossvqa.runs.generated import open_run
+from crossvqa.runs.finished import open_run
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 
@@ -97,4 +97,4 @@ def review_splits(
         validated.write_validated(split, finished.pairs[split.name], judged)
     for name, items in unanswered.items():
         validated.write_answers(store.file.with_name(f"answers_{name}.csv"), items, judged)
-    return cast(result_types.Review, finished.review_tables())
+    return cast(result_types.Review, finished.tabulate_reviews())

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, cast
 
@@ -11,13 +11,17 @@ from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
 from crossvqa.data.sources import read_parts
-from crossvqa.diagnosis import verdicts, wordiness
-from crossvqa.diagnosis.prediction_files import of_source
-from crossvqa.diagnosis.predictions import Asked, original_id, read_predictions
+from crossvqa.diagnosis import marking
+from crossvqa.diagnosis.predictions import (
+    KnownQuestion,
+    get_original_id,
+    read_predictions,
+    select_source_columns,
+)
 from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.accuracy import Question, check_rule, mark
 from crossvqa.runtime import paths
-from crossvqa.runtime.paths import PathLike
+from crossvqa.runtime.paths import Path, PathLike
 from crossvqa.text.answers import rank_answers
 from crossvqa.text.english.categories import categorize
 
@@ -57,12 +61,55 @@ def score(
     """
     check_rule(rule)
     file = paths.as_path(predictions)
-    parts = read_parts(path, split, of_source(columns), False, encoding, apart=[file])
+    parts = read_parts(path, split, select_source_columns(columns), False, encoding, apart=[file])
     asked = {name: [e for e in examples if e.question] for name, examples in parts.items()}
     if not any(e.answers for examples in asked.values() for e in examples):
         raise InputError(f"{path}: has no answers to score against")
-    known = [[Asked(e.id, e.image_id, e.question) for e in part] for part in asked.values()]
+    known = [[KnownQuestion(e.id, e.image_id, e.question) for e in part] for part in asked.values()]
     answers = read_predictions(file, known, columns, encoding)
+    scored = _select_scored(asked, answers, path, file, split)
+    cases = {
+        e.id: (answers[e.id], Question(e.question, e.answers, e.choices, e.rule)) for e in scored
+    }
+    used = marking.count_rules([question for _, question in cases.values()], rule)
+    is_wordy = marking.are_wordy([list(cases.values())])
+    notes = list(marking.describe_rules(used, is_wordy, is_chosen=False))
+    notes += _describe_unscored(asked, answers)
+    if blank := sum(not reply.strip() for reply, _ in cases.values()):
+        notes.append(f"Counted as wrong: {blank:,} blank predictions.")
+    verdicts, about = dict[str, bool](), None
+    if judge:
+        settings = ChatSettings(judge_url).for_role("judge", judge_settings)
+        verdicts, about = _ask_judge(judge, settings, file, cases.values(), rule)
+        notes += marking.describe_judge(about)
+    scores = {
+        key: marking.mark_with_verdicts(reply, question, rule, verdicts)
+        for key, (reply, question) in cases.items()
+    }
+    by_type = defaultdict(list)
+    for example in scored:
+        by_type[_classify_answer(example)].append(scores[example.id])
+    return {
+        "rule": marking.name_rules(used),
+        "rules": used,
+        "questions": len(scores),
+        "accuracy": fmean(scores.values()),
+        "per_answer_type": {name: fmean(by_type[name]) for name in sorted(by_type)},
+        "per_question": scores,
+        "judge": cast(result_types.Judge | None, about),
+        "without_judge": fmean(mark(reply, question, rule) for reply, question in cases.values()),
+        "warnings": notes,
+    }
+
+
+def _select_scored(
+    asked: Mapping[str, Sequence[Example]],
+    answers: Mapping[str, str],
+    path: PathLike,
+    file: Path,
+    split: str | None,
+) -> list[Example]:
+    """Returns the answered questions of each part that the predictions touch. Each needs one."""
     touched = [part for part in asked.values() if any(e.id in answers for e in part)]
     scored = [example for part in touched for example in part if example.answers]
     if unknown := answers.keys() - {example.id for part in touched for example in part}:
@@ -73,57 +120,36 @@ def score(
         raise InputError(f"{file}: none of its questions has answers in {path}")
     if missing := [example.id for example in scored if example.id not in answers]:
         raise InputError(f"{file}: no prediction for {list_some(missing)}")
-    cases = {
-        e.id: (answers[e.id], Question(e.question, e.answers, e.choices, e.rule)) for e in scored
-    }
-    used = wordiness.rules_used([question for _, question in cases.values()], rule)
-    notes = list(wordiness.notes(used, wordiness.are_wordy([list(cases.values())]), False))
-    notes += _of_unscored(asked, answers)
-    if blank := sum(not reply.strip() for reply, _ in cases.values()):
-        notes.append(f"Counted as wrong: {blank:,} blank predictions.")
-    said, about = dict[str, bool](), None
-    if judge:
-        from crossvqa.chat.cache import CachedModel  # These load what only a judge needs.
-        from crossvqa.diagnosis.judging import judged
-
-        settings = ChatSettings(judge_url).for_role("judge", judge_settings)
-        job = str(paths.as_path(".")), str(file)
-        model = CachedModel(judge, settings, find_replies(None), job)
-        model.load("judge")
-        said, about = judged(model, cases.values(), rule)
-        model.finish()
-        notes += verdicts.notes(about)
-    scores = {key: verdicts.judged_mark(*case, rule, said) for key, case in cases.items()}
-    by_type = defaultdict(list)
-    for example in scored:
-        by_type[_answer_type(example)].append(scores[example.id])
-    return {
-        "rule": wordiness.rule_name(used),
-        "rules": used,
-        "questions": len(scores),
-        "accuracy": fmean(scores.values()),
-        "per_answer_type": {name: fmean(by_type[name]) for name in sorted(by_type)},
-        "per_question": scores,
-        "judge": cast(result_types.Judge | None, about),
-        "without_judge": fmean(mark(*case, rule) for case in cases.values()),
-        "warnings": notes,
-    }
+    return scored
 
 
-def _of_unscored(
+def _ask_judge(
+    judge: Spec, settings: ChatSettings, file: Path, cases: Iterable[marking.Case], rule: str | None
+) -> tuple[dict[str, bool], dict[str, Any]]:
+    from crossvqa.chat.cache import CachedModel  # It loads what only a judge needs.
+
+    job = str(paths.as_path(".")), str(file)
+    model = CachedModel(judge, settings, find_replies(None), job)
+    model.load("judge")
+    found = marking.judge_replies(model, cases, rule)
+    model.finish()
+    return found
+
+
+def _describe_unscored(
     parts: Mapping[str, Sequence[Example]], answers: Mapping[str, str]
 ) -> Iterator[str]:
     for name, part in parts.items():
         if any(example.id in answers for example in part):
             if count := sum(not example.answers for example in part):
                 yield f"Not scored, since they have no answer: {count:,} questions of {name}."
-        elif any(original_id(example.id) in answers for example in part):
-            yield f"{name} has these ids too. If the predictions are for it, give --split {name}."
+        elif any(get_original_id(example.id) in answers for example in part):
+            yield f"{name} has these ids too. If the predictions are for it, name it as the split."
         elif part:
             _log.info("Not scored, with no prediction: the %d questions of %s", len(part), name)
 
 
-def _answer_type(example: Example) -> str:
+def _classify_answer(example: Example) -> str:
     if example.answer_type:
         return example.answer_type
     return _ANSWER_TYPES.get(categorize(next(iter(rank_answers(example.answers)), "")), "other")

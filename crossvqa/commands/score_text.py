@@ -36,7 +36,7 @@ def score_text(
         CIDEr, METEOR or SPICE is.
     """
     file = paths.as_path(results)
-    known = _texts(references, columns, encoding, file)
+    known = _read_texts(references, columns, encoding, file)
     true = [text for part in known.values() for text in part]
     if splits := find_splits(file):
         if len(splits) > 1:
@@ -53,12 +53,12 @@ def score_text(
     images = {text.image for text in generated}
     trained = [text for text in known.get("train", ()) if text.image not in images]
     if train:
-        parts = _texts(train, columns, encoding, file)
+        parts = _read_texts(train, columns, encoding, file)
         trained = parts.get("train") or [text for part in parts.values() for text in part]
     return cast(result_types.TextScores, measure(generated, true, trained))
 
 
-def _texts(
+def _read_texts(
     path: PathLike, columns: Mapping[str, str] | None, encoding: str | None, results: Path
 ) -> dict[str, list[ImageText]]:
     parts = read_parts(path, None, columns, find_images=False, encoding=encoding, apart=[results])

@@ -8,7 +8,7 @@ from crossvqa.chat.cache import CachedModel, find_replies
 from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest
 from crossvqa.commands import result_types
-from crossvqa.diagnosis.question_set import QuestionSet, answers_by_id
+from crossvqa.diagnosis.question_set import QuestionSet, ask_items
 from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.accuracy import check_rule
 from crossvqa.report.fidelity import scatter
@@ -78,7 +78,7 @@ def _fidelity(
 ) -> dict[str, Any]:
     if max_images is not None and max_images <= 0:
         raise InputError("--max_images must be above 0")
-    questions, stored = compared_questions(run, max_images), results.current_answers(run)
+    questions, stored = compared_questions(run, max_images), results.read_current_answers(run)
     if not (chosen := [models] if isinstance(models, str) else models or list(stored)):
         raise InputError(f"{run.folder}: no model has been diagnosed yet; name some with --model")
     if len(set(map(specs.format_spec, chosen))) < len(chosen):
@@ -116,4 +116,4 @@ def _answers(
         return PanelModel(found.model, found.predictions)
     if not outside:
         return PanelModel(spec, answering.ask_own(run, answering.open_own(run, spec), questions))
-    return PanelModel(spec, answers_by_id(questions.items, ModelUnderTest(outside)))
+    return PanelModel(spec, ask_items(questions.items, ModelUnderTest(outside)))

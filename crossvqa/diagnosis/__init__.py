@@ -1,1 +1,1 @@
-"""Answerers, and their accuracy on a grid."""
+"""Scores a model's answers, and divides its drop between the images and the questions."""

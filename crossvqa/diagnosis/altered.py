@@ -15,20 +15,69 @@ from jaxtyping import Float
 
 from crossvqa.data.image_files import map_images, map_located
 from crossvqa.data.images import compute_image_key
-from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, count_images
-from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
+from crossvqa.diagnosis.division import AlteredAnswers, Division, Gap, Result, Way
+from crossvqa.diagnosis.question_set import MIN_IMAGES, Item, QuestionSet, count_images
 from crossvqa.diagnosis.reweighted import find_matches, match_images, measure_side
 from crossvqa.diagnosis.samples import NoSampleError, Sample, Sampler
+from crossvqa.metrics.intervals import Estimate
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 from crossvqa.vision import flaws
 from crossvqa.vision.flaws import FLAWS
 
-MAX_IMAGES, MAX_QUESTIONS_AN_IMAGE = 300, 3
+_MAX_IMAGES, _MAX_QUESTIONS_AN_IMAGE = 300, 3
 # In place of their source's name. No source has a capital in its own.
 ALTERED = "Altered"
 
 _log = logging.getLogger(__name__)
+
+
+class Altered(Way):
+    """Gives each flaw's cost, and the whole division if the altered images pass for foreign."""
+
+    name = "altered"
+    rank = 20
+    gloss = "asks again about altered images"
+    subject = "the altered images' flaws"
+
+    def divide(self, gap: Gap) -> Division | None:
+        said, sampler = gap.evidence.altered.get(gap.foreign), gap.evidence.sampler
+        if not (said and sampler and gap.samples):
+            return None
+        if not said.answers:
+            return Division(obstacle="they have no flaw that the home's images could be given")
+        home, foreign = gap.samples
+        groups = _select_usable(gap, home, said)
+        items = list(itertools.chain.from_iterable(groups))
+        if count_images(items) < MIN_IMAGES:
+            return Division(obstacle=f"the model answered about under {MIN_IMAGES} altered images")
+        costs, marks = _measure_costs(gap, items, said)
+        cost = np.sum(list(costs.values()), axis=0)
+        partial = Division(image=cost, held="language", flaws=costs)
+        rows = _describe_altered(groups, said, sampler)
+        try:
+            match = match_images(Sample.from_rows(groups, rows), foreign)
+        except NoSampleError:
+            return dataclasses.replace(partial, obstacle="the altered images' embeddings are gone")
+        partial = dataclasses.replace(partial, overlap=match.likeness)
+        # What still differs between the two sets of images is costed on the home's questions too.
+        as_altered = dataclasses.replace(gap, marks=marks)
+        rest = measure_side(as_altered, match.weigh_home_alone()) if match.holds else None
+        if rest is None:
+            obstacle = "the altered images do not pass for foreign ones"
+            return dataclasses.replace(partial, obstacle=obstacle)
+        return dataclasses.replace(partial, image=cost + rest, language=gap.drop - cost - rest)
+
+    def explain(self, result: Result, source: str) -> str:
+        return (
+            f"The model was asked {result['home']}'s questions again, about images that were "
+            f"altered until they pass for those of {source}."
+        )
+
+    def advise(self, result: Result, source: str) -> str | None:
+        if any(flaw["differs"] for flaw in result["real"][source]["flaws"].values()):
+            return "give the model itself, which is then asked about altered images"
+        return None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,15 +106,6 @@ class Alteration:
                     yield flaw, dataclasses.replace(item, query=query)
 
 
-@dataclasses.dataclass(frozen=True)
-class AlteredAnswers:
-    """What a model said about an `Alteration`: `answers` has its predictions by flaw."""
-
-    questions: Sequence[str]
-    keys: Mapping[str, str]
-    answers: Mapping[str, Predictions]
-
-
 def plan_alterations(
     sampler: Sampler, question_set: QuestionSet, home: str, folder: Path
 ) -> dict[str, Alteration]:
@@ -73,9 +113,9 @@ def plan_alterations(
     found, real = {}, question_set.real
     for source in (name for name in real if name != home and home in real):
         try:
-            samples = sampler.draw_both(real[home], real[source])
-            if not any(match.holds for match in find_matches(*samples)):
-                found[source] = _alter_images(*samples, sampler, folder)
+            ours, theirs = sampler.draw_both(real[home], real[source])
+            if not any(match.holds for match in find_matches(ours, theirs)):
+                found[source] = _alter_images(ours, theirs, sampler, folder)
         except NoSampleError:
             continue  # The result says why.
     return found
@@ -86,6 +126,7 @@ def ask_again(
     question_set: QuestionSet,
     ask: Callable[[Sequence[Item]], Sequence[str | None]],
 ) -> AlteredAnswers:
+    """Puts the home's questions to a model again, about each altered version of their images."""
     asked = list(alteration.list_items(question_set))
     replies = ask([item for _, item in asked]) if asked else []
     answers: dict[str, dict[str, str | None]] = {flaw: {} for flaw in alteration.files}
@@ -94,41 +135,35 @@ def ask_again(
     return AlteredAnswers(alteration.questions, alteration.keys, answers)
 
 
-def divide_by_altering(
-    gap: Gap, home: Sample, foreign: Sample, said: AlteredAnswers, sampler: Sampler
-) -> Division:
-    """Returns each flaw's cost, and the whole division if the altered images pass for foreign."""
-    if not said.answers:
-        return Division(obstacle="they have no flaw that the home's images could be given")
+def _select_usable(gap: Gap, home: Sample, said: AlteredAnswers) -> list[list[Item]]:
+    """Returns, by image, the questions that the model answered about every version of it."""
     failed = {key for own in said.answers.values() for key, reply in own.items() if reply is None}
     usable = (set(said.questions) & gap.marks.keys()) - failed
-    groups = [kept for own in home.items if (kept := [i for i in own if i.id in usable])]
-    if count_images(items := list(itertools.chain(*groups))) < MIN_IMAGES:
-        return Division(obstacle=f"the model answered about under {MIN_IMAGES} altered images")
+    groups = ([item for item in own if item.id in usable] for own in home.items)
+    return [own for own in groups if own]
+
+
+def _measure_costs(
+    gap: Gap, items: Sequence[Item], said: AlteredAnswers
+) -> tuple[dict[str, Estimate], dict[str, float]]:
+    """Returns what each flaw costs after those before it, and the marks once all are added."""
     marks, costs = dict(gap.marks), {}
-    before = gap.scores.mean([marks[item.id] for item in items], items)
+    before = gap.scores.average([marks[item.id] for item in items], items)
     for flaw, answers in said.answers.items():
         marks |= {i.id: gap.scores.mark(str(answers[i.id]), i) for i in items if i.id in answers}
-        after = gap.scores.mean([marks[item.id] for item in items], items, flaw)
+        after = gap.scores.average([marks[item.id] for item in items], items, flaw)
         costs[flaw], before = before - after, after
-    cost = np.sum(list(costs.values()), axis=0)
-    rows = sampler.describe([own[0].query.image for own in groups])
+    return costs, marks
+
+
+def _describe_altered(
+    groups: Sequence[Sequence[Item]], said: AlteredAnswers, sampler: Sampler
+) -> list[np.ndarray | None]:
+    """Returns each image's row as it is with all its flaws."""
+    originals = sampler.describe([own[0].query.image for own in groups])
     keys = [said.keys.get(own[0].query.image_id) for own in groups]
-    rows = [
-        new if key else old for key, new, old in zip(keys, sampler.load(keys), rows, strict=True)
-    ]
-    try:
-        match = match_images(Sample.of(groups, rows), foreign)
-    except NoSampleError:
-        obstacle = "the altered images' embeddings are gone"
-        return Division(cost, None, "language", obstacle, None, costs)
-    # What still differs between the two sets of images is costed on the home's questions too.
-    as_altered = dataclasses.replace(gap, marks=marks)
-    rest = measure_side(as_altered, match.weigh_home_alone()) if match.holds else None
-    if rest is None:
-        obstacle = "the altered images do not pass for foreign ones"
-        return Division(cost, None, "language", obstacle, match.likeness, costs)
-    return Division(cost + rest, gap.drop - cost - rest, "language", None, match.likeness, costs)
+    rows = zip(keys, sampler.load(keys), originals, strict=True)
+    return [altered if key else original for key, altered, original in rows]
 
 
 class _Version(NamedTuple):
@@ -141,7 +176,7 @@ class _Version(NamedTuple):
 
 def _alter_images(home: Sample, foreign: Sample, sampler: Sampler, cache: Path) -> Alteration:
     """Writes the altered images and embeds them, unless the cache has them."""
-    groups = [own[:MAX_QUESTIONS_AN_IMAGE] for own in home.items[:MAX_IMAGES]]
+    groups = [own[:_MAX_QUESTIONS_AN_IMAGE] for own in home.items[:_MAX_IMAGES]]
     images = {
         own[0].query.image_id: _Version(str(own[0].query.image_path), row)
         for own, row in zip(groups, home.flaws, strict=False)

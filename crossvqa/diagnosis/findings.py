@@ -1,15 +1,14 @@
 """What a diagnosis found, in sentences."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from crossvqa.data.splits import name_split
-from crossvqa.diagnosis.division import MIN_IMAGES
+from crossvqa.diagnosis.division import Result
+from crossvqa.diagnosis.question_set import MIN_IMAGES
+from crossvqa.diagnosis.real_drop import load_ways
 from crossvqa.errors import list_some
 from crossvqa.metrics.intervals import excludes_zero, format_interval
 from crossvqa.vision.flaws import FLAWS
-
-Result = Mapping[str, Any]
 
 PARTS = {
     "answerability": "for its share of unanswerable questions",
@@ -29,23 +28,30 @@ _UNEVEN_FAILURES = 0.02
 _SLICES_SAID = 3
 
 
-def findings(result: Result) -> list[str]:
+def list_findings(result: Result) -> list[str]:
     """Returns, for each foreign source, its drop and then what the parts of that rest on."""
-    found = [
-        sentence
-        for source in foreign_sources(result)
-        for make in (_drop, _unanswerable, _flaws, explain_evidence, _advise, uneven_failures)
-        if (sentence := make(result, source))
-    ]
-    return [*(found or [_overall(result)]), *_slices(result)]
+    steps = (
+        _describe_drop,
+        _describe_unanswerable,
+        _describe_flaws,
+        explain_evidence,
+        _advise,
+        describe_uneven_failures,
+    )
+    found = [step(result, source) for source in list_foreign_sources(result) for step in steps]
+    if not any(found):
+        found.append(_describe_overall(result))
+    found.append(_describe_slices(result))
+    return [sentence for sentence in found if sentence]
 
 
 def get_splits(result: Result) -> Result:
-    """Returns the grid's. Without a grid, a result's `splits` only repeats its `real`."""
+    """Returns the grid's splits. Without a grid, a result's `splits` only repeats its `real`."""
     return {} if result["estimator"] == "real" else result["splits"]
 
 
-def foreign_sources(result: Result) -> list[str]:
+def list_foreign_sources(result: Result) -> list[str]:
+    """Returns every source and style of a result but its home."""
     names = [
         split[key] for split in get_splits(result).values() for key in ("image_source", "style")
     ]
@@ -53,52 +59,71 @@ def foreign_sources(result: Result) -> list[str]:
 
 
 def rests_on_grid(result: Result) -> bool:
-    """Whether any finding comes from the generated questions."""
-    real = [result["real"].get(source, {}) for source in foreign_sources(result)]
-    is_used = any(not own.get("drop") or own["evidence"] == "generated" for own in real)
+    """Says whether any finding comes from the generated questions."""
+    real = [result["real"].get(source, {}) for source in list_foreign_sources(result)]
+    on_grid = [name for name, way in load_ways().items() if way.uses_grid]
+    is_used = any(not own.get("drop") or own["evidence"] in on_grid for own in real)
     return bool(get_splits(result)) and (is_used or not real)
 
 
 def find_small_splits(result: Result, source: str) -> list[str]:
-    """Returns those that are too small to divide a source's generated drop with."""
-    return [name for name, s in _splits_of(result, source).items() if s["images"] < MIN_IMAGES]
+    """Returns the splits that are too small to divide a source's generated drop with."""
+    return [name for name, s in _select_splits(result, source).items() if s["images"] < MIN_IMAGES]
 
 
 def explain_evidence(result: Result, source: str) -> str | None:
     """Says what divided a source's real drop, or why nothing could, and what else agrees."""
-    real, home = result["real"].get(source, {}), result["home"]
+    real, ways = result["real"].get(source, {}), load_ways()
     if not real.get("drop"):
         return None
-    used = real["divisions"].get(real["evidence"])
+    divisions = real["divisions"]
+    used = divisions.get(real["evidence"])
     if not used or used["obstacle"]:
-        reasons = "; ".join(one["obstacle"] for one in real["divisions"].values())
+        reasons = "; ".join(one["obstacle"] for one in divisions.values())
         which = "The rest of the" if used or real["parts"]["answerability"] else "The"
         return f"{which} drop on {source} cannot be divided: {reasons}."
-    if real["evidence"] == "generated":
-        is_missed = excludes_zero(real["parts"]["unexplained"])
-        missed = " They do not reproduce the real drop." if is_missed else ""
-        reason = real["divisions"]["reweighted"]["obstacle"]
-        said = f"The generated splits divide the drop on {source}, since {reason}.{missed}"
-    elif real["evidence"] == "altered":
-        said = (
-            f"The model was asked {home}'s questions again, about images that were altered until "
-            f"they pass for those of {source}."
-        )
-    elif used["held"] == "image":
-        said = f"{home} and {source} have enough like images to compare their questions on those."
-    else:
-        said = f"Nothing tells the questions of {home} and {source} apart, so they were held fixed."
+    way = ways[real["evidence"]]
+    said = way.explain(result, source)
     if not (agreement := real["agreement"]):
         return said
-    other = agreement["evidence"] if real["evidence"] == "generated" else "generated"
-    who = "the altered images' flaws" if other == "altered" else "the generated splits"
+    if way.uses_grid:
+        other = agreement["evidence"]
+    else:
+        other = next(
+            name for name, one in divisions.items() if ways[name].uses_grid and one["image"]
+        )
     return (
-        f"{said} By {who}, the images cost {format_interval(real['divisions'][other]['image'])}, which "
-        f"{'agrees' if agreement['agree'] else 'does not agree'}."
+        f"{said} By {ways[other].subject}, the images cost {format_interval(divisions[other]['image'])}, "
+        f"which {'agrees' if agreement['agree'] else 'does not agree'}."
     )
 
 
-def _overall(result: Result) -> str:
+def describe_ways() -> str:
+    """Says in a few words what each way of dividing a drop does."""
+    return _join([f"{name} {way.gloss}" for name, way in load_ways().items()])
+
+
+def describe_uneven_failures(result: Result, source: str) -> str | None:
+    """Says how far a source's drop could move, if some questions failed more than others."""
+    names = (name for name in (result["home"], source) if name in result["real"])
+    real = {f"the real questions of {name}": result["real"][name] for name in names}
+    uneven: dict[str, float] = {}
+    for groups in (_select_splits(result, source), real):
+        shares = {n: g["failed"] / g["questions"] for n, g in groups.items() if g["questions"]}
+        least, most = min(shares.values(), default=0), max(shares.values(), default=0)
+        if most - least > _UNEVEN_FAILURES or most == 1:
+            uneven |= {name: shares[name] for name in sorted(shares, key=lambda n: -shares[n])}
+    if not (uneven and (bounds := result["bounds"].get(source))):
+        return None
+    failed = list_some(f"{share:.0%} of {name}" for name, share in uneven.items() if share)
+    ends = (f"{_BOUNDED[k]} from {b['low']:z.1f} to {b['high']:z.1f}" for k, b in bounds.items())
+    return (
+        f"{result['name']} could not be asked {failed}. Those are left out, which can hide a drop "
+        f"on {source}. Counted as all right or all wrong, they put {', '.join(ends)}."
+    )
+
+
+def _describe_overall(result: Result) -> str:
     """Without the home's images, other images still show what another style costs."""
     if not (drop := result["shift"]["language"]):
         return f"No shift from {result['home']} can be measured: it has nothing to compare with."
@@ -108,17 +133,22 @@ def _overall(result: Result) -> str:
     )
 
 
-def _drop(result: Result, source: str) -> str | None:
-    real, generated = result["real"].get(source, {}), result["shift"]["by_source"].get(source, {})
-    if real.get("drop"):
-        start = f"{_start(result, source, real['drop'])} on its own questions"
-        if not (real["evidence"] or real["parts"]["answerability"]):
-            return f"{start}."
-        said = PARTS if real["parts"]["language"] else PARTS | {"image": "for the images' flaws"}
-        parts = [
-            f"{format_interval(part)} {said[name]}" for name, part in real["parts"].items() if part
-        ]
-        return f"{start}: {_join(parts)}.{_ranking(real)}"
+def _describe_drop(result: Result, source: str) -> str | None:
+    real = result["real"].get(source, {})
+    if not real.get("drop"):
+        return _describe_generated_drop(result, source)
+    start = f"{_begin_sentence(result, source, real['drop'])} on its own questions"
+    if not (real["evidence"] or real["parts"]["answerability"]):
+        return f"{start}."
+    said = PARTS if real["parts"]["language"] else PARTS | {"image": "for the images' flaws"}
+    parts = [
+        f"{format_interval(part)} {said[name]}" for name, part in real["parts"].items() if part
+    ]
+    return f"{start}: {_join(parts)}.{_rank_sides(real)}"
+
+
+def _describe_generated_drop(result: Result, source: str) -> str | None:
+    generated = result["shift"]["by_source"].get(source, {})
     small = find_small_splits(result, source)
     undivided = (
         f"The drop on {source} cannot be divided, since there are under {MIN_IMAGES} images in "
@@ -127,10 +157,8 @@ def _drop(result: Result, source: str) -> str | None:
     if not generated.get("total"):
         is_empty = any(not result["splits"][name]["questions"] for name in small)
         return undivided if is_empty else None
-    start, image, language = (
-        _start(result, source, generated["total"]),
-        *map(generated.get, ("image", "language")),
-    )
+    start = _begin_sentence(result, source, generated["total"])
+    image, language = generated.get("image"), generated.get("language")
     if small:
         return f"{start} on generated questions. {undivided}"
     if image and language:
@@ -140,13 +168,17 @@ def _drop(result: Result, source: str) -> str | None:
     return f"{start}."
 
 
-def _start(result: Result, source: str, drop: dict[str, float]) -> str:
-    what = "loses" if drop["value"] > 0 else "does better than at home, a drop of"
-    what = what if excludes_zero(drop) else "shows no clear drop, at"
+def _begin_sentence(result: Result, source: str, drop: dict[str, float]) -> str:
+    if not excludes_zero(drop):
+        what = "shows no clear drop, at"
+    elif drop["value"] > 0:
+        what = "loses"
+    else:
+        what = "does better than at home, a drop of"
     return f"On {source}, {result['name']} {what} {format_interval(drop)} points"
 
 
-def _ranking(real: Result) -> str:
+def _rank_sides(real: Result) -> str:
     if not excludes_zero(real["drop"]):
         return ""
     if real["costlier"]:
@@ -154,7 +186,7 @@ def _ranking(real: Result) -> str:
     return " Neither shift clearly costs more." if real["parts"]["language"] else ""
 
 
-def _unanswerable(result: Result, source: str) -> str | None:
+def _describe_unanswerable(result: Result, source: str) -> str | None:
     cost = (result["real"].get(source, {}).get("parts") or {}).get("answerability")
     if not (cost and excludes_zero(cost)):
         return None
@@ -174,7 +206,7 @@ def _unanswerable(result: Result, source: str) -> str | None:
     )
 
 
-def _flaws(result: Result, source: str) -> str | None:
+def _describe_flaws(result: Result, source: str) -> str | None:
     flaws = result["real"].get(source, {}).get("flaws", {})
     seen = [
         FLAWS[name].words[flaw["foreign"] > flaw["home"]]
@@ -192,47 +224,27 @@ def _flaws(result: Result, source: str) -> str | None:
 
 
 def _advise(result: Result, source: str) -> str | None:
-    """Says what would divide a drop that nothing has."""
+    """Says what would divide a drop that nothing has. People's questions come before a grid."""
     real, home = result["real"].get(source, {}), result["home"]
     if not real.get("drop") or real["parts"]["language"] or not real["flaws"]:
         return None
-    steps = [
+    untried = [way for name, way in load_ways().items() if name not in real["divisions"]]
+    steps = [way.advise(result, source) for way in untried if not way.uses_grid]
+    steps.append(
         f"have people ask about {source}'s images as they do about {home}'s, and add that as a "
         "third source"
-    ]
-    if "altered" not in real["divisions"] and any(f["differs"] for f in real["flaws"].values()):
-        steps.insert(0, "give the --model itself, which is then asked about altered images")
-    if "generated" not in real["divisions"]:
-        steps.append("have `crossvqa run` write such questions")
-    return f"To settle it, {'; or '.join(steps)}."
-
-
-def uneven_failures(result: Result, source: str) -> str | None:
-    names = (name for name in (result["home"], source) if name in result["real"])
-    real = {f"the real questions of {name}": result["real"][name] for name in names}
-    uneven: dict[str, float] = {}
-    for groups in (_splits_of(result, source), real):
-        shares = {n: g["failed"] / g["questions"] for n, g in groups.items() if g["questions"]}
-        least, most = min(shares.values(), default=0), max(shares.values(), default=0)
-        if most - least > _UNEVEN_FAILURES or most == 1:
-            uneven |= {name: shares[name] for name in sorted(shares, key=lambda n: -shares[n])}
-    if not (uneven and (bounds := result["bounds"].get(source))):
-        return None
-    failed = list_some(f"{share:.0%} of {name}" for name, share in uneven.items() if share)
-    ends = (f"{_BOUNDED[k]} from {b['low']:z.1f} to {b['high']:z.1f}" for k, b in bounds.items())
-    return (
-        f"{result['name']} could not be asked {failed}. Those are left out, which can hide a drop "
-        f"on {source}. Counted as all right or all wrong, they put {', '.join(ends)}."
     )
+    steps += [way.advise(result, source) for way in untried if way.uses_grid]
+    return f"To settle it, {'; or '.join(filter(None, steps))}."
 
 
-def _slices(result: Result) -> list[str]:
+def _describe_slices(result: Result) -> str | None:
     forms = {"opening": 'questions that start "{}"', "kind": "{} questions"}
     each = [
         f"{forms[one['by']].format(one['name'])} in {one['split']}, {format_interval(one['cost'])}"
         for one in result["slices"]["named"][:_SLICES_SAID]
     ]
-    return [f"The slices that cost most points: {'; '.join(each)}."] * bool(each)
+    return f"The slices that cost most points: {'; '.join(each)}." if each else None
 
 
 def _join(texts: Sequence[str]) -> str:
@@ -240,7 +252,7 @@ def _join(texts: Sequence[str]) -> str:
     return f"{', '.join(first)}{',' if len(first) > 1 else ''} and {last}" if first else last
 
 
-def _splits_of(result: Result, source: str) -> dict[str, Result]:
-    """Those on which a source's drop rests."""
+def _select_splits(result: Result, source: str) -> dict[str, Result]:
+    """Returns those on which a source's drop rests."""
     both, grid = (result["home"], source), get_splits(result)
     return {name: grid[name] for p in both for s in both if (name := name_split(p, s)) in grid}

@@ -7,8 +7,8 @@ from crossvqa.training.batches import Columns, select
 from crossvqa.training.inference import Runner
 
 
-def image_use(generator: Runner, columns: Columns, limit: int) -> dict[str, float] | None:
-    """The loss on question tokens, over up to `limit` examples that have an image.
+def measure_image_use(generator: Runner, columns: Columns, limit: int) -> dict[str, float] | None:
+    """Returns the loss on question tokens, over up to `limit` examples that have an image.
 
     The other image brings its own features and labels; the controls stay the true ones.
     Returns None with under two images.

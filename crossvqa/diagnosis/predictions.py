@@ -1,25 +1,42 @@
-"""Matches predictions to their questions. Nothing here imports NumPy, JAX or TensorFlow."""
+"""Reads files of predictions, as people and other tools write them, and finds their questions.
+
+`score` imports this, so it loads neither JAX nor TensorFlow.
+"""
 
 import functools
 import logging
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from crossvqa.data.readers.question_tables import COLUMNS
 from crossvqa.data.splits import hash_id
-from crossvqa.data.tables.reading import TABLE_NAME
-from crossvqa.data.tables.table import NotATableError
-from crossvqa.diagnosis.prediction_files import Prediction, predictions_in
-from crossvqa.errors import InputError, blame
+from crossvqa.data.tables import cells, json_files
+from crossvqa.data.tables.reading import TABLE_NAME, extract_rows, open_tables, restore_cells
+from crossvqa.data.tables.table import Layout, NotATableError, Table
+from crossvqa.data.tables.text_files import get_suffix
+from crossvqa.errors import InputError, blame, list_some, spell_argument
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
+
+if TYPE_CHECKING:
+    from crossvqa.diagnosis.question_set import Item, Predictions, QuestionSet
+
+_COLUMN = "prediction"
+_IDS = ("question_id", "questionid", "id", "index", "qid")
+# Beside one of the first, as in VLMEvalKit's files, `answer` is the reference.
+_CLEAR = ("pred", "predicted_answer", "pred_answer", "model_answer", "filtered_resps")
+_VAGUE = ("response", "output", "text")
+_KEYS = ("question_id", "questionId", "id")
+_FAILED = "Failed to obtain answer via API"  # VLMEvalKit writes this in an answer's place.
 
 _log = logging.getLogger(__name__)
 
 
-class Asked(NamedTuple):
+class KnownQuestion(NamedTuple):
     """A question, with the other ids that an export or its own source gives it."""
 
     id: str
@@ -29,9 +46,27 @@ class Asked(NamedTuple):
     source: str = ""
 
 
+class _Prediction(NamedTuple):
+    """One record of a file.
+
+    Attributes:
+        answer: None if the model could not be asked, and blank if it gave no answer.
+        ids: What its question may be called, the likeliest first.
+        place, prompt: lmms-eval's: the question's place in its split, and what was asked.
+    """
+
+    where: str
+    answer: str | None
+    ids: Sequence[str]
+    image: str = ""
+    question: str = ""
+    place: int | None = None
+    prompt: str = ""
+
+
 def read_predictions(
     path: Path,
-    parts: Sequence[Sequence[Asked]],
+    parts: Sequence[Sequence[KnownQuestion]],
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
     may_fail: bool = False,
@@ -42,9 +77,9 @@ def read_predictions(
         parts: The questions, in the order of their files. An id that none has is kept as it is.
         may_fail: Whether the file may say that the model could not be asked.
     """
-    names, answers = _Names(parts), dict[str, Any]()
-    for records in _each_file(path, columns or {}, encoding):
-        for record, name in zip(records, names.of_all(records), strict=True):
+    matcher, answers = _Matcher(parts), dict[str, Any]()
+    for records in _read_files(path, columns or {}, encoding):
+        for record, name in zip(records, matcher.match_all(records), strict=True):
             if record.answer is None and not may_fail:
                 raise InputError(
                     f"{record.where}: the model could not be asked {name}; ask it again"
@@ -59,47 +94,170 @@ def read_predictions(
     return answers
 
 
-def original_id(question_id: str) -> str:
-    """What its file calls a question that was renamed, since another file has the same id."""
+def read_for_grid(
+    file: Path,
+    whole: "QuestionSet",
+    question_set: "QuestionSet",
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+) -> "Predictions":
+    """Returns the answers by id, and refuses a file that lacks a question that is needed.
+
+    A question goes by its id, or by what an export or its own source calls it.
+    """
+    generated = [*whole.kept.values(), *whole.unfiltered.values(), *whole.twins.values()]
+    parts = [list(map(_name_real, items)) for items in whole.real.values()]
+    parts += [list(map(_name_generated, items)) for items in generated]
+    answers = read_predictions(file, parts, columns, encoding, may_fail=True)
+    if unknown := sorted(answers.keys() - {one.id for part in parts for one in part}):
+        raise InputError(
+            f"{file}: no one question is called {list_some(unknown)}. A source's own is SOURCE/ID"
+        )
+    begun = [
+        items for items in question_set.real.values() if any(item.id in answers for item in items)
+    ]
+    needed = list(question_set.real.values())
+    if question_set.kept:  # Beside a grid, a source's own questions can be left out as a whole.
+        needed = [*question_set.kept.values(), *begun]
+    if missing := [item.id for items in needed for item in items if item.id not in answers]:
+        raise InputError(
+            f"{file}: no prediction for {list_some(missing)}. It is blank if the model gave none"
+        )
+    return answers
+
+
+def select_source_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
+    """Returns the user's headers, but for the one that only a file of predictions has."""
+    return {name: header for name, header in (columns or {}).items() if name != _COLUMN}
+
+
+def get_original_id(question_id: str) -> str:
+    """Returns what its file calls a question that was renamed, as another file has the same id."""
     return re.sub(r"@\d+$", "", question_id)
 
 
-def _each_file(
+def _name_real(item: "Item") -> KnownQuestion:
+    source, _, own_id = item.id.partition("/")
+    return KnownQuestion(item.id, item.image_name, item.query.question, [own_id], source)
+
+
+def _name_generated(item: "Item") -> KnownQuestion:
+    return KnownQuestion(item.id, "", item.query.question, [str(hash_id(item.id))])
+
+
+def _read_files(
     path: Path, columns: Mapping[str, str], encoding: str | None
-) -> Iterator[list[Prediction]]:
+) -> Iterator[list[_Prediction]]:
     if not path.is_dir():
-        yield predictions_in(path, columns, encoding)
+        yield _read_file(path, columns, encoding)
     for file in paths.list_matching(path, "[!.~]*"):
         try:
             if re.fullmatch(TABLE_NAME, file.name.lower()):
-                yield predictions_in(file, columns, encoding)
+                yield _read_file(file, columns, encoding)
         except NotATableError as error:
             _log.warning("Did not use %s", error)
 
 
-class _Names:
-    def __init__(self, parts: Sequence[Sequence[Asked]]) -> None:
+def _read_file(file: Path, columns: Mapping[str, str], encoding: str | None) -> list[_Prediction]:
+    """`columns` are the user's, for a source and its predictions alike. JSON is in UTF-8."""
+    known = {
+        "question_id": (*_IDS, *filter(None, [columns.get("id")])),
+        _COLUMN: (*_CLEAR, "answer", *_VAGUE),
+        "image": COLUMNS["image"],
+        "question": (),
+    }
+    layout = Layout(known, [_COLUMN], {_COLUMN: columns[_COLUMN]} if columns.get(_COLUMN) else {})
+    if is_json := get_suffix(file) in json_files.SUFFIXES:
+        encoding = None
+    found, misfits = [], []
+    for table in open_tables(file, layout, encoding):
+        if layout.fits(table.headers):
+            found += list(_read_table(file, table, layout, encoding))
+        elif table.headers:
+            misfits.append(layout.lacks(table.where, table.headers))
+    if not found and is_json and _is_map(content := json_files.read_json(file)):
+        return [
+            _Prediction(f"{file}, {key}", _parse_answer(one), [key]) for key, one in content.items()
+        ]
+    if not found:
+        raise misfits[0] if misfits else NotATableError(file, "holds no predictions")
+    return found
+
+
+def _is_map(content: Any) -> bool:
+    values = content.values() if isinstance(content, dict) else ()
+    return bool(values) and not any(isinstance(value, dict | list) for value in values)
+
+
+def _read_table(
+    file: Path, table: Table, layout: Layout, encoding: str | None
+) -> Iterator[_Prediction]:
+    columns = {c: h for c, h in layout.columns_of(table).items() if c in layout.known}
+    rivals = [header for header in _VAGUE if header in map(str.lower, table.headers)]
+    if columns[_COLUMN] == "answer" and rivals and not layout.chosen:
+        _log.warning(
+            "%s: took `answer` as the prediction. If that is the reference, give %s",
+            table.where,
+            spell_argument("columns", {_COLUMN: rivals[0]}),
+        )
+    if "doc_id" in table.headers or "inputs" in table.headers:  # Their ids are a level down.
+        columns |= {header: header for header in table.headers if header not in columns.values()}
+    rows = extract_rows(file, table, columns, encoding)
+    if table.is_text:
+        restore_cells(rows, _COLUMN)
+    for where, row in rows:
+        with blame(where):
+            nested = (
+                one.get(key) for one in row.values() if isinstance(one, dict) for key in _KEYS
+            )
+            ids = [cells.to_text(name, "question_id") for name in (row.get("question_id"), *nested)]
+            place = cells.to_text(row.get("doc_id")) if columns[_COLUMN] == "filtered_resps" else ""
+            if not (any(ids) or row.get("image") or place):
+                raise InputError("needs a `question_id` or an `image`")
+            yield _Prediction(
+                where,
+                _parse_answer(row[_COLUMN]),
+                list(filter(None, ids)),
+                next(iter(row.get("image", ())), ""),
+                cells.to_text(row.get("question"), "question"),
+                int(place) if place else None,
+                str(row.get("input", "")),
+            )
+
+
+def _parse_answer(value: Any) -> str | None:
+    while isinstance(value, list) and len(value) == 1:
+        [value] = value
+    if isinstance(value, str):
+        return None if value.startswith(_FAILED) else unicodedata.normalize("NFC", value)
+    return "" if value is None else cells.to_text(value, _COLUMN)
+
+
+class _Matcher:
+    """Finds the question that a record answers: by its id, its image, or its place."""
+
+    def __init__(self, parts: Sequence[Sequence[KnownQuestion]]) -> None:
         self._parts, self._asked = parts, {one.id: one for part in parts for one in part}
 
-    def of_all(self, records: Sequence[Prediction]) -> list[str]:
+    def match_all(self, records: Sequence[_Prediction]) -> list[str]:
         found = []
         for record in records:
             with blame(record.where):
-                found.append(self._by_id(record.ids) or self._by_image(record))
+                found.append(self._match_id(record.ids) or self._match_image(record))
         if records[0].place is not None and not all(found):
-            return self._by_place(records)
+            return self._match_places(records)
         given = (next(iter(record.ids), record.image) for record in records)
         return [name or other for name, other in zip(found, given, strict=True)]
 
-    def _by_id(self, ids: Iterable[str]) -> str | None:
-        for name in (spelling for given in ids for spelling in _spellings(given)):
+    def _match_id(self, ids: Iterable[str]) -> str | None:
+        for name in (spelling for given in ids for spelling in _list_spellings(given)):
             if name in self._asked:
                 return name
             if len(known := self._aliases.get(name, ())) == 1:
                 return next(iter(known))
         return None
 
-    def _by_image(self, record: Prediction) -> str | None:
+    def _match_image(self, record: _Prediction) -> str | None:
         if record.ids or not record.image:
             return None
         image = PurePosixPath(record.image.replace("\\", "/"))
@@ -110,15 +268,15 @@ class _Names:
         if len(asked) > 1:
             raise InputError(f"{record.image} has several questions; give question_id")
         # VizWiz's layout knows a question by its image's name.
-        return asked[0].id if asked else self._by_id([record.image, image.stem])
+        return asked[0].id if asked else self._match_id([record.image, image.stem])
 
-    def _by_place(self, records: Sequence[Prediction]) -> list[str]:
+    def _match_places(self, records: Sequence[_Prediction]) -> list[str]:
         """lmms-eval may keep no id, and then only its prompts can show that the order is ours."""
         for part in self._parts:
             asked = [part[r.place or 0] for r in records if r.place in range(len(part))]
             pairs = zip(asked, records, strict=False)
             if len(asked) == len(records) and all(
-                _bare(q.question) in _bare(r.prompt) for q, r in pairs
+                _squash(q.question) in _squash(r.prompt) for q, r in pairs
             ):
                 return [one.id for one in asked]
         raise InputError(
@@ -132,11 +290,11 @@ class _Names:
         for one in self._asked.values():
             for name in (one.id, *one.aliases):
                 found[name].add(one.id)
-                found[original_id(name).removesuffix(".0")].add(one.id)
+                found[get_original_id(name).removesuffix(".0")].add(one.id)
         return found
 
     @functools.cached_property
-    def _on_image(self) -> dict[str, list[Asked]]:
+    def _on_image(self) -> dict[str, list[KnownQuestion]]:
         found = defaultdict(list)
         for one in self._asked.values():
             for name in {
@@ -148,12 +306,12 @@ class _Names:
         return found
 
 
-def _spellings(name: str) -> Iterator[str]:
+def _list_spellings(name: str) -> Iterator[str]:
     yield name
     yield name.removesuffix(".0")  # Data frames turn whole numbers into 1.0.
     if name.startswith("i_"):  # A generated question, as the VQA and VizWiz layouts know it.
         yield from (str(hash_id(name)), f"{name}.jpg", f"{name}.png")
 
 
-def _bare(text: str) -> str:
+def _squash(text: str) -> str:
     return "".join(text.casefold().split())

@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa.chat.queries import Query, QueryAnswerer
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import ImageRecord
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.diagnosis.left_out import LeftOut
 from crossvqa.metrics.accuracy import Question
 from crossvqa.metrics.intervals import Resampler
 from crossvqa.metrics.shift import Cell
@@ -18,8 +17,23 @@ from crossvqa.runtime import storage
 
 # From a question's id to a model's answer; blank if it gave none, and None if it was not asked.
 Predictions = Mapping[str, str | None]
+# By source, how many questions each reason left out.
+LeftOut = Mapping[str, Mapping[str, int]]
+
+# No drop is divided on fewer, of a source or of a split.
+MIN_IMAGES = 30
 
 _GROUPS = ("kept", "unfiltered", "real")
+_REASONS = {
+    "train_part": "in the train part",
+    "no_answer": "without an answer",
+    "no_image": "naming no image",
+    "missing_image": "whose image is missing",
+    "unreadable_image": "whose image cannot be read",
+    "unprepared_image": "whose image is missing or was not prepared",
+    "trained_image": "about an image that was trained on",
+    "not_sampled": "outside the sample of images",
+}
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -36,11 +50,11 @@ class Item:
     image_name: str = ""
 
     @classmethod
-    def generated(cls, pair: GeneratedPair) -> "Item":
-        return cls.of(pair.image_source, pair.as_example())
+    def from_pair(cls, pair: GeneratedPair) -> "Item":
+        return cls.from_example(pair.image_source, pair.as_example())
 
     @classmethod
-    def of(cls, source: str, example: Example, id_prefix: str = "") -> "Item":
+    def from_example(cls, source: str, example: Example, id_prefix: str = "") -> "Item":
         query = Query(
             source, example.image_id, example.image_path, example.question, example.choices
         )
@@ -49,14 +63,15 @@ class Item:
         )
 
     def question(self, answers: Sequence[str] | None = None) -> Question:
-        """As a rule marks it, against its own answers or these."""
+        """Returns it as a rule marks it, against its own answers or these."""
         references = tuple(self.answers if answers is None else answers)
         return Question(self.query.question, references, self.query.options, self.rule)
 
 
 @dataclasses.dataclass(frozen=True)
 class QuestionSet:
-    """
+    """A grid's questions and the sources' own, with what is known of how they were chosen.
+
     Attributes:
         kept: Each split's questions.
         unfiltered: Those that it would have had with no filter model.
@@ -90,19 +105,24 @@ class QuestionSet:
         twins: Sequence[Mapping[str, Sequence[Example]]] = (),
         unfiltered: Callable[[Split], Iterable[GeneratedPair]] = Split.pairs,
     ) -> "QuestionSet":
+        """Gathers a grid's questions, and those of each source's examples that have answers."""
         splits = {(s.manifest["image_source"], s.manifest["style"]): s for s in grid}
         asked = {
-            source: [Item.of(source, e, f"{source}/") for e in examples if e.question and e.answers]
+            source: [
+                Item.from_example(source, e, f"{source}/")
+                for e in examples
+                if e.question and e.answers
+            ]
             for source, examples in real.items()
         }
         return cls(
-            {cell: _items(split, split.pairs()) for cell, split in splits.items()},
-            {cell: _items(split, unfiltered(split)) for cell, split in splits.items()},
+            {cell: _list_items(split, split.pairs()) for cell, split in splits.items()},
+            {cell: _list_items(split, unfiltered(split)) for cell, split in splits.items()},
             {source: items for source, items in asked.items() if items},
             {cell: split.retained for cell, split in splits.items()},
             next((split.manifest["filter_model"] for split in grid), None),
             {
-                key: [Item.of(source, twin) for twin in both]
+                key: [Item.from_example(source, twin) for twin in both]
                 for (source, _), of_split in zip(splits, twins, strict=False)
                 for key, both in of_split.items()
             },
@@ -128,19 +148,21 @@ class QuestionSet:
         return {source: Resampler(source, found) for source, found in self._images.items()}
 
     def with_rules(self, rules: Mapping[str, str]) -> "QuestionSet":
-        """A source's rule marks its own questions, and the splits in its style."""
+        """Returns one in which a source's rule marks its questions, and the splits in its style."""
         if not rules:
             return self  # With its items and resamplers, which a copy would make again.
 
-        def ruled(items: Sequence[Item], source: str) -> Sequence[Item]:
+        def apply_rule(items: Sequence[Item], source: str) -> Sequence[Item]:
             rule = rules.get(source)
             return [dataclasses.replace(item, rule=rule) for item in items] if rule else items
 
         return dataclasses.replace(
             self,
-            kept={cell: ruled(items, cell[1]) for cell, items in self.kept.items()},
-            unfiltered={cell: ruled(items, cell[1]) for cell, items in self.unfiltered.items()},
-            real={source: ruled(items, source) for source, items in self.real.items()},
+            kept={cell: apply_rule(items, cell[1]) for cell, items in self.kept.items()},
+            unfiltered={
+                cell: apply_rule(items, cell[1]) for cell, items in self.unfiltered.items()
+            },
+            real={source: apply_rule(items, source) for source, items in self.real.items()},
         )
 
     def with_images(self, images: Mapping[str, Collection[ImageRecord]]) -> "QuestionSet":
@@ -180,7 +202,7 @@ class QuestionSet:
         }
         return tested._keep(lambda item: item.query[:2] in chosen, "not_sampled", _GROUPS)
 
-    def sampled_as(self, ids: Collection[str]) -> "QuestionSet":
+    def select_sample(self, ids: Collection[str]) -> "QuestionSet":
         """Returns, of each source that has some of these ids, only the real questions that do."""
         begun = {name for name, items in self.real.items() if any(i.id in ids for i in items)}
         return self._keep(
@@ -209,10 +231,58 @@ class QuestionSet:
         return images
 
 
-def answers_by_id(items: Sequence[Item], answerer: QueryAnswerer) -> dict[str, str | None]:
+def ask_items(items: Sequence[Item], answerer: QueryAnswerer) -> dict[str, str | None]:
+    """Returns the answerer's reply to each question, by id."""
     answers = answerer([item.query for item in items]) if items else []
     return {item.id: answer for item, answer in zip(items, answers, strict=True)}
 
 
-def _items(split: Split, pairs: Iterable[GeneratedPair]) -> list[Item]:
-    return [Item.generated(split.with_own_image(pair)) for pair in pairs]
+def count_images(items: Sequence[Item]) -> int:
+    """Counts the distinct images of some questions from one source."""
+    return len({item.query.image_id for item in items})
+
+
+def sort_questions(
+    examples: Iterable[Example],
+    images: Collection[ImageRecord],
+    explain_absence: Callable[[Example], str],
+) -> tuple[list[Example], dict[str, int]]:
+    """Returns the questions of a source that can be asked, and by reason the count of the others.
+
+    Args:
+        images: Those of the source that can be read. A copy of a training image counts as one.
+        explain_absence: Gives the reason for a question whose image is not among them.
+    """
+    keys = {image.image_id: image.key for image in images}
+    trained = {image.key for image in images if image.trained}
+    usable, counts = [], Counter[str]()
+    for example in (example for example in examples if example.question):
+        if example.part == "train":
+            counts["train_part"] += 1
+        elif not example.answers:
+            counts["no_answer"] += 1
+        elif not example.image_id:
+            counts["no_image"] += 1
+        elif example.image_id not in keys:
+            counts[explain_absence(example)] += 1
+        elif keys[example.image_id] in trained:
+            counts["trained_image"] += 1
+        else:
+            usable.append(example)
+    return usable, dict(counts)
+
+
+def format_left_out(counts: Mapping[str, int]) -> str:
+    """Lists how many questions each reason left out."""
+    return ", ".join(f"{counts[key]:,} {text}" for key, text in _REASONS.items() if key in counts)
+
+
+def describe_left_out(left_out: LeftOut) -> Iterator[str]:
+    """Yields a note for each source. Training questions alone get none, as nobody expects them."""
+    for source, counts in left_out.items():
+        if counts.keys() - {"train_part"}:
+            yield f"Left out of the real questions of {source}: {format_left_out(counts)}."
+
+
+def _list_items(split: Split, pairs: Iterable[GeneratedPair]) -> list[Item]:
+    return [Item.from_pair(split.with_own_image(pair)) for pair in pairs]

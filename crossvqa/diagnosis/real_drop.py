@@ -1,38 +1,36 @@
 """The drop on the sources' own questions, as parts that add up to it."""
 
 import dataclasses
+import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from crossvqa.diagnosis.altered import AlteredAnswers, divide_by_altering
-from crossvqa.diagnosis.division import Division, Gap, Side
-from crossvqa.diagnosis.generated import divide_by_splits
+from crossvqa.diagnosis.division import Division, Evidence, Gap, Side, Way
 from crossvqa.diagnosis.question_set import Item
-from crossvqa.diagnosis.reweighted import divide_by_reweighting, find_matches
-from crossvqa.diagnosis.samples import NoNetworkError, NoSampleError, Sampler
+from crossvqa.diagnosis.samples import NoNetworkError, NoSampleError
 from crossvqa.diagnosis.scores import Scores, is_answerable
 from crossvqa.metrics.intervals import Estimate, excludes_zero, to_intervals
 from crossvqa.vision.flaws import Difference, compare_flaws
 
-
-@dataclasses.dataclass(frozen=True)
-class Evidence:
-    """What there is to divide a drop with, beside the model's predictions.
-
-    Attributes:
-        sampler: None compares no images.
-        altered: By foreign source.
-    """
-
-    sampler: Sampler | None = None
-    altered: Mapping[str, AlteredAnswers] = dataclasses.field(default_factory=dict)
+# The ways of dividing a drop. Each is a `Way`, whose `rank` gives its place among the others.
+WAYS = [
+    "crossvqa.diagnosis.reweighted:Reweighted",
+    "crossvqa.diagnosis.altered:Altered",
+    "crossvqa.diagnosis.generated:Generated",
+]
+# The keys of `RealDrop.describe`, for the home and for a source with no drop to measure.
+NO_DROP: Mapping[str, Any] = {
+    **dict.fromkeys(("drop", "evidence", "parts", "costlier", "agreement")),
+    "divisions": {},
+    "flaws": {},
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Parts:
-    """They add up to the real drop. One that does not apply is None."""
+    """The shares of a real drop, which add up to it. One that does not apply is None."""
 
     answerability: Estimate | None = None
     image: Estimate | None = None
@@ -43,10 +41,11 @@ class Parts:
 
 @dataclasses.dataclass(frozen=True)
 class RealDrop:
-    """
+    """A model's drop from the home to one source on people's questions, and its parts.
+
     Attributes:
         evidence: The one of the `divisions` that gave the parts, if any did.
-        divisions: By kind of evidence, in the order in which they are trusted.
+        divisions: By the name of a way, in the order in which they are trusted.
         flaws: By name, how the foreign images differ from the home's.
     """
 
@@ -70,50 +69,51 @@ class RealDrop:
 
     def compare_evidence(self) -> dict[str, Any] | None:
         """Returns how the splits' image part differs from the one that people's questions give."""
-        known = {kind: one for kind, one in self.divisions.items() if one.image is not None}
-        if len(known) < 2 or "generated" not in known:
+        ways = load_ways()
+        images = {name: one.image for name, one in self.divisions.items() if one.image is not None}
+        on_grid = [name for name in images if ways[name].uses_grid]
+        on_real = [name for name in images if not ways[name].uses_grid]
+        if not (on_grid and on_real):
             return None
-        (kind, first), *_ = known.items()
-        difference = np.subtract(known["generated"].image, first.image)  # type: ignore[arg-type]
+        difference = images[on_grid[0]] - images[on_real[0]]
         # The flaws alone may cost less than the images do, but no more.
-        differ = _is_positive(-difference) or (not first.obstacle and _is_positive(difference))
-        return {"evidence": kind, "difference": difference, "agree": not differ}
+        is_whole = not self.divisions[on_real[0]].obstacle
+        differ = _is_positive(-difference) or (is_whole and _is_positive(difference))
+        return {"evidence": on_real[0], "difference": difference, "agree": not differ}
 
     def describe(self) -> dict[str, Any]:
         """Returns the keys that it gives to a result's `real`."""
-        costs = self.divisions["altered"].flaws if "altered" in self.divisions else {}
+        costs = next((one.flaws for one in self.divisions.values() if one.flaws), {})
         return {
             "drop": self.drop,
             "evidence": self.evidence,
             "parts": vars(self.parts),
             "costlier": self.costlier,
             "divisions": {
-                kind: {key: value for key, value in vars(one).items() if key != "flaws"}
-                for kind, one in self.divisions.items()
+                name: {key: value for key, value in vars(one).items() if key != "flaws"}
+                for name, one in self.divisions.items()
             },
             "agreement": self.compare_evidence(),
             "flaws": {n: vars(one) | {"cost": costs.get(n)} for n, one in self.flaws.items()},
         }
 
 
-# The same keys, for the home and for a source on which no drop can be measured.
-NO_DROP: Mapping[str, Any] = {
-    **dict.fromkeys(("drop", "evidence", "parts", "costlier", "agreement")),
-    "divisions": {},
-    "flaws": {},
-}
+def load_ways() -> dict[str, Way]:
+    """Returns the ways of dividing a drop by name, in the order in which they are trusted."""
+    ways = (pkgutil.resolve_name(path)() for path in WAYS)
+    return {way.name: way for way in sorted(ways, key=lambda way: way.rank)}
 
 
 def divide_real_drop(
     scores: Scores, home: str, foreign: str, evidence: Evidence, is_corrected: bool = False
 ) -> RealDrop | None:
-    """Returns None if either source has no question that the model answered.
+    """Returns the drop on a source in parts, or None if either has no answered question.
 
     Args:
         is_corrected: Whether the splits' accuracies are corrected by a review.
     """
     both = [scores.question_set.real.get(name, ()) for name in (home, foreign)]
-    if not all(answered := list(map(scores.answered, both))):
+    if not all(answered := list(map(scores.select_answered, both))):
         return None
     found = _divide(scores, home, foreign, answered, evidence, is_corrected)
     if list(map(len, answered)) == list(map(len, both)):
@@ -136,54 +136,56 @@ def _divide(
     evidence: Evidence,
     is_corrected: bool,
 ) -> RealDrop:
-    ours, theirs = (_Accuracies.of(scores, items) for items in answered)
+    ours, theirs = (_Accuracies.measure(scores, items) for items in answered)
     drop = ours.whole - theirs.whole
-    answerability, shared = _cost_of_unanswerable(ours, theirs)
+    answerability, shared = _measure_unanswerable(ours, theirs)
     if ours.answerable is None or theirs.answerable is None:
-        reweighted = Division(obstacle="one of the sources has no answerable question")
         parts = Parts(answerability, both=_subtract(drop, answerability))
-        return RealDrop(drop, parts, divisions={"reweighted": reweighted})
+        divisions = _stop_at_first_way("one of the sources has no answerable question")
+        return RealDrop(drop, parts, divisions=divisions)
     marks = {i.id: scores.score(i) for items in answered for i in items if is_answerable(i)}
-    gap = Gap(scores, home, foreign, ours.answerable - theirs.answerable, marks)
-    divisions, flaws = _try_each(gap, evidence, is_corrected)
-    divisions = {kind: one.scale(1 - theirs.share) for kind, one in divisions.items()}
-    whole = [kind for kind, one in divisions.items() if one.language is not None]
-    partial = [kind for kind, one in divisions.items() if one.image is not None]
-    kind = next(iter(whole + partial), None)
-    used = divisions[kind] if kind else Division()
-    parts = Parts(answerability, used.image, used.language, shared)
+    answerable_drop = ours.answerable - theirs.answerable
+    gap = Gap(scores, home, foreign, answerable_drop, marks, evidence, is_corrected)
+    divisions, flaws = _try_each_way(gap)
+    divisions = {name: one.scale(1 - theirs.share) for name, one in divisions.items()}
+    whole = [name for name, one in divisions.items() if one.language is not None]
+    partial = [name for name, one in divisions.items() if one.image is not None]
+    chosen = next(iter(whole + partial), None)
+    used = divisions[chosen] if chosen else Division()
+    parts = Parts(answerability, used.image, used.language, both=shared)
     if not whole:
         parts = dataclasses.replace(parts, both=_subtract(drop, answerability, used.image))
-    elif kind == "generated":
-        parts = dataclasses.replace(parts, unexplained=_subtract(drop, *vars(parts).values()))
-    return RealDrop(drop, parts, kind, divisions, flaws)
+    elif load_ways()[whole[0]].uses_grid:
+        unexplained = _subtract(drop, answerability, used.image, used.language, shared)
+        parts = dataclasses.replace(parts, unexplained=unexplained)
+    return RealDrop(drop, parts, chosen, divisions, flaws)
 
 
-def _try_each(
-    gap: Gap, evidence: Evidence, is_corrected: bool
-) -> tuple[dict[str, Division], dict[str, Difference]]:
-    """Returns what each kind of evidence makes of a gap, and how the images differ."""
-    real, divisions, flaws = gap.scores.question_set.real, {}, {}
+def _try_each_way(gap: Gap) -> tuple[dict[str, Division], dict[str, Difference]]:
+    """Returns what each way makes of a gap, and how the images differ."""
+    real, flaws = gap.scores.question_set.real, {}
     try:
-        if not (sampler := evidence.sampler):
+        if not (sampler := gap.evidence.sampler):
             raise NoSampleError("the images were not compared")
         home, foreign = sampler.draw_both(real[gap.home], real[gap.foreign])
-    except NoNetworkError as error:  # The splits must not stand in for what was never tried.
-        return {"reweighted": Division(obstacle=str(error))}, {}
+    except NoNetworkError as error:  # A later way must not stand in for what was never tried.
+        return _stop_at_first_way(str(error)), {}
     except NoSampleError as error:
-        divisions["reweighted"] = Division(obstacle=str(error))
+        gap = dataclasses.replace(gap, why_no_samples=str(error))
     else:
+        gap = dataclasses.replace(gap, samples=(home, foreign))
         flaws = compare_flaws(home.flaws, foreign.flaws)
-        divisions["reweighted"] = divide_by_reweighting(gap, find_matches(home, foreign))
-        if said := evidence.altered.get(gap.foreign):
-            divisions["altered"] = divide_by_altering(gap, home, foreign, said, sampler)
-    if gap.scores.question_set.kept:
-        divisions["generated"] = divide_by_splits(gap, is_corrected)
-    return divisions, flaws
+    tried = {name: way.divide(gap) for name, way in load_ways().items()}
+    return {name: division for name, division in tried.items() if division}, flaws
+
+
+def _stop_at_first_way(obstacle: str) -> dict[str, Division]:
+    """Records an obstacle to all the ways under the most trusted one."""
+    return {next(iter(load_ways())): Division(obstacle=obstacle)}
 
 
 class _Accuracies(NamedTuple):
-    """On a source's own questions, of which `share`, from 0 to 1, is unanswerable."""
+    """Those on a source's own questions, of which `share`, from 0 to 1, is unanswerable."""
 
     whole: Estimate
     answerable: Estimate | None
@@ -191,19 +193,20 @@ class _Accuracies(NamedTuple):
     share: Estimate
 
     @classmethod
-    def of(cls, scores: Scores, items: Sequence[Item]) -> "_Accuracies":
-        whole = scores.mean(list(map(scores.score, items)), items)
+    def measure(cls, scores: Scores, items: Sequence[Item]) -> "_Accuracies":
+        whole = scores.average(list(map(scores.score, items)), items)
         answerable, others = (
             scores.accuracy([item for item in items if is_answerable(item) == wanted])
             for wanted in (True, False)
         )
         if others is None:
             return cls(whole, answerable, None, 0 * whole)
-        share = scores.mean([100 * (not is_answerable(i)) for i in items], items, "unanswerable")
+        percents = [0 if is_answerable(item) else 100 for item in items]
+        share = scores.average(percents, items, "unanswerable")
         return cls(whole, answerable, others, share / 100)
 
 
-def _cost_of_unanswerable(
+def _measure_unanswerable(
     home: _Accuracies, foreign: _Accuracies
 ) -> tuple[Estimate | None, Estimate | None]:
     """Returns what the different shares of them cost, and the drop on the share that both have.

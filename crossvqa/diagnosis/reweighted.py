@@ -12,8 +12,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Bool, Float
 
-from crossvqa.diagnosis.division import MIN_IMAGES, Division, Gap, Side
-from crossvqa.diagnosis.question_set import Item
+from crossvqa.diagnosis.division import Division, Gap, Result, Side, Way
+from crossvqa.diagnosis.question_set import MIN_IMAGES, Item
 from crossvqa.diagnosis.samples import Sample
 from crossvqa.metrics import reweighting
 from crossvqa.metrics.intervals import Estimate, add_doubt
@@ -23,7 +23,7 @@ from crossvqa.text.questions import split_words
 from crossvqa.vision.flaws import FLAWS
 
 # tools/benchmarks/attribution.py measures these; they were set on its tuning half.
-MIN_OVERLAP, _GOOD_OVERLAP = 0.4, 0.6
+_MIN_OVERLAP, _GOOD_OVERLAP = 0.4, 0.6
 _ALIKE_CHANCE = 0.05
 _IMAGES_A_COMPONENT, _MAX_COMPONENTS = 15, 48
 _EMBEDDING_VARIANCE, _COMPONENT_UNITS = 3.0, 50
@@ -34,6 +34,36 @@ _UNSEEN = {"image": 0.3, "language": 0.7}
 _HALF_SEEN = 0.3
 
 _STEPS = np.array([flaw.step for flaw in FLAWS.values()])
+
+
+class Reweighted(Way):
+    """Divides the drop with the first of `find_matches` that holds."""
+
+    name = "reweighted"
+    rank = 10
+    gloss = "compares like with like"
+    subject = "reweighting"
+
+    def divide(self, gap: Gap) -> Division:
+        if not gap.samples:
+            return Division(obstacle=gap.why_no_samples)
+        home, foreign = gap.samples
+        matches = find_matches(home, foreign)
+        overlap = next(match.likeness for match in matches if match.side == "image")
+        if not (match := next((match for match in matches if match.holds), None)):
+            obstacle = "the images overlap too little, and the questions differ too"
+            return Division(obstacle=obstacle, overlap=overlap)
+        if (own := measure_side(gap, match)) is None:
+            obstacle = f"the model answered about under {MIN_IMAGES} images"
+            return Division(obstacle=obstacle, overlap=overlap)
+        image = own if match.side == "image" else gap.drop - own
+        return Division(image, gap.drop - image, held=match.side, overlap=overlap)
+
+    def explain(self, result: Result, source: str) -> str:
+        both = f"{result['home']} and {source}"
+        if result["real"][source]["divisions"][self.name]["held"] == "image":
+            return f"{both} have enough like images to compare their questions on those."
+        return f"Nothing tells the questions of {both} apart, so they were held fixed."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,12 +85,18 @@ class Match:
 
     @property
     def holds(self) -> bool:
-        return self.likeness >= (MIN_OVERLAP if self.side == "image" else _ALIKE_CHANCE)
+        return self.likeness >= (_MIN_OVERLAP if self.side == "image" else _ALIKE_CHANCE)
 
     def weigh_home_alone(self) -> "Match":
         """Returns one in which only the home's scores show what the features cost."""
         weights = np.where(_mark_foreign(self.home, self.foreign), 1e-4, 1.0)
         return dataclasses.replace(self, weights=weights)
+
+
+def find_matches(home: Sample, foreign: Sample) -> list[Match]:
+    """Returns a match for each side, in the order in which they are trusted."""
+    images, questions = match_images(home, foreign), _match_questions(home, foreign)
+    return [images, questions] if images.likeness >= _GOOD_OVERLAP else [questions, images]
 
 
 def match_images(home: Sample, foreign: Sample) -> Match:
@@ -79,7 +115,23 @@ def match_images(home: Sample, foreign: Sample) -> Match:
     return Match("image", home, foreign, float(2 * weights.mean()), features, weights)
 
 
-def match_questions(home: Sample, foreign: Sample) -> Match:
+def measure_side(gap: Gap, match: Match) -> Estimate | None:
+    """Returns how much of the gap between a match's samples its side explains."""
+    sides = [_tally(gap, sample) for sample in (match.home, match.foreign)]
+    if any(np.count_nonzero(uses[0]) < MIN_IMAGES for _, uses in sides):
+        return None
+    explained = reweighting.explain_gap(
+        np.concatenate([means for means, _ in sides]),
+        _mark_foreign(match.home, match.foreign),
+        match.features,
+        match.weights,
+        np.hstack([uses for _, uses in sides]),
+    )
+    unseen = _UNSEEN[match.side] * gap.drop[1:].std()
+    return add_doubt(explained, float(np.hypot(unseen, _HALF_SEEN * explained[0])))
+
+
+def _match_questions(home: Sample, foreign: Sample) -> Match:
     """Tests whether the samples ask and answer in one way."""
     is_foreign, images = _mark_foreign(home, foreign), [*home.items, *foreign.items]
     counts = Counter(
@@ -94,41 +146,6 @@ def match_questions(home: Sample, foreign: Sample) -> Match:
     return Match(
         "language", home, foreign, chance, features, reweighting.balance_samples(is_foreign)
     )
-
-
-def find_matches(home: Sample, foreign: Sample) -> list[Match]:
-    """Returns both sides', in the order in which they are trusted."""
-    images, questions = match_images(home, foreign), match_questions(home, foreign)
-    return [images, questions] if images.likeness >= _GOOD_OVERLAP else [questions, images]
-
-
-def divide_by_reweighting(gap: Gap, matches: Sequence[Match]) -> Division:
-    """Divides the drop with the first of `find_matches` that holds."""
-    overlap = next(match.likeness for match in matches if match.side == "image")
-    if not (match := next((match for match in matches if match.holds), None)):
-        obstacle = "the images overlap too little, and the questions differ too"
-        return Division(obstacle=obstacle, overlap=overlap)
-    if (own := measure_side(gap, match)) is None:
-        obstacle = f"the model answered about under {MIN_IMAGES} images"
-        return Division(obstacle=obstacle, overlap=overlap)
-    image = own if match.side == "image" else gap.drop - own
-    return Division(image, gap.drop - image, match.side, overlap=overlap)
-
-
-def measure_side(gap: Gap, match: Match) -> Estimate | None:
-    """Returns how much of the gap between a match's samples its side explains."""
-    sides = [_tally(gap, sample) for sample in (match.home, match.foreign)]
-    if any(np.count_nonzero(uses[0]) < MIN_IMAGES for _, uses in sides):
-        return None
-    explained = reweighting.explain_gap(
-        np.concatenate([means for means, _ in sides]),
-        _mark_foreign(match.home, match.foreign),
-        match.features,
-        match.weights,
-        np.hstack([uses for _, uses in sides]),
-    )
-    unseen = _UNSEEN[match.side] * gap.drop[1:].std(), _HALF_SEEN * explained[0]
-    return add_doubt(explained, float(np.hypot(*unseen)))
 
 
 def _tally(gap: Gap, sample: Sample) -> tuple[np.ndarray, np.ndarray]:

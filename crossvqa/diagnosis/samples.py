@@ -13,8 +13,7 @@ from jaxtyping import Float
 from crossvqa.chat.queries import ImageName
 from crossvqa.data.image_files import map_images
 from crossvqa.data.images import compute_image_key
-from crossvqa.diagnosis.division import MIN_IMAGES
-from crossvqa.diagnosis.question_set import Item
+from crossvqa.diagnosis.question_set import MIN_IMAGES, Item
 from crossvqa.diagnosis.scores import is_answerable
 from crossvqa.errors import InputError, list_some
 from crossvqa.runtime import paths, storage
@@ -29,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 class NoSampleError(Exception):
-    """The message is a clause that says why a source's images cannot be compared."""
+    """A source's images cannot be compared. The message is a clause that says why."""
 
 
 class NoNetworkError(NoSampleError):
@@ -39,14 +38,16 @@ class NoNetworkError(NoSampleError):
 
 @dataclasses.dataclass(frozen=True)
 class Sample:
-    """A row an image, in an order that is fixed and random. `items` has its questions."""
+    """Some of a source's images, a row each, in a fixed random order, with their questions."""
 
     items: Sequence[Sequence[Item]]
     flaws: Float[np.ndarray, "N 6"]
     embeddings: Float[np.ndarray, "N F"]
 
     @classmethod
-    def of(cls, items: Sequence[Sequence[Item]], rows: Sequence[np.ndarray | None]) -> "Sample":
+    def from_rows(
+        cls, items: Sequence[Sequence[Item]], rows: Sequence[np.ndarray | None]
+    ) -> "Sample":
         """Takes rows as `Sampler.describe` gives them, and leaves out the images without one."""
         known = [place for place, row in enumerate(rows) if row is not None]
         if len(known) < MIN_IMAGES:
@@ -59,7 +60,7 @@ class Sample:
         return len(self.items)
 
 
-class _Opened(NamedTuple):
+class _OpenedImage(NamedTuple):
     key: str
     flaws: np.ndarray
     pixels: np.ndarray
@@ -87,7 +88,7 @@ class Sampler:
     def draw_both(self, home: Sequence[Item], foreign: Sequence[Item]) -> tuple[Sample, Sample]:
         """Returns up to `MAX_IMAGES` of each source's images that have an answerable question."""
         ours, theirs = (
-            Sample.of(chosen, self.describe([own[0].query.image for own in chosen]))
+            Sample.from_rows(chosen, self.describe([own[0].query.image for own in chosen]))
             for chosen in [_choose_images(home), _choose_images(foreign)]
         )
         return ours, theirs
@@ -141,13 +142,13 @@ class Sampler:
             _log.warning("Could not compare %d unreadable images: %s", len(problems), named)
         return {image: rows.get(image[2] or "") for image in images}
 
-    def _open(self, content: bytes) -> _Opened:
+    def _open(self, content: bytes) -> _OpenedImage:
         side = self._network.image_size
         image, square = flaws.open_image(content), np.empty((side, side, 3), np.uint8)
         squeeze(image, square)
-        return _Opened(compute_image_key(content), flaws.measure_flaws(image), square)
+        return _OpenedImage(compute_image_key(content), flaws.measure_flaws(image), square)
 
-    def _embed(self, opened: Mapping[str, _Opened]) -> dict[str, np.ndarray]:
+    def _embed(self, opened: Mapping[str, _OpenedImage]) -> dict[str, np.ndarray]:
         if self._has_failed:
             raise NoNetworkError
         try:

@@ -12,13 +12,13 @@ from crossvqa.diagnosis.scores import Scores
 from crossvqa.text.english.categories import classify_references
 from crossvqa.text.questions import split_units
 
-MIN_IMAGES = 10
+_MIN_IMAGES = 10
 _MAX_NAMED = 5
 _LEVEL = 0.05
 
 
 class _Slice(NamedTuple):
-    """`cost` is what its split would gain if it did as well as the rest."""
+    """Some questions of a split. `cost` is what it would gain if they did as well as the rest."""
 
     split: str
     by: str
@@ -28,9 +28,9 @@ class _Slice(NamedTuple):
     cost: float
 
 
-def by_kind(scores: Scores, items: Sequence[Item]) -> dict[str, dict[str, Any]]:
-    """For each kind of answer its questions, accuracy, and share of the points lost."""
-    answered = scores.answered(items)
+def score_by_kind(scores: Scores, items: Sequence[Item]) -> dict[str, dict[str, Any]]:
+    """Returns for each kind of answer its questions, accuracy, and share of the points lost."""
+    answered = scores.select_answered(items)
     lost = sum(100 - scores.score(item) for item in answered)
     return {
         kind: {
@@ -38,44 +38,49 @@ def by_kind(scores: Scores, items: Sequence[Item]) -> dict[str, dict[str, Any]]:
             "accuracy": scores.accuracy(own),
             "errors_percent": 100 * sum(100 - scores.score(i) for i in own) / lost if lost else 0.0,
         }
-        for kind, own in _by_kind(answered).items()
+        for kind, own in _group_by_kind(answered).items()
     }
 
 
-def costliest(scores: Scores, groups: Mapping[str, Sequence[Item]]) -> dict[str, Any]:
-    """How many slices were `tried`, and those `named` that do worse than the rest of their split.
+def find_costliest(scores: Scores, groups: Mapping[str, Sequence[Item]]) -> dict[str, Any]:
+    """Returns how many slices were `tried`, and those `named` that do worse than the rest.
 
     Holm's correction over all that were tried keeps the chance of naming any in error under 5%.
     """
-    tried = [one for split, items in groups.items() for one in _tested(scores, split, items)]
+    tried = [one for split, items in groups.items() for one in _test_slices(scores, split, items)]
     passed, corrected = [], 0.0
     for rank, one in enumerate(sorted(tried, key=lambda one: one.chance)):
         if (corrected := max(corrected, one.chance * (len(tried) - rank))) > _LEVEL:
             break
         passed.append(one._replace(chance=corrected))
     named = sorted(passed, key=lambda one: -one.cost)[:_MAX_NAMED]
-    return {"tried": len(tried), "named": [_described(scores, s, groups[s.split]) for s in named]}
+    return {
+        "tried": len(tried),
+        "named": [_describe_slice(scores, s, groups[s.split]) for s in named],
+    }
 
 
-def _tested(scores: Scores, split: str, asked: Sequence[Item]) -> Iterator[_Slice]:
-    """Each distinct slice that is large enough."""
-    items = scores.answered(asked)
+def _test_slices(scores: Scores, split: str, asked: Sequence[Item]) -> Iterator[_Slice]:
+    """Yields each distinct slice that is large enough."""
+    items = scores.select_answered(asked)
     marks, seen = np.array(list(map(scores.score, items))), set[bytes]()
     images = np.unique([item.query.image_id for item in items], return_inverse=True)[1]
-    for by, key in (("kind", _kind), ("opening", _opening)):
+    for by, key in (("kind", _name_kind), ("opening", _name_opening)):
         names, codes, sizes = np.unique([*map(key, items)], return_inverse=True, return_counts=True)
-        for code in np.flatnonzero(sizes >= MIN_IMAGES):
+        for code in np.flatnonzero(sizes >= _MIN_IMAGES):
             places = np.flatnonzero(inside := codes == code)
             counts = (np.count_nonzero(np.bincount(images[side])) for side in (inside, ~inside))
-            if places.tobytes() not in seen and min(counts) >= MIN_IMAGES:
+            if places.tobytes() not in seen and min(counts) >= _MIN_IMAGES:
                 seen.add(places.tobytes())
                 own = [items[place] for place in places.tolist()]
                 cost = inside.mean() * (marks[~inside].mean() - marks[inside].mean())
-                yield _Slice(split, by, str(names[code]), own, _chance(marks, images, inside), cost)
+                yield _Slice(
+                    split, by, str(names[code]), own, _compute_p_value(marks, images, inside), cost
+                )
 
 
-def _described(scores: Scores, one: _Slice, asked: Sequence[Item]) -> dict[str, Any]:
-    ids, whole = {item.id for item in one.items}, scores.answered(asked)
+def _describe_slice(scores: Scores, one: _Slice, asked: Sequence[Item]) -> dict[str, Any]:
+    ids, whole = {item.id for item in one.items}, scores.select_answered(asked)
     inside = scores.accuracy(one.items)
     rest = scores.accuracy([item for item in whole if item.id not in ids])
     assert inside is not None and rest is not None
@@ -91,8 +96,8 @@ def _described(scores: Scores, one: _Slice, asked: Sequence[Item]) -> dict[str, 
     }
 
 
-def _chance(marks: np.ndarray, images: np.ndarray, inside: np.ndarray) -> float:
-    """Of a slice so far below the rest, if it were no harder.
+def _compute_p_value(marks: np.ndarray, images: np.ndarray, inside: np.ndarray) -> float:
+    """Returns the chance of a slice so far below the rest, if it were no harder.
 
     The variance by image allows for errors that cluster, but is too small for a slice whose
     scores happen to agree. So the larger of it and the pooled one is taken.
@@ -105,17 +110,17 @@ def _chance(marks: np.ndarray, images: np.ndarray, inside: np.ndarray) -> float:
     return float(stdtr(len(by_image) - 1, by_image.sum() / np.sqrt(variance)))
 
 
-def _by_kind(items: Sequence[Item]) -> dict[str, list[Item]]:
+def _group_by_kind(items: Sequence[Item]) -> dict[str, list[Item]]:
     groups = defaultdict(list)
     for item in items:
-        groups[_kind(item)].append(item)
+        groups[_name_kind(item)].append(item)
     return dict(sorted(groups.items()))
 
 
-def _kind(item: Item) -> str:
+def _name_kind(item: Item) -> str:
     names = {"yes": "yes/no", "no": "yes/no", "count": "number"}
     return names.get(kind := classify_references(item.answers), kind)
 
 
-def _opening(item: Item) -> str:
+def _name_opening(item: Item) -> str:
     return " ".join(split_units(item.query.question)[:2])

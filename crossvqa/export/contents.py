@@ -26,7 +26,7 @@ class Contents:
 
 
 def image_of(pair: GeneratedPair) -> bytes:
-    return make_portable(read_image_bytes(Item.generated(pair).query))
+    return make_portable(read_image_bytes(Item.from_pair(pair).query))
 
 
 def ten_answers(pair: GeneratedPair) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from crossvqa.data.images import guess_suffix
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.diagnosis.question_set import Item
-from crossvqa.diagnosis.scores import answer_type
+from crossvqa.diagnosis.scores import classify_answer
 from crossvqa.export.contents import Contents, image_of, ten_answers
 from crossvqa.runtime.paths import Path
 
@@ -34,7 +34,9 @@ def write_vqa(contents: Contents, folder: Path) -> None:
             ids
             | {
                 "question_type": pair.prefix,
-                "answer_type": answer_type(Item.generated(pair)).replace("unanswerable", "other"),
+                "answer_type": classify_answer(Item.from_pair(pair)).replace(
+                    "unanswerable", "other"
+                ),
                 "multiple_choice_answer": pair.answers[0],
                 "answers": _references(pair),
             }
@@ -56,7 +58,7 @@ def write_vizwiz(contents: Contents, folder: Path) -> None:
     records, names = [], {}
     (folder / "val").mkdir()
     for pair in contents.pairs:
-        content, kind = image_of(pair), answer_type(Item.generated(pair))
+        content, kind = image_of(pair), classify_answer(Item.from_pair(pair))
         names[pair.id] = pair.id + guess_suffix(content)
         (folder / "val" / names[pair.id]).write_bytes(content)
         record = {"image": names[pair.id], "question": pair.question, "answers": _references(pair)}

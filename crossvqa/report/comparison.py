@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.diagnosis.findings import foreign_sources, get_splits
-from crossvqa.diagnosis.wordiness import rule_text
+from crossvqa.diagnosis.findings import get_splits, list_foreign_sources
+from crossvqa.diagnosis.marking import cite_rule
 from crossvqa.metrics.intervals import format_interval
 from crossvqa.report import charts, summary
 from crossvqa.report.plots import Bar, Group, Interval, Plot
@@ -20,7 +20,7 @@ Figures = dict[str, dict[str, dict[str, Interval | None]]]
 def plots(results: Results) -> list[Plot]:
     drops: Figures = {}
     for name, result in results.items():
-        for source in foreign_sources(result):
+        for source in list_foreign_sources(result):
             for key, found in summary.drops(result, source).items():
                 drops.setdefault(source, {}).setdefault(summary.LABELS[key], {})[name] = found
     titled = {
@@ -46,7 +46,7 @@ def section(results: Results) -> Section:
         for source, rows in _accuracies(results).items()
         for label, row in rows.items()
     }
-    rules = " or ".join(dict.fromkeys(rule_text(result["rule"]) for result in results.values()))
+    rules = " or ".join(dict.fromkeys(cite_rule(result["rule"]) for result in results.values()))
     title = f"Each model's accuracy, by {rules}, with 95% intervals over images"
     rows = [[*key, *map(row.get, results)] for key, row in found.items()]
     series = {
@@ -98,7 +98,7 @@ def _difference(results: Results, first: str, second: str) -> str:
         said.append("B did not answer all that A was asked, so there is no paired difference.")
     if ours["rule"] != theirs["rule"]:
         said.append(
-            f"A's bars are by {rule_text(ours['rule'])}, and B's by {rule_text(theirs['rule'])}."
+            f"A's bars are by {cite_rule(ours['rule'])}, and B's by {cite_rule(theirs['rule'])}."
         )
     if ours["estimator"] != theirs["estimator"]:
         said.append("Only one model's bars are corrected by the review.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from crossvqa.diagnosis.caveats import CHECKS
 from crossvqa.diagnosis.findings import PARTS, get_splits
-from crossvqa.diagnosis.wordiness import rule_text
+from crossvqa.diagnosis.marking import cite_rule
 from crossvqa.report.table import Table
 from crossvqa.vision.flaws import FLAWS
 
@@ -43,7 +43,7 @@ def accuracy_of_models(results: Mapping[str, Result]) -> Table:
 
 def _accuracy_title(result: Result) -> str:
     return (
-        f"Accuracy {_ANSWERS[result['estimator']]}, by {rule_text(result['rule'])}, with 95% "
+        f"Accuracy {_ANSWERS[result['estimator']]}, by {cite_rule(result['rule'])}, with 95% "
         "intervals over images"
     )
 

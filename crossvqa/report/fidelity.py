@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.diagnosis.wordiness import rule_text
+from crossvqa.diagnosis.marking import cite_rule
 from crossvqa.metrics.intervals import format_interval
 from crossvqa.report import charts
 from crossvqa.report.section import Section
@@ -19,7 +19,7 @@ _HEADERS = ("model", "source", "pairs", "generated", "questions", "real", "diffe
 
 def section(result: Result) -> Section:
     titles = {
-        "cells": f"Accuracy on the same images, by {rule_text(result['rule'])}, with 95% intervals",
+        "cells": f"Accuracy on the same images, by {cite_rule(result['rule'])}, with 95% intervals",
         "own_cells": "Apart, since the model wrote, checked or filtered the pairs",
     }
     tables = [

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.diagnosis.findings import find_small_splits, foreign_sources, rests_on_grid
+from crossvqa.diagnosis.findings import find_small_splits, list_foreign_sources, rests_on_grid
+from crossvqa.diagnosis.marking import cite_rule
 from crossvqa.diagnosis.question_set import QuestionSet
-from crossvqa.diagnosis.wordiness import rule_text
 from crossvqa.metrics.intervals import excludes_zero
 from crossvqa.report import charts
 from crossvqa.report.plots import Bar, Group, Interval, Plot
@@ -39,7 +39,7 @@ def drops(result: Result, source: str) -> dict[str, Interval]:
 
 def plot(result: Result) -> Plot:
     groups = []
-    for source in foreign_sources(result):
+    for source in list_foreign_sources(result):
         rows = {LABELS[key]: [Bar(found, key)] for key, found in drops(result, source).items()}
         remark = _remark(result, source) if rows else "No drop could be measured."
         groups.append(Group(source, rows, remark))
@@ -48,7 +48,9 @@ def plot(result: Result) -> Plot:
 
 def figures(result: Result) -> list[charts.Chart]:
     """The plot as a figure for a paper, if it has any bar."""
-    found = {source: own for source in foreign_sources(result) if (own := drops(result, source))}
+    found = {
+        source: own for source in list_foreign_sources(result) if (own := drops(result, source))
+    }
     series = {
         label: {source: own.get(key) for source, own in found.items()}
         for key, label in LABELS.items()
@@ -73,7 +75,7 @@ def method(result: Result, question_set: QuestionSet, writer: str | None) -> str
         )
     else:
         asked += f", on {images:,} images."
-    return f"{result['model']} answered {asked} It is scored by {rule_text(result['rule'])}."
+    return f"{result['model']} answered {asked} It is scored by {cite_rule(result['rule'])}."
 
 
 def _title(result: Result) -> str:

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from crossvqa.diagnosis import caveats, findings
-from crossvqa.diagnosis.division import MIN_IMAGES
-from crossvqa.diagnosis.question_set import QuestionSet
+from crossvqa.diagnosis.question_set import MIN_IMAGES, QuestionSet
 from crossvqa.errors import list_some
 from crossvqa.metrics.intervals import excludes_zero
 from crossvqa.report import fidelity
@@ -81,7 +80,7 @@ def _real_drop(result: Result) -> tuple[State, str]:
         return "not known", "That needs people's questions and answers, at home and elsewhere."
     if loose := [name for name, gap in excess.items() if max(-gap["low"], gap["high"]) > _CLOSE]:
         return "not known", f"The two may differ by over {_CLOSE} points on {list_some(loose)}."
-    others = [name for name in findings.foreign_sources(result) if name not in excess]
+    others = [name for name in findings.list_foreign_sources(result) if name not in excess]
     unchecked = f" There is no real drop to compare on {list_some(others)}." * bool(others)
     return "yes", f"The two are within {_CLOSE} points on {list_some(excess)}.{unchecked}"
 
@@ -109,16 +108,22 @@ def _size(result: Result) -> tuple[State, str]:
 def _fairness(result: Result, question_set: QuestionSet, is_generated: bool) -> tuple[State, str]:
     found = []
     if is_generated:
-        found += [*caveats.of_writer(result, question_set), *caveats.of_filter_model(result)]
-    if any(findings.uneven_failures(result, name) for name in findings.foreign_sources(result)):
+        found += [
+            *caveats.warn_of_writer(result, question_set),
+            *caveats.warn_of_filter_model(result),
+        ]
+    if any(
+        findings.describe_uneven_failures(result, name)
+        for name in findings.list_foreign_sources(result)
+    ):
         found.append("Some sets of questions failed to reach it more often, which can hide a drop.")
-    if any(caveats.of_wordiness(result)):
+    if any(caveats.warn_of_wordiness(result)):
         found.append("Many answers are too long to match, which can pose as a shift.")
     cut_off = result["failures"].get("cut_off", {}).get("questions", 0)
     if cut_off > _MANY_CUT_OFF * len(question_set.items):
         found.append(f"{cut_off:,} replies count as wrong only because of the token limit.")
     if is_generated:
-        found += caveats.of_checks(result)
+        found += caveats.warn_of_checks(result)
     if not found:
         return "yes", "Neither failed questions nor wordy answers can explain the drop."
     more = f" The details have {len(found) - 1} more." if len(found) > 1 else ""

@@ -1,19 +1,29 @@
-"""A finished run, as the commands that come after it read it. Nothing here loads JAX."""
+"""A finished run, or a folder that `generate` wrote, as the commands that come after read it.
+
+Nothing here loads JAX.
+"""
 
 import dataclasses
 import functools
 import itertools
 import logging
+import os
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from crossvqa.data.example import Example
 from crossvqa.data.polar_twins import make_twin_examples
 from crossvqa.data.prepared import DataDir, PreparedSource
-from crossvqa.data.splits import VALIDATED_VERSION, VERSION, GeneratedPair, Split
-from crossvqa.diagnosis.left_out import sorted_out
-from crossvqa.diagnosis.question_set import QuestionSet
+from crossvqa.data.splits import (
+    GENERATED_MANIFEST,
+    VALIDATED_VERSION,
+    VERSION,
+    GeneratedPair,
+    Split,
+    find_splits,
+)
+from crossvqa.diagnosis.question_set import QuestionSet, sort_questions
 from crossvqa.diagnosis.scores import Truth
 from crossvqa.errors import InputError
 from crossvqa.generation.filters.unfiltered import without_filter_model
@@ -24,18 +34,32 @@ from crossvqa.runtime.paths import Path, PathLike
 from crossvqa.text.english.polar_twins import TwinFallback
 from crossvqa.text.questions import split_words
 
+# The questions and images of `generate`'s new sources. No source's name starts with an underscore.
+GENERATED_SOURCES = "data/_sources"
+
 _log = logging.getLogger(__name__)
 
 
+def open_run(folder: PathLike) -> "FinishedRun":
+    """Opens a finished run, or a folder that `generate` wrote."""
+    path = paths.as_path(folder)
+    is_run = (path / "run.json").exists() or (path / "config.gin").exists()
+    if not is_run and (splits := find_splits(path / "splits")):
+        return GeneratedFolder(path, splits)
+    return FinishedRun(path)
+
+
 class FinishedRun:
+    """A run's splits, sources, verdicts and results, each read when it is first needed."""
+
     def __init__(self, folder: PathLike) -> None:
         self.folder = paths.as_path(folder)
-        self.summary = self._summary()
+        self.summary = self._read_summary()
         self.data = DataDir(self.folder / Path(self.summary["data_dir"]))
         self.store = Store(self.folder)
         self.results_folder = self.folder / "results"
 
-    def _summary(self) -> dict[str, Any]:
+    def _read_summary(self) -> dict[str, Any]:
         if not (summary := storage.read_manifest(self.folder / "run.json")):
             is_begun = (self.folder / "config.gin").exists() and (self.folder / "data").exists()
             way_on = "; repeat the command that was writing it" if is_begun else ""
@@ -70,7 +94,7 @@ class FinishedRun:
 
     @functools.cached_property
     def question_set(self) -> QuestionSet:
-        own = {name: _held_out(source) for name, source in self.sources.items()}
+        own = {name: _sort_held_out(source) for name, source in self.sources.items()}
         twins = [self.twins(split)[0] for split in self.grid]
         real = {name: usable for name, (usable, _) in own.items()}
         found = QuestionSet.of(self.grid, real, twins, without_filter_model)
@@ -101,47 +125,108 @@ class FinishedRun:
     def twins(
         self, split: Split, write: TwinFallback | None = None
     ) -> tuple[dict[str, list[Example]], Counter[str]]:
-        """As `twin_examples` gives them."""
+        """Returns the yes/no twins of a split's open questions, as `twin_examples` gives them."""
         source = self.sources.get(split.manifest["image_source"])
 
-        def labels(example: Example) -> Collection[str]:
-            is_known = source and source.has_features and example.image_id in source.images
-            return source.labels[source.row(example.image_id)] if source and is_known else ()
+        def get_labels(example: Example) -> Collection[str]:
+            if source and source.has_features and example.image_id in source.images:
+                return source.labels[source.row(example.image_id)]
+            return ()
 
         examples = [split.with_own_image(pair).as_example() for pair in split.pairs()]
-        return make_twin_examples(examples, labels, write)
+        return make_twin_examples(examples, get_labels, write)
 
     def training_questions(self, style: str) -> list[Example]:
+        """Returns the questions that a style was learned from, if the run still has them."""
         return self.data.training_questions(style) if style in self.sources else []
 
-    def review_tables(self) -> dict[str, Any]:
-        """People's verdicts, with any from models apart under `model_labelled`."""
+    def tabulate_reviews(self) -> dict[str, Any]:
+        """Tabulates people's verdicts, with any from models apart under `model_labelled`."""
         verdicts = self.store.verdicts()
         styles = self.summary["styles"] if verdicts else ()
         trained = {
             tuple(split_words(e.question)) for s in styles for e in self.training_questions(s)
         }
-        people, models = ([v for v in verdicts if v.is_models == flag] for flag in (False, True))
+        people = [verdict for verdict in verdicts if not verdict.is_models]
+        models = [verdict for verdict in verdicts if verdict.is_models]
         return results.tables(self.pairs, people, trained) | {
             "reviewers": len({verdict.reviewer for verdict in people}),
             "model_labelled": results.tables(self.pairs, models, trained) if models else None,
         }
 
     def results(self) -> dict[str, dict[str, Any]]:
-        """Every stored result, by name."""
+        """Reads every stored result, by name."""
         files = paths.list_matching(self.results_folder, "[!.]*.json")
         return {file.stem: storage.read_manifest(file) for file in files}
 
 
-def _held_out(source: PreparedSource) -> tuple[list[Example], dict[str, int]]:
-    trained_on = {image.key for image in source.images.values() if image.trained}
+class GeneratedFolder(FinishedRun):
+    """What `generate` wrote: splits and results of its own, with its run's models and styles."""
 
-    def fault(example: Example) -> str | None:
-        if image := source.images.get(example.image_id):
-            return "trained_image" if image.key in trained_on else None
-        return source.absent.get(example.image_id, "unprepared_image")
+    def __init__(self, folder: PathLike, splits: Sequence[Split]) -> None:
+        self._splits = splits
+        super().__init__(folder)
 
-    examples = [*source.examples("val"), *source.examples("test")]
-    usable, counts = sorted_out(examples, fault)
+    def _read_summary(self) -> dict[str, Any]:
+        return storage.read_manifest(self.folder / GENERATED_MANIFEST) | {
+            "data_dir": GENERATED_SOURCES,
+            "styles": list(dict.fromkeys(split.manifest["style"] for split in self._splits)),
+            "splits": {split.name: split.summary() for split in self._splits},
+        }
+
+    @functools.cached_property
+    def origin(self) -> FinishedRun | None:
+        """The run whose styles it is written in, if that can be found."""
+        folders = (Path(paths.locate(one, self.folder)) for one in self.summary.get("run", ()))
+        return next((FinishedRun(one) for one in folders if (one / "run.json").exists()), None)
+
+    @property
+    def features_folder(self) -> Path:
+        return Path(paths.locate(self.summary["features"], self.folder))
+
+    @functools.cached_property
+    def sources(self) -> dict[str, PreparedSource]:
+        names = {split.manifest["image_source"] for split in self.grid}
+        return {name: source for name, source in self.data.sources.items() if name in names}
+
+    @property
+    def rules(self) -> Mapping[str, str]:
+        return self.summary.get("rules", {})
+
+    def training_questions(self, style: str) -> list[Example]:
+        return self.origin.data.training_questions(style) if self.origin else []
+
+
+def write_generated_manifest(
+    folder: Path, run: FinishedRun, store: Path, splits: Mapping[str, str]
+) -> None:
+    """Records the run and the splits of a folder that `generate` is about to write.
+
+    The run may move with the folder or stay behind, so both paths to it are kept.
+
+    Args:
+        splits: By name, the fingerprint that each will have once it is written.
+    """
+    run_paths = [str(run.folder)]
+    if not (paths.is_remote(run.folder) or paths.is_remote(folder)):
+        run_paths.append(os.path.relpath(run.folder, folder))
+    storage.write_manifest(
+        folder / GENERATED_MANIFEST,
+        run=run_paths,
+        features=paths.make_relocatable(str(store), folder, top=folder),
+        splits=list(splits),
+        fingerprints=dict(splits),
+        rules=run.rules,
+        **{key: run.summary.get(key) for key in ("recipe", "home", "writer", "generator_model")},
+    )
+
+
+def _sort_held_out(source: PreparedSource) -> tuple[list[Example], dict[str, int]]:
+    """As `sort_questions`, but the train part is only counted and never read."""
+    usable, counts = sort_questions(
+        [*source.examples("val"), *source.examples("test")],
+        source.images.values(),
+        lambda example: source.absent.get(example.image_id, "unprepared_image"),
+    )
     trained = source.manifest["counts"]["questions"] - len(usable) - sum(counts.values())
     return usable, ({"train_part": trained} if trained else {}) | counts

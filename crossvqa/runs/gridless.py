@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
 from crossvqa.data.sources import read_source
-from crossvqa.diagnosis import left_out
-from crossvqa.diagnosis.question_set import QuestionSet
-from crossvqa.errors import InputError
+from crossvqa.diagnosis.question_set import QuestionSet, format_left_out, sort_questions
+from crossvqa.errors import InputError, spell_argument
 from crossvqa.preparation.data_folder import write_listed
 from crossvqa.preparation.featurizing import compute_image_keys
 from crossvqa.preparation.named_sources import NamedPaths, Source, locate_source, warn_of_missing
@@ -41,7 +40,7 @@ def read_tested(
     predictions: Path | None,
     out: Path | None,
 ) -> list[TestedSource]:
-    """Nothing is trained here, so a question that names no part is asked too.
+    """Reads the sources. Nothing is trained here, so a question that names no part is asked too.
 
     The file of predictions and the output folder belong to no source, even if they are inside one.
     """
@@ -51,12 +50,14 @@ def read_tested(
         read = read_source(named, columns, default_part="val", encoding=encoding, apart=apart)
         warn_of_missing(name, [e for e in read if e.part != "train" and e.answers], "left out")
         source = Source(name, read, for_training=False)
-        found.append(TestedSource(source, *compute_image_keys(source, source.get_image_files())))
+        keys, skipped = compute_image_keys(source, source.get_image_files())
+        found.append(TestedSource(source, keys, skipped))
     return found
 
 
 def list_questions(sources: Sequence[TestedSource]) -> QuestionSet:
-    found = {tested.source.name: _sort_questions(tested) for tested in sources}
+    """Returns the sources' questions that can be asked. Each source must have some."""
+    found = {tested.source.name: _find_usable(tested) for tested in sources}
     whole = QuestionSet.of([], {name: usable for name, (usable, _) in found.items()})
     return dataclasses.replace(
         whole.with_images({tested.source.name: tested.images for tested in sources}),
@@ -71,28 +72,24 @@ def keep_sources(folder: Path, sources: Sequence[TestedSource], home: str) -> Fi
         (folder / name).exists() for name in ("run.json", "config.gin", "splits")
     ):
         raise InputError(
-            f"{folder}: holds a run with a grid. Give another --out, or diagnose that run itself"
+            f"{folder}: holds a run with a grid. Give another {spell_argument('out')}, or "
+            "diagnose that run itself"
         )
     with storage.lock(folder, *_FILES, wait=True):
         earlier = storage.read_manifest(folder / "run.json")
         results = FinishedRun(folder).results() if earlier else {}
-        contents, written = (dict(earlier.get(key, {})) for key in ("sources", "written"))
+        contents = dict(earlier.get("sources", {}))
         for tested in sources:
-            source, content = tested.source, _fingerprint(tested.source, tested.keys)
-            users = [name for name, result in results.items() if source.name in result["real"]]
-            if users and contents.get(source.name) != content:
+            name, content = tested.source.name, _fingerprint(tested)
+            users = [user for user, result in results.items() if name in result["real"]]
+            if users and contents.get(name) != content:
                 raise InputError(
-                    f"{source.name} has other questions or images than when {folder} got its "
-                    f"result {users[0]}. Give the source another name, or give another --out"
+                    f"{name} has other questions or images than when {folder} got its result "
+                    f"{users[0]}. Give the source another name, or give another "
+                    f"{spell_argument('out')}"
                 )
-            contents[source.name] = content
-        storage.claim(folder / "data")
-        for tested in sources:  # Another command may be reading one that has not changed.
-            name, whole = tested.source.name, _digest_whole(tested)
-            if written.get(name) != whole or not PreparedSource(folder / "data" / name).manifest:
-                storage.claim(folder / "data" / name, "*")
-                write_listed(tested.source, folder / "data", tested.images, tested.skipped)
-                written[name] = whole
+            contents[name] = content
+        written = _write_changed(folder / "data", sources, earlier.get("written", {}))
         storage.write_manifest(
             folder / "run.json",
             home=earlier["home"] if results else home,
@@ -105,29 +102,43 @@ def keep_sources(folder: Path, sources: Sequence[TestedSource], home: str) -> Fi
     return FinishedRun(folder)
 
 
-def _digest_whole(tested: TestedSource) -> str:
-    return storage.digest(ascii([tested.source.examples, sorted(tested.keys.items())]).encode())
+def _write_changed(
+    data: Path, sources: Sequence[TestedSource], earlier: Mapping[str, str]
+) -> dict[str, str]:
+    """Returns a digest of each source that the folder then has.
+
+    A source that has not changed is left alone, since another command may be reading it.
+    """
+    storage.claim(data)
+    written = dict(earlier)
+    for tested in sources:
+        name, whole = tested.source.name, [tested.source.examples, sorted(tested.keys.items())]
+        digest = storage.digest(ascii(whole).encode())
+        if written.get(name) != digest or not PreparedSource(data / name).manifest:
+            storage.claim(data / name, "*")
+            write_listed(tested.source, data, tested.images, tested.skipped)
+            written[name] = digest
+    return written
 
 
-def _sort_questions(tested: TestedSource) -> tuple[list[Example], dict[str, int]]:
-    trained = {image.key for image in tested.images if image.trained}
-
-    def fault(example: Example) -> str | None:
-        if key := tested.keys.get(example.image_id):
-            return "trained_image" if key in trained else None
-        return "unreadable_image" if example.image_path else "missing_image"
-
-    usable, counts = left_out.sorted_out(tested.source.examples, fault)
+def _find_usable(tested: TestedSource) -> tuple[list[Example], dict[str, int]]:
+    usable, counts = sort_questions(
+        tested.source.examples,
+        tested.images,
+        lambda example: "unreadable_image" if example.image_path else "missing_image",
+    )
     if not usable:
-        found = f"; it has {left_out.spelled(counts)}" if counts else ""
+        found = f"; it has {format_left_out(counts)}" if counts else ""
         raise InputError(
             f"{tested.source.name}: no held-out question has both an image and an answer{found}"
         )
     return usable, counts
 
 
-def _fingerprint(source: Source, keys: Mapping[str, str]) -> str:
-    """Of the answered questions, so that a source can gain others."""
-    tested = source.find_tested_questions()
-    rows = ((e.id, keys.get(e.image_id), e.question, e.answers, e.choices, e.rule) for e in tested)
+def _fingerprint(tested: TestedSource) -> str:
+    """Hashes only the answered questions, so that a source can gain others."""
+    rows = (
+        (e.id, tested.keys.get(e.image_id), e.question, e.answers, e.choices, e.rule)
+        for e in tested.source.find_tested_questions()
+    )
     return storage.fingerprint(sorted(map(ascii, rows)))

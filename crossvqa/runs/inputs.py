@@ -9,8 +9,7 @@ from crossvqa.data.image_files import map_located
 from crossvqa.data.images import has_changed
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.errors import InputError, list_some
-from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.generated import open_run
+from crossvqa.runs.finished import FinishedRun, open_run
 from crossvqa.runtime import hosts, paths, storage
 from crossvqa.runtime.paths import Path
 
@@ -43,6 +42,7 @@ def check_images(run: FinishedRun, items: Iterable[Item]) -> None:
 
 
 def record_study(run: FinishedRun, name: str) -> None:
+    """Notes which questions a study's results rest on."""
     storage.write_manifest(run.folder / "studies" / name / _STUDY_INPUTS, inputs=_digest_all(run))
 
 
@@ -61,7 +61,7 @@ def read_studies(run: FinishedRun) -> dict[str, dict[str, Any]]:
 
 @hosts.on_lead
 def record_unrecorded(folder: Path) -> None:
-    """Before a run changes, notes what the results and studies of an earlier release rest on."""
+    """Notes what the results and studies of an earlier release rest on, before a run changes."""
     with contextlib.suppress(InputError):  # What cannot be read shows no result either.
         run = open_run(folder)
         for name, result in run.results().items():

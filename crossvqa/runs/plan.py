@@ -7,7 +7,7 @@ from tabulate import tabulate
 
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.splits import name_split
-from crossvqa.diagnosis.division import MIN_IMAGES
+from crossvqa.diagnosis.question_set import MIN_IMAGES
 from crossvqa.errors import InputError, list_some
 from crossvqa.generation import costs
 from crossvqa.generation.checking.human import MIN_QUESTIONS

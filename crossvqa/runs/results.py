@@ -1,22 +1,30 @@
-"""A run's results: each model's predictions, and the diagnosis that follows from them."""
+"""A run's results: each model's answers, the diagnosis that follows from them, and their names.
+
+A new result never takes the place of another model's, or of a fuller one.
+"""
 
 import dataclasses
+import itertools
 import logging
-from collections.abc import Mapping, Sequence
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from crossvqa.chat import addresses
 from crossvqa.chat.interface import UNANSWERED
-from crossvqa.diagnosis import asking, verdicts
-from crossvqa.diagnosis.altered import AlteredAnswers
+from crossvqa.diagnosis import failures, marking
+from crossvqa.diagnosis.division import AlteredAnswers, Evidence, Result
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
-from crossvqa.diagnosis.real_drop import Evidence
 from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores, Truth
+from crossvqa.errors import InputError, spell_argument
 from crossvqa.metrics.accuracy import DEFAULT
 from crossvqa.runs import inputs
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
+from crossvqa.runtime.paths import Path
 from crossvqa.vision.blobs import Blobs
 
 _log = logging.getLogger(__name__)
@@ -29,9 +37,9 @@ class StoredAnswers:
     Attributes:
         given_rule, source_rules: The rules that the user named.
         downloads: The hub's models that answered, each as `NAME@COMMIT`.
-        origin: As `result_names.origin_of` gives it.
+        origin: As `fingerprint_origin` gives it.
         tokens: What an endpoint counted.
-        judge, judge_verdicts: As `judging.judged` gives them.
+        judge, judge_verdicts: As `marking.judge_replies` gives them.
         altered: By foreign source, the fields of its `AlteredAnswers`.
         questions_digests: What the sources' ids asked, as `inputs.digest_real` gives it.
     """
@@ -44,45 +52,39 @@ class StoredAnswers:
     max_images: int | None = None
     source_rules: Mapping[str, str] = dataclasses.field(default_factory=dict)
     downloads: Sequence[str] = ()
-    causes: asking.Causes = dataclasses.field(default_factory=dict)
+    causes: failures.Causes = dataclasses.field(default_factory=dict)
     tokens: Mapping[str, int] | None = None
     judge: Mapping[str, Any] | None = None
-    judge_verdicts: verdicts.Verdicts = dataclasses.field(default_factory=dict)
+    judge_verdicts: marking.Verdicts = dataclasses.field(default_factory=dict)
     origin: str | None = None
     altered: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     questions_digests: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def covers(self, question_set: QuestionSet) -> bool:
+        """Says whether it has a prediction for every question of the splits."""
         return all(
             item.id in self.predictions for items in question_set.kept.values() for item in items
         )
 
     def is_current(self, whole: QuestionSet) -> bool:
-        """Whether the questions that it answered are still those that have their ids."""
+        """Says whether the questions that it answered are still those that have their ids."""
         asked = whole.select(self.home, self.max_images)
         now, then = inputs.digest_real(asked), self.questions_digests
         return self.covers(asked) and all(now.get(name, then[name]) == then[name] for name in then)
 
     def scores(self, whole: QuestionSet, truth: Truth | None = None) -> Scores:
+        """Returns its scores on the part of a run's questions that it was asked."""
         asked = whole.select(self.home, self.max_images).with_rules(self.source_rules)
         if self.max_images:  # Format 2 drew its sample with copies and training images in it.
-            asked = asked.sampled_as(self.predictions)
+            asked = asked.select_sample(self.predictions)
         return Scores(asked, self.predictions, self.given_rule, truth or {}, self.judge_verdicts)
 
 
-def current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
-    """Those that were made on the run's present questions."""
+def read_current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
+    """Returns, by name, the stored answers that were made on the run's present questions."""
     fields, current = {field.name for field in dataclasses.fields(StoredAnswers)} - {"name"}, {}
     for name, result in run.results().items():
-        # Format 1 did not say whether the user had named the default rule.
-        result.setdefault("given_rule", None if result["rule"] == DEFAULT else result["rule"])
-        # Format 2 gave no prediction where the model had given no answer.
-        causes = result.get("causes", {}).items()
-        result["predictions"] |= {
-            key: ""
-            for key, (kind, _) in causes
-            if kind in UNANSWERED and key in result["predictions"]
-        }
+        _migrate(result)
         stored = StoredAnswers(name, **{key: result[key] for key in fields & result.keys()})
         if stored.is_current(run.question_set):
             current[name] = stored
@@ -92,7 +94,7 @@ def current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
 
 
 def open_sampler(run: FinishedRun | None) -> Sampler:
-    """Returns one that keeps its embeddings in the user's cache, and in the run."""
+    """Returns a sampler that keeps its embeddings in the user's cache, and in the run."""
     shared = paths.find_user_cache() / "embeddings"
     if not run:
         return Sampler(None, [shared])
@@ -106,7 +108,7 @@ def open_sampler(run: FinishedRun | None) -> Sampler:
     return Sampler(None, [run.results_folder / "_embeddings", shared], keys)
 
 
-def diagnosed(
+def compute_diagnosis(
     whole: QuestionSet,
     truth: Truth,
     stored: StoredAnswers,
@@ -114,6 +116,7 @@ def diagnosed(
     sampler: Sampler,
     half_width: float | None = None,
 ) -> dict[str, Any]:
+    """Returns a model's result, compared with those of `others` that answered the same splits."""
     scores = stored.scores(whole, truth)
     asked = scores.question_set
     rivals = {
@@ -126,18 +129,108 @@ def diagnosed(
     found = diagnose_scores(model, scores, evidence, rivals, half_width)
     found |= {
         "downloads": list(stored.downloads),
-        "failures": asking.failures(
+        "failures": failures.count_failures(
             stored.causes, {i.id: stored.predictions.get(i.id) for i in asked.items}
         ),
         "tokens": stored.tokens,
         "judge": stored.judge,
     }
-    found["warnings"] += [
-        *asking.notes(found),
-        *(verdicts.notes(stored.judge) if stored.judge else ()),
-    ]
+    found["warnings"] += failures.describe_asking(found)
+    if stored.judge:
+        found["warnings"] += marking.describe_judge(stored.judge)
     return found
 
 
 def save(run: FinishedRun, stored: StoredAnswers, result: dict[str, Any]) -> None:
+    """Writes a result into the run, with the answers that it follows from."""
     storage.write_manifest(run.results_folder / f"{stored.name}.json", **result | vars(stored))
+
+
+def choose_name(spec: str) -> str:
+    """Returns the name that a model's result has by default."""
+    return _tidy(re.split("[:/]", spec.rstrip("/"))[-1])
+
+
+def check_name(name: str) -> None:
+    """Refuses a name that a result's file cannot have."""
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise InputError(
+            f"{name!r} cannot name a result; give {spell_argument('name')} of letters, digits "
+            "and _.-"
+        )
+
+
+def fingerprint_origin(predictions: Path | None, spec: str, base_url: str | None) -> str | None:
+    """Tells apart two files of one name, and two endpoints that serve one."""
+    if predictions and not paths.is_remote(predictions):
+        return storage.fingerprint(os.path.realpath(predictions))
+    address = addresses.remove_secrets(addresses.resolve(base_url))
+    is_elsewhere = spec.startswith("openai:") and (base_url or address != addresses.OPENAI)
+    return storage.fingerprint(predictions or address) if predictions or is_elsewhere else None
+
+
+def find_free_name(
+    new: StoredAnswers, results: Mapping[str, Result], file: Path | None, is_given: bool
+) -> str:
+    """Returns a name under which a result replaces no other model's.
+
+    Two files or endpoints with one SPEC get two names, unless the user gave both the same.
+    """
+    if (earlier := results.get(new.name, {}).get("model", new.model)) != new.model:
+        raise InputError(
+            f"{new.name} is already the result of {earlier}; give another {spell_argument('name')}"
+        )
+    if is_given:
+        return new.name
+    names = _list_longer_names(new.name, file)
+    return next(name for name in names if name not in results or _is_same_model(new, results[name]))
+
+
+def find_lack(new: StoredAnswers, earlier: StoredAnswers | None) -> str | None:
+    """Returns what an earlier result has that a new one would lose, as a clause."""
+    if not earlier:
+        return None
+    if new.max_images and (not earlier.max_images or earlier.max_images > new.max_images):
+        return "has a result on more images"
+    ours, theirs = map(_list_answers, (new, earlier))
+    lost = sum((ours[key] is None) - (theirs[key] is None) for key in ours.keys() & theirs)
+    return f"has a result with {lost:,} more answers" if lost > 0 else None
+
+
+def _migrate(result: dict[str, Any]) -> None:
+    # Format 1 did not say whether the user had named the default rule.
+    result.setdefault("given_rule", None if result["rule"] == DEFAULT else result["rule"])
+    # Format 2 gave no prediction where the model had given no answer.
+    for key, (kind, _) in result.get("causes", {}).items():
+        if kind in UNANSWERED and key in result["predictions"]:
+            result["predictions"][key] = ""
+
+
+def _list_answers(stored: StoredAnswers) -> dict[Any, str | None]:
+    altered = {
+        (source, flaw, key): answer
+        for source, found in stored.altered.items()
+        for flaw, answers in found["answers"].items()
+        for key, answer in answers.items()
+    }
+    return {**stored.predictions, **altered}
+
+
+def _is_same_model(new: StoredAnswers, result: Result) -> bool:
+    if result["model"] != new.model:
+        return False
+    if not new.model.startswith("file:"):
+        return result.get("origin", new.origin) == new.origin
+    return result.get("origin") == new.origin or result["predictions"] == new.predictions
+
+
+def _list_longer_names(name: str, file: Path | None) -> Iterator[str]:
+    yield name
+    if file:
+        name = f"{_tidy(file.parent.name)[:40]}_{name}".lstrip(".-")
+        yield name
+    yield from (f"{name}_{number}" for number in itertools.count(2))
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r"[^\w.-]+", "_", text)

@@ -9,7 +9,7 @@ from typing import Any
 from crossvqa import tasks
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split
-from crossvqa.diagnosis.image_use import image_use
+from crossvqa.diagnosis.image_use import measure_image_use
 from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.generation.checking.chosen import ChatModels
 from crossvqa.generation.sampling import example_keys, held_out_images, trained_keys
@@ -160,7 +160,7 @@ def _of_generator(
         about["generator"] = {
             task.columns["image_source"][0].decode(): use
             for task in filter(len, data.val)
-            if (use := image_use(runner, task.columns, training.eval_examples))
+            if (use := measure_image_use(runner, task.columns, training.eval_examples))
         }
     return about
 
@@ -174,7 +174,7 @@ def _diagnose(plan: RunPlan, models: Mapping[str, SavedModel]) -> dict[str, Any]
         said, digests = answering.ask_own(run, own, asked), inputs.digest_real(asked)
         stored = results.StoredAnswers(name, name, plan.home, said, questions_digests=digests)
         answers[name] = answering.ask_own_again(run, own, stored, asked, sampler)
-    diagnosed = hosts.on_lead(results.diagnosed)
+    diagnosed = hosts.on_lead(results.compute_diagnosis)
     found = {n: diagnosed(asked, run.truth, own, answers, sampler) for n, own in answers.items()}
     for name, result in found.items():
         results.save(run, answers[name], result)

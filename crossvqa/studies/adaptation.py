@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from crossvqa.config.recipe import Recipe
+from crossvqa.diagnosis.division import Evidence
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
-from crossvqa.diagnosis.real_drop import Evidence
 from crossvqa.diagnosis.result import QUESTION_ONLY, Model, Rival, diagnose_scores
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.runs import own_models

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.chat.specs import find_family
-from crossvqa.diagnosis import wordiness
+from crossvqa.diagnosis import marking
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.errors import InputError, list_some
@@ -59,7 +59,7 @@ def study_fidelity(
     cells, own_cells, unanswered = list[dict[str, Any]](), list[dict[str, Any]](), []
     is_wordy = any(Scores(questions, one.predictions, rule).is_wordy for one in panel.values())
     shared = rule or (CHAT if is_wordy else None)
-    used = wordiness.rules_used([item.question() for item in questions.items], shared)
+    used = marking.count_rules([item.question() for item in questions.items], shared)
     for name, model in panel.items():
         scores = Scores(questions, model.predictions, shared)
         is_maker = _weights(model.spec) in map(_weights, makers)
@@ -69,13 +69,17 @@ def study_fidelity(
             if any(accuracy is None for accuracy in cell.values()):
                 unanswered.append(f"{name} on {source}")
                 continue
-            cell |= {f"{side}_questions": len(scores.answered(own)) for side, own in sides.items()}
-            cell["failed"] = sum(len(own) - len(scores.answered(own)) for own in sides.values())
+            cell |= {
+                f"{side}_questions": len(scores.select_answered(own)) for side, own in sides.items()
+            }
+            cell["failed"] = sum(
+                len(own) - len(scores.select_answered(own)) for own in sides.values()
+            )
             cell["error"] = cell["generated"] - cell["real"]
             (own_cells if is_maker else cells).append({"model": name, "source": source} | cell)
     result = {
         "home": run.summary["home"],
-        "rule": wordiness.rule_name(used),
+        "rule": marking.name_rules(used),
         "writer": run.summary["writer"],
         "cells": to_intervals(cells),
         **_agreement(cells),
@@ -101,7 +105,7 @@ def study_fidelity(
     }
     return result | {
         "warnings": [
-            *wordiness.notes(used, is_wordy, shared != rule),
+            *marking.describe_rules(used, is_wordy, shared != rule),
             *(note for note, holds in notes.items() if holds),
         ]
     }

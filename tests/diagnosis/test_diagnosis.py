@@ -5,8 +5,8 @@ import random
 import pytest
 
 from crossvqa.chat.queries import Query
+from crossvqa.diagnosis.division import Evidence
 from crossvqa.diagnosis.question_set import Item, QuestionSet
-from crossvqa.diagnosis.real_drop import Evidence
 from crossvqa.diagnosis.result import Model, diagnose_scores
 from crossvqa.diagnosis.scores import Scores
 

@@ -11,7 +11,8 @@ import pytest
 from PIL import Image, ImageFilter
 
 import crossvqa
-from crossvqa.diagnosis import samples
+from crossvqa.diagnosis import findings, real_drop, samples
+from crossvqa.diagnosis.division import Division, Way
 from crossvqa.vision.blobs import Blobs
 
 PLAIN = ["What color is it?", "What is the color?", "Which color is this?"]
@@ -109,7 +110,7 @@ def test_what_predictions_cannot_divide_the_model_can(case, cli, monkeypatch):
     result = crossvqa.diagnose(sources=sources, predictions=file)
     assert values(result["real"]["far"]) == pytest.approx({"both": 66.7}, abs=0.1)
     said = " ".join(result["findings"])
-    assert "overlap too little" in said and "To settle it, give the --model" in said
+    assert "overlap too little" in said and "To settle it, give the model itself" in said
 
     asked = []
     counting = SimpleNamespace(answer=lambda *batch: asked.extend(batch[1]) or answer(*batch))
@@ -143,6 +144,52 @@ def test_failures_on_altered_images_are_counted_and_divide_nothing(case):
     result = crossvqa.diagnose(sources=case(blurred=1, questions=CHATTY)[0], model=fails_on_them)
     assert set(values(result["real"]["far"])) == {"both"}
     assert sum(found["questions"] for found in result["failures"].values()) > 100
+
+
+class Quartered(Way):
+    """Puts a quarter of any drop down to the images."""
+
+    name = "quartered"
+    rank = 15
+    gloss = "takes a quarter"
+    subject = "taking a quarter"
+
+    def divide(self, gap):
+        return Division(image=gap.drop / 4, language=3 * gap.drop / 4)
+
+    def explain(self, result, source):
+        return f"A quarter of the drop on {source} was put down to its images."
+
+
+def test_a_new_way_needs_only_its_line_in_the_table(case, cli, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "my_way", SimpleNamespace(Quartered=Quartered))
+    monkeypatch.setattr(real_drop, "WAYS", [*real_drop.WAYS, "my_way:Quartered"])
+    (sources, file), run = case(blurred=1, questions=CHATTY), tmp_path / "run"
+    result = crossvqa.diagnose(sources=sources, predictions=file, out=run)
+    far, said = result["real"]["far"], "A quarter of the drop on far was put down to its images."
+    assert far["evidence"] == "quartered" and list(far["divisions"]) == ["reweighted", "quartered"]
+    assert values(far) == pytest.approx({"image": 16.7, "language": 50}, abs=0.1)
+    assert said in result["findings"]
+    page = (run / "report.html").read_text()
+    assert said in page and "quartered" in page and "You can trust the division" in page
+    printed = cli("diagnose", run, "--predictions", file)[1]
+    assert printed.count("quartered") == 2  # In the tables of parts and of evidence.
+    assert "with like, quartered takes a quarter, altered asks" in findings.describe_ways()
+
+
+def test_a_way_that_has_nothing_to_try_with_gives_its_advice(case, monkeypatch):
+    class Idle(Quartered):
+        def divide(self, gap):
+            return None
+
+        def advise(self, result, source):
+            return f"weigh the images of {source}"
+
+    monkeypatch.setitem(sys.modules, "my_way", SimpleNamespace(Idle=Idle))
+    monkeypatch.setattr(real_drop, "WAYS", [*real_drop.WAYS, "my_way:Idle"])
+    sources, file = case(blurred=1, questions=CHATTY)
+    said = " ".join(crossvqa.diagnose(sources=sources, predictions=file)["findings"])
+    assert "To settle it, weigh the images of far; or give the model itself" in said
 
 
 def test_a_second_model_embeds_nothing_and_many_images_are_sampled(case, monkeypatch):

@@ -86,7 +86,7 @@ def test_lmms_evals_order_is_checked_and_its_summary_passed_over(source, tmp_pat
 def test_a_reference_that_may_pass_for_the_prediction_is_pointed_out(source, tmp_path, caplog):
     columns(id="index", answer="answer", output="prediction").to_csv(file := tmp_path / "p.csv")
     crossvqa.score(source, file)
-    assert "give --column prediction=output" in caplog.text
+    assert "give `columns={'prediction': 'output'}`" in caplog.text
     assert crossvqa.score(source, file, columns={"prediction": "output"})["per_question"] == SCORES
 
 
@@ -109,7 +109,7 @@ def test_ids_that_start_again_in_each_part(tmp_path):
     for part in ("test", "val"):
         (tmp_path / f"{part}.csv").write_text(f"id,image,question,answer\n1,{part}.png,Q?,{part}")
     (file := tmp_path / "p.json").write_text('{"1": "val"}')
-    assert "give --split val" in crossvqa.score(tmp_path, file)["warnings"][0]
+    assert "val has these ids too" in crossvqa.score(tmp_path, file)["warnings"][0]
     assert crossvqa.score(tmp_path, file, split="val")["accuracy"] == 100
 
 

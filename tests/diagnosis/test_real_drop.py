@@ -5,8 +5,9 @@ import pytest
 
 from crossvqa.chat.queries import Query
 from crossvqa.diagnosis import slices
+from crossvqa.diagnosis.division import Evidence
 from crossvqa.diagnosis.question_set import Item, QuestionSet
-from crossvqa.diagnosis.real_drop import Evidence, divide_real_drop
+from crossvqa.diagnosis.real_drop import divide_real_drop
 from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.metrics.intervals import to_intervals
@@ -171,7 +172,7 @@ def sliced(rng, usual, hard=None):
         Item(str(n), Query("a", f"p{image}", None, f"What w{word} is it?"), ["cat" if r else "ox"])
         for n, (image, word, r) in enumerate(zip(images, openings, right, strict=True))
     ]
-    return slices.costliest(scores_of({("a", "a"): items}, {}), {"split": items})
+    return slices.find_costliest(scores_of({("a", "a"): items}, {}), {"split": items})
 
 
 @pytest.mark.parametrize("usual", [0.15, 0.5, 0.9])

@@ -11,7 +11,7 @@ import crossvqa
 from crossvqa import InputError
 from crossvqa.metrics.intervals import excludes_zero
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.results import current_answers
+from crossvqa.runs.results import read_current_answers
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -162,5 +162,5 @@ def test_a_stored_refusal_is_wrong_too(tmp_path):
     result["predictions"] |= {refused: None, lost: None}
     result["causes"] = {refused: ["refused", "No."], lost: ["network", ""]}
     file.write_text(json.dumps(result))
-    found = current_answers(FinishedRun(run))["say_cat"].predictions
+    found = read_current_answers(FinishedRun(run))["say_cat"].predictions
     assert (found[refused], found[lost]) == ("", None)

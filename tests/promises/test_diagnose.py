@@ -9,6 +9,10 @@ import pytest
 
 import crossvqa
 from crossvqa.metrics.intervals import excludes_zero
+from crossvqa.runs import answering
+from crossvqa.runs.finished import FinishedRun
+from crossvqa.runs.trained import recipe_of
+from crossvqa.training.saved_model import SavedModel
 
 
 def write_predictions(file, run, is_spoiled=lambda _: False):
@@ -48,6 +52,16 @@ def test_a_model_of_the_run_gets_the_runs_result(cli, run):
     assert result["comparisons"]["classifier"]["mean"] == {"value": 0, "low": 0, "high": 0}
     assert not excludes_zero(result["real"]["blurred"]["excess"])
     assert "no model that answers" in cli("diagnose", run, "--model", "tagger")[2]
+
+
+def test_a_runs_checkpoints_measured_again_give_its_results(run):
+    finished = FinishedRun(run)
+    stored = finished.results()
+    for name in stored:
+        (run / "results" / f"{name}.json").unlink()
+    models = {name: SavedModel(run / "models" / name) for name in ("classifier", "question_only")}
+    found = answering.diagnose_checkpoints(finished, recipe_of(finished), models)
+    assert list(found) == list(models) and finished.results() == stored
 
 
 def test_on_the_demo_peoples_questions_and_the_splits_agree(demo_run):
@@ -128,7 +142,8 @@ def test_the_real_drop_needs_no_run_and_no_download(python, image, tmp_path):
     assert result["real"]["new"]["parts"]["both"]["value"] == 50
     assert "could not be downloaded" in result["findings"][1]
     assert done.stderr.index("The real drop on new is 50.0") < done.stderr.index("Cannot compare")
-    assert " tensorflow\n" not in done.stderr
+    for library in ("tensorflow", "seqio", "orbax"):
+        assert f" {library}\n" not in done.stderr
 
 
 def test_consistency_counts_both_twins_of_the_right_answers(run, tmp_path):

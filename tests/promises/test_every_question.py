@@ -6,8 +6,7 @@ from PIL import Image
 import crossvqa
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import choose_style_questions
-from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.generated import open_run
+from crossvqa.runs.finished import FinishedRun, open_run
 
 BINDINGS = ["Generation.include_images = False", "Generation.max_question_share = 1.0"]
 
@@ -16,7 +15,16 @@ class Spy:
     """A writer that notes, by their widths, the images that it writes for and is told about."""
 
     def __init__(self):
+        # Private, or they would count as its settings and change its fingerprint.
         self._written, self._shown = set(), set()
+
+    @property
+    def written(self):
+        return self._written
+
+    @property
+    def shown(self):
+        return self._shown
 
     def write(self, images, style):
         self._written |= {image.load().width for image in images}
@@ -52,12 +60,12 @@ def test_every_question_is_real_and_no_example_is_about_a_grid_image(tmp_path, t
     assert summary["styles"] == ["a", "b"] and len(summary["splits"]) == 4
     assert real_counts(run) == {"a": 60, "b": 60} and not FinishedRun(run).question_set.left_out
     assert len(FinishedRun(run).training_questions("a")) == 12
-    assert spy._written and spy._shown & set(range(30, 50)) and not spy._written & spy._shown
+    assert spy.written and spy.shown & set(range(30, 50)) and not spy.written & spy.shown
     assert max(s["statistics"]["questions"] for s in summary["splits"].values()) <= max_images
 
     new = {"c": write_source(tmp_path / "c", range(20, 60))}
     crossvqa.generate(run, new, tmp_path / "more", max_images=100, **options)
-    assert spy._written == set(range(20, 60)) - spy._shown
+    assert spy.written == set(range(20, 60)) - spy.shown
     assert real_counts(tmp_path / "more") == {"c": 80}
 
 
@@ -69,7 +77,7 @@ def test_only_the_questions_marked_train_are_left_out_with_their_images(tmp_path
     crossvqa.run(sources, run := tmp_path / "run", writer=(spy := Spy()), gin_bindings=BINDINGS)
     assert real_counts(run) == {"b": 60}
     assert FinishedRun(run).question_set.left_out == {"a": {"train_part": 10, "trained_image": 10}}
-    assert spy._written and spy._written.isdisjoint({*range(20, 30), *spy._shown})
+    assert spy.written and spy.written.isdisjoint({*range(20, 30), *spy.shown})
 
 
 def test_preparing_a_shared_folder_to_train_takes_no_question_from_such_a_run(tmp_path):

@@ -38,7 +38,7 @@ def test_the_classifier_in_sentences_gets_the_same_finding(run, tmp_path):
     assert (compared["wordy"]["rule"], compared["wordy"]["mean"]["value"]) == ("chat", 0)
     assert compared["question_only"]["rule"] == "normalized"
     strict = crossvqa.diagnose(run, predictions=file, home="clean", rule="normalized")
-    assert strict["rule"] == "normalized" and "Try --rule chat" in strict["warnings"][0]
+    assert strict["rule"] == "normalized" and "Try the rule `chat`" in strict["warnings"][0]
 
 
 def test_a_sources_rule_and_a_judges_verdicts_stay_with_the_result(run):
@@ -58,7 +58,7 @@ def test_a_sources_rule_and_a_judges_verdicts_stay_with_the_result(run):
     with open(crossvqa.write_report(run)) as page:
         text = page.read()
     assert all(words in text for words in ("by mixed rules", "Without the judge", "judged_right"))
-    with pytest.raises(crossvqa.InputError, match="--source_rule names nowhere"):
+    with pytest.raises(crossvqa.InputError, match="`source_rules` names nowhere"):
         crossvqa.diagnose(run, model="classifier", source_rules={"nowhere": "anls"})
 
 

@@ -5,7 +5,7 @@ import pytest
 from long_names import FAILING, FOREIGN, MODELS
 
 from crossvqa.report import summary, trust
-from crossvqa.runs.generated import open_run
+from crossvqa.runs.finished import open_run
 
 SOURCE = FOREIGN[0]
 

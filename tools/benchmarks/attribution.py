@@ -16,9 +16,9 @@ from PIL import Image, ImageFilter
 from tabulate import tabulate
 
 from crossvqa.chat.queries import Query
-from crossvqa.diagnosis.division import count_images
-from crossvqa.diagnosis.question_set import Item, QuestionSet
-from crossvqa.diagnosis.real_drop import Evidence, divide_real_drop
+from crossvqa.diagnosis.division import Evidence
+from crossvqa.diagnosis.question_set import Item, QuestionSet, count_images
+from crossvqa.diagnosis.real_drop import divide_real_drop
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.metrics.accuracy import Question, mark
