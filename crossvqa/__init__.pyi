@@ -32,10 +32,10 @@ from .data.listing import Listing as Listing
 from .data.sources import Reader as Reader
 from .errors import InputError as InputError
 from .generation.candidates import Candidate as Candidate
-from .generation.candidates import SourceImage as SourceImage
-from .generation.filters.filter import Filter as Filter
+from .generation.candidates import Filter as Filter
+from .generation.candidates import Writer as Writer
+from .generation.images import SourceImage as SourceImage
 from .generation.style import Style as Style
-from .generation.writers.writer import Writer as Writer
 from .models.model import Mean as Mean
 from .models.model import Model as Model
 from .models.model import ModelConfig as ModelConfig

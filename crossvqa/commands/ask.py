@@ -11,14 +11,12 @@ from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.example import Example
 from crossvqa.errors import InputError, list_some
-from crossvqa.generation.candidates import SourceImage
-from crossvqa.generation.checking.chosen import ChatModels
+from crossvqa.generation.assembly import Assembly, ChatModels
+from crossvqa.generation.candidates import Filter
 from crossvqa.generation.features import NewFeatures
-from crossvqa.generation.filters.chosen import choose_filters
-from crossvqa.generation.filters.filter import Filter
-from crossvqa.generation.grid import screened
-from crossvqa.generation.style import styles_of
-from crossvqa.generation.writers.trained import TrainedWriter
+from crossvqa.generation.images import SourceImage
+from crossvqa.generation.style import build_styles
+from crossvqa.generation.writers.trained import TrainedPolicy, TrainedWriter
 from crossvqa.preparation.featurizing import compute_image_keys, decode_and_compute_key
 from crossvqa.preparation.named_sources import Source
 from crossvqa.runs import trained
@@ -47,11 +45,11 @@ class Asker:
         # A control set by hand can hold words that no training text had.
         bindings = ["GeneratorConfig.whole_vocabulary = True", *gin_bindings]
         finished = FinishedRun(run)
-        self._recipe = trained.recipe_of(finished, gin_bindings=bindings)
-        self._networks = trained.networks_of(finished, self._recipe)
+        self._recipe = trained.read_recipe(finished, gin_bindings=bindings)
+        self._networks = trained.open_run_networks(finished, self._recipe)
         trained.warn_of_lost_objects(finished, Overrides())
-        unchecked = dataclasses.replace(self._recipe.generation, writer=None, checker=None)
-        self._filter_model = ChatModels.load(unchecked).filter_model
+        self._settings = dataclasses.replace(self._recipe.generation, writer=None, checker=None)
+        self._models = ChatModels.load(self._settings)
         self.styles: list[str] = finished.summary["styles"]
 
     def ask(
@@ -85,29 +83,31 @@ class Asker:
                 )
         answers = rank_answers([answer] if isinstance(answer, str) else answer or ())
         given = Controls(questions.find_prefix(prefix or ""), category or "", tuple(answers))
-        usual = dataclasses.replace(self._recipe.generation, checker=None)
-        preparation = self._recipe.preparation
-        rules = [name for name in usual.rule_names if not (answers and name == "unsupported")]
+        usual, preparation = self._settings, self._recipe.preparation
+        rules = TrainedPolicy(usual).rule_names
+        if answers:
+            rules = [name for name in rules if name != "unsupported"]
         filters: list[str | Filter] = [*rules, *usual.own_filters]
         settings = dataclasses.replace(usual, questions_per_image=count, filters=filters)
-        [asked_in] = styles_of({style: []}, vocabulary.answer_counts)
+        [asked_in] = build_styles({style: []}, vocabulary.answer_counts)
         with tempfile.TemporaryDirectory() as name:
-            source, shown = _as_source(image, name)
+            source, shown = _read_image(image, name)
             folder = paths.as_path(name) / "data"
             features = NewFeatures([source], folder, preparation, vocabulary, settings)
             is_steered = prefix or category or answers
             writer = TrainedWriter(
                 self._networks, features, settings, given if is_steered else None
             )
-            chosen = choose_filters(settings, features, self._filter_model)
-            records = screened(writer, chosen, [shown], asked_in)
+            chosen = Assembly(settings, self._models, features=features).build_filters()
+            records = writer.write_records([shown], asked_in, chosen)
         kept = [{key: r[key] for key in _SHOWN} for r in records if "reason" not in r]
         return cast(list[result_types.Pair], kept[:count])
 
 
-def _as_source(image: PathLike | Image.Image, folder: str) -> tuple[Source, SourceImage]:
+def _read_image(image: PathLike | Image.Image, folder: str) -> tuple[Source, SourceImage]:
     if isinstance(image, Image.Image):
-        image.save(file := f"{folder}/image.tiff")
+        file = f"{folder}/image.tiff"
+        image.save(file)
     else:
         file = str(paths.as_path(image))
     source = Source("image", [Example("image", "image", file, part="test")])

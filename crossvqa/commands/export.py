@@ -7,8 +7,9 @@ from typing import Any
 
 from crossvqa.chat.interface import CHAT_PROMPT
 from crossvqa.chat.queries import check_prompt
+from crossvqa.config.overrides import Overrides
 from crossvqa.data.splits import Split
-from crossvqa.errors import InputError, list_some
+from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.export import cards, hub_card, lmms_eval, official, parquet, training
 from crossvqa.export.contents import Contents
 from crossvqa.runs import inputs
@@ -60,32 +61,27 @@ def export_splits(
     Returns:
         Each split's folder, by name.
     """
+    overrides = Overrides.from_arguments(locals())
     if format not in (formats := [*_WRITERS, _TRAIN]):
         raise InputError(f"unknown format {format!r}; the formats are {list_some(formats)}")
-    writing = {
-        "max_images": max_images,
-        "base_url": base_url,
-        "api_key_env": api_key_env,
-        "writer_settings": writer_settings,
-        "checker_settings": checker_settings,
-        "filter_model_settings": filter_model_settings,
-    }
     if format == _TRAIN and (validated or unfiltered):
-        raise InputError("`train` takes no --validated or --unfiltered")
-    if format != _TRAIN and (given := [name for name in writing if writing[name] is not None]):
-        raise InputError(f"only `train` takes --{given[0]}")
+        raise InputError(
+            f"`train` takes no {spell_argument('validated')} or {spell_argument('unfiltered')}"
+        )
+    if format != _TRAIN and overrides.given:
+        raise InputError(f"only `train` takes {spell_argument(next(iter(overrides.given)))}")
     finished, folder, asking = open_run(run), paths.as_path(out), check_prompt(prompt)
     if not finished.grid:
         raise InputError(f"{finished.folder}: has no splits to export; `crossvqa run` writes them")
     if format == _TRAIN:
-        return _export_training(finished, folder, asking or CHAT_PROMPT, writing)
+        return _export_training(finished, folder, asking or CHAT_PROMPT, overrides)
     grid = list(finished.validated.values()) if validated else finished.grid
     if not grid:
         raise InputError(f"{finished.folder}: no split is validated yet; see `crossvqa review`")
     inputs.check_images(finished, itertools.chain(*finished.question_set.unfiltered.values()))
-    _earlier_export(folder, format)  # Before the folder is claimed, and again once it is locked.
+    _read_earlier_export(folder, format)  # Before the folder is claimed, and again once locked.
     with storage.lock(folder, _MANIFEST):
-        card = _earlier_export(folder, format).get("card")
+        card = _read_earlier_export(folder, format).get("card")
         storage.write_manifest(folder / _MANIFEST, format=format, card=card)
         sections = _write_splits(finished, grid, folder, format, unfiltered and not validated)
         if format == "lmms-eval":
@@ -98,8 +94,8 @@ def export_splits(
     return {name: str(folder / name) for name in sections}
 
 
-def _earlier_export(folder: Path, format: str) -> dict[str, Any]:
-    """Its manifest, if it is of this format. Anything else in the way is refused."""
+def _read_earlier_export(folder: Path, format: str) -> dict[str, Any]:
+    """Returns its manifest, if it is of this format. Anything else in the way is refused."""
     if (earlier := storage.read_manifest(folder / _MANIFEST)).get("format") == format:
         return earlier
     if held := paths.list_matching(folder, _SPLITS):
@@ -126,33 +122,32 @@ def _write_splits(
             if all(result["predictions"].get(pair.id) is not None for pair in pairs)
         }
         contents = Contents(split.name, pairs, complete, run.rules.get(split.manifest["style"]))
-        about = (contents, split, _writer(run, split), reviewed[split.name])
+        writer, review = _describe_writer(run, split), reviewed[split.name]
         with storage.stage(folder / split.name, _CARD) as draft:
             draft.mkdir()
             _WRITERS[format](contents, draft)
-            (draft / _CARD).write_text(cards.card(*about))
-        sections[split.name] = cards.section(*about)
+            (draft / _CARD).write_text(cards.card(contents, split, writer, review))
+        sections[split.name] = cards.section(contents, split, writer, review)
     return sections
 
 
 def _export_training(
-    run: FinishedRun, folder: Path, prompt: str, writing: Mapping[str, Any]
+    run: FinishedRun, folder: Path, prompt: str, overrides: Overrides
 ) -> dict[str, str]:
     if isinstance(run, GeneratedFolder):
         raise InputError(f"{run.folder}: has no training images; export `train` from its run")
-    from crossvqa.config.overrides import Overrides  # These load JAX.
-    from crossvqa.runs.training_pairs import training_pairs
+    from crossvqa.runs.writing import write_training_pairs  # It loads JAX.
 
     training.check_free(folder / _TRAIN)
     with storage.lock(folder, _WORK):
         storage.claim(folder / _WORK)
-        if not (pairs := training_pairs(run, folder / _WORK, Overrides(**writing))):
+        if not (pairs := write_training_pairs(run, folder / _WORK, overrides)):
             raise InputError(f"the filters rejected every pair; see {folder / _WORK / 'splits'}")
-        training.write_training(pairs, folder / _TRAIN, prompt, _writer(run))
+        training.write_training(pairs, folder / _TRAIN, prompt, _describe_writer(run))
     return {_TRAIN: str(folder / _TRAIN)}
 
 
-def _writer(run: FinishedRun, split: Split | None = None) -> str:
+def _describe_writer(run: FinishedRun, split: Split | None = None) -> str:
     spec = split.chat_models.get("writer") if split else run.summary.get("writer")
     if spec:
         return f"`{paths.hide_folders(spec)}`, which is not part of crossvqa."

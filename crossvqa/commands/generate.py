@@ -8,17 +8,19 @@ from crossvqa.chat.interface import Spec
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
-from crossvqa.errors import InputError, list_some
-from crossvqa.generation.candidates import Candidate, SourceImage
-from crossvqa.generation.checking.human import MIN_QUESTIONS, human_questions
-from crossvqa.generation.features import NewFeatures
-from crossvqa.generation.filters.chosen import choose_filters
-from crossvqa.generation.filters.filter import Filter
-from crossvqa.generation.grid import GridWriter
-from crossvqa.generation.sampling import example_keys, held_out_images, source_images, trained_keys
+from crossvqa.errors import InputError, list_some, spell_argument
+from crossvqa.generation.assembly import Assembly
+from crossvqa.generation.candidates import Candidate, Filter, Writer
+from crossvqa.generation.filters.checker import MIN_QUESTIONS, sample_human_questions
+from crossvqa.generation.images import (
+    SourceImage,
+    collect_example_keys,
+    collect_trained_keys,
+    index_images,
+    sample_held_out,
+)
 from crossvqa.generation.settings import Generation
-from crossvqa.generation.writers.chosen import choose_writer
-from crossvqa.generation.writers.writer import Writer
+from crossvqa.generation.writers.policy import choose_policy
 from crossvqa.preparation.data_folder import write_listed
 from crossvqa.preparation.featurizing import (
     compute_image_keys,
@@ -84,61 +86,52 @@ def generate(
         `splits`: each complete split's `image_source`, `style`, `statistics`, filters and
         `check`. `warnings`: sentences on what is wrong with them.
     """
+    overrides = Overrides.from_arguments(locals())
     folder, shard = paths.as_path(out), Shard(shard_id, num_shards)
     if (folder / "run.json").exists():
         raise InputError(f"{folder}: is a run, with splits of its own; choose another folder")
     if data_dir and num_shards > 1:
-        raise InputError("shards cannot write to one --data_dir; each keeps its own features")
+        raise InputError(
+            f"shards cannot write to one {spell_argument('data_dir')}; each keeps its own features"
+        )
     finished = FinishedRun(run)
-    overrides = Overrides(
-        writer,
-        filters,
-        filter_model,
-        checker,
-        max_images,
-        correctness,
-        base_url,
-        processor,
-        api_key_env=api_key_env,
-        writer_settings=writer_settings,
-        checker_settings=checker_settings,
-        filter_model_settings=filter_model_settings,
-    )
-    recipe = trained.recipe_of(finished, gin_files, gin_bindings, gin_search_paths, overrides)
+    recipe = trained.read_recipe(finished, gin_files, gin_bindings, gin_search_paths, overrides)
     trained.warn_of_lost_objects(finished, overrides)
     settings, preparation = recipe.generation, recipe.preparation
-    networks = None if settings.writer else trained.networks_of(finished, recipe)
+    networks = None if settings.writer else trained.open_run_networks(finished, recipe)
     store = paths.as_path(data_dir or folder / "data" / f"shard-{shard_id}")
     readers, outputs = preparation.readers, [folder, store]
     read = read_sources(sources, features, columns, readers, outputs, encoding, for_training=False)
-    trained_on = _trained_keys(finished)
+    trained_on = _find_trained_keys(finished)
     storage.claim(folder, "data", "splits")
     storage.claim(store)
-    listed = {source.name: _images(source, trained_on, store) for source in read}
-    images = {s.name: source_images(s.name, listed[s.name][0], s.examples) for s in read}
+    listed = {source.name: _list_images(source, trained_on, store) for source in read}
+    images = {s.name: index_images(s.name, listed[s.name][0], s.examples) for s in read}
     found = {name: own.values() for name, own in images.items()}
     styled = (s for name, s in finished.data.sources.items() if name in finished.summary["styles"])
-    samples = held_out_images(found, trained_on | example_keys(styled), settings.max_images)
+    samples = sample_held_out(found, trained_on | collect_example_keys(styled), settings.max_images)
     if not samples:
         raise InputError(
             f"{list_some(sources)}: no image that the run did not train on or use as an example"
         )
-    loader = None
-    if settings.needs_features:
+    policy, loader = choose_policy(settings), None
+    if policy.needs_features:
+        from crossvqa.generation.features import NewFeatures
+
         vocabulary = networks.vocabulary if networks else finished.data.vocabulary
         loader = NewFeatures(read, store, preparation, vocabulary, settings)
     else:  # No featurizer will find the images that cannot be read.
-        samples = {s.name: _readable(s, samples[s.name], store) for s in read if s.name in samples}
-    models = (job := WritingJob(recipe, folder)).models
-    chosen = choose_writer(settings, models, networks, loader)
-    styles = trained.styles_of_run(finished, networks.vocabulary if networks else None)
-    human = _human(finished, read, images, settings) if settings.is_checked else {}
-    checks = models.checks(settings, styles, human)
-    tests = choose_filters(settings, loader, models.filter_model, checks)
-    grid = GridWriter(folder / "splits", settings, chosen, tests, shard)
-    if models.list_models():
+        samples = {
+            s.name: _keep_readable(s, samples[s.name], store) for s in read if s.name in samples
+        }
+    job = WritingJob(recipe, folder)
+    styles = trained.read_run_styles(finished, networks.vocabulary if networks else None)
+    human = _sample_human(finished, read, images, settings) if policy.checker_spec else {}
+    assembly = Assembly(settings, job.models, networks, loader, styles, human)
+    grid = assembly.build_grid(folder / "splits", shard)
+    if job.models.list_models():
         storage.claim(folder, REPLIES)
-    wanted = {j.name: j.inputs(j.images) for row in grid.list_jobs(samples, styles) for j in row}
+    wanted = {j.name: j.fingerprint for row in grid.list_jobs(samples, styles) for j in row}
     with storage.lock(store):
         if shard_id == 0:
             storage.claim(folder / "data")
@@ -153,28 +146,29 @@ def generate(
     return {"splits": summaries, "warnings": split_warnings(summaries)}
 
 
-def _human(
+def _sample_human(
     run: FinishedRun,
     read: Sequence[Source],
     images: Mapping[str, Mapping[str, SourceImage]],
     settings: Generation,
 ) -> dict[str, list[Candidate]]:
-    """The run's sources' questions, and the new ones' where they have enough."""
+    """Returns the run's sources' questions, and the new ones' where they have enough."""
     limit, human = settings.calibration_questions, {}
     for name, source in run.sources.items():
         examples = source.read_all_examples()
-        own = source_images(name, source.images.values(), examples)
-        human[name] = human_questions(examples, own, limit)
-    new = {s.name: human_questions(s.examples, images[s.name], limit) for s in read}
+        own = index_images(name, source.images.values(), examples)
+        human[name] = sample_human_questions(examples, own, limit)
+    new = {s.name: sample_human_questions(s.examples, images[s.name], limit) for s in read}
     return human | {name: own for name, own in new.items() if len(own) >= MIN_QUESTIONS}
 
 
-def _images(
+def _list_images(
     source: Source, trained_on: set[str], store: Path
 ) -> tuple[list[ImageRecord], dict[str, str]]:
-    """Every image of a source, before any has features; and why other files cannot be read."""
+    """Returns every image of a source, still without features; and why other files are skipped."""
     files = source.get_image_files()
-    storage.claim(own := store / source.name, "*")
+    own = store / source.name
+    storage.claim(own, "*")
     keys, skipped = compute_image_keys(source, files, folder=PreparedSource(own).keys_folder)
     warn_of_skipped(source, skipped)
     found = [ImageRecord(i, files[i], key, NO_ROW, key in trained_on) for i, key in keys.items()]
@@ -183,7 +177,7 @@ def _images(
     return found, skipped
 
 
-def _readable(source: Source, sample: Sequence[SourceImage], store: Path) -> list[SourceImage]:
+def _keep_readable(source: Source, sample: Sequence[SourceImage], store: Path) -> list[SourceImage]:
     files, own = {image.id: image.path for image in sample}, PreparedSource(store / source.name)
     keys, skipped = compute_image_keys(source, files, decode_and_compute_key, own.keys_folder)
     warn_of_skipped(source, skipped)
@@ -192,13 +186,16 @@ def _readable(source: Source, sample: Sequence[SourceImage], store: Path) -> lis
     return [image for image in sample if image.id in keys]
 
 
-def _trained_keys(run: FinishedRun) -> set[str]:
+def _find_trained_keys(run: FinishedRun) -> set[str]:
     model, sources = run.summary["generator_model"], run.data.sources
     names = model["sources"] if model else run.summary["styles"]
     if absent := [name for name in names if name not in sources]:
         _log.warning(
             "%s lacks %s, so images that the run trained on cannot be left out",
-            *(run.data.folder, list_some(absent)),
+            run.data.folder,
+            list_some(absent),
         )
     # Nothing was trained on a source that has no features.
-    return trained_keys(sources[n] for n in names if n in sources and sources[n].has_features)
+    return collect_trained_keys(
+        sources[n] for n in names if n in sources and sources[n].has_features
+    )

@@ -5,7 +5,7 @@ from typing import cast
 
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
-from crossvqa.config.recipe import recipe_file
+from crossvqa.config.recipe import find_recipe_file
 from crossvqa.errors import InputError
 from crossvqa.pods.planning import FEATURE_SIZE, list_stages, plan_stages
 from crossvqa.runtime.paths import PathLike
@@ -47,7 +47,7 @@ def plan(
         raise InputError("the feature size must be at least 1")
     overrides = Overrides(writer=writer, checker=checker).bindings
     is_run = recipe or overrides or not gin_files
-    files = [recipe_file(recipe or "base"), *gin_files] if is_run else gin_files
+    files = [find_recipe_file(recipe or "base"), *gin_files] if is_run else gin_files
     if not (found := list(list_stages(files, gin_bindings, gin_search_paths, overrides))):
         raise InputError(
             "this run trains nothing and has no flax: model, so there is nothing to plan"

@@ -18,7 +18,7 @@ from crossvqa.data.prepared import DataDir
 from crossvqa.data.sources import read_parts, resolve_paths
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.errors import InputError, list_some
-from crossvqa.generation.derived import write_split
+from crossvqa.generation.split_files import write_derived_split
 from crossvqa.generation.twins import TwinWriter
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
@@ -85,7 +85,7 @@ def polarize(
             more = {pair.id: {"source_id": key} for key, both in pairs.items() for pair in both}
             flat = [pair for both in pairs.values() for pair in both]
             with storage.lock(paths.as_path(out), name):
-                write_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
+                write_derived_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
     if write:
         write.model.finish()
     if not (count := len(records) // 2 + skipped.total()):

@@ -7,11 +7,11 @@ from crossvqa.chat.interface import Spec
 from crossvqa.commands import result_types
 from crossvqa.commands.report import write_report
 from crossvqa.config.overrides import Overrides
-from crossvqa.config.recipe import default_recipe, load_recipe
-from crossvqa.generation.filters.filter import Filter
-from crossvqa.generation.writers.writer import Writer
+from crossvqa.config.recipe import choose_default_recipe, load_recipe
+from crossvqa.generation.candidates import Filter, Writer
 from crossvqa.preparation.named_sources import NamedPaths, read_sources
 from crossvqa.report.correctness import split_warnings
+from crossvqa.runs import stages
 from crossvqa.runs.plan import RunPlan
 from crossvqa.runs.writing import WritingJob
 from crossvqa.runtime import hosts, paths, progress
@@ -76,37 +76,23 @@ def run(
         What `run.json` holds; `results`, each classifier's diagnosis; `warnings`; and `report`,
         the page's path. Nothing after a dry run.
     """
-    name, folder = recipe or default_recipe(), paths.as_path(out)
-    overrides = Overrides(
-        writer,
-        filters,
-        filter_model,
-        checker,
-        max_images,
-        correctness,
-        base_url,
-        processor,
-        api_key_env=api_key_env,
-        writer_settings=writer_settings,
-        checker_settings=checker_settings,
-        filter_model_settings=filter_model_settings,
+    overrides = Overrides.from_arguments(locals())
+    name, folder = recipe or choose_default_recipe(), paths.as_path(out)
+    [chosen], text = load_recipe(
+        name, gin_files, gin_bindings, gin_search_paths, overrides=overrides
     )
-    [loaded], text = load_recipe(
-        name, gin_files, gin_bindings, gin_search_paths, overrides=overrides.bindings
-    )
-    chosen, data = overrides.applied(loaded), paths.as_path(data_dir or folder / "data")
+    data = paths.as_path(data_dir or folder / "data")
     readers, trains = chosen.preparation.readers, chosen.needs_features or bool(features)
     read = read_sources(sources, features, columns, readers, [folder, data], encoding, trains)
     return carry_out(RunPlan(name, chosen, text, read, folder, data, [*overrides.objects]), dry_run)
 
 
 def carry_out(plan: RunPlan, dry_run: bool = False) -> result_types.RunSummary:
+    """Announces a plan, goes through its stages, and writes the report."""
     if hosts.index() == 0:
         progress.announce(str(plan))
     if dry_run:
         return cast(result_types.RunSummary, {})
-    from crossvqa.runs import stages  # It loads TensorFlow, which a dry run does without.
-
     job = WritingJob(plan.recipe, plan.out)
     summary = stages.execute(plan, job.models)
     summary["warnings"] = split_warnings(summary["splits"])

@@ -7,8 +7,10 @@ from typing import Any
 import jax
 
 from crossvqa.config import settings
+from crossvqa.config.overrides import Overrides
 from crossvqa.errors import InputError, list_some
 from crossvqa.generation.settings import Generation
+from crossvqa.generation.writers.policy import choose_policy
 from crossvqa.models.model import answers_questions
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime.paths import PathLike
@@ -44,7 +46,7 @@ class Recipe:
     def trainings(self) -> dict[str, Training]:
         """Those that the run carries out, by name."""
         has_generator = not self.generation.writer
-        names = ["generator", "tagger"] * has_generator
+        names = ["generator", "tagger"] if has_generator else []
         if has_generator if self.train_classifiers is None else self.train_classifiers:
             names.append("classifier")
         return {name: getattr(self, name) for name in names}
@@ -52,10 +54,15 @@ class Recipe:
     @property
     def needs_features(self) -> bool:
         """Whether the run featurizes its sources, and so also trains a vocabulary on them."""
-        return bool(self.trainings) or self.generation.needs_features
+        return bool(self.trainings) or choose_policy(self.generation).needs_features
+
+    def override(self, overrides: Overrides) -> "Recipe":
+        """Returns it with what a caller gave as arguments."""
+        return dataclasses.replace(self, generation=overrides.apply_to(self.generation))
 
 
-def default_recipe() -> str:
+def choose_default_recipe() -> str:
+    """Returns the name of the recipe that suits this machine."""
     return "small" if jax.default_backend() == "cpu" else "base"
 
 
@@ -65,14 +72,24 @@ def load_recipe(
     gin_bindings: Sequence[str],
     gin_search_paths: Sequence[PathLike],
     *others: type,
-    overrides: Sequence[str] = (),
+    overrides: Overrides | None = None,
 ) -> tuple[list[Any], str]:
     """Returns the named `Recipe` with the user's changes, any other kinds, and the gin text."""
-    kinds, files = [Recipe, *others], [recipe_file(name), *gin_files]
-    return settings.configure(kinds, files, gin_bindings, gin_search_paths, overrides=overrides)
+    files = [find_recipe_file(name), *gin_files]
+    [recipe, *rest], text = settings.configure(
+        [Recipe, *others], files, gin_bindings, gin_search_paths
+    )
+    if overrides and overrides.given:
+        recipe = recipe.override(overrides)
+        # Only for the record. gin writes it, so it has no secret, and no binding that has lost.
+        _, text = settings.configure(
+            [], files, gin_bindings, gin_search_paths, overrides=overrides.bindings
+        )
+    return [recipe, *rest], text
 
 
-def recipe_file(name: str) -> str:
+def find_recipe_file(name: str) -> str:
+    """Returns a packaged recipe's file, as gin looks for it."""
     names = sorted(file.stem for file in (settings.PACKAGED / "recipes").glob("[!_]*.gin"))
     if name not in names:
         raise InputError(f"unknown recipe {name!r}; the recipes are {list_some(names)}")

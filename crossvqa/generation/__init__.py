@@ -1,1 +1,1 @@
-"""Writers, filters, and writing a grid of splits."""
+"""Writers, filters, and writing a grid of splits. `assembly.py` puts them together."""

@@ -1,4 +1,4 @@
-"""The features of the images being written about, for the writers and filters that need them."""
+"""The features of the images being written about, and the filters that check pairs by them."""
 
 import abc
 import dataclasses
@@ -12,16 +12,24 @@ from crossvqa.data.example import Example
 from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.feature_store import FeatureStore
 from crossvqa.data.prepared import DataDir
-from crossvqa.generation.candidates import SourceImage
+from crossvqa.generation.candidates import Candidate
 from crossvqa.generation.filters.evidence import Evidence
+from crossvqa.generation.images import SourceImage
 from crossvqa.generation.settings import Generation
+from crossvqa.generation.style import Style
 from crossvqa.preparation.featurizing import detect, featurize_new
 from crossvqa.preparation.named_sources import Source
 from crossvqa.preparation.settings import Preparation
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
+from crossvqa.text.english import categories
 from crossvqa.text.vocabulary import Vocabulary
 from crossvqa.vision.detections import Detections
+
+_REASONS = {
+    "ungrounded": "the featurizer does not see what is asked about",
+    "unsupported": "the featurizer does not confirm the answer",
+}
 
 # A source's store, the description of its featurizer, and the rows of some images by their ids.
 _Found = tuple[FeatureStore, dict[str, Any], dict[str, int]]
@@ -48,15 +56,15 @@ class ImageChunk:
     def places(self) -> dict[SourceImage, int]:
         return {image: place for place, image in enumerate(self.images)}
 
-    def labels(self, place: int, count: int) -> dict[str, float]:
+    def get_labels(self, place: int, count: int) -> dict[str, float]:
         return self.detections.rank_labels(place, count) if self.detections else {}
 
-    def obscurity(self, place: int) -> float:
+    def get_obscurity(self, place: int) -> float:
         return float(self.detections.obscurity[place]) if self.detections else 0.0
 
 
 class Features(abc.ABC):
-    """Loads one chunk at a time, which a writer and its filters then share."""
+    """A loader of one chunk at a time, which a writer and its filters then share."""
 
     def __init__(
         self, preparation: Preparation, vocabulary: Vocabulary, settings: Generation
@@ -68,17 +76,18 @@ class Features(abc.ABC):
         self._chunk = ImageChunk([])
 
     def chunk(self, images: Sequence[SourceImage]) -> ImageChunk:
-        """Those of some images of one source that have features."""
+        """Loads those of some images of one source that have features."""
         if list(asked := dict.fromkeys(images)) != list(self._asked):
             self._chunk, self._asked = self._load(list(asked)), asked
         return self._chunk
 
-    def holding(self, images: Sequence[SourceImage]) -> ImageChunk:
-        """As `chunk`, but it may hold other images too."""
+    def find_chunk(self, images: Sequence[SourceImage]) -> ImageChunk:
+        """Returns the chunk at hand if it holds these images, and else loads theirs."""
         return self._chunk if all(image in self._asked for image in images) else self.chunk(images)
 
     def _load(self, images: Sequence[SourceImage]) -> ImageChunk:
-        store, featurizer, known = self._find(source := images[0].source, images)
+        source = images[0].source
+        store, featurizer, known = self._find(source, images)
         if not (found := [image for image in images if image.id in known]):
             return ImageChunk([])
         rows, vocabulary = [known[image.id] for image in found], self.vocabulary
@@ -92,7 +101,7 @@ class Features(abc.ABC):
 
 
 class StoredFeatures(Features):
-    """Those of a prepared data folder."""
+    """The features in a prepared data folder."""
 
     def __init__(self, data: DataDir, preparation: Preparation, settings: Generation) -> None:
         super().__init__(preparation, data.vocabulary, settings)
@@ -105,7 +114,7 @@ class StoredFeatures(Features):
 
 
 class NewFeatures(Features):
-    """Featurizes each chunk into `folder` when it is wanted, so that a shard reads only its own."""
+    """Features made in `folder` when each chunk is wanted, so that a shard reads only its own."""
 
     def __init__(
         self,
@@ -124,3 +133,27 @@ class NewFeatures(Features):
         keys = {image.id: image.key for image in images}
         found = featurize_new(chunk, self._folder, self._preparation, keys)
         return found.store, found.featurizer, {image.image_id: image.row for image in found.images}
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureFilter:
+    """The filter `ungrounded` or `unsupported`, which goes by what the featurizer sees."""
+
+    name: str
+    features: Features
+
+    def reject(self, candidates: Sequence[Candidate], style: Style) -> list[str | None]:
+        chunk = self.features.find_chunk([candidate.image for candidate in candidates])
+        faults = (self._find_faults(chunk, candidate) for candidate in candidates)
+        return [_REASONS[self.name] if self.name in found else None for found in faults]
+
+    def _find_faults(self, chunk: ImageChunk, candidate: Candidate) -> list[str]:
+        answer, controls = candidate.answer, candidate.controls
+        if candidate.image not in chunk.places:
+            return [self.name]  # It could not be read.
+        if categories.classify_answer(answer, self.features.vocabulary.category) == "unanswerable":
+            # The controls say so only on evidence from the image.
+            return ["unsupported"] if controls and answer != controls.answer else []
+        if not chunk.evidence:
+            return []
+        return chunk.evidence.faults(chunk.places[candidate.image], candidate.question, answer)

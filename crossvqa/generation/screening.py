@@ -1,15 +1,38 @@
 """Takes one chunk's candidates through the filters, and remembers what became of each."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 from crossvqa.errors import InputError
-from crossvqa.generation.candidates import Candidate, SourceImage
-from crossvqa.generation.filters.chosen import Filters
-from crossvqa.generation.filters.filter import Filter
-from crossvqa.generation.filters.rules import form_fault
+from crossvqa.generation.candidates import Candidate, Filter
+from crossvqa.generation.filters.checker import Checker
+from crossvqa.generation.filters.wording import find_form_fault
+from crossvqa.generation.images import SourceImage
 from crossvqa.generation.style import Style
 from crossvqa.text.questions import split_words
+
+
+@dataclasses.dataclass(frozen=True)
+class Filters:
+    """A job's filters, in the order in which they are tried.
+
+    Attributes:
+        rules: So quick that a writer may try its pairs on them one by one.
+        batched: The user's own, the filter model and the checker. They get many pairs at once.
+        of_questions: Those among the others that need no answer.
+        own: The user's, among `batched`.
+        checker: The last of `batched`, if there is one.
+        identity: Plain data that changes when the featurizer, a user's filter or the filter model
+            does.
+    """
+
+    rules: Sequence[Filter] = ()
+    batched: Sequence[Filter] = ()
+    of_questions: Sequence[Filter] = ()
+    own: Sequence[Filter] = ()
+    checker: Checker | None = None
+    identity: Sequence[Any] = ()
 
 
 @dataclasses.dataclass
@@ -22,6 +45,8 @@ class Screened:
 
 
 class Screening:
+    """The candidates proposed so far for some images in one style."""
+
     def __init__(self, images: Sequence[SourceImage], style: Style, filters: Filters) -> None:
         self._style, self._filters = style, filters
         self._by_image: dict[SourceImage, list[Screened]] = {image: [] for image in images}
@@ -31,11 +56,11 @@ class Screening:
         """Applies the checks of form and the rules. What passes them waits for `settle`."""
         if foreign := [c.image.id for c in candidates if c.image not in self._by_image]:
             raise InputError(f"the writer wrote about {foreign[0]}, an image that it was not given")
-        screened = [Screened(candidate, form_fault(candidate)) for candidate in candidates]
+        screened = [Screened(candidate, find_form_fault(candidate)) for candidate in candidates]
         well_formed = [not one.rejected_by for one in screened]
         self._apply(self._filters.rules, screened)
         for one, is_well_formed in zip(screened, well_formed, strict=True):
-            asked = (split_words(kept.question) for kept in self.kept(one.candidate.image))
+            asked = (split_words(kept.question) for kept in self.list_kept(one.candidate.image))
             if is_well_formed and split_words(one.candidate.question) in asked:
                 one.rejected_by, one.reason = "repeated", None
             self._by_image[one.candidate.image].append(one)
@@ -48,7 +73,7 @@ class Screening:
         Args:
             keep: Counts those as kept. Otherwise they are to be proposed again, with answers.
         """
-        screened = [Screened(draft, form_fault(draft, needs_answer=False)) for draft in drafts]
+        screened = [Screened(draft, find_form_fault(draft, needs_answer=False)) for draft in drafts]
         self._apply(self._filters.of_questions, screened)
         for one in screened:
             if keep or one.rejected_by:
@@ -60,11 +85,11 @@ class Screening:
         self._apply(self._filters.batched, self._waiting)
         self._waiting = []
 
-    def kept(self, image: SourceImage) -> list[Candidate]:
+    def list_kept(self, image: SourceImage) -> list[Candidate]:
         return [one.candidate for one in self._by_image[image] if not one.rejected_by]
 
-    def outcomes(self) -> list[Screened]:
-        """Every candidate, by image."""
+    def finish(self) -> list[Screened]:
+        """Settles those that wait, and returns every candidate, by image."""
         self.settle()
         return [one for of_image in self._by_image.values() for one in of_image]
 
@@ -75,13 +100,3 @@ class Screening:
                 for one, reason in zip(left, reasons, strict=True):
                     if reason is not None:
                         one.rejected_by, one.reason = test.name, reason
-
-
-def proposed(
-    write: Callable[[Sequence[SourceImage], Style, Screening], None],
-    images: Sequence[SourceImage],
-    style: Style,
-) -> list[Candidate]:
-    """All that a retrying writer proposes when no filter is there to object."""
-    write(images, style, screening := Screening(images, style, Filters()))
-    return [one.candidate for one in screening.outcomes()]

@@ -5,18 +5,22 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from crossvqa.chat import addresses, specs
+from crossvqa.chat import specs
 from crossvqa.chat.interface import ONE_TILE, ChatSettings, Spec
 from crossvqa.chat.specs import SPECS, is_spec
 from crossvqa.errors import InputError, list_some
-from crossvqa.generation.filters import filter as names
-from crossvqa.generation.filters.filter import BY_FEATURES, BY_TEXT, Filter
-from crossvqa.generation.writers.writer import Writer
-from crossvqa.runtime import storage, user_code
+from crossvqa.generation.candidates import BUILT_IN, OF_CHAT_MODELS, RULES, Filter, Writer
 
 ROLES = ("writer", "checker", "filter_model")
 
-_BY_RULE = (*BY_TEXT, *BY_FEATURES)
+# Each kind of writer, and its `Policy`. A kind's file is imported only when a run has that kind.
+WRITER_KINDS = {
+    "trained": "crossvqa.generation.writers.trained:TrainedPolicy",
+    "own": "crossvqa.generation.writers.policy:Policy",
+    "chat": "crossvqa.generation.writers.chat:ChatPolicy",
+}
+# These are known by what `Generation.writer` holds. Any other is named, as KIND or KIND:ARGUMENT.
+_UNNAMED_KINDS = ("trained", "own", "chat")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,11 +97,7 @@ class Generation:
             raise InputError("Generation.answer_temperature must be at least 0.05")
         if not 50 <= self.correctness < 100:
             raise InputError("the wanted correctness is a percentage, from 50 to under 100")
-        if not (self.writer is None or _is_instance(self.writer, Writer) or is_spec(self.writer)):
-            raise InputError(
-                f"{self.writer!r} is no writer; write {SPECS}, or give a chat model or an object "
-                "with a `write` method, as in @mine.Writer()"
-            )
+        self._check_writer()
         if not (self.checker is None or is_spec(self.checker)):
             raise InputError(f"{self.checker!r} is no checker; write {SPECS}, or give the model")
         for role in ROLES:
@@ -119,81 +119,54 @@ class Generation:
         return shared.for_role(role, getattr(self, f"{role}_settings"))
 
     @property
-    def chat_writer(self) -> Spec | None:
-        """The writer, if it is a chat model."""
-        writer: Any = self.writer
-        return None if _is_instance(specs.resolve_object(writer), Writer) else writer
-
-    @property
-    def is_checked(self) -> bool:
-        return bool(self.checker or self.chat_writer)
+    def writer_kind(self) -> str:
+        """Its key in `WRITER_KINDS`. To tell, the module of a `py:` SPEC is imported."""
+        if self.writer is None:
+            return "trained"
+        if kind := _find_named_kind(self.writer):
+            return kind
+        return "own" if _is_instance(specs.resolve_object(self.writer), Writer) else "chat"
 
     @property
     def slots_per_image(self) -> int:
         return self.questions_per_image * (3 if self.filter_model else 2) // 2
 
     @property
-    def rule_names(self) -> list[str]:
-        """The chosen filters that come with the package, in the order tried."""
-        usual: Sequence[str] = BY_TEXT if self.writer or self.checker else _BY_RULE
-        if self.chat_writer:  # `misfit` knows only what English questions ask of photographs.
-            usual = ["leaked"]
-        return [n for n in _BY_RULE if n in (usual if self.filters is None else self.filters)]
-
-    @property
     def own_filters(self) -> list[Filter]:
         return [one for one in self.filters or () if not isinstance(one, str)]
 
-    @property
-    def needs_features(self) -> bool:
-        return not self.writer or any(name in BY_FEATURES for name in self.rule_names)
-
-    @property
-    def filter_names(self) -> list[str]:
-        """All that a pair can be rejected by, in the order tried."""
-        own = [one.name for one in self.own_filters]
-        late = [names.DISAGREED] * bool(self.filter_model)
-        late += [names.DOUBTED] * self.is_checked + [names.UNBALANCED] * self.balance_answers
-        early = [*self.rule_names, *[names.UNSUITED] * self.is_checked]
-        if self.chat_writer:
-            early = [names.OFF_STYLE, names.UNSUITED, names.THIN, *self.rule_names]
-        return [*names.FORM, *early, *own, *late, names.OVERUSED]
-
-    def describe(self) -> dict[str, Any]:
-        """As plain data, with each object by its name."""
-        checker = self.is_checked and (self.checker or self.chat_writer)
-        plain = dataclasses.replace(
-            self, filters=None, filter_model=None, writer=None, checker=None
-        )
-        return storage.describe(plain) | {
-            "base_url": self.base_url and addresses.remove_secrets(self.base_url),
-            "filters": [*self.rule_names, *(one.name for one in self.own_filters)],
-            "filter_model": specs.format_spec(self.filter_model) if self.filter_model else None,
-            "writer": self.writer and self._writer_name(),
-            "checker": specs.format_spec(checker) if checker else None,
-        }
-
-    def _writer_name(self) -> str:
-        is_own = _is_instance(self.writer, Writer)
-        return user_code.label(self.writer) if is_own else specs.format_spec(self.writer)
+    def _check_writer(self) -> None:
+        writer = self.writer
+        if writer is None or _find_named_kind(writer):
+            return
+        if not (_is_instance(writer, Writer) or is_spec(writer)):
+            raise InputError(
+                f"{writer!r} is no writer; write {SPECS}, or give a chat model or an object "
+                "with a `write` method, as in @mine.Writer()"
+            )
 
     def _check_filters(self) -> None:
         if not isinstance(self.filters, list | tuple | None):
             raise InputError(f"Generation.filters must be a list, not {self.filters!r}")
-        others = (f for f in self.filters or () if f not in _BY_RULE)
+        others = (f for f in self.filters or () if f not in RULES)
         if unknown := [one for one in others if not _is_instance(one, Filter)]:
             raise InputError(
-                f"unknown filters {list_some(unknown)}; list any of {list_some(_BY_RULE)}, or "
+                f"unknown filters {list_some(unknown)}; list any of {list_some(RULES)}, or "
                 "objects with a `name` and a `reject` method"
             )
         has_model = self.checker or is_spec(self.writer)
-        taken = {*names.BUILT_IN, *(names.OF_CHAT_MODELS if has_model else ())}
+        taken = {*BUILT_IN, *OF_CHAT_MODELS} if has_model else set(BUILT_IN)
         for name in (one.name for one in self.own_filters):
             if not (isinstance(name, str) and re.fullmatch(r"\w[\w -]{0,39}", name)):
                 raise InputError(f"{name!r} cannot name a filter; use up to 40 letters and digits")
             if name in taken:
                 raise InputError(f"another filter is already named {name}")
             taken.add(name)
+
+
+def _find_named_kind(writer: Any) -> str | None:
+    kind = writer.partition(":")[0] if isinstance(writer, str) else None
+    return kind if kind in WRITER_KINDS and kind not in _UNNAMED_KINDS else None
 
 
 def _is_instance(value: Any, protocol: type) -> bool:

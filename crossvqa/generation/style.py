@@ -25,7 +25,8 @@ _MIN_VOTES = 0.8
 
 
 class StyleStatistics(NamedTuple):
-    """
+    """The shares to which a style's splits are held.
+
     Attributes:
         top_share: That of the commonest wording among the questions.
         zero_share: That of 0 among the answers that are numbers.
@@ -37,7 +38,8 @@ class StyleStatistics(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Style:
-    """
+    """One source's way of asking and answering.
+
     Attributes:
         name: That of its source.
         examples: Some of the source's questions, with any answers. None is about a grid's image.
@@ -104,10 +106,10 @@ class Style:
         return digest.hexdigest()[:16]
 
 
-def styles_of(
+def build_styles(
     examples: Mapping[str, Sequence[Example]], answers: Mapping[str, Counter[str]] | None = None
 ) -> list[Style]:
-    """A style for each source's questions.
+    """Returns a style for each source's questions.
 
     Args:
         answers: By style, how often each is a top answer, if not as in the examples.
@@ -116,25 +118,25 @@ def styles_of(
         name: Counter(top for example in own for top in rank_answers(example.answers)[:1])
         for name, own in examples.items()
     }
-    tops = {name: top_share(e.question for e in own) for name, own in examples.items()}
+    tops = {name: compute_top_share(e.question for e in own) for name, own in examples.items()}
     return [
-        Style(name, own, StyleStatistics(tops[name], zero_share(answers, name)))
+        Style(name, own, StyleStatistics(tops[name], compute_zero_share(answers, name)))
         for name, own in examples.items()
     ]
 
 
-def top_share(questions: Iterable[str]) -> float:
-    """The share of the commonest wording.
+def compute_top_share(questions: Iterable[str]) -> float:
+    """Returns the share of the commonest wording.
 
-    >>> top_share(["What is it?", "what is it", "Why?", "Where?"])
+    >>> compute_top_share(["What is it?", "what is it", "Why?", "Where?"])
     0.5
     """
     counts = Counter(tuple(split_words(question)) for question in questions)
     return max(counts.values(), default=0) / max(counts.total(), 1)
 
 
-def zero_share(answers: Mapping[str, Counter[str]], style: str) -> float:
-    """The share of 0 among a style's numbers; among all styles', if it has no number."""
+def compute_zero_share(answers: Mapping[str, Counter[str]], style: str) -> float:
+    """Returns the share of 0 among a style's numbers; among all styles', if it has no number."""
     for counts in (answers[style], sum(answers.values(), Counter[str]())):
         if numbers := sum(count for answer, count in counts.items() if answer.isdigit()):
             return counts["0"] / numbers

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from crossvqa.chat.cache import CachedModel
 from crossvqa.generation import prompts
-from crossvqa.generation.candidates import BLANK
+from crossvqa.generation.images import BLANK
 from crossvqa.text.answers import normalize
 from crossvqa.text.english.grammar import split_singulars
 from crossvqa.text.english.polar_twins import OpenQuestion, Twins
@@ -27,6 +27,8 @@ _GUESSES = 4
 
 @dataclasses.dataclass(frozen=True)
 class TwinWriter:
+    """A chat model that writes twins, and false answers for them."""
+
     model: CachedModel
 
     def false_answers(
@@ -35,7 +37,9 @@ class TwinWriter:
         found: dict[str, str] = {}
         for turn in range(_GUESSES):
             left = [one for one in wanted if one.id not in found]
-            asked = [(BLANK, prompts.other_answer(one.question, one.top, turn)) for one in left]
+            asked = [
+                (BLANK, prompts.request_other_answer(one.question, one.top, turn)) for one in left
+            ]
             for one, reply in zip(left, self.model.ask(asked, "Guessing answers"), strict=True):
                 text = normalize(reply.content).removeprefix(f"{one.top} or")
                 if _is_other(one, text.strip()) and suits(one, text.strip()):
@@ -46,9 +50,9 @@ class TwinWriter:
         written: dict[str, list[str]] = {}
         for turn in range(prompts.TWIN_TURNS if self.model.can_continue else 1):
             left = [one for one in wanted if one.id not in written]
-            asked = [(BLANK, prompts.twin(one.question, one.top, turn)) for one in left]
+            asked = [(BLANK, prompts.request_twin(one.question, one.top, turn)) for one in left]
             for one, reply in zip(left, self.model.ask(asked, "Writing twins"), strict=True):
-                if parts := self._around_answer(one, reply.content):
+                if parts := self._split_at_answer(one, reply.content):
                     written[one.id] = parts
         done = [one for one in wanted if one.id in written]
         false = self.false_answers(done, lambda *_: True)
@@ -58,9 +62,9 @@ class TwinWriter:
             if one.id in false
         }
 
-    def _around_answer(self, source: OpenQuestion, reply: str) -> list[str] | None:
-        """A sound yes twin's text before and after its answer."""
-        text = prompts.first_line(reply)
+    def _split_at_answer(self, source: OpenQuestion, reply: str) -> list[str] | None:
+        """Returns a sound yes twin's text before and after its answer."""
+        text = prompts.read_first_line(reply)
         # Whole words, except in a script that has no spaces.
         around = rf"(?<![a-z0-9]){re.escape(source.top)}(?![a-z0-9])"
         parts = re.split(around, text, flags=re.IGNORECASE)

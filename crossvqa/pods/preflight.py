@@ -14,7 +14,7 @@ from typing import Any
 
 from crossvqa.config import gin_flags, settings
 from crossvqa.config.overrides import Overrides
-from crossvqa.config.recipe import recipe_file
+from crossvqa.config.recipe import find_recipe_file
 from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.generation.settings import ROLES
 from crossvqa.pods.bundle import find_modules, find_needs
@@ -42,7 +42,7 @@ def check_job(
     known, others = parser.parse_known_args(gin_flags.expand(arguments))
     files, bindings, search_paths = gin_flags.read(known).values()
     if command in ("demo", "run", "prepare"):
-        files = [recipe_file(known.recipe), *files]
+        files = [find_recipe_file(known.recipe), *files]
     overrides = Overrides(**{role: getattr(known, role) for role in ROLES}).bindings
     words = ["crossvqa", *arguments]
     if "--pod" not in arguments:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from crossvqa.errors import list_some
-from crossvqa.generation.filters.filter import BY_FEATURES
+from crossvqa.generation.candidates import BY_FEATURES
 from crossvqa.report import charts
 from crossvqa.report.section import Section
 from crossvqa.report.table import Table

@@ -7,7 +7,7 @@ from crossvqa.data import splits
 from crossvqa.data.splits import GeneratedPair, Split
 from crossvqa.data.tables.delimited import format_csv
 from crossvqa.diagnosis.question_set import Item
-from crossvqa.generation.derived import write_split
+from crossvqa.generation.split_files import write_derived_split
 from crossvqa.review.verdicts import Outcome, Verdict
 from crossvqa.runtime import folders, paths, storage
 from crossvqa.runtime.paths import Path
@@ -34,7 +34,7 @@ def write_validated(raw: Split, pairs: Sequence[GeneratedPair], judged: Judged) 
         )
         has_images = raw.manifest["settings"]["include_images"]
         with storage.lock(raw.folder.parents[1], wait=True):
-            write_split(target, shown, _ABOUT, manifest, include_images=has_images)
+            write_derived_split(target, shown, _ABOUT, manifest, include_images=has_images)
 
 
 def write_answers(file: Path, items: Sequence[Item], judged: Judged) -> None:

@@ -138,11 +138,11 @@ def open_own(run: FinishedRun, model: str) -> OwnModel:
             f"{specs.SPECS}"
         )
     from crossvqa.runs.own_models import check_answers
-    from crossvqa.runs.trained import recipe_of
+    from crossvqa.runs.trained import read_recipe
     from crossvqa.training.saved_model import SavedModel
 
     check_answers(saved := SavedModel(folder))
-    return OwnModel(saved, recipe_of(trained))
+    return OwnModel(saved, read_recipe(trained))
 
 
 def ask_own(run: FinishedRun, own: OwnModel, question_set: QuestionSet) -> Predictions:

@@ -26,7 +26,7 @@ from crossvqa.data.splits import (
 from crossvqa.diagnosis.question_set import QuestionSet, sort_questions
 from crossvqa.diagnosis.scores import Truth
 from crossvqa.errors import InputError
-from crossvqa.generation.filters.unfiltered import without_filter_model
+from crossvqa.generation.filters.balance import undo_filter_model
 from crossvqa.review import results, sampling
 from crossvqa.review.store import Store
 from crossvqa.runtime import paths, storage
@@ -97,7 +97,7 @@ class FinishedRun:
         own = {name: _sort_held_out(source) for name, source in self.sources.items()}
         twins = [self.twins(split)[0] for split in self.grid]
         real = {name: usable for name, (usable, _) in own.items()}
-        found = QuestionSet.of(self.grid, real, twins, without_filter_model)
+        found = QuestionSet.of(self.grid, real, twins, undo_filter_model)
         found = found.with_images({name: s.images.values() for name, s in self.sources.items()})
         left_out = {name: counts for name, (_, counts) in own.items() if counts}
         # A source's own questions keep the rules that their rows name.

@@ -8,16 +8,13 @@ from tabulate import tabulate
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.splits import name_split
 from crossvqa.diagnosis.question_set import MIN_IMAGES
-from crossvqa.errors import InputError, list_some
-from crossvqa.generation import costs
-from crossvqa.generation.checking.human import MIN_QUESTIONS
-from crossvqa.models.vlm import VlmConfig
+from crossvqa.errors import InputError, list_some, spell_argument
+from crossvqa.generation.filters.checker import MIN_QUESTIONS
+from crossvqa.generation.writers.policy import Policy, choose_policy, count_human_questions
 from crossvqa.preparation.named_sources import Source
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.training.mesh import check_batch_size
-from crossvqa.training.saved_model import SavedModel
-from crossvqa.vision.smolvlm import SmolVlm
 
 RUN_FILES = (
     "config.gin",
@@ -33,7 +30,8 @@ RUN_FILES = (
 
 @dataclasses.dataclass(frozen=True)
 class RunPlan:
-    """
+    """A run's settings and sources, which are known to fit. Its text is the plan that users see.
+
     Attributes:
         python_objects: The fields of `Generation` that came as objects, and so are not in
             `gin_config`.
@@ -53,8 +51,9 @@ class RunPlan:
         if recipe.trainings and not can_teach:
             raise InputError(
                 f"{home.name} has no training question with both an image and an answer. The "
-                "first --source is the home, on which the classifier is trained, so name one that "
-                "has them first. `crossvqa inspect PATH` shows what was found"
+                f"first {spell_argument('sources')} is the home, on which the classifier is "
+                "trained, so name one that has them first. `crossvqa inspect PATH` shows what was "
+                "found"
             )
         if not self.styles:
             kind = "training questions" if self.needs_features else "questions"
@@ -73,10 +72,16 @@ class RunPlan:
         if "generator" in recipe.trainings:
             check_batch_size(recipe.generation.batch_size, recipe.partitioning.mesh())
             if recipe.initial_checkpoint:
+                from crossvqa.training.saved_model import SavedModel
+
                 start = SavedModel(paths.as_path(recipe.initial_checkpoint))
                 start.check_network(recipe.generator.model, to_train=True)
         if self.out.is_file() or self.data_dir.is_file():
             raise InputError(f"{self.out if self.out.is_file() else self.data_dir}: not a folder")
+
+    @property
+    def policy(self) -> Policy:
+        return choose_policy(self.recipe.generation)
 
     @property
     def needs_features(self) -> bool:
@@ -98,7 +103,8 @@ class RunPlan:
     def image_sources(self) -> list[str]:
         return [source.name for source in self.sources if source.held_out_images()]
 
-    def warnings(self) -> list[str]:
+    def list_warnings(self) -> list[str]:
+        """Returns what will make the run's results less useful than they could be."""
         found = []
         if len(self.image_sources) < 2:
             found.append("only one source has held-out images: the grid can show no image shift")
@@ -109,23 +115,26 @@ class RunPlan:
                 found.append(f"{source.name} has only {count} held-out images: wide intervals")
             if source.name not in self.styles and any(e.question for e in source.examples):
                 found.append(f"{source.name} has no training questions, so it is not a style")
-        generator, features = (
-            self.recipe.trainings.get("generator"),
-            self.recipe.preparation.featurizer,
-        )
-        if (
-            generator
-            and isinstance(features, SmolVlm)
-            and not isinstance(generator.model, VlmConfig)
-        ):
+        if self._has_only_smolvlm_features():
             found.append(
-                "only the features are a SmolVLM's; --recipe smolvlm tunes one as the generator"
+                f"only the features are a SmolVLM's; {spell_argument('recipe', 'smolvlm')} tunes "
+                "one as the generator"
             )
-        if self.recipe.generation.is_checked:
-            found += self._of_checker()
+        if self.policy.checker_spec:
+            found += self._list_checker_warnings()
         return found
 
-    def _of_checker(self) -> list[str]:
+    def _has_only_smolvlm_features(self) -> bool:
+        if not (generator := self.recipe.trainings.get("generator")):
+            return False
+        # A run that trains nothing does not load these.
+        from crossvqa.models.vlm import VlmConfig
+        from crossvqa.vision.smolvlm import SmolVlm
+
+        featurizer = self.recipe.preparation.featurizer
+        return isinstance(featurizer, SmolVlm) and not isinstance(generator.model, VlmConfig)
+
+    def _list_checker_warnings(self) -> list[str]:
         found, shown = [], [source for source in self.sources if source.held_out_images()]
         captioned = [s.name for s in shown if any(e.caption for e in s.examples)]
         if 0 < len(captioned) < len(shown):
@@ -133,10 +142,11 @@ class RunPlan:
                 f"only {list_some(captioned)} has captions: its pairs are written with more "
                 "evidence than the others', which can pose as an image shift"
             )
-        if all(costs.human_count(source) < MIN_QUESTIONS for source in self.sources):
+        if all(count_human_questions(source) < MIN_QUESTIONS for source in self.sources):
             found.append(
                 f"no source has {MIN_QUESTIONS} questions with an image and an answer, so there "
-                "is nothing to calibrate the checker on, and --correctness has no effect"
+                f"is nothing to calibrate the checker on, and {spell_argument('correctness')} has "
+                "no effect"
             )
         return found
 
@@ -150,33 +160,49 @@ class RunPlan:
             "grid images",
         ]
         steps = ", ".join(f"{name} {one.steps:,}" for name, one in recipe.trainings.items())
-        chosen = recipe.generation.describe()
-        parts = [
-            f"{role.title()}: {chosen[role]}." for role in ("writer", "checker") if chosen[role]
-        ]
-        own = " ".join([*parts, f"Filters: {', '.join(chosen['filters']) or 'none'}."])
         return "\n".join(
             [
                 f"Recipe: {self.recipe_name}. Steps: {steps or 'none'}.",
-                *[own] * bool(parts),
-                f"Features: {self._features()}.",
+                *self._describe_writer(),
+                f"Features: {self._describe_features()}.",
                 "",
-                tabulate(map(self._counts, self.sources), headers, intfmt=","),
+                tabulate(map(self._count_questions, self.sources), headers, intfmt=","),
                 "",
                 f"Grid: {len(images)} x {len(styles)}, with {self.home} as home.",
                 *("  " + "  ".join(name_split(p, s) for s in styles) for p in images),
-                *costs.estimate(recipe.generation, self.sources),
-                *(f"Warning: {warning}." for warning in self.warnings()),
+                *self._describe_costs(),
+                *(f"Warning: {warning}." for warning in self.list_warnings()),
             ]
         )
 
-    def _features(self) -> str:
-        if self._is_tsv or not self.needs_features:
-            return "bottom-up TSV files" if self._is_tsv else "none"
+    def _describe_writer(self) -> list[str]:
+        """Returns a line, unless the trained generator works alone."""
+        chosen = self.policy.describe()
+        parts = [
+            f"{role.title()}: {chosen[role]}." for role in ("writer", "checker") if chosen[role]
+        ]
+        filters = f"Filters: {', '.join(chosen['filters']) or 'none'}."
+        return [" ".join([*parts, filters])] if parts else []
+
+    def _describe_costs(self) -> list[str]:
+        """Returns a line for each chat model."""
+        lines = []
+        for name, cost in self.policy.estimate_costs(self.sources).items():
+            line = f"{name}: at most {cost.calls:,} calls"
+            if name.startswith("openai:"):
+                line += f", which read about {cost.read:,} tokens and write about {cost.written:,}"
+            lines.append(f"{line}.")
+        return lines
+
+    def _describe_features(self) -> str:
+        if self._is_tsv:
+            return "bottom-up TSV files"
+        if not self.needs_features:
+            return "none"
         featurizer = self.recipe.preparation.featurizer
         return f"{type(featurizer).__name__} at {featurizer.image_size} pixels"
 
-    def _counts(self, source: Source) -> list[str | int]:
+    def _count_questions(self, source: Source) -> list[str | int]:
         train = source.style_questions()
         return [
             source.name,

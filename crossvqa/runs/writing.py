@@ -1,28 +1,30 @@
-"""Puts a run's writer and filters together, to write about images of its own sources."""
+"""Has a run's writer write about the images of its own sources: the grid, or pairs to train on."""
 
 import dataclasses
 import functools
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import DataDir
-from crossvqa.data.splits import Split
-from crossvqa.generation.candidates import SourceImage
-from crossvqa.generation.checking.chosen import ChatModels
-from crossvqa.generation.checking.human import human_questions
-from crossvqa.generation.features import StoredFeatures
-from crossvqa.generation.filters.chosen import choose_filters
-from crossvqa.generation.grid import GridWriter
-from crossvqa.generation.sampling import source_images
+from crossvqa.data.splits import GeneratedPair, Split
+from crossvqa.errors import InputError, list_some
+from crossvqa.generation.assembly import Assembly, ChatModels
+from crossvqa.generation.filters.checker import sample_human_questions
+from crossvqa.generation.images import SourceImage, index_images, sample_held_out
 from crossvqa.generation.style import Style
-from crossvqa.generation.writers.chosen import choose_writer
-from crossvqa.generation.writers.networks import Networks
+from crossvqa.generation.writers.policy import choose_policy
 from crossvqa.review.store import Store
+from crossvqa.runs import trained
+from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import hosts, paths, storage
 from crossvqa.runtime.paths import Path
+
+if TYPE_CHECKING:
+    from crossvqa.generation.writers.networks import Networks
 
 REPLIES = "replies"
 
@@ -59,36 +61,39 @@ def _is_reviewed(folder: Path) -> bool:
 
 
 @dataclasses.dataclass(frozen=True)
-class Writing:
+class RunWriter:
+    """A run's writer and filters, set to the sources in its data folder."""
+
     recipe: Recipe
     data: DataDir
     sources: Sequence[str]
-    networks: Networks | None
+    networks: "Networks | None"
     models: ChatModels
 
     @functools.cached_property
     def images(self) -> dict[str, dict[str, SourceImage]]:
         """By source and id."""
         return {
-            name: source_images(name, self.data.source(name).images.values(), examples)
+            name: index_images(name, self.data.source(name).images.values(), examples)
             for name, examples in self._examples.items()
         }
 
     def write(
         self, folder: Path, samples: Mapping[str, Sequence[SourceImage]], styles: Sequence[Style]
     ) -> list[Split]:
-        settings, features = self.recipe.generation, None
-        if settings.needs_features:
+        """Writes a split into `folder` for each source's sample in each style."""
+        settings, features, human = self.recipe.generation, None, {}
+        policy = choose_policy(settings)
+        if policy.needs_features:
+            from crossvqa.generation.features import StoredFeatures
+
             features = StoredFeatures(self.data, self.recipe.preparation, settings)
-        human = {
-            name: human_questions(examples, self.images[name], settings.calibration_questions)
-            for name, examples in self._examples.items()
-            if settings.is_checked
-        }
-        writer = choose_writer(settings, self.models, self.networks, features)
-        checks = self.models.checks(settings, styles, human)
-        filters = choose_filters(settings, features, self.models.filter_model, checks)
-        return GridWriter(folder, settings, writer, filters).write(samples, styles)
+        if policy.checker_spec:
+            limit = settings.calibration_questions
+            for name, examples in self._examples.items():
+                human[name] = sample_human_questions(examples, self.images[name], limit)
+        assembly = Assembly(settings, self.models, self.networks, features, styles, human)
+        return assembly.build_grid(folder).write(samples, styles)
 
     @functools.cached_property
     def _examples(self) -> dict[str, list[Example]]:
@@ -97,3 +102,38 @@ class Writing:
         return {
             n: self.data.source(n).read_all_examples() if is_needed else [] for n in self.sources
         }
+
+
+def write_training_pairs(run: FinishedRun, work: Path, overrides: Overrides) -> list[GeneratedPair]:
+    """Has a finished run's writer make pairs to train on, in every style.
+
+    Only training images are used, which a larger grid would never ask about either. `work` keeps
+    the splits and replies, so that the same call resumes.
+    """
+    if lost := run.summary.get("python_objects"):
+        raise InputError(f"{run.folder}: its {list_some(lost)} came from Python, and is not stored")
+    recipe = trained.read_recipe(run, overrides=overrides)
+    settings = dataclasses.replace(recipe.generation, include_images=False)
+    recipe = dataclasses.replace(recipe, generation=settings)
+    networks = None if settings.writer else trained.open_run_networks(run, recipe)
+    styles = trained.read_run_styles(run, networks.vocabulary if networks else None)
+    job = WritingJob(recipe, work)
+    writer = RunWriter(recipe, run.data, list(run.sources), networks, job.models)
+    trainable = {
+        name: [i for i in own.values() if i.path and run.sources[name].images[i.id].trained]
+        for name, own in writer.images.items()
+    }
+    if not (samples := sample_held_out(trainable, _collect_tested_keys(run), settings.max_images)):
+        raise InputError(
+            f"{run.folder}: its sources have no training image to write about; give one a `train` "
+            "part, and repeat `crossvqa run`"
+        )
+    grid = writer.write(work / "splits", samples, styles)
+    job.finish(split.summary() for split in grid)
+    return [pair for split in grid for pair in split.pairs()]
+
+
+def _collect_tested_keys(run: FinishedRun) -> set[str]:
+    """Knows images by their bytes, since one source may train on a copy of another's."""
+    asked = {item.query[:2] for item in run.question_set.items}
+    return {run.sources[name].images[image].key for name, image in asked if name in run.sources}

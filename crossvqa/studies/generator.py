@@ -17,7 +17,7 @@ from crossvqa.data.prepared import DataDir
 from crossvqa.data.splits import Split, find_splits
 from crossvqa.errors import InputError
 from crossvqa.generation.features import ImageChunk, StoredFeatures
-from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
+from crossvqa.generation.images import collect_trained_keys, index_images, sample_held_out
 from crossvqa.generation.writers.networks import Networks
 from crossvqa.generation.writers.trained import TrainedWriter
 from crossvqa.metrics.diversity import measure_style_distance
@@ -91,9 +91,9 @@ class _Study:
         self._use(recipe, data)
         self._trained = _questions(data, home, "train")
         in_grid = {split.manifest["image_source"] for split in find_splits(folder.parents[1])}
-        self._images = held_out_images(
-            {n: source_images(n, sources[n].images.values()).values() for n in sorted(in_grid)},
-            trained_keys(sources.values()),
+        self._images = sample_held_out(
+            {n: index_images(n, sources[n].images.values()).values() for n in sorted(in_grid)},
+            collect_trained_keys(sources.values()),
             recipe.generation.max_images,
         )
         self._written: dict[str, dict[str, list[ImageText]]] = {}
@@ -208,7 +208,7 @@ class _Study:
         features = StoredFeatures(self._data, self._recipe.preparation, settings)
         writer = TrainedWriter(self._networks, features, settings)
         chunks = {name: features.chunk(images) for name, images in self._images.items()}
-        return {name: (c, writer.first_controls(c, self._home)) for name, c in chunks.items()}
+        return {name: (c, writer.list_first_controls(c, self._home)) for name, c in chunks.items()}
 
     def _figures(self, source: str, texts: Sequence[ImageText]) -> dict[str, Any]:
         true = [text for part in ("val", "test") for text in _questions(self._data, source, part)]

@@ -7,7 +7,7 @@ from crossvqa.config.recipe import Recipe
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import DataDir
 from crossvqa.errors import InputError
-from crossvqa.generation.candidates import SourceImage
+from crossvqa.generation.images import SourceImage
 from crossvqa.models.model import ModelConfig
 from crossvqa.preparation.data_folder import prepare_sources
 from crossvqa.preparation.named_sources import Source

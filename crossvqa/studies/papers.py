@@ -9,7 +9,7 @@ from crossvqa.config.recipe import Recipe, load_recipe
 from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.errors import InputError
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.trained import networks_of
+from crossvqa.runs.trained import open_run_networks
 from crossvqa.runtime.paths import PathLike
 from crossvqa.studies.adaptation import study_adaptation
 from crossvqa.studies.adaptation_rows import Adaptation
@@ -39,7 +39,7 @@ def study_of_paper(
         # The first file makes the SmolVLM row's names known, so that bindings may have them.
         files = ["models/vqag_smolvlm_256m.gin", finished.folder / "config.gin", *gin_files]
         [recipe], _ = settings.configure([Recipe], files, *changes)
-        networks = networks_of(finished, recipe)
+        networks = open_run_networks(finished, recipe)
         result = study_generator(finished, recipe, networks, rows, vlm_recipe)
     elif not (finished.folder / "models" / QUESTION_ONLY).exists():
         raise InputError(

@@ -1,10 +1,14 @@
+import dataclasses
 import json
 import shutil
 
 import pytest
+from endpoints import prompt_of, write_pairs, write_source
 
 import crossvqa
 from crossvqa import InputError
+from crossvqa.config.overrides import Overrides
+from crossvqa.config.recipe import load_recipe
 from crossvqa.runtime.storage import lock
 
 
@@ -87,3 +91,51 @@ def test_an_output_inside_a_source_is_not_read_back(scenes, tmp_path):
     home = shutil.copytree(scenes["clean"], tmp_path / "home")
     first, second = (crossvqa.prepare({"a": home}, home / "out", recipe="demo") for _ in range(2))
     assert first == second
+
+
+def test_arguments_win_over_gin_now_and_when_the_run_is_read_again(tmp_path):
+    bindings = ["Generation.max_images = 9", "Generation.seed = 3"]
+    given = Overrides(max_images=2, base_url="http://ann:hunter2@localhost/v1", writer=len)
+    [recipe], text = load_recipe("demo", (), bindings, (), overrides=given)
+    assert recipe.generation == dataclasses.replace(recipe.generation, seed=3, **given.given)
+
+    (tmp_path / "saved.gin").write_text(text)
+    [again], _ = load_recipe("demo", [tmp_path / "saved.gin"], (), ())
+    stored = dataclasses.replace(recipe.generation, base_url="http://localhost/v1", writer=None)
+    assert again.generation == stored
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ({"max_images": 2.5}, "max_images must be a whole number"),
+        ({"max_images": 0}, "max_images must be above 0"),
+        ({"correctness": "90"}, "correctness must be a number"),
+        ({"base_url": 8000}, "base_url must be text"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(scenes, tmp_path, argument, message):
+    with pytest.raises(InputError, match=message):
+        crossvqa.run({"a": scenes["clean"]}, tmp_path / "run", **argument)
+
+
+UNTRAINED_RUN = """
+import sys
+import crossvqa
+
+source, out, url = sys.argv[1:]
+summary = crossvqa.run({"a": source}, out, writer="openai:m", base_url=url)
+assert summary["splits"]["i_a_qa_a"]["statistics"]["questions"]
+print(*sys.modules)
+"""
+
+
+def test_a_run_that_trains_nothing_loads_neither_seqio_nor_orbax(python, serve, tmp_path):
+    server = serve(lambda body: write_pairs("cat")(prompt_of(body)))
+    done = python(
+        "-c", UNTRAINED_RUN, write_source(tmp_path / "a", 4), tmp_path / "run", server.url
+    )
+    ours = """tasks training.loop training.task_data runs.model_folders runs.training_stages
+        generation.features generation.writers.trained generation.writers.networks""".split()
+    unwanted = {"seqio", "orbax.checkpoint", *(f"crossvqa.{name}" for name in ours)}
+    assert unwanted & set(done.stdout.split()) == set()

@@ -1,9 +1,7 @@
 import pytest
 
 from crossvqa import Style
-from crossvqa.generation.checking.chosen import ChatModels
-from crossvqa.generation.filters.chosen import choose_filters
-from crossvqa.generation.grid import GridWriter
+from crossvqa.generation.assembly import Assembly, ChatModels
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import StyleStatistics
 from crossvqa.runtime.chunks import Shard
@@ -16,8 +14,7 @@ def write_grid():
 
     def write(folder, writer, images, statistics=(1, 0), shard=(), **settings):
         chosen = Generation(include_images=False, writer=writer, **settings)
-        filters = choose_filters(chosen, None, ChatModels.load(chosen).filter_model)
-        grid = GridWriter(Path(folder), chosen, writer, filters, Shard(*shard))
+        grid = Assembly(chosen, ChatModels.load(chosen)).build_grid(Path(folder), Shard(*shard))
         return grid.write({"far": images}, [Style("s", [], StyleStatistics(*statistics))])
 
     return write

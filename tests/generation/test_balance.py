@@ -5,9 +5,8 @@ import pytest
 from PIL import Image
 
 from crossvqa import Candidate, SourceImage
-from crossvqa.generation.filters.balance import balanced, balanced_wordings
-from crossvqa.generation.filters.unfiltered import without_filter_model
-from crossvqa.generation.style import zero_share
+from crossvqa.generation.filters.balance import balance_answers, balance_wordings, undo_filter_model
+from crossvqa.generation.style import compute_zero_share
 from crossvqa.runtime import storage
 from crossvqa.text.answers import normalize
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
@@ -36,18 +35,23 @@ def kept(records):
 )
 def test_only_the_surplus_goes(given, zeros, left):
     records = [pair(f"Q {n}?", answer) for n, answer in enumerate(Counter(given).elements())]
-    assert Counter(record["answers"][0] for record in kept(balanced(records, zeros))) == left
+    assert Counter(record["answers"][0] for record in kept(balance_answers(records, zeros))) == left
 
 
 def test_a_pair_that_the_filter_model_rejected_is_no_counterweight():
     records = [pair("A cat?", "yes") | {"reason": "disagreed"}, pair("A dog?", "no")]
-    assert [record["reason"] for record in balanced(records, 0)] == ["disagreed", "unbalanced"]
+    assert [record["reason"] for record in balance_answers(records, 0)] == [
+        "disagreed",
+        "unbalanced",
+    ]
 
 
 def test_wordings_that_give_the_answer_away_go_first_and_then_pairs_of_full_images():
     records = [pair("A volcano?", "no", image) for image in "abc"]
     records += [pair("A cat?", "no", "a"), pair("A cat?", "yes", "b"), pair("A dog?", "yes", "b")]
-    noes = [record["id"] for record in kept(balanced(records, 0)) if record["answers"] == ["no"]]
+    noes = [
+        record["id"] for record in kept(balance_answers(records, 0)) if record["answers"] == ["no"]
+    ]
     assert noes == ["c A volcano?", "a A cat?"]
 
 
@@ -55,7 +59,7 @@ def test_each_wording_is_balanced_and_unanswerable_is_held_to_its_share():
     given = {("A cat?", "yes"): 5, ("a cat", "No"): 2, ("A dog?", "no"): 4, ("Why?", "so"): 2}
     given["When?", "Unanswerable"] = 9
     records = [pair(*both, str(n)) for n, both in enumerate(Counter(given).elements())]
-    left = Counter((r["question"], r["answers"][0]) for r in kept(balanced_wordings(records, 0.2)))
+    left = Counter((r["question"], r["answers"][0]) for r in kept(balance_wordings(records, 0.2)))
     assert list(left.values()) == [3, 2, 1, 2, 2]
 
 
@@ -63,7 +67,7 @@ def test_a_style_without_numbers_takes_the_share_of_zero_from_all():
     answers = {"few": ["0", "1", "2", "2", "dog"], "many": ["0"], "log": ["dog"]}
     texts = [TrainingText(style, "How many?", [a]) for style in answers for a in answers[style]]
     vocabulary = train_vocabulary(texts, VocabularySizes(), {})
-    shares = {style: zero_share(vocabulary.answer_counts, style) for style in answers}
+    shares = {style: compute_zero_share(vocabulary.answer_counts, style) for style in answers}
     assert shares == {"few": 0.25, "many": 1.0, "log": 0.4}
 
 
@@ -134,7 +138,7 @@ def test_without_the_filter_model_a_split_is_still_balanced(write_grid, tmp_path
     Image.new("RGB", (8, 8)).save(file := tmp_path / "a.png")
     images = [SourceImage("far", str(n), str(file), str(n)) for n in range(60)]
     [split] = write_grid(tmp_path / "run" / "splits", Writer(), images, filter_model=model)
-    pairs = without_filter_model(split)
+    pairs = undo_filter_model(split)
     answers = [pair.answers[0] for pair in pairs]
     assert answers.count("yes") == answers.count("no") == 60 and len([*split.pairs()]) == 80
     assert 0.2 < sum(int(pair.image_id) % 3 == 0 for pair in pairs) / 120 < 0.45

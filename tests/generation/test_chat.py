@@ -5,15 +5,12 @@ import pytest
 
 from crossvqa import Candidate, Example, SourceImage
 from crossvqa.chat.interface import Reply
-from crossvqa.generation.checking.human import human_questions
-from crossvqa.generation.filters.chosen import Filters
-from crossvqa.generation.filters.question import QuestionFilter
-from crossvqa.generation.filters.rules import form_fault
-from crossvqa.generation.filters.style import StyleFilter
+from crossvqa.generation.filters.checker import QuestionFilter, sample_human_questions
+from crossvqa.generation.filters.wording import StyleFilter, find_form_fault
+from crossvqa.generation.screening import Filters
 from crossvqa.generation.settings import Generation
-from crossvqa.generation.style import styles_of
-from crossvqa.generation.trial import emptied_if_senseless, failed_trial
-from crossvqa.generation.writers.chat import ChatWriter
+from crossvqa.generation.style import build_styles
+from crossvqa.generation.writers.chat import ChatWriter, empty_if_senseless
 from crossvqa.text.questions import find_openings
 
 IMAGE = SourceImage("far", "a", None, "a")
@@ -21,7 +18,7 @@ GOOD = '{"question": "Why?", "answer": "So."}'
 
 
 def styles(**questions):
-    return styles_of(
+    return build_styles(
         {
             name: [Example(str(n), "", None, text) for n, text in enumerate(own)]
             for name, own in questions.items()
@@ -57,14 +54,14 @@ class Scripted:
 )
 def test_a_bad_part_of_a_reply_costs_one_candidate(text, pairs):
     writer = ChatWriter(Scripted(lambda *_: Reply(text)), Generation())
-    found = writer.questions([IMAGE], *styles(s=["Why so?"]), 0)
-    assert [None if form_fault(c) else (c.question, *c.answers) for c in found] == pairs
+    found = writer.write_turn([IMAGE], *styles(s=["Why so?"]), 0)
+    assert [None if find_form_fault(c) else (c.question, *c.answers) for c in found] == pairs
 
 
 def test_a_started_model_gets_the_styles_openings_in_their_proportions():
     asked = [f"How many {n}?" for n in range(75)] + [f"Read the {n}." for n in range(25)]
     model = Scripted(lambda _, request: Reply(f"{request.start} signs.", -1), can_continue=True)
-    found = ChatWriter(model, Generation(questions_per_image=400)).questions(
+    found = ChatWriter(model, Generation(questions_per_image=400)).write_turn(
         [IMAGE], *styles(s=asked), 0
     )
     whole = [c.question for c in found if math.isfinite(c.score)]
@@ -84,10 +81,10 @@ def test_a_started_model_gets_the_styles_openings_in_their_proportions():
 )
 def test_a_style_without_question_marks_needs_none(rest, is_cut_off, question):
     model = Scripted(lambda _, r: Reply.of(r.start + rest, -1, is_cut_off), can_continue=True)
-    [found] = ChatWriter(model, Generation(questions_per_image=1)).questions(
+    [found] = ChatWriter(model, Generation(questions_per_image=1)).write_turn(
         [IMAGE], *styles(s=["what is this"]), 0
     )
-    assert (None if form_fault(found, needs_answer=False) else found.question) == question
+    assert (None if find_form_fault(found, needs_answer=False) else found.question) == question
 
 
 def test_openings_in_other_scripts():
@@ -141,7 +138,7 @@ def test_calibration_takes_held_out_questions_first_and_no_unreadable_image(
     examples = [
         Example(n, n, None, "Why?", ("so",) * (n != "d"), part) for n, part in parts.items()
     ]
-    assert [c.image.id for c in human_questions(examples, images, 9)] == ["b", "a"]
+    assert [c.image.id for c in sample_human_questions(examples, images, 9)] == ["b", "a"]
     assert "s: the checker is calibrated without c" in caplog.text
 
 
@@ -149,7 +146,7 @@ def test_calibration_takes_held_out_questions_first_and_no_unreadable_image(
 def test_a_split_in_which_few_questions_made_sense_is_emptied(unsuited, left):
     pair = {"question": "Why?", "answers": ["so"]}
     records = [pair, pair | {"reason": "doubted"}, *[pair | {"reason": "unsuited"}] * unsuited]
-    assert sum("reason" not in record for record in emptied_if_senseless(records)) == left
+    assert sum("reason" not in record for record in empty_if_senseless(records)) == left
 
 
 @pytest.mark.parametrize(("organs", "outcome"), [(1, None), (9, [])])
@@ -159,4 +156,4 @@ def test_a_model_that_scores_text_tries_a_style_by_its_real_questions(organs, ou
 
     writer = ChatWriter(Scripted(score, can_continue=True), Generation())
     [style] = styles(s=["What is it?", *["Which organ?"] * organs])
-    assert failed_trial(writer, Filters(), [IMAGE], style) == outcome
+    assert writer.try_style([IMAGE], style, Filters()) == outcome

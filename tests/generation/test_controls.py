@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from crossvqa.generation.settings import Generation
-from crossvqa.generation.writers.controls import ControlChooser, View
+from crossvqa.generation.writers.controls import ControlChooser, ImageEvidence
 from crossvqa.text.questions import Controls
 from crossvqa.text.vocabulary import TrainingText, VocabularySizes, train_vocabulary
 
@@ -32,14 +32,14 @@ def view(labels=(), obscurity=0.0, **answers):
         "categories": np.ones(len(VOCABULARY.categories)),
         "answers": np.array([seen.get(answer, 0.2) for answer in VOCABULARY.answers]),
     }
-    return View(tags, dict(labels), obscurity)
+    return ImageEvidence(tags, dict(labels), obscurity)
 
 
 def first_tries(style, seen, images=400):
     chooser = ControlChooser(
         VOCABULARY, style, Generation(questions_per_image=3, top_categories=16)
     )
-    plans = (chooser.plan(seen, np.random.default_rng(seed)) for seed in range(images))
+    plans = (chooser.draw_slots(seen, np.random.default_rng(seed)) for seed in range(images))
     return Counter((slot[0].prefix, slot[0].answer) for plan in plans for slot in plan if slot)
 
 
@@ -101,7 +101,7 @@ def test_an_image_is_asked_for_yes_and_no_in_turn():
     chooser = ControlChooser(VOCABULARY, "terse", Generation(questions_per_image=10))
     for seed in range(20):
         firsts = Counter(
-            s[0].answer for s in chooser.plan(view(), np.random.default_rng(seed)) if s
+            s[0].answer for s in chooser.draw_slots(view(), np.random.default_rng(seed)) if s
         )
         assert firsts["yes"] == firsts["no"] > 0
 
@@ -111,7 +111,9 @@ def test_zero_is_tried_on_only_its_share_of_the_images():
     chooser = ControlChooser(
         train_vocabulary(texts, VocabularySizes(), {}), "terse", Generation(1, 1)
     )
-    seen = View({"prefixes": np.ones(1), "categories": np.ones(16), "answers": np.ones(3)}, {})
-    plans = (chooser.plan(seen, np.random.default_rng(seed)) for seed in range(400))
+    seen = ImageEvidence(
+        {"prefixes": np.ones(1), "categories": np.ones(16), "answers": np.ones(3)}, {}
+    )
+    plans = (chooser.draw_slots(seen, np.random.default_rng(seed)) for seed in range(400))
     tried = Counter(controls.answer for [slot] in plans for controls in slot)
     assert (tried["1"], tried["0"]) == (400, pytest.approx(100, abs=25))

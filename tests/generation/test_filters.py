@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 from crossvqa import Candidate, SourceImage
-from crossvqa.generation.filters.chosen import Filters
 from crossvqa.generation.filters.evidence import Evidence
-from crossvqa.generation.filters.rules import text_faults
-from crossvqa.generation.screening import Screening
-from crossvqa.generation.writers.trained import _candidate
+from crossvqa.generation.filters.wording import find_text_faults
+from crossvqa.generation.screening import Filters, Screening
+from crossvqa.generation.writers.trained import parse_output
 from crossvqa.text.english.categories import categorize
 
 
@@ -29,7 +28,7 @@ def test_faults_of_form(text, score, reason):
     image = SourceImage("far", "a", None, "a")
     screening = Screening([image], None, Filters())
     screening.propose([Candidate(image, "What is it?", "dog")])
-    [last] = screening.propose([_candidate(image, None, text, score)])
+    [last] = screening.propose([parse_output(image, None, text, score)])
     assert last.rejected_by == reason
 
 
@@ -56,7 +55,7 @@ def test_faults_of_form(text, score, reason):
     ],
 )
 def test_faults_of_text(question, answer, faults):
-    assert text_faults(question, answer, categorize) == faults.split()
+    assert find_text_faults(question, answer, categorize) == faults.split()
 
 
 @pytest.mark.parametrize(

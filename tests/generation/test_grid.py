@@ -8,9 +8,9 @@ import pytest
 import crossvqa
 from crossvqa import Candidate, InputError, SourceImage
 from crossvqa.data.prepared import DataDir
-from crossvqa.generation.filters.chosen import STAGE_VERSIONS
-from crossvqa.generation.filters.variety import thinned
-from crossvqa.generation.sampling import held_out_images, source_images, trained_keys
+from crossvqa.generation.filters.balance import limit_wordings
+from crossvqa.generation.grid import STAGE_VERSIONS
+from crossvqa.generation.images import collect_trained_keys, index_images, sample_held_out
 from crossvqa.generation.settings import Generation
 from crossvqa.runtime import storage
 
@@ -24,10 +24,8 @@ def test_a_copy_of_a_training_image_is_not_held_out(scenes, tmp_path):
     sources = {"home": scenes["clean"], "web": tmp_path / "web"}
     crossvqa.prepare(sources, tmp_path / "data", recipe="demo")
     prepared = DataDir(tmp_path / "data").sources
-    images = {
-        n: source_images(n, source.images.values()).values() for n, source in prepared.items()
-    }
-    held_out = held_out_images(images, trained_keys(prepared.values()), 4)
+    images = {n: index_images(n, source.images.values()).values() for n, source in prepared.items()}
+    held_out = sample_held_out(images, collect_trained_keys(prepared.values()), 4)
     assert [image.id for image in held_out["web"]] == ["new.png"]
     assert [image.id[:4] for image in held_out["home"]] == ["val/"] * 4
 
@@ -35,7 +33,7 @@ def test_a_copy_of_a_training_image_is_not_held_out(scenes, tmp_path):
 @pytest.mark.parametrize(("own", "kept"), [(0.0, 10), (0.2, 38), (0.6, 110)])
 def test_one_wording_is_held_to_its_share_of_what_is_left(own, kept):
     texts = ["What is it?"] * 110 + [f"Is it {n}?" for n in range(90)]
-    records = thinned([{"question": text, "answers": ["a"]} for text in texts], 0.1, own)
+    records = limit_wordings([{"question": text, "answers": ["a"]} for text in texts], 0.1, own)
     reasons = [record.get("reason") for record in records]
     assert reasons == [None] * kept + ["overused"] * (110 - kept) + [None] * 90
 

@@ -6,15 +6,13 @@ import pytest
 
 from crossvqa import Candidate, Example, SourceImage
 from crossvqa.chat.interface import Reply
-from crossvqa.generation.candidates import BLANK
-from crossvqa.generation.filters.chosen import Filters
-from crossvqa.generation.filters.mix import in_proportion
-from crossvqa.generation.grid import screened
+from crossvqa.generation.filters.balance import match_answer_mix
+from crossvqa.generation.images import BLANK
+from crossvqa.generation.screening import Filters
 from crossvqa.generation.settings import Generation
-from crossvqa.generation.style import styles_of
+from crossvqa.generation.style import build_styles
 from crossvqa.generation.twins import TwinWriter
 from crossvqa.generation.writers.chat import ChatWriter
-from crossvqa.generation.writers.unanswerable import borrowed_unanswerable
 from crossvqa.text.english.polar_twins import OpenQuestion, polarize
 
 IMAGE = SourceImage("far", "a", None, "key")
@@ -37,17 +35,17 @@ def examples(*pairs):
 
 
 def style(*pairs):
-    return styles_of({"s": examples(*pairs)})[0]
+    return build_styles({"s": examples(*pairs)})[0]
 
 
 @pytest.mark.parametrize(("opens", "others"), [(30, 25), (0, 39)])
 def test_other_answers_are_trimmed_to_their_share_beside_the_open_ones(opens, others):
     answers = ["cat"] * opens + ["yes", "no", "2"] * others
     records = [{"image_id": str(n), "question": "?", "answers": [a]} for n, a in enumerate(answers)]
-    found = in_proportion(records, {"open": 0.5, "yes": 0.15, "no": 0.05, "count": 0.3})
+    found = match_answer_mix(records, {"open": 0.5, "yes": 0.15, "no": 0.05, "count": 0.3})
     kept = Counter(record["answers"][0] for record in found if "reason" not in record)
     assert kept == Counter({"cat": opens, "yes": 6, "no": 6, "2": 18})
-    assert in_proportion(records, {}) == records
+    assert match_answer_mix(records, {}) == records
 
 
 def test_unanswerable_questions_are_borrowed_only_for_images_that_lack_their_subject():
@@ -62,7 +60,7 @@ def test_unanswerable_questions_are_borrowed_only_for_images_that_lack_their_sub
         return Reply(request.start, -9 * (image is not BLANK and "cup" not in request.start))
 
     kept = [Candidate(images[0], "Why?", answer) for answer in ["so"] * 10 + ["Unanswerable"] * 2]
-    found = borrowed_unanswerable(Local(score), images, blind, kept, 0)
+    found = ChatWriter(Local(score), Generation()).borrow_pairs(images, blind, kept)
     assert len({one.image for one in found}) == len(found) == 8
     assert all("sign" in one.question and one.answer == "unanswerable" for one in found)
     assert {one.original_id for one in found} <= {"s/3", "s/4", "s/5"}
@@ -83,7 +81,7 @@ def test_a_users_filter_sees_the_borrowed_questions():
         return Reply("What is the bus?" if request.start else "red")
 
     writer = ChatWriter(Local(reply), Generation())
-    found = screened(writer, Filters(own=[NoSigns()]), [IMAGE], blind)
+    found = writer.write_records([IMAGE], blind, Filters(own=[NoSigns()]))
     assert [(r["reason"], r["why"]) for r in found if "sign" in r["question"]] == [
         ("signs", "private")
     ]

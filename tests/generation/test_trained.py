@@ -8,13 +8,12 @@ import pytest
 
 from crossvqa import SourceImage, Style
 from crossvqa.data.prepared import DataDir
-from crossvqa.generation.checking.chosen import ChatModels
+from crossvqa.generation.assembly import Assembly, ChatModels
 from crossvqa.generation.features import ImageChunk
-from crossvqa.generation.filters.chosen import choose_filters
-from crossvqa.generation.grid import GridWriter, screened
+from crossvqa.generation.grid import GridWriter
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import StyleStatistics
-from crossvqa.generation.writers.trained import Slot, TrainedWriter
+from crossvqa.generation.writers.trained import Slot, TrainedPolicy, TrainedWriter
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 from crossvqa.text.questions import Controls
@@ -31,7 +30,7 @@ def scripted(data_dir, image, tmp_path):
     def make(slots, decode, settings, evidence=None):
         @dataclasses.dataclass(frozen=True)
         class Planned(TrainedWriter):
-            def plan(self, chunk, style):
+            def draw_slots(self, chunk, style):
                 return slots
 
         def chunk(_):
@@ -39,8 +38,8 @@ def scripted(data_dir, image, tmp_path):
 
         known = dict(vocabulary=vocabulary, fingerprint="")
         networks = SimpleNamespace(decode=lambda _, __, asked: map(decode, asked), **known)
-        features = SimpleNamespace(chunk=chunk, holding=chunk, **known)
-        filters = choose_filters(settings, features, ChatModels.load(settings).filter_model)
+        features = SimpleNamespace(chunk=chunk, find_chunk=chunk, **known)
+        filters = Assembly(settings, ChatModels.load(settings), features=features).build_filters()
         return Planned(networks, features, settings), filters, images
 
     return make
@@ -70,7 +69,7 @@ def test_rejected_outputs_are_counted_kept_and_replaced(scripted, tmp_path):
     settings = Generation(1, 2, include_images=False, filter_model=answer)
     slots = [Slot(0, iter([Controls("what is", "shape", ("circle",))] * 6)) for _ in range(2)]
     writer, filters, images = scripted(slots, lambda _: next(outputs), settings)
-    grid = GridWriter(Path(tmp_path / "splits"), settings, writer, filters)
+    grid = GridWriter(Path(tmp_path / "splits"), TrainedPolicy(settings), writer, filters)
     [split] = grid.write({"far": images}, [STYLE])
     assert [(p.question, p.answers) for p in split.pairs()] == [
         ("What is this?", ["circle"]),
@@ -98,23 +97,26 @@ def test_yes_no_questions_keep_their_share_of_an_image(scripted, opens, polar):
         Slot(0, iter([Controls(f"q{n}", "", (answer,))]), "yes" if answer == "yes" else "open")
         for n, answer in enumerate(answers)
     ]
-    records = screened(*scripted(slots, echo, Generation()), STYLE)
+    writer, filters, images = scripted(slots, echo, Generation())
+    records = writer.write_records(images, STYLE, filters)
     assert sum(record["answers"] == ["yes"] for record in records) == polar
 
 
 @pytest.mark.parametrize(("seen", "kept"), [("square", [["square"]]), ("cross", [])])
 def test_the_filter_models_answer_is_tried_only_if_the_featurizer_confirms_it(scripted, seen, kept):
     def faults(index, question, answer):
-        return ["unsupported"] * (answer not in ("circle", seen))
+        return [] if answer in ("circle", seen) else ["unsupported"]
 
     settings = Generation(filter_model=lambda images, asked: ["Square."] * len(asked))
     slot = Slot(0, iter([Controls("what is it", "", ("circle",))] * 2), "open")
-    records = screened(*scripted([slot], echo, settings, SimpleNamespace(faults=faults)), STYLE)
+    writer, filters, images = scripted([slot], echo, settings, SimpleNamespace(faults=faults))
+    records = writer.write_records(images, STYLE, filters)
     assert len(records) == 2
     assert [record["answers"] for record in records if "reason" not in record] == kept
 
 
-def test_without_retries_it_gives_one_candidate_a_question(scripted):
+def test_each_question_has_one_set_of_controls_to_try_first(scripted):
     slots = [Slot(0, iter([Controls(f"q{n}", "", ("red",))] * 3)) for n in range(2)]
     writer, _, images = scripted(slots, echo, Generation())
-    assert [candidate.question for candidate in writer.write(images, STYLE)] == ["Q0?", "Q1?"]
+    first = writer.list_first_controls(ImageChunk(images), STYLE.name)
+    assert [(place, controls.prefix) for place, controls in first] == [(0, "q0"), (0, "q1")]

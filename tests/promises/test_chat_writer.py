@@ -233,11 +233,11 @@ def ask(images, prompts):
     ]
 
 
-def test_a_function_writes_and_with_no_answers_nothing_is_claimed(sources, tmp_path, capsys):
+def test_a_function_writes_and_with_no_answers_nothing_is_claimed(sources, tmp_path, caplog):
     summary = crossvqa.run({"tienda": sources["tienda"]}, tmp_path, writer=ask, max_images=4)
     [split] = summary["splits"].values()
     assert split["statistics"]["questions"] > 4 and split["check"]["calibration"] is None
-    assert "nothing to calibrate" in capsys.readouterr().out
+    assert "nothing to calibrate" in caplog.text
     assert "calls failed" in summary["warnings"][-2]
     assert "nothing to calibrate" in summary["warnings"][-1]
 

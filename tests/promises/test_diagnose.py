@@ -11,7 +11,7 @@ import crossvqa
 from crossvqa.metrics.intervals import excludes_zero
 from crossvqa.runs import answering
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.trained import recipe_of
+from crossvqa.runs.trained import read_recipe
 from crossvqa.training.saved_model import SavedModel
 
 
@@ -60,7 +60,7 @@ def test_a_runs_checkpoints_measured_again_give_its_results(run):
     for name in stored:
         (run / "results" / f"{name}.json").unlink()
     models = {name: SavedModel(run / "models" / name) for name in ("classifier", "question_only")}
-    found = answering.diagnose_checkpoints(finished, recipe_of(finished), models)
+    found = answering.diagnose_checkpoints(finished, read_recipe(finished), models)
     assert list(found) == list(models) and finished.results() == stored
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import crossvqa
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.trained import recipe_of
+from crossvqa.runs.trained import read_recipe
 
 
 @pytest.fixture
@@ -53,10 +53,10 @@ def test_every_command_that_reads_a_run_takes_it(reworded, tmp_path):
 
 def test_its_settings_load_but_rewording_cannot_be_asked_for(reworded, caplog):
     assert "Generation.reword = True" in (reworded / "config.gin").read_text()
-    assert not recipe_of(FinishedRun(reworded)).generation.include_images
+    assert not read_recipe(FinishedRun(reworded)).generation.include_images
     assert "a writer invents any new pairs" in caplog.text
     with pytest.raises(crossvqa.InputError, match="reword"):
-        recipe_of(FinishedRun(reworded), gin_bindings=["Generation.reword = True"])
+        read_recipe(FinishedRun(reworded), gin_bindings=["Generation.reword = True"])
 
 
 def test_the_fidelity_study_does_not_compare_its_pairs_with_their_originals(reworded):

@@ -8,7 +8,7 @@ import pytest
 
 import crossvqa
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runs.trained import recipe_of
+from crossvqa.runs.trained import read_recipe
 
 # Sentences may be reworded, and CHANGELOG.md says why the real drop has other parts.
 CHANGED = ("findings", "warnings", "parts")
@@ -100,7 +100,7 @@ def test_repeating_it_draws_featurizes_and_trains_nothing_again(old_run, monkeyp
 
 
 def test_its_settings_are_read_under_todays_names(old_run, tmp_path):
-    recipe = recipe_of(FinishedRun(old_run.run))
+    recipe = read_recipe(FinishedRun(old_run.run))
     assert (recipe.generation.max_images, recipe.generator.min_image_share) == (6, 0.5)
     assert recipe.generator.model.image_mask_rate == 0.2
     assert crossvqa.plan("v4-8", [tmp_path / "vilbert" / "config.gin"])["parameters"]

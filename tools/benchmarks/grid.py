@@ -43,8 +43,9 @@ def main() -> None:
     for count in (_IMAGES, 10 * _IMAGES):
         with tempfile.TemporaryDirectory() as name:
             scenes = Scenes(train_images=1, held_out_images=count).write(Path(name, "scenes"))
-            work = (arguments.run, scenes["night"], Path(name, "out"), count)
-            results[f"{count}_images"] = measuring.in_new_process(generate, *work)
+            results[f"{count}_images"] = measuring.in_new_process(
+                generate, arguments.run, scenes["night"], Path(name, "out"), count
+            )
     few, many = results.values()
     ratios = {key: many[key] / few[key] for key in ("seconds", "peak_gb", "compilations")}
     measuring.report(results | {"ratio": ratios}, arguments.json)

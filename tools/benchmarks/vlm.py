@@ -25,7 +25,7 @@ from crossvqa.data.example import Example
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import load_image, make_blank_image
 from crossvqa.generation import prompts
-from crossvqa.generation.style import Style, styles_of
+from crossvqa.generation.style import Style, build_styles
 from crossvqa.runtime import paths, smolvlm
 from crossvqa.scenes.sources import Scenes
 
@@ -46,11 +46,13 @@ def write_and_check(styles: Sequence[Style], model: Any, images: Sequence[Any]) 
     for style in styles:
         starts = list(dict.fromkeys(start for start, _ in style.openings))[:_OPENINGS]
         shown = [image for image in images for _ in starts]
-        asked = [prompts.question(style, "", start, None, 0) for _ in images for start in starts]
+        asked = [
+            prompts.request_question(style, "", start, None, 0) for _ in images for start in starts
+        ]
         written = [reply.text for reply in model.complete(shown, asked)]
-        likelihoods = list(map(prompts.likelihood, written))
+        likelihoods = list(map(prompts.request_likelihood, written))
         replies += model.complete(shown + [make_blank_image()] * len(shown), likelihoods * 2)
-        wordings = [prompts.answers(style, "", question, False) for question in written]
+        wordings = [prompts.request_answers(style, "", question, False) for question in written]
         replies += model.complete(shown, [own[0] for own in wordings])
         replies += model.complete(shown * 2, [own[n] for n in (1, 2) for own in wordings])
     return replies
@@ -87,7 +89,7 @@ def read(sources: Sequence[str]) -> tuple[list[Image.Image], list[str], list[Sty
         ]
         for n, own in enumerate(records)
     }
-    return images, [r["question"] for r in records[0]], styles_of(examples)
+    return images, [r["question"] for r in records[0]], build_styles(examples)
 
 
 def main() -> None:

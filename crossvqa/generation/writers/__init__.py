@@ -1,1 +1,1 @@
-"""What proposes question-answer pairs."""
+"""What proposes question-answer pairs. `policy.py` says what each kind decides for itself."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from crossvqa.generation.settings import Generation
-from crossvqa.generation.style import zero_share
+from crossvqa.generation.style import compute_zero_share
 from crossvqa.text.english.categories import KINDS, classify_answer
 from crossvqa.text.questions import Controls
 from crossvqa.text.vocabulary import RARE, Vocabulary
@@ -23,7 +23,7 @@ _MIN_EVIDENCE, _MIN_UNANSWERABLE = 0.1, 0.5
 
 
 @dataclasses.dataclass(frozen=True)
-class View:
+class ImageEvidence:
     """What is known of one image.
 
     Attributes:
@@ -52,7 +52,7 @@ class ControlChooser:
         self._column = {answer: index for index, answer in enumerate(self._answers)}
         categories = map(vocabulary.category, self._answers)
         self._categories = np.array([vocabulary.categories.index(name) for name in categories])
-        self._kinds = np.array([self._kind(answer) for answer in self._answers])
+        self._kinds = np.array([self._find_kind(answer) for answer in self._answers])
         own = vocabulary.pair_counts[style]
         counts = np.array([sum(own.get(p, {}).values()) for p in vocabulary.prefixes], float)
         self.text_prefixes = counts / max(counts.sum(), 1)
@@ -61,16 +61,18 @@ class ControlChooser:
             for prefix, votes in pairs.items():
                 for key in {prefix, prefix.split()[0], ""}:
                     self._pooled[key].update(votes)
-        self._zero_share = zero_share(vocabulary.answer_counts, style)
-        self._own, self._totals = own, self._counts(self._pooled[""])
+        self._zero_share = compute_zero_share(vocabulary.answer_counts, style)
+        self._own, self._totals = own, self._count_answers(self._pooled[""])
         self._fit, self._kind_shares = map(
             np.array, zip(*map(self._describe, vocabulary.prefixes), strict=True)
         )
 
-    def plan(self, view: View, rng: np.random.Generator) -> list[list[Controls]]:
-        """For each question wanted, the controls to try in turn. They are all of one kind."""
+    def draw_slots(self, view: ImageEvidence, rng: np.random.Generator) -> list[list[Controls]]:
+        """Draws, for each question wanted, the controls to try in turn. They are of one kind."""
         count, attempts = self._settings.slots_per_image, self._settings.max_attempts
-        weights = self._weights(view, self._top_prefixes(view), self._fit, self._kind_shares)
+        weights = self._weigh_answers(
+            view, self._weigh_prefixes(view), self._fit, self._kind_shares
+        )
         # Zero nearly always passes, so it would fill the counts before the right number came up.
         if "0" in self._column and rng.random() >= self._zero_share:
             weights[:, self._column["0"]] = 0
@@ -88,43 +90,45 @@ class ControlChooser:
         slots = []
         for kind, number in wanted.items():
             order = _draw_order(weights * (self._kinds == kind), number * attempts, rng)
-            controls = [self._controls(self._vocabulary.prefixes[p], a) for p, a in order]
+            controls = [self._build_controls(self._vocabulary.prefixes[p], a) for p, a in order]
             slots += [controls[turn::number] for turn in range(number)]
         return slots
 
     def complete(
-        self, view: View, given: Controls, count: int, rng: np.random.Generator
+        self, view: ImageEvidence, given: Controls, count: int, rng: np.random.Generator
     ) -> list[Controls]:
-        """Up to `count` controls that keep whichever of `given` are not blank."""
-        names, chances = self._vocabulary.prefixes, self._top_prefixes(view)
+        """Draws up to `count` controls that keep whichever of `given` are not blank."""
+        names, chances = self._vocabulary.prefixes, self._weigh_prefixes(view)
         fit, shares = self._fit, self._kind_shares
         if given.prefix:
             names, chances = [given.prefix], np.ones(1)
             fit, shares = (row[None] for row in self._describe(given.prefix))
         if given.answer:
             column = self._column.get(given.answer)
-            usual = shares[:, self._kind(given.answer)] if column is None else fit[:, column] > 0
+            usual = (
+                shares[:, self._find_kind(given.answer)] if column is None else fit[:, column] > 0
+            )
             order = _draw_order((chances * (usual + 1e-9))[:, None], count, rng)
             category = given.category or self._vocabulary.category(given.answer)
             return [Controls(names[p], category, given.answers) for p, _ in order]
         if given.category:
             fit = fit * (self._categories == self._vocabulary.categories.index(given.category))
-        weights = self._weights(view, chances, fit, shares, loosely=True)
-        return [self._controls(names[p], a) for p, a in _draw_order(weights, count, rng)]
+        weights = self._weigh_answers(view, chances, fit, shares, loosely=True)
+        return [self._build_controls(names[p], a) for p, a in _draw_order(weights, count, rng)]
 
-    def _top_prefixes(self, view: View) -> np.ndarray:
+    def _weigh_prefixes(self, view: ImageEvidence) -> np.ndarray:
         usable = view.tags["prefixes"] * (self.text_prefixes > 0)
         return _keep_top(usable, self._settings.top_prefixes)
 
-    def _weights(
+    def _weigh_answers(
         self,
-        view: View,
+        view: ImageEvidence,
         prefixes: np.ndarray,
         fit: np.ndarray,
         shares: np.ndarray,
         loosely: bool = False,
     ) -> np.ndarray:
-        """The chance of each prefix with each answer."""
+        """Returns the chance of each prefix with each answer."""
         settings, is_open = self._settings, self._kinds == _OPEN
         evidence = np.zeros(len(self._answers))
         evidence[: len(view.tags["answers"])] = view.tags["answers"]
@@ -148,14 +152,14 @@ class ControlChooser:
         return weights
 
     def _describe(self, prefix: str) -> tuple[np.ndarray, np.ndarray]:
-        """P(prefix | answer) and P(kind | prefix), from the closest text that answers the prefix.
+        """Returns P(prefix | answer) and P(kind | prefix), from the closest text that answers it.
 
         That is the style's own; else any style's; else any with the same first word. A prefix
         that nobody ever answered takes any open answer.
         """
         sources = (self._own.get(prefix, {}), self._pooled[prefix], self._pooled[prefix.split()[0]])
         votes = next((votes for votes in sources if any(votes)), None)
-        row = self._totals * (self._kinds == _OPEN) if votes is None else self._counts(votes)
+        row = self._totals * (self._kinds == _OPEN) if votes is None else self._count_answers(votes)
         by_kind = np.bincount(self._kinds, row, len(KINDS))
         by_kind[_OPEN] += (votes or {}).get(RARE, 0)
         by_kind[[_YES, _NO]] = by_kind[[_YES, _NO]].mean()
@@ -166,16 +170,16 @@ class ControlChooser:
         fit = np.where(self._totals, row / (self._totals + _SMOOTHING), typical)
         return fit, by_kind / (by_kind.sum() or 1)
 
-    def _counts(self, votes: Mapping[str, int]) -> np.ndarray:
+    def _count_answers(self, votes: Mapping[str, int]) -> np.ndarray:
         row = np.zeros(len(self._answers))
         for answer in votes.keys() - {"", RARE}:
             row[self._column[answer]] = votes[answer]
         return row
 
-    def _kind(self, answer: str) -> int:
+    def _find_kind(self, answer: str) -> int:
         return KINDS.index(classify_answer(answer, self._vocabulary.category))
 
-    def _controls(self, prefix: str, answer: int) -> Controls:
+    def _build_controls(self, prefix: str, answer: int) -> Controls:
         category = self._vocabulary.categories[self._categories[answer]]
         return Controls(prefix, category, (self._answers[answer],))
 
@@ -189,7 +193,7 @@ def _keep_top(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _draw_order(weights: np.ndarray, count: int, rng: np.random.Generator) -> list[list[int]]:
-    """The places of up to `count` weights, drawn without replacement by Gumbel's trick."""
+    """Returns the places of up to `count` weights, drawn without replacement by Gumbel's trick."""
     places = np.argwhere(weights)
     keys = np.log(weights[weights != 0]) + rng.gumbel(size=len(places))
     return list(places[np.argsort(-keys)[:count]].tolist())

@@ -18,7 +18,7 @@ from crossvqa.training.saved_model import SavedModel, get_trained_lengths
 
 @dataclasses.dataclass(frozen=True)
 class Networks:
-    """Each is loaded when it is first needed.
+    """The trained generator and its tagger. Each is loaded when it is first needed.
 
     Attributes:
         decoding: The generator's network, with the settings of its beam search.
@@ -45,11 +45,11 @@ class Networks:
         identities = self.generator.identity, self.tagger.identity
         return storage.fingerprint(*identities, decoding, self.num_labels)
 
-    def tags(self, chunk: ImageChunk, style: str) -> Iterator[dict[str, np.ndarray]]:
-        """For each image. A style learned from text gets the mean of the styles that had images."""
-        tagger, rows = self._runner("tagger", chunk), chunk.rows
+    def predict_tags(self, chunk: ImageChunk, style: str) -> Iterator[dict[str, np.ndarray]]:
+        """Yields each image's tags. A style without images gets the mean of those with some."""
+        tagger, rows = self._load_runner("tagger", chunk), chunk.rows
         tagged = [
-            tagger.predict({"row": rows, "style": self._style_ids(name, len(rows))})
+            tagger.predict({"row": rows, "style": self._repeat_style(name, len(rows))})
             for name in ([style] if style in self.styles_with_images else self.styles_with_images)
         ]
         for by_style in zip(*tagged, strict=True):
@@ -58,18 +58,18 @@ class Networks:
     def decode(
         self, chunk: ImageChunk, style: str, requests: Sequence[tuple[int, Controls]]
     ) -> Iterator[list[tuple[str, float]]]:
-        """For each image's place and controls, the finished beams; or one that is not."""
+        """Yields, for each image's place and controls, the finished beams; or one that is not."""
         places = [place for place, _ in requests]
-        labels = [join_labels(chunk.labels(place, self.num_labels)) for place in places]
+        labels = [join_labels(chunk.get_labels(place, self.num_labels)) for place in places]
         encode, lengths = self.vocabulary.encode, get_trained_lengths(self.generator.manifest)
         columns = {
             "row": chunk.rows[places],
-            "style": self._style_ids(style, len(places)),
+            "style": self._repeat_style(style, len(places)),
             "inputs": encode([controls.text() for _, controls in requests], lengths["inputs"]),
             "labels": encode(labels, lengths["labels"], add_eos=False),
             "targets": np.zeros((len(places), lengths["targets"]), np.int32),
         }
-        for beams in self._runner("generator", chunk).predict(columns):
+        for beams in self._load_runner("generator", chunk).predict(columns):
             count = max(1, np.isfinite(beams["scores"]).sum())
             texts = map(self.vocabulary.decode, beams["tokens"][:count])
             yield list(zip(texts, map(float, beams["scores"]), strict=False))
@@ -78,7 +78,7 @@ class Networks:
     def _loaded(self) -> dict[str, Runner]:
         return {}
 
-    def _runner(self, name: str, chunk: ImageChunk) -> Runner:
+    def _load_runner(self, name: str, chunk: ImageChunk) -> Runner:
         assert chunk.bank is not None
         if name not in self._loaded:
             saved, config = (
@@ -88,5 +88,5 @@ class Networks:
             self._loaded[name] = saved.runner(chunk.bank, mesh, self.batch_size, config)
         return self._loaded[name].reading(chunk.bank)
 
-    def _style_ids(self, style: str, count: int) -> np.ndarray:
+    def _repeat_style(self, style: str, count: int) -> np.ndarray:
         return np.full(count, self.vocabulary.styles.index(style), np.int32)

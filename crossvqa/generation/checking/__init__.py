@@ -1,1 +1,0 @@
-"""The checker: its scores and its threshold."""
