@@ -10,7 +10,7 @@ from crossvqa.chat.queries import check_prompt
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.splits import Split
 from crossvqa.errors import InputError, list_some, spell_argument
-from crossvqa.export import cards, hub_card, lmms_eval, official, parquet, training
+from crossvqa.export import cards, official, parquet, training
 from crossvqa.export.contents import Contents
 from crossvqa.runs import inputs
 from crossvqa.runs.finished import FinishedRun, GeneratedFolder, open_run
@@ -85,9 +85,9 @@ def export_splits(
         storage.write_manifest(folder / _MANIFEST, format=format, card=card)
         sections = _write_splits(finished, grid, folder, format, unfiltered and not validated)
         if format == "lmms-eval":
-            lmms_eval.write_tasks(folder, list(sections), asking or CHAT_PROMPT)
+            parquet.write_lmms_tasks(folder, list(sections), asking or CHAT_PROMPT)
         if sections and _WRITERS[format] is parquet.write_parquet:
-            card = hub_card.write_card(folder, sections, card)
+            card = cards.write_hub_card(folder, sections, card)
             storage.write_manifest(folder / _MANIFEST, format=format, card=card)
     if others := [f.name for f in paths.list_matching(folder, _SPLITS) if f.name not in sections]:
         _log.warning("%s still holds %s, from an earlier export", folder, list_some(others))
@@ -100,7 +100,7 @@ def _read_earlier_export(folder: Path, format: str) -> dict[str, Any]:
         return earlier
     if held := paths.list_matching(folder, _SPLITS):
         raise InputError(f"{folder}: holds {held[0].name} in another layout; choose another folder")
-    patterns = lmms_eval.FILES if format == "lmms-eval" else ()
+    patterns = parquet.LMMS_FILES if format == "lmms-eval" else ()
     if theirs := [file.name for glob in patterns for file in paths.list_matching(folder, glob)]:
         raise folders.make_refusal(folder, theirs)
     return {}
@@ -126,8 +126,8 @@ def _write_splits(
         with storage.stage(folder / split.name, _CARD) as draft:
             draft.mkdir()
             _WRITERS[format](contents, draft)
-            (draft / _CARD).write_text(cards.card(contents, split, writer, review))
-        sections[split.name] = cards.section(contents, split, writer, review)
+            (draft / _CARD).write_text(cards.format_card(contents, split, writer, review))
+        sections[split.name] = cards.format_section(contents, split, writer, review)
     return sections
 
 

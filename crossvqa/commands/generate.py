@@ -28,7 +28,7 @@ from crossvqa.preparation.featurizing import (
     warn_of_skipped,
 )
 from crossvqa.preparation.named_sources import NamedPaths, Source, read_sources
-from crossvqa.report.correctness import split_warnings
+from crossvqa.report.correctness import list_split_warnings
 from crossvqa.runs import inputs, trained
 from crossvqa.runs.finished import GENERATED_SOURCES, FinishedRun, write_generated_manifest
 from crossvqa.runs.writing import REPLIES, WritingJob
@@ -143,7 +143,7 @@ def generate(
     summaries = {split.name: split.summary() for split in written}
     if summaries.keys() == wanted.keys():
         job.finish(summaries.values())
-    return {"splits": summaries, "warnings": split_warnings(summaries)}
+    return {"splits": summaries, "warnings": list_split_warnings(summaries)}
 
 
 def _sample_human(

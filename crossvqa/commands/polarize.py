@@ -1,5 +1,6 @@
 """`polarize`: yes/no twins of a source's or a grid's open questions."""
 
+import dataclasses
 import logging
 import re
 from collections import Counter
@@ -17,7 +18,7 @@ from crossvqa.data.polar_twins import make_twin_examples
 from crossvqa.data.prepared import DataDir
 from crossvqa.data.sources import read_parts, resolve_paths
 from crossvqa.data.splits import GeneratedPair, Split
-from crossvqa.errors import InputError, list_some
+from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.generation.split_files import write_derived_split
 from crossvqa.generation.twins import TwinWriter
 from crossvqa.runs.finished import FinishedRun
@@ -31,8 +32,6 @@ _ABOUT = (
 )
 
 _log = logging.getLogger(__name__)
-
-_Found = tuple[dict[str, list[Example]], Counter[str]]
 
 
 def polarize(
@@ -68,24 +67,16 @@ def polarize(
     records, skipped, written = [], Counter[str](), {}
     shared = ChatSettings(base_url, api_key_env, processor=ONE_TILE)
     settings = shared.for_role("writer", writer_settings)
-    write = _twin_writer(writer, settings, str(paths.as_path(path))) if writer else None
-    for (source, style), (twins, reasons) in _twins(
-        path, split, data_dir, columns, encoding, write
-    ):
-        skipped += reasons
-        pairs = {key: [_pair(e, source, style) for e in both] for key, both in twins.items()}
+    write = _open_writer(writer, settings, str(paths.as_path(path))) if writer else None
+    for part in _make_twins(_Questions(path, split, data_dir, columns, encoding), write):
+        skipped += part.skipped
         records += [
-            vars(pair) | {"split": example.part, "source_id": key}
-            for key, both in twins.items()
-            for example, pair in zip(both, pairs[key], strict=True)
+            vars(pair) | {"split": twin.part, "source_id": key}
+            for key, twin, pair in part.list_twins()
         ]
-        if out and twins:
-            name = splits.name_split(source, style)
-            written[name] = str(target := paths.as_path(out) / name / splits.VERSION)
-            more = {pair.id: {"source_id": key} for key, both in pairs.items() for pair in both}
-            flat = [pair for both in pairs.values() for pair in both]
-            with storage.lock(paths.as_path(out), name):
-                write_derived_split(Split(target), flat, _ABOUT, {"skipped": dict(reasons)}, more)
+        if out and part.twins:
+            name = splits.name_split(part.source, part.style)
+            written[name] = str(_write_part(part, paths.as_path(out), name))
     if write:
         write.model.finish()
     if not (count := len(records) // 2 + skipped.total()):
@@ -95,7 +86,8 @@ def polarize(
     if skipped[NOT_ENGLISH] > count / 2:
         _log.warning(
             "Most of these questions are not in English, which is all that the rules read. "
-            "A --writer that knows their language can make their twins"
+            "A %s that knows their language can make their twins",
+            spell_argument("writer"),
         )
     return {
         "records": cast(list[result_types.Record], records),
@@ -105,21 +97,62 @@ def polarize(
     }
 
 
-def _twin_writer(spec: Spec, settings: ChatSettings, job: str) -> TwinWriter:
+@dataclasses.dataclass(frozen=True)
+class _Questions:
+    """Where the open questions are, and how to read them. The fields are as for `polarize`."""
+
+    path: PathLike
+    split: str | None
+    data_dir: PathLike | None
+    columns: Mapping[str, str] | None
+    encoding: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Part:
+    """The twins of one part's questions.
+
+    Attributes:
+        source, style: They name its split.
+        twins: By an open question's id, its yes twin and its no twin.
+        skipped: How many questions have none, by reason.
+    """
+
+    source: str
+    style: str
+    twins: Mapping[str, Sequence[Example]]
+    skipped: Counter[str]
+
+    def list_twins(self) -> list[tuple[str, Example, GeneratedPair]]:
+        """Returns each twin as its open question's id, an example and a split's pair."""
+        return [
+            (key, twin, self._make_pair(twin)) for key, both in self.twins.items() for twin in both
+        ]
+
+    def _make_pair(self, twin: Example) -> GeneratedPair:
+        return GeneratedPair(
+            id=twin.id,
+            image_id=twin.image_id,
+            image_path=twin.image_path,
+            question=twin.question,
+            answers=list(twin.answers),
+            image_source=self.source,
+            style=self.style,
+            prefix=find_prefix(twin.question),
+            category="binary",
+            control_answers=list(twin.answers),
+            score=0.0,
+        )
+
+
+def _open_writer(spec: Spec, settings: ChatSettings, job: str) -> TwinWriter:
     model = CachedModel(spec, settings, find_replies(None), job)
     model.load("writer")
     return TwinWriter(model)
 
 
-def _twins(
-    path: PathLike,
-    split: str | None,
-    data_dir: PathLike | None,
-    columns: Mapping[str, str] | None,
-    encoding: str | None,
-    write: TwinWriter | None,
-) -> Iterator[tuple[tuple[str, str], _Found]]:
-    """For each part, the source and style that name its split, and its twins."""
+def _make_twins(questions: _Questions, write: TwinWriter | None) -> Iterator[_Part]:
+    path, split, data_dir = questions.path, questions.split, questions.data_dir
     [first, *_] = resolve_paths(path)
     grid = splits.find_splits(first)
     if grid and not data_dir and ((run := grid[0].folder.parents[2]) / "run.json").exists():
@@ -129,23 +162,25 @@ def _twins(
             )
         finished = FinishedRun(run)
         for one in chosen:
-            yield _cell(one), finished.twins(one, write)
+            source, style = _name_polar_cell(one)
+            twins, skipped = finished.twins(one, write)
+            yield _Part(source, style, twins, skipped)
         return
-    cells = {one.name if grid[1:] else "test": _cell(one) for one in grid}
-    source = "_".join(re.findall("[a-z0-9]+", first.stem.lower())) or "source"
-    for part, examples in read_parts(path, split, columns, encoding=encoding).items():
-        labels = _labels(paths.as_path(data_dir), examples) if data_dir else lambda _: ()
-        yield (
-            cells.get(part, (source, f"{part}_polar")),
-            make_twin_examples(examples, labels, write),
-        )
+    cells = {one.name if grid[1:] else "test": _name_polar_cell(one) for one in grid}
+    name = "_".join(re.findall("[a-z0-9]+", first.stem.lower())) or "source"
+    parts = read_parts(path, split, questions.columns, encoding=questions.encoding)
+    for part, examples in parts.items():
+        labels = _read_labels(paths.as_path(data_dir), examples) if data_dir else lambda _: ()
+        source, style = cells.get(part, (name, f"{part}_polar"))
+        twins, skipped = make_twin_examples(examples, labels, write)
+        yield _Part(source, style, twins, skipped)
 
 
-def _cell(split: Split) -> tuple[str, str]:
+def _name_polar_cell(split: Split) -> tuple[str, str]:
     return split.manifest["image_source"], f"{split.manifest['style']}_polar"
 
 
-def _labels(folder: Path, examples: Sequence[Example]) -> Callable[[Example], Collection[str]]:
+def _read_labels(folder: Path, examples: Sequence[Example]) -> Callable[[Example], Collection[str]]:
     if not (sources := DataDir(folder).sources):
         raise InputError(f"{folder}: holds no prepared data; run `crossvqa prepare` on it")
     known = {p.key: s.labels[p.row] for s in sources.values() for p in s.images.values()}
@@ -155,10 +190,10 @@ def _labels(folder: Path, examples: Sequence[Example]) -> Callable[[Example], Co
     return lambda example: known.get(keys.get(example.image_path or "", ""), ())
 
 
-def _pair(example: Example, source: str, style: str) -> GeneratedPair:
-    answers = list(example.answers)
-    return GeneratedPair(
-        *(example.id, example.image_id, example.image_path, example.question, answers),
-        *(source, style, find_prefix(example.question), "binary", answers),
-        score=0.0,
-    )
+def _write_part(part: _Part, out: Path, name: str) -> Path:
+    target, listed = out / name / splits.VERSION, part.list_twins()
+    pairs = [pair for _, _, pair in listed]
+    more = {pair.id: {"source_id": key} for key, _, pair in listed}
+    with storage.lock(out, name):
+        write_derived_split(Split(target), pairs, _ABOUT, {"skipped": dict(part.skipped)}, more)
+    return target

@@ -9,28 +9,26 @@ from typing import Any
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.report import (
-    comparison,
     composition,
     correctness,
     diagnosis_tables,
-    files,
     gallery,
     page,
+    plots,
     review_tables,
     studies,
-    summary,
     trust,
 )
 from crossvqa.report.section import Section
-from crossvqa.review.verdicts import Outcome, by_question
+from crossvqa.review.verdicts import Consensus, group_peoples_verdicts
 from crossvqa.runs import inputs, results
 from crossvqa.runs.finished import FinishedRun, open_run
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 
-_log = logging.getLogger(__name__)
-
 Result = Mapping[str, Any]
+
+_log = logging.getLogger(__name__)
 
 
 def write_report(run: PathLike) -> str:
@@ -54,64 +52,78 @@ def write_report(run: PathLike) -> str:
     diagnoses = {n: paths.hide_folders(diagnose(stored[n], stored, sampler)) for n in names}
     scores = {name: stored[name].scores(finished.question_set) for name in names}
     studied = paths.hide_folders(inputs.read_studies(finished))
-    of_models = [_diagnosis(result) for name, result in diagnoses.items() if name != QUESTION_ONLY]
-    of_run = list(_sections(finished, studied))
-    text = page.html(
+    of_models = [
+        _build_model_section(result) for name, result in diagnoses.items() if name != QUESTION_ONLY
+    ]
+    of_run = list(_build_run_sections(finished, studied))
+    text = page.render_page(
         finished.folder.name,
         # The first screen has each model's figure.
         [*(dataclasses.replace(section, charts=()) for section in of_models), *of_run],
         models={
-            name: _first_screen(result, scores[name].question_set, finished, studied)
+            name: _describe_model(result, scores[name].question_set, finished, studied)
             for name, result in diagnoses.items()
         },
         comparison={
-            "plots": comparison.plots(diagnoses),
-            "differences": comparison.differences(diagnoses),
+            "plots": plots.plot_comparison(diagnoses),
+            "differences": plots.describe_differences(diagnoses),
         },
-        gallery=gallery.of(finished.question_set, scores, _reviews(finished)),
+        gallery=gallery.build_gallery(finished.question_set, scores, _read_reviews(finished)),
     )
-    compared = [comparison.section(diagnoses)] if len(names) > 1 else []
+    compared = [plots.build_comparison_section(diagnoses)] if len(names) > 1 else []
     with storage.lock(finished.folder, wait=True):
-        return str(files.write(finished.folder, text, [*of_models, *compared, *of_run]))
+        return str(page.write_files(finished.folder, text, [*of_models, *compared, *of_run]))
 
 
-def _first_screen(
+def _describe_model(
     result: Result, asked: QuestionSet, run: FinishedRun, studied: Mapping[str, Result]
 ) -> dict[str, Any]:
+    """Returns what the page's first screen says of one model."""
     asked = dataclasses.replace(asked, chat_models=paths.hide_folders(asked.chat_models))
-    checks = trust.checks(result, asked, studied.get("fidelity"))
+    checks = trust.run_checks(result, asked, studied.get("fidelity"))
     return {
         "home": result["home"],
-        "plot": summary.plot(result),
+        "plot": plots.plot_drops(result),
         "findings": result["findings"],
-        "method": summary.method(result, asked, paths.hide_folders(run.summary.get("writer"))),
+        "method": trust.describe_method(
+            result, asked, paths.hide_folders(run.summary.get("writer"))
+        ),
         "checks": checks,
-        "verdict": trust.verdict(checks),
+        "verdict": trust.reach_verdict(checks),
     }
 
 
-def _diagnosis(result: Result) -> Section:
-    name, tables, figures = result["name"], diagnosis_tables.of(result), summary.figures(result)
-    title = f"Results of {name}"
-    return Section(f"model_{name}", title, tables, figures, result["findings"], result["warnings"])
+def _build_model_section(result: Result) -> Section:
+    return Section(
+        name=f"model_{result['name']}",
+        title=f"Results of {result['name']}",
+        tables=diagnosis_tables.build_tables(result),
+        charts=plots.draw_drops(result),
+        findings=result["findings"],
+        notes=result["warnings"],
+    )
 
 
-def _sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iterator[Section]:
-    if tables := review_tables.of(run.tabulate_reviews()):
+def _build_run_sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iterator[Section]:
+    if tables := review_tables.build_tables(run.tabulate_reviews()):
         yield Section("review", "The review", tables)
-    yield from correctness.sections({s.name: paths.hide_folders(s.summary()) for s in run.grid})
+    yield from correctness.build_sections(
+        {s.name: paths.hide_folders(s.summary()) for s in run.grid}
+    )
     if run.grid:
         rows = {row["name"]: row for row in studied.get("generator", {}).get("rows", ())}
         styles = {
             style: [example.question for example in run.training_questions(style)]
             for style in run.summary["styles"]
         }
-        described = composition.describe(run.grid, styles, rows.get("I2QA", {}))
-        yield Section("splits", "The splits", *described)
-    yield from (studies.section(name, result) for name, result in studied.items())
+        yield composition.build_section(run.grid, styles, rows.get("I2QA", {}))
+    yield from (studies.build_section(name, result) for name, result in studied.items())
 
 
-def _reviews(run: FinishedRun) -> gallery.Reviews:
-    people = by_question(verdict for verdict in run.store.verdicts() if not verdict.is_models)
+def _read_reviews(run: FinishedRun) -> gallery.Reviews:
+    people = group_peoples_verdicts(run.store.verdicts())
     reviewed = (item for item in run.question_set.items if item.id in people)
-    return {i.id: dataclasses.astuple(Outcome.of(i.answers, people[i.id])) for i in reviewed}
+    return {
+        i.id: dataclasses.astuple(Consensus.from_verdicts(i.answers, people[i.id]))
+        for i in reviewed
+    }

@@ -4,10 +4,10 @@ import logging
 from typing import cast
 
 from crossvqa.commands import result_types
-from crossvqa.errors import InputError
-from crossvqa.review import crowd, sampling, validated
-from crossvqa.review.queue import ReviewQueue
-from crossvqa.review.verdicts import by_question
+from crossvqa.errors import InputError, spell_argument
+from crossvqa.review import crowd, validated
+from crossvqa.review.sample import ReviewQueue, draw_samples, find_unanswered
+from crossvqa.review.verdicts import group_peoples_verdicts
 from crossvqa.runs import inputs
 from crossvqa.runs.finished import open_run
 from crossvqa.runtime import paths, storage
@@ -54,10 +54,14 @@ def review_splits(
     changes = {name: value for name, value in given.items() if value is not None}
     if any(not 0 < value < 2**31 for value in changes.values()):
         raise InputError("the sample and the number of reviewers must be from 1 to two billion")
-    changes |= {} if blind is None else {"blind": blind}
+    if blind is not None:
+        changes["blind"] = blind
     if by_model and not verdicts:
-        raise InputError("--by_model says who gave the --verdicts, so it needs them")
-    unanswered = sampling.unanswered(finished.sources)
+        raise InputError(
+            f"{spell_argument('by_model')} says who gave the {spell_argument('verdicts')}, "
+            "so it needs them"
+        )
+    unanswered = find_unanswered(finished.sources)
     settings, read = store.settings() | changes, []
     if verdicts:
         known = {pair.id for pairs in finished.pairs.values() for pair in pairs}
@@ -67,7 +71,7 @@ def review_splits(
         settings["blind"] = True
     further = unanswered.values() if settings["blind"] else ()
     groups = [*finished.question_set.unfiltered.values(), *further]
-    queue = sampling.queue(groups, settings["sample"])
+    queue = draw_samples(groups, settings["sample"])
     if export or (serve and not verdicts):
         inputs.check_images(finished, queue)
     if export:
@@ -81,7 +85,7 @@ def review_splits(
     if not (queue or finished.grid):
         _log.info("Nothing to review: the run has no splits, and no question without an answer")
     elif serve and not (export or verdicts):
-        from crossvqa.review import server
+        from crossvqa.review import server  # It loads FastAPI.
 
         if not all(item.query.image_path for item in queue):
             raise InputError(f"{finished.folder}: some images have features and no file to show")
@@ -92,7 +96,7 @@ def review_splits(
             server.serve(shared, host, listener)
     elif changes:
         store.configure(**changes)
-    judged = by_question(verdict for verdict in store.verdicts() if not verdict.is_models)
+    judged = group_peoples_verdicts(store.verdicts())
     for split in finished.grid:
         validated.write_validated(split, finished.pairs[split.name], judged)
     for name, items in unanswered.items():

@@ -10,7 +10,7 @@ from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import choose_default_recipe, load_recipe
 from crossvqa.generation.candidates import Filter, Writer
 from crossvqa.preparation.named_sources import NamedPaths, read_sources
-from crossvqa.report.correctness import split_warnings
+from crossvqa.report.correctness import list_split_warnings
 from crossvqa.runs import stages
 from crossvqa.runs.plan import RunPlan
 from crossvqa.runs.writing import WritingJob
@@ -95,7 +95,7 @@ def carry_out(plan: RunPlan, dry_run: bool = False) -> result_types.RunSummary:
         return cast(result_types.RunSummary, {})
     job = WritingJob(plan.recipe, plan.out)
     summary = stages.execute(plan, job.models)
-    summary["warnings"] = split_warnings(summary["splits"])
+    summary["warnings"] = list_split_warnings(summary["splits"])
     summary["report"] = hosts.on_lead(write_report)(plan.out)
     job.finish(summary["splits"].values())
     return cast(result_types.RunSummary, summary)

@@ -1,5 +1,6 @@
 """`study`: one of the papers' experiments, or the fidelity of a grid, on a finished run."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,14 +10,14 @@ from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest
 from crossvqa.commands import result_types
 from crossvqa.diagnosis.question_set import QuestionSet, ask_items
-from crossvqa.errors import InputError, list_some
+from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.metrics.accuracy import check_rule
-from crossvqa.report.fidelity import scatter
+from crossvqa.report.studies import draw_fidelity
 from crossvqa.runs import answering, inputs, results
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import PathLike
-from crossvqa.studies.fidelity import PanelModel, compared_questions, study_fidelity
+from crossvqa.studies.fidelity import PanelModel, select_questions, study_fidelity
 
 STUDIES = ("generator", "polarity", "adaptation", "fidelity")
 
@@ -55,63 +56,91 @@ def study(
         raise InputError(f"unknown study {name!r}; there are {list_some(STUDIES)}")
     if name == "fidelity":
         if rows or gin_files or gin_bindings:
-            raise InputError("`fidelity` trains nothing, so it takes no --rows or gin settings")
+            raise InputError(
+                "`fidelity` trains nothing, "
+                f"so it takes no {spell_argument('rows')} or gin settings"
+            )
         check_rule(rule)
-        settings = ChatSettings(base_url, api_key_env)
-        return _fidelity(FinishedRun(run), models, max_images, settings, rule)
+        asked = _Panel(models, max_images, ChatSettings(base_url, api_key_env), rule)
+        return _run_fidelity(FinishedRun(run), asked)
     if models or max_images or base_url or api_key_env or rule:
-        raise InputError("only `fidelity` takes --model, --max_images, --base_url and --rule")
-    from crossvqa.studies.papers import study_of_paper  # It loads TensorFlow.
+        first = ", ".join(map(spell_argument, ("models", "max_images", "base_url")))
+        raise InputError(f"only `fidelity` takes {first} and {spell_argument('rule')}")
+    # These load TensorFlow.
+    from crossvqa.studies.adaptation import study_adaptation
+    from crossvqa.studies.experiment import Experiment
+    from crossvqa.studies.generator import study_generator
+    from crossvqa.studies.polarity import study_polarity
 
+    of_papers = {
+        "generator": study_generator,
+        "polarity": study_polarity,
+        "adaptation": study_adaptation,
+    }
     finished = FinishedRun(run)
-    result = study_of_paper(name, finished, rows, gin_files, gin_bindings, gin_search_paths)
+    result = of_papers[name](
+        Experiment(name, finished, rows, gin_files, gin_bindings, gin_search_paths)
+    )
     inputs.record_study(finished, name)
     return result
 
 
-def _fidelity(
-    run: FinishedRun,
-    models: Sequence[Spec],
-    max_images: int | None,
-    settings: ChatSettings,
-    rule: str | None,
-) -> dict[str, Any]:
-    if max_images is not None and max_images <= 0:
-        raise InputError("--max_images must be above 0")
-    questions, stored = compared_questions(run, max_images), results.read_current_answers(run)
-    if not (chosen := [models] if isinstance(models, str) else models or list(stored)):
-        raise InputError(f"{run.folder}: no model has been diagnosed yet; name some with --model")
+@dataclasses.dataclass(frozen=True)
+class _Panel:
+    """The models of a fidelity study, and how they are asked and scored."""
+
+    models: Sequence[Spec]
+    max_images: int | None
+    settings: ChatSettings
+    rule: str | None
+
+
+def _run_fidelity(run: FinishedRun, asked: _Panel) -> dict[str, Any]:
+    if asked.max_images is not None and asked.max_images <= 0:
+        raise InputError(f"{spell_argument('max_images')} must be above 0")
+    questions, stored = select_questions(run, asked.max_images), results.read_current_answers(run)
+    chosen = [asked.models] if isinstance(asked.models, str) else asked.models or list(stored)
+    if not chosen:
+        raise InputError(
+            f"{run.folder}: no model has been diagnosed yet; "
+            f"name some with {spell_argument('models')}"
+        )
     if len(set(map(specs.format_spec, chosen))) < len(chosen):
         raise InputError("two of the models have the same name")
     inputs.check_images(run, questions.items)
     outside = {
-        name: CachedModel(one, settings, find_replies(run.folder), ["fidelity"])
+        name: CachedModel(one, asked.settings, find_replies(run.folder), ["fidelity"])
         for one in chosen
         if specs.is_spec(name := specs.format_spec(one))
     }
     names = map(specs.format_spec, chosen)
-    panel = {name: _answers(run, name, questions, stored, outside.get(name)) for name in names}
+    panel = {
+        name: _collect_answers(run, name, questions, stored, outside.get(name)) for name in names
+    }
     for model in outside.values():
         model.finish()
-    result = study_fidelity(run, questions, panel, rule)
+    result = study_fidelity(run, questions, panel, asked.rule)
     folder = run.folder / "studies" / "fidelity"
     storage.claim(folder, "results.json", "scatter.svg")
-    storage.write_text(plot := folder / "scatter.svg", scatter(result).svg)
+    storage.write_text(plot := folder / "scatter.svg", draw_fidelity(result).svg)
     storage.write_manifest(folder / "results.json", **result)
     inputs.record_study(run, "fidelity")
     return result | {"plot": str(plot)}
 
 
-def _answers(
+def _collect_answers(
     run: FinishedRun,
     spec: str,
     questions: QuestionSet,
     stored: dict[str, results.StoredAnswers],
     outside: CachedModel | None,
 ) -> PanelModel:
+    """Takes a stored result's answers, or asks one of the run's models or an outside one."""
     if found := stored.get(spec):
         if any(item.id not in found.predictions for item in questions.items):
-            how = f"--max_images {found.max_images}" if found.max_images else "its real questions"
+            how = "its real questions"
+            if found.max_images:
+                how = spell_argument("max_images", found.max_images)
             raise InputError(f"the result {spec} lacks answers to some questions; give {how}")
         return PanelModel(found.model, found.predictions)
     if not outside:

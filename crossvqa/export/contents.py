@@ -8,12 +8,11 @@ from crossvqa.data.images import make_portable
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.diagnosis.question_set import Item, Predictions
 
-_REFERENCES = 10
-
 
 @dataclasses.dataclass(frozen=True)
 class Contents:
-    """
+    """One split's pairs, and the models' answers to them.
+
     Attributes:
         predictions: By model, for those that answered all of it.
         rule: The scoring rule of its style's source, if that names one.
@@ -25,10 +24,6 @@ class Contents:
     rule: str | None = None
 
 
-def image_of(pair: GeneratedPair) -> bytes:
+def read_image(pair: GeneratedPair) -> bytes:
+    """Returns a pair's image, in a format that other tools read."""
     return make_portable(read_image_bytes(Item.from_pair(pair).query))
-
-
-def ten_answers(pair: GeneratedPair) -> list[str]:
-    """The official formula needs ten references, and four of them for a full score."""
-    return [pair.answers[place % len(pair.answers)] for place in range(_REFERENCES)]

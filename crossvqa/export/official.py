@@ -1,5 +1,6 @@
 """The layouts of VQA v2 and VizWiz, with predictions as EvalAI takes them."""
 
+import itertools
 import json
 import re
 from collections.abc import Callable
@@ -9,13 +10,15 @@ from crossvqa.data.images import guess_suffix
 from crossvqa.data.splits import GeneratedPair
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.diagnosis.scores import classify_answer
-from crossvqa.export.contents import Contents, image_of, ten_answers
+from crossvqa.export.contents import Contents, read_image
 from crossvqa.runtime.paths import Path
 
 _PART = "val2014"  # Loaders of this layout have the official parts' names built in.
+_REFERENCES = 10
 
 
 def write_vqa(contents: Contents, folder: Path) -> None:
+    """Writes a split in VQA v2's layout: questions, annotations and a folder of images."""
     one_each = {pair.image_id: pair for pair in contents.pairs}
     numbers = {image_id: number for number, image_id in enumerate(one_each, 1)}
     if all(re.fullmatch(r"[1-9][0-9]{0,11}", image_id) for image_id in one_each):
@@ -25,7 +28,7 @@ def write_vqa(contents: Contents, folder: Path) -> None:
         # They have the suffix built in too, and decoders go by the content.
         name = f"COCO_{_PART}_{numbers[image_id]:012d}.jpg"
         if pair.image_path:
-            (folder / _PART / name).write_bytes(image_of(pair))
+            (folder / _PART / name).write_bytes(read_image(pair))
     questions, annotations = [], []
     for pair in contents.pairs:
         ids = {"image_id": numbers[pair.image_id], "question_id": pair.number}
@@ -38,7 +41,7 @@ def write_vqa(contents: Contents, folder: Path) -> None:
                     "unanswerable", "other"
                 ),
                 "multiple_choice_answer": pair.answers[0],
-                "answers": _references(pair),
+                "answers": _list_references(pair),
             }
         )
     about = {
@@ -54,24 +57,32 @@ def write_vqa(contents: Contents, folder: Path) -> None:
 
 
 def write_vizwiz(contents: Contents, folder: Path) -> None:
-    """This layout knows a question by its image's name, so each has a copy of its own."""
+    """Writes a split in VizWiz's layout, where an image's name is its one question's id."""
     records, names = [], {}
     (folder / "val").mkdir()
     for pair in contents.pairs:
-        content, kind = image_of(pair), classify_answer(Item.from_pair(pair))
+        content, kind = read_image(pair), classify_answer(Item.from_pair(pair))
         names[pair.id] = pair.id + guess_suffix(content)
         (folder / "val" / names[pair.id]).write_bytes(content)
-        record = {"image": names[pair.id], "question": pair.question, "answers": _references(pair)}
+        record = {
+            "image": names[pair.id],
+            "question": pair.question,
+            "answers": _list_references(pair),
+        }
         records.append(record | {"answer_type": kind, "answerable": int(kind != "unanswerable")})
     _dump(folder / "val.json", records)
     _write_predictions(contents, folder, lambda pair: {"image": names[pair.id]})
 
 
-def _references(pair: GeneratedPair) -> list[dict[str, Any]]:
-    """The official code takes references that are equal in every field for one."""
+def _list_references(pair: GeneratedPair) -> list[dict[str, Any]]:
+    """Repeats the answers, since the official formula needs ten, and four for a full score.
+
+    Each has a number, since the official code takes references that are equal for one.
+    """
+    answers = itertools.islice(itertools.cycle(pair.answers), _REFERENCES)
     return [
         {"answer": answer, "answer_confidence": "yes", "answer_id": number}
-        for number, answer in enumerate(ten_answers(pair), 1)
+        for number, answer in enumerate(answers, 1)
     ]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from crossvqa.chat.interface import QUESTION
 from crossvqa.data.images import guess_suffix
 from crossvqa.data.splits import GeneratedPair
-from crossvqa.export.contents import image_of
+from crossvqa.export.contents import read_image
 from crossvqa.runtime import folders, paths, storage
 from crossvqa.runtime.paths import Path
 
@@ -37,31 +37,32 @@ The writer: {writer}
 
 
 def check_free(target: Path) -> None:
-    """A folder called `train` may well be the user's own."""
+    """Refuses a folder that we did not write. One called `train` may well be the user's own."""
     names = [path.name for path in paths.list_matching(target)]
     if names and not {_MODULE, folders.WRITTEN} & set(names):
         raise folders.make_refusal(target, names)
 
 
 def write_training(pairs: Sequence[GeneratedPair], target: Path, prompt: str, writer: str) -> None:
+    """Writes the pairs as conversations, with their images, a card and the task's module."""
     with storage.stage(target, _MODULE) as draft:
         (draft / "images").mkdir(parents=True)
         files = {}
         for path, pair in {pair.image_path: pair for pair in pairs}.items():
-            content = image_of(pair)
+            content = read_image(pair)
             files[path] = f"images/{storage.digest(content)}{guess_suffix(content)}"
             (draft / files[path]).write_bytes(content)
         apart = sorted(set(files.values()), key=storage.hash_to_fraction)
         held_back = set(apart[: max(round(_VAL_SHARE * len(apart)), len(apart) > 1)])
         for part, is_val in (("train", False), ("val", True)):
             own = (pair for pair in pairs if (files[pair.image_path] in held_back) == is_val)
-            lines = (_conversation(pair, files[pair.image_path], prompt) for pair in own)
+            lines = (_make_conversation(pair, files[pair.image_path], prompt) for pair in own)
             storage.write_lines(draft / f"{part}.jsonl", lines)
         (draft / _CARD).write_text(_ABOUT.format(count=len(pairs), writer=writer, module=_MODULE))
         (draft / _MODULE).write_text(_REGISTERS)
 
 
-def _conversation(pair: GeneratedPair, image: str, prompt: str) -> dict[str, Any]:
+def _make_conversation(pair: GeneratedPair, image: str, prompt: str) -> dict[str, Any]:
     asked = [{"type": "image"}, {"type": "text", "text": prompt.replace(QUESTION, pair.question)}]
     return {name: getattr(pair, name) for name in _FIELDS} | {
         "images": [image],

@@ -1,7 +1,6 @@
 """The kinds of figure in a report, each as SVG and PDF."""
 
 import contextlib
-import dataclasses
 import io
 import itertools
 import math
@@ -15,7 +14,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from crossvqa.report.wrapping import wrapped
+from crossvqa.report.section import Chart, wrap_text
 
 _STYLE: Any = {
     "svg.fonttype": "none",
@@ -37,24 +36,19 @@ _MARKS = "os^Dv*PX"
 _NUM_COLORS, _DASHES, _HATCHES = 10, ("-", "--", ":", "-."), ("", "////", "....", "xxxx")
 
 
-@dataclasses.dataclass
-class Chart:
-    """`name` is that of its file."""
-
-    name: str
-    title: str
-    svg: str = ""
-    pdf: bytes = b""
-
-
-def bars(name: str, title: str, series: Mapping[str, Mapping[str, Any]], unit: str) -> Chart:
-    """A bar for each series in each group. An interval gets whiskers, and None no bar."""
+def draw_bars(name: str, title: str, series: Mapping[str, Mapping[str, Any]], unit: str) -> Chart:
+    """Draws a bar for each series in each group. An interval gets whiskers, and None no bar."""
     groups = list(dict.fromkeys(group for values in series.values() for group in values))
-    ticks, height = [wrapped(group, _TICK_WIDTH) for group in groups], 0.8 / len(series)
+    ticks, height = [wrap_text(group, _TICK_WIDTH) for group in groups], 0.8 / len(series)
     rows = max(0.8 * len(series), 1, *map(len, ticks)) + 0.4
-    with _drawing(chart := Chart(name, title), 0.8 + _LINE_INCHES * rows * len(groups)) as axes:
+    chart = Chart(name, title)
+    with _open_axes(chart, 0.8 + _LINE_INCHES * rows * len(groups)) as axes:
         for place, (label, values) in enumerate(series.items()):
-            known = {n: _ends(values[g]) for n, g in enumerate(groups) if values.get(g) is not None}
+            known = {
+                n: _unpack_interval(values[g])
+                for n, g in enumerate(groups)
+                if values.get(g) is not None
+            }
             value, low, high = np.array(list(known.values())).reshape(-1, 3).T
             at = np.array(list(known)) - 0.4 + height * (place + 0.5)
             whiskers = [value - low, high - value] if (high > low).any() else None
@@ -66,10 +60,12 @@ def bars(name: str, title: str, series: Mapping[str, Mapping[str, Any]], unit: s
     return chart
 
 
-def lines(
+def draw_lines(
     name: str, title: str, series: Mapping[str, Mapping[int, float]], x: str, y: str, **options: Any
 ) -> Chart:
-    with _drawing(chart := Chart(name, title), 3) as axes:
+    """Draws a line for each series. `options` are further properties of the axes."""
+    chart = Chart(name, title)
+    with _open_axes(chart, 3) as axes:
         for place, (label, points) in enumerate(series.items()):
             dashes = _DASHES[place // _NUM_COLORS % len(_DASHES)]
             axes.plot(*np.array(sorted(points.items())).reshape(-1, 2).T, dashes, label=label)
@@ -77,32 +73,42 @@ def lines(
     return chart
 
 
-def scatter(name: str, title: str, series: Mapping[str, Sequence[Any]], x: str, y: str) -> Chart:
-    """Two percentages that should be equal. A point is two intervals, and its marker's group."""
+def draw_scatter(
+    name: str, title: str, series: Mapping[str, Sequence[Any]], x: str, y: str
+) -> Chart:
+    """Draws two percentages that should be equal. A point is two intervals and a marker group."""
     groups = list(dict.fromkeys(group for points in series.values() for *_, group in points))
     marks = dict(zip(groups, itertools.cycle(_MARKS)))
-    with _drawing(chart := Chart(name, title), 5) as axes:
+    chart = Chart(name, title)
+    with _open_axes(chart, 5) as axes:
         axes.axline((0, 0), (100, 100), color="black", linewidth=0.8)
         for place, (label, points) in enumerate(series.items()):
             axes.plot([], [], color=f"C{place}", label=label)
             for across, up, group in points:
-                (a, left, right), (b, low, high) = _ends(across), _ends(up)
-                whiskers = [[b - low], [high - b]], [[a - left], [right - a]]
-                axes.errorbar(a, b, *whiskers, marks[group], color=f"C{place}", elinewidth=0.5)
+                (a, left, right), (b, low, high) = _unpack_interval(across), _unpack_interval(up)
+                axes.errorbar(
+                    a,
+                    b,
+                    xerr=[[a - left], [right - a]],
+                    yerr=[[b - low], [high - b]],
+                    fmt=marks[group],
+                    color=f"C{place}",
+                    elinewidth=0.5,
+                )
         for group, mark in marks.items():
             axes.plot([], [], mark, color="gray", label=group)
         axes.set(xlabel=x, ylabel=y, xlim=(-2, 102), ylim=(-2, 102))
     return chart
 
 
-def sunburst(name: str, title: str, openings: Mapping[str, int]) -> Chart:
-    """A ring for each of the first three words. A rare word leaves a gap."""
+def draw_sunburst(name: str, title: str, openings: Mapping[str, int]) -> Chart:
+    """Draws a ring for each of the first three words. A rare word leaves a gap."""
     total, counts = sum(openings.values()), Counter[tuple[str, ...]]()
     for opening, count in openings.items():
         said = tuple(opening.split())
         counts.update({said[:length]: count for length in range(1, len(said) + 1)})
 
-    def ring(axes: Axes, stem: tuple[str, ...], start: float, color: str | None) -> None:
+    def draw_ring(axes: Axes, stem: tuple[str, ...], start: float, color: str | None) -> None:
         branches = [(words, n) for words, n in counts.most_common() if words[:-1] == stem]
         inner = 1 - _RING * (3 - len(stem))
         for place, (words, count) in enumerate(b for b in branches if b[1] >= _MIN_WEDGE * total):
@@ -113,18 +119,20 @@ def sunburst(name: str, title: str, openings: Mapping[str, int]) -> Chart:
                 turn = (math.degrees(middle := start + angle / 2) + 90) % 180 - 90
                 centred: Any = {"ha": "center", "va": "center", "rotation_mode": "anchor"}
                 axes.text(middle, inner + _RING / 2, words[-1][:12], rotation=turn, **centred)
-            ring(axes, words, start, own)
+            draw_ring(axes, words, start, own)
             start += angle
 
-    with _drawing(chart := Chart(name, title), 5, "polar") as axes:
-        ring(axes, (), 0, None)
+    chart = Chart(name, title)
+    with _open_axes(chart, 5, "polar") as axes:
+        draw_ring(axes, (), 0, None)
         axes.set_ylim(0, 1)
         axes.set_axis_off()
     return chart
 
 
 @contextlib.contextmanager
-def _drawing(chart: Chart, height: float, projection: str | None = None) -> Iterator[Axes]:
+def _open_axes(chart: Chart, height: float, projection: str | None = None) -> Iterator[Axes]:
+    """Yields axes to draw on, and afterwards saves the figure into `chart`."""
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # A browser sets an SVG's text with fonts of its own, so there no letter is missing.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
@@ -138,15 +146,18 @@ def _drawing(chart: Chart, height: float, projection: str | None = None) -> Iter
 
 
 def _add_legend(figure: Figure, axes: Axes) -> None:
-    """Above the axes. The figure grows by as much as the legend takes."""
+    """Adds it above the axes. The figure grows by as much as the legend takes."""
     handles, labels = axes.get_legend_handles_labels()
     if not labels:
         return
     columns = 2 if max(map(len, labels)) <= _TICK_WIDTH else 1
-    texts = ["\n".join(wrapped(label, _LEGEND_WIDTH)) for label in labels]
+    texts = ["\n".join(wrap_text(label, _LEGEND_WIDTH)) for label in labels]
     legend = figure.legend(handles, texts, loc="outside upper left", ncols=columns)
     figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
 
 
-def _ends(value: Any) -> Sequence[float]:
-    return [value[k] for k in ("value", "low", "high")] if isinstance(value, dict) else [value] * 3
+def _unpack_interval(value: Any) -> tuple[float, float, float]:
+    """Returns an interval's value and its two ends. A plain number is all three."""
+    if isinstance(value, dict):
+        return value["value"], value["low"], value["high"]
+    return value, value, value

@@ -13,12 +13,13 @@ from crossvqa.metrics.diversity import (
     measure_style_distance,
 )
 from crossvqa.report import charts
-from crossvqa.report.charts import Chart
-from crossvqa.report.table import Table
+from crossvqa.report.section import Chart, Section, Table
 from crossvqa.text.english import grammar
 from crossvqa.text.questions import split_words, take_first_words
 
 _T = TypeVar("_T")
+# By a split and a style, how far the split's questions are from the style's.
+_Distances = Mapping[tuple[str, str], Mapping[str, Any]]
 
 _RELATIONS = re.compile(
     r"\b(on top of|in front of|next to|left|right|above|below|under|behind|near|beside|between|"
@@ -41,65 +42,51 @@ _GRAMMAR = {
 }
 
 
-def describe(
+def build_section(
     grid: Sequence[Split], styles: Mapping[str, Sequence[str]], uncontrolled: Mapping[str, Any]
-) -> tuple[list[Table], list[Chart]]:
-    """
+) -> Section:
+    """Returns the report's section on the splits.
+
     Args:
         styles: Each one's training questions.
         uncontrolled: The generator study's I2QA row, if it has one.
     """
     splits = {split.name: pairs for split in grid if (pairs := list(split.pairs()))}
-    tables = [
-        _of_manifests(grid, "statistics", "The splits (the paper's Table 4)"),
-        _of_manifests(grid, "removed_percent", "The percentage of pairs that each filter removed"),
-    ]
-    if not splits:
-        return tables, []
     asked = {name: [pair.question for pair in pairs] for name, pairs in splits.items()}
-    samples = {
-        name: random.Random(0).sample(texts, min(len(texts), _MAX_STYLE_QUESTIONS))
-        for name, texts in styles.items()
-        if texts
-    }
-    distances = {
-        (n, s): measure_style_distance(asked[n], samples[s]) for n in asked for s in samples
-    }
-    rows = [[*key, *found.values()] for key, found in distances.items()]
-    headers = ["split", "style", "unigrams", "floor", "bigrams", "floor"]
-    title = "Jensen-Shannon divergence from each style, in bits (the paper's Table 6)"
-    tables += [Table("divergence", title, headers, rows, digits=3)] * bool(rows)
-    figures = [*_controls(splits, uncontrolled), *_wording(splits), _diversity(asked, styles)]
-    if distances:
-        series = {
-            f"from {style}": {n: distances[n, style]["unigram_divergence"] for n in asked}
-            for style in samples
-        }
-        series["floor of its own style"] = {
-            name: distances.get((name, pairs[0].style), {}).get("unigram_floor")
-            for name, pairs in splits.items()
-        }
-        figures.append(charts.bars("divergence", "Style divergence", series, "bits, over words"))
-    return tables, figures
+    tables = [
+        _tabulate_manifests(grid, "statistics", "The splits (the paper's Table 4)"),
+        _tabulate_manifests(
+            grid, "removed_percent", "The percentage of pairs that each filter removed"
+        ),
+    ]
+    figures: list[Chart] = []
+    if splits:
+        figures += _draw_controls(splits, uncontrolled)
+        figures += _draw_wording(splits)
+        figures.append(_draw_diversity(asked, styles))
+    if distances := _measure_distances(asked, styles):
+        tables.append(_tabulate_distances(distances))
+        figures.append(_draw_distances(splits, distances))
+    return Section("splits", "The splits", tables, figures)
 
 
-def spatial_relations(question: Sequence[str]) -> list[str]:
-    """Those among a question's words.
+def find_spatial_relations(question: Sequence[str]) -> list[str]:
+    """Returns the spatial relations among a question's words.
 
-    >>> spatial_relations("what is on the left in my picture".split())
+    >>> find_spatial_relations("what is on the left in my picture".split())
     ['on', 'left']
     """
     return _RELATIONS.findall(_NOT_SPATIAL.sub("", " ".join(question)))
 
 
-def _of_manifests(grid: Sequence[Split], key: str, title: str) -> Table:
+def _tabulate_manifests(grid: Sequence[Split], key: str, title: str) -> Table:
     names = list(grid[0].manifest[key])
     rows = [[split.name, *map(split.manifest[key].get, names)] for split in grid]
     headers = [name.replace("_", " ").replace("percent", "%") for name in names]
     return Table(key, title, ["split", *headers], rows)
 
 
-def _controls(
+def _draw_controls(
     splits: Mapping[str, Sequence[GeneratedPair]], uncontrolled: Mapping[str, Any]
 ) -> Iterator[Chart]:
     categories = {}
@@ -107,7 +94,7 @@ def _controls(
         own = [pair for pairs in splits.values() for pair in pairs if pair.style == style]
         categories[f"{style} style"] = Counter(pair.category for pair in own)
         title = f"The first three words, in the {style} style"
-        yield charts.sunburst(
+        yield charts.draw_sunburst(
             f"openings_{style}", title, Counter(take_first_words(p.question) for p in own)
         )
     title = "Answer categories, with controls"
@@ -115,21 +102,21 @@ def _controls(
         title = "Answer categories, with and without controls"
         categories["no controls"] = Counter(uncontrolled["categories"])
         about = "The first three words, from a generator with no controls"
-        yield charts.sunburst("openings", about, uncontrolled["openings"])
+        yield charts.draw_sunburst("openings", about, uncontrolled["openings"])
     series = {
-        f"{n} ({measure_entropy(c.elements()):.1f} bits)": _percent(c)
+        f"{n} ({measure_entropy(c.elements()):.1f} bits)": _to_percent(c)
         for n, c in categories.items()
     }
-    yield charts.bars("categories", title, series, "% of answers")
+    yield charts.draw_bars("categories", title, series, "% of answers")
 
 
-def _wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
+def _draw_wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
     said = {name: [split_words(pair.question) for pair in pairs] for name, pairs in splits.items()}
     lengths = {}
     for name, questions in said.items():
-        found = _percent(Counter(min(len(question), _LONGEST) for question in questions))
+        found = _to_percent(Counter(min(len(question), _LONGEST) for question in questions))
         lengths[name] = {length: found.get(length, 0) for length in range(1, max(found) + 2)}
-    yield charts.lines("lengths", "Question lengths", lengths, "words", "% of questions")
+    yield charts.draw_lines("lengths", "Question lengths", lengths, "words", "% of questions")
     questions = [question for own in said.values() for question in own]
     counted = {
         "questions": Counter(w[:30] for q in questions for w in q if w not in _GRAMMAR),
@@ -140,14 +127,16 @@ def _wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
     for name, counts in counted.items():
         if counts:
             commonest = {f"{len(counts):,} distinct": dict(counts.most_common(_NUM_WORDS))}
-            yield charts.bars(f"cloud_{name}", f"The words of the {name}", commonest, "uses")
-    relations = Counter(found for q in questions for found in spatial_relations(q))
-    series = {f"{relations.total():,} uses in {len(questions):,} questions": _percent(relations)}
+            yield charts.draw_bars(f"cloud_{name}", f"The words of the {name}", commonest, "uses")
+    relations = Counter(found for q in questions for found in find_spatial_relations(q))
+    series = {f"{relations.total():,} uses in {len(questions):,} questions": _to_percent(relations)}
     if relations:
-        yield charts.bars("spatial", "Spatial relations", series, "% of uses")
+        yield charts.draw_bars("spatial", "Spatial relations", series, "% of uses")
 
 
-def _diversity(asked: Mapping[str, Sequence[str]], styles: Mapping[str, Iterable[str]]) -> Chart:
+def _draw_diversity(
+    asked: Mapping[str, Sequence[str]], styles: Mapping[str, Iterable[str]]
+) -> Chart:
     trained = {tuple(split_words(text)) for texts in styles.values() for text in texts}
     said = {name: [tuple(split_words(text)) for text in texts] for name, texts in asked.items()}
     series: dict[str, dict[str, float | None]] = {
@@ -156,8 +145,37 @@ def _diversity(asked: Mapping[str, Sequence[str]], styles: Mapping[str, Iterable
             n: measure_inventiveness(own, trained) for n, own in said.items()
         },
     }
-    return charts.bars("diversity", "Diversity and novelty", series, "% of questions")
+    return charts.draw_bars("diversity", "Diversity and novelty", series, "% of questions")
 
 
-def _percent(counts: Counter[_T]) -> dict[_T, float]:
+def _to_percent(counts: Counter[_T]) -> dict[_T, float]:
     return {key: 100 * count / counts.total() for key, count in counts.most_common()}
+
+
+def _measure_distances(
+    asked: Mapping[str, Sequence[str]], styles: Mapping[str, Sequence[str]]
+) -> _Distances:
+    samples = {
+        name: random.Random(0).sample(texts, min(len(texts), _MAX_STYLE_QUESTIONS))
+        for name, texts in styles.items()
+        if texts
+    }
+    return {(n, s): measure_style_distance(asked[n], samples[s]) for n in asked for s in samples}
+
+
+def _tabulate_distances(distances: _Distances) -> Table:
+    rows = [[*key, *found.values()] for key, found in distances.items()]
+    headers = ["split", "style", "unigrams", "floor", "bigrams", "floor"]
+    title = "Jensen-Shannon divergence from each style, in bits (the paper's Table 6)"
+    return Table("divergence", title, headers, rows, digits=3)
+
+
+def _draw_distances(splits: Mapping[str, Sequence[GeneratedPair]], distances: _Distances) -> Chart:
+    series: dict[str, dict[str, Any]] = {}
+    for (name, style), found in distances.items():
+        series.setdefault(f"from {style}", {})[name] = found["unigram_divergence"]
+    series["floor of its own style"] = {
+        name: distances.get((name, pairs[0].style), {}).get("unigram_floor")
+        for name, pairs in splits.items()
+    }
+    return charts.draw_bars("divergence", "Style divergence", series, "bits, over words")

@@ -1,16 +1,27 @@
-"""The tables of a diagnosis."""
+"""The tables of a diagnosis, and what the report knows of each kind of evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from crossvqa.diagnosis.caveats import CHECKS
 from crossvqa.diagnosis.findings import PARTS, get_splits
 from crossvqa.diagnosis.marking import cite_rule
-from crossvqa.report.table import Table
+from crossvqa.report.section import Table
 from crossvqa.vision.flaws import FLAWS
 
 Result = Mapping[str, Any]
 
+# What each kind of evidence does. One that is not listed is shown by its name, with the default.
+_EVIDENCE = {
+    "reweighted": "compares like with like",
+    "altered": "asks again about altered images",
+    "generated": "uses the splits",
+}
+_OTHER_EVIDENCE = "is another way of dividing the drop"
+# Where these cannot divide the whole drop, they measure only what the images' flaws cost.
+_EVIDENCE_OF_FLAWS = {"altered"}
+
+_SIDES = {"image": "the images", "language": "the questions"}
 _PARTS = ("total", "image", "language", "interaction")
 _COUNTS = ("questions", "images", "failed", "overlong")
 _ANSWERS = {
@@ -20,48 +31,73 @@ _ANSWERS = {
 }
 
 
-def of(result: Result) -> list[Table]:
-    makers = [_real, _parts, _evidence, _flaws, _slices, _kinds]
-    if result["estimator"] != "real":
-        makers += [_grid, _shift, _checks, _comparisons, _consistency, _splits]
-    return [table for make in makers if (table := make(result)).rows]
-
-
-def accuracy_of_models(results: Mapping[str, Result]) -> Table:
-    first = next(iter(results.values()))
-    rows = [
-        [
-            label.format(name),
-            found["questions"],
-            *(r[group].get(name, {}).get("accuracy") for r in results.values()),
-        ]
-        for group, label in (("real", "{} (real questions)"), ("splits", "{}"))
-        for name, found in first[group].items()
+def build_tables(result: Result) -> list[Table]:
+    """Returns those of a diagnosis's tables that have rows."""
+    tables = [
+        _tabulate_real(result),
+        _tabulate_parts(result),
+        _tabulate_evidence(result),
+        _tabulate_flaws(result),
+        _tabulate_slices(result),
+        _tabulate_kinds(result),
     ]
-    return Table("models", _accuracy_title(first), ["", "questions", *results], rows)
+    if result["estimator"] != "real":
+        tables += [
+            _tabulate_grid(result),
+            _tabulate_shift(result),
+            _tabulate_checks(result),
+            _tabulate_comparisons(result),
+            _tabulate_consistency(result),
+            _tabulate_splits(result),
+        ]
+    return [table for table in tables if table.rows]
 
 
-def _accuracy_title(result: Result) -> str:
+def tabulate_models(results: Mapping[str, Result]) -> Table:
+    """Returns a table with a column of accuracies for each model."""
+    first, rows = next(iter(results.values())), []
+    for group, suffix in (("real", " (real questions)"), ("splits", "")):
+        for name, found in first[group].items():
+            accuracies = [one[group].get(name, {}).get("accuracy") for one in results.values()]
+            rows.append([name + suffix, found["questions"], *accuracies])
+    return Table("models", _make_accuracy_title(first), ["", "questions", *results], rows)
+
+
+def is_flaws_only(real: Result) -> bool:
+    """Whether a source's `image` part is only what its images' flaws cost."""
+    return real["evidence"] in _EVIDENCE_OF_FLAWS and not real["parts"]["language"]
+
+
+def _explain_evidence(names: Iterable[str | None]) -> dict[str, str]:
+    """Returns the meaning of a column of evidence that holds these names."""
+    others = dict.fromkeys(
+        (name for name in names if name and name not in _EVIDENCE), _OTHER_EVIDENCE
+    )
+    *first, last = (f"{name} {does}" for name, does in (_EVIDENCE | others).items())
+    return {"evidence": f"{', '.join(first)}, and {last}"}
+
+
+def _make_accuracy_title(result: Result) -> str:
     return (
         f"Accuracy {_ANSWERS[result['estimator']]}, by {cite_rule(result['rule'])}, with 95% "
         "intervals over images"
     )
 
 
-def _counts(result: Result) -> list[str]:
-    return [*_COUNTS, *["judged_right"] * bool(result.get("judge"))]
+def _list_count_keys(result: Result) -> list[str]:
+    return [*_COUNTS, "judged_right"] if result.get("judge") else list(_COUNTS)
 
 
-def _grid(result: Result) -> Table:
+def _tabulate_grid(result: Result) -> Table:
     cells = {(s["image_source"], s["style"]): s["accuracy"] for s in result["splits"].values()}
     sources, styles = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     rows = [[source, *(cells.get((source, style)) for style in styles)] for source in sources]
     return Table(
-        "accuracy", _accuracy_title(result), ["images", *map("{} style".format, styles)], rows
+        "accuracy", _make_accuracy_title(result), ["images", *map("{} style".format, styles)], rows
     )
 
 
-def _shift(result: Result) -> Table:
+def _tabulate_shift(result: Result) -> Table:
     shift = result["shift"]
     by_source = shift["by_source"] | {"overall": shift}
     rows = [[name, *map(parts.get, _PARTS)] for name, parts in by_source.items()]
@@ -69,7 +105,7 @@ def _shift(result: Result) -> Table:
     return Table("shift", title, ["source", *_PARTS], rows)
 
 
-def _checks(result: Result) -> Table:
+def _tabulate_checks(result: Result) -> Table:
     views = {"As above": result} | {
         title: result["checks"][name] for name, title in CHECKS.items() if name in result["checks"]
     }
@@ -79,19 +115,24 @@ def _checks(result: Result) -> Table:
     )
 
 
-def _real(result: Result) -> Table:
-    generated, has_grid = result["shift"]["by_source"], result["estimator"] != "real"
-    rows = [
-        [name, *(real[key] for key in (*_counts(result), "accuracy", "drop"))]
-        + [generated.get(name, {}).get("total")] * has_grid
+def _tabulate_real(result: Result) -> Table:
+    counts = _list_count_keys(result)
+    headers = ["source", *counts, "accuracy", "real drop"]
+    rows = {
+        name: [name, *(real[key] for key in counts), real["accuracy"], real["drop"]]
         for name, real in result["real"].items()
-    ]
-    headers = ["source", *_counts(result), "accuracy", "real drop", *["generated drop"] * has_grid]
-    title = "On each source's own held-out questions" if has_grid else _accuracy_title(result)
-    return Table("real", title, headers, rows)
+    }
+    if result["estimator"] == "real":
+        title = _make_accuracy_title(result)
+    else:
+        title = "On each source's own held-out questions"
+        headers.append("generated drop")
+        for name, row in rows.items():
+            row.append(result["shift"]["by_source"].get(name, {}).get("total"))
+    return Table("real", title, headers, list(rows.values()))
 
 
-def _parts(result: Result) -> Table:
+def _tabulate_parts(result: Result) -> Table:
     found = {name: real for name, real in result["real"].items() if real["parts"]}
     names = [name for name in PARTS if any(real["parts"][name] for real in found.values())]
     rows = [
@@ -99,22 +140,25 @@ def _parts(result: Result) -> Table:
         for name, real in found.items()
     ]
     title = "The real drop, in parts that add up to it"
-    return Table("parts", title, ["source", "real drop", *names, "evidence"], rows)
+    terms = _explain_evidence(real["evidence"] for real in found.values())
+    return Table("parts", title, ["source", "real drop", *names, "evidence"], rows, terms=terms)
 
 
-def _evidence(result: Result) -> Table:
-    held = {"image": "the images", "language": "the questions", None: None}
+def _tabulate_evidence(result: Result) -> Table:
     rows = [
-        [name, kind, one["image"], one["language"], held[one["held"]], one["overlap"]]
+        [name, kind, one["image"], one["language"], _SIDES.get(one["held"]), one["overlap"]]
         for name, real in result["real"].items()
         for kind, one in real["divisions"].items()
         if one["image"] or one["overlap"] is not None
     ]
     headers = ["source", "evidence", "image", "language", "held fixed", "overlap"]
-    return Table("evidence", "What each kind of evidence finds", headers, rows, 2)
+    terms = _explain_evidence(kind for _, kind, *_ in rows)
+    return Table(
+        "evidence", "What each kind of evidence finds", headers, rows, digits=2, terms=terms
+    )
 
 
-def _flaws(result: Result) -> Table:
+def _tabulate_flaws(result: Result) -> Table:
     rows = [
         [source, name, FLAWS[name].unit, flaw["home"], flaw["foreign"], flaw["cost"]]
         for source, real in result["real"].items()
@@ -122,17 +166,17 @@ def _flaws(result: Result) -> Table:
         if flaw["differs"] or flaw["cost"]
     ]
     headers = ["source", "flaw", "measured as", "at home", "there", "flaw's cost"]
-    return Table("flaws", "How the images differ, on average", headers, rows, 2)
+    return Table("flaws", "How the images differ, on average", headers, rows, digits=2)
 
 
-def _slices(result: Result) -> Table:
+def _tabulate_slices(result: Result) -> Table:
     keys = ("split", "by", "name", "questions", "accuracy", "rest", "cost")
     rows = [list(map(one.get, keys)) for one in result["slices"]["named"]]
     title = f"The slices that cost most, corrected for the {result['slices']['tried']:,} tried"
     return Table("slices", title, keys, rows)
 
 
-def _kinds(result: Result) -> Table:
+def _tabulate_kinds(result: Result) -> Table:
     groups = dict(get_splits(result))
     groups |= {f"{name} (real questions)": real for name, real in result["real"].items()}
     rows = [
@@ -144,7 +188,7 @@ def _kinds(result: Result) -> Table:
     return Table("kinds", "Errors by kind of answer", headers, rows)
 
 
-def _comparisons(result: Result) -> Table:
+def _tabulate_comparisons(result: Result) -> Table:
     rows = [
         [name, lead["rule"], lead["mean"], lead["shift"]["image"], lead["shift"]["language"]]
         for name, lead in result["comparisons"].items()
@@ -154,27 +198,29 @@ def _comparisons(result: Result) -> Table:
     return Table("comparisons", title, headers, rows)
 
 
-def _consistency(result: Result) -> Table:
+def _tabulate_consistency(result: Result) -> Table:
     rows = [
         [n, s["twinned"], s["consistency"]] for n, s in result["splits"].items() if s["twinned"]
     ]
-    rows += [["mean", None, result["consistency"]]] * bool(rows)
+    if rows:
+        rows.append(["mean", None, result["consistency"]])
     title = "Consistency: of the open questions answered right, those with both yes/no twins right"
     return Table("consistency", title, ["split", "questions", "%"], rows)
 
 
-def _splits(result: Result) -> Table:
+def _tabulate_splits(result: Result) -> Table:
     checks = [name for name in ("unfiltered", "question_only") if name in result["checks"]]
+    counts = [*_list_count_keys(result), "reviewed"]
+    headers = ["split", *counts, "retained %", *checks]
     has_need = any("reviews_needed" in split for split in result["splits"].values())
-    keys = (*_counts(result), "reviewed", "retained")
-    rows = [
-        [name, *map(split.get, keys), *(result["checks"][c]["accuracy"].get(name) for c in checks)]
-        + [_need(split.get("reviews_needed"))] * has_need
-        for name, split in result["splits"].items()
-    ]
-    headers = ["split", *keys[:-1], "retained %", *checks, *["more reviews needed"] * has_need]
+    if has_need:
+        headers.append("more reviews needed")
+    rows = []
+    for name, split in result["splits"].items():
+        row = [name, *map(split.get, counts), split.get("retained")]
+        row += [result["checks"][check]["accuracy"].get(name) for check in checks]
+        if has_need:
+            needed = split.get("reviews_needed")
+            row.append("more than the split has" if needed is None else needed)
+        rows.append(row)
     return Table("splits", "What each figure rests on", headers, rows)
-
-
-def _need(count: int | None) -> int | str:
-    return "more than the split has" if count is None else count

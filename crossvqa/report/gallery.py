@@ -19,25 +19,20 @@ _IMAGES_PER_SOURCE, _MAX_OWN_QUESTIONS, _MAX_ANSWERS = 40, 5, 3
 _SIDE, _QUALITY = 320, 70
 _OWN = "people's own"
 
-_log = logging.getLogger(__name__)
-
 # By id: whether a question is relevant, whether its answer is right, and the true answers.
 Reviews = Mapping[str, tuple[bool, bool | None, Sequence[str]]]
 
+_log = logging.getLogger(__name__)
 
-def of(question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews) -> dict[str, Any]:
-    """A card an image, in the order in which `--max_images` takes them, and sources in turns."""
-    asked: dict[str, dict[str, dict[str, list[Item]]]] = {}
-    for (source, style), items in question_set.kept.items():
-        for item in items:
-            styles = asked.setdefault(source, {}).setdefault(item.query.image_id, {})
-            styles.setdefault(f"{style} style", []).append(item)
-    for source, items in question_set.real.items():
-        images = asked.get(source) or {item.query.image_id: {} for item in items}
-        for item in items:
-            if item.query.image_id in images:
-                images[item.query.image_id].setdefault(_OWN, []).append(item)
-        asked[source] = images
+
+def build_gallery(
+    question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
+) -> dict[str, Any]:
+    """Returns what gallery.html shows: a card for each image.
+
+    The sources take turns, each in the order in which `max_images` takes its images.
+    """
+    asked = _group_questions(question_set)
     chosen = (
         [images[key] for key in sorted(images, key=storage.hash_to_fraction)[:_IMAGES_PER_SOURCE]]
         for images in asked.values()
@@ -46,10 +41,10 @@ def of(question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
     # A model's own items carry the rules that it was scored by.
     ruled = {name: {i.id: i for i in one.question_set.items} for name, one in models.items()}
 
-    def row(item: Item) -> dict[str, Any]:
-        review, answers = _reviewed(item, reviews)
+    def make_row(item: Item) -> dict[str, Any]:
+        review, answers = _read_review(item, reviews)
         given = {
-            name: _marked(scores, ruled[name][item.id], answers)
+            name: _mark_prediction(scores, ruled[name][item.id], answers)
             for name, scores in models.items()
             if item.id in scores.predictions and item.id in ruled[name]
         }
@@ -62,12 +57,13 @@ def of(question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
             "predictions": given,
         }
 
+    cards = []
+    for styles in shown:
+        first = next(iter(styles.values()))[0]
+        rows = {name: [make_row(item) for item in items] for name, items in styles.items()}
+        cards.append(_embed_image(first.query) | {"styles": rows})
     return {
-        "cards": [
-            _image(next(iter(styles.values()))[0].query)
-            | {"styles": {name: list(map(row, _few(name, own))) for name, own in styles.items()}}
-            for styles in shown
-        ],
+        "cards": cards,
         "limit": _IMAGES_PER_SOURCE,
         "own_limit": _MAX_OWN_QUESTIONS,
         "sources": list(asked),
@@ -75,12 +71,26 @@ def of(question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
     }
 
 
-def _few(style: str, items: Sequence[Item]) -> Sequence[Item]:
-    return items[:_MAX_OWN_QUESTIONS] if style == _OWN else items
+def _group_questions(question_set: QuestionSet) -> dict[str, dict[str, dict[str, list[Item]]]]:
+    """Returns the questions to show, by source, then by image, then by style."""
+    asked: dict[str, dict[str, dict[str, list[Item]]]] = {}
+    for (source, style), items in question_set.kept.items():
+        for item in items:
+            styles = asked.setdefault(source, {}).setdefault(item.query.image_id, {})
+            styles.setdefault(f"{style} style", []).append(item)
+    for source, items in question_set.real.items():
+        images = asked.get(source) or {item.query.image_id: {} for item in items}
+        for item in items:
+            if item.query.image_id in images:
+                own = images[item.query.image_id].setdefault(_OWN, [])
+                if len(own) < _MAX_OWN_QUESTIONS:
+                    own.append(item)
+        asked[source] = images
+    return asked
 
 
-def _reviewed(item: Item, reviews: Reviews) -> tuple[str, Sequence[str]]:
-    """What reviewers said, and the answers to mark by. There are none if none is known."""
+def _read_review(item: Item, reviews: Reviews) -> tuple[str, Sequence[str]]:
+    """Returns what reviewers said, and the answers to mark by, if any is known."""
     if item.id not in reviews:
         return "", item.answers
     is_relevant, is_right, answers = reviews[item.id]
@@ -93,7 +103,7 @@ def _reviewed(item: Item, reviews: Reviews) -> tuple[str, Sequence[str]]:
     return "reviewers found the answer wrong", ()
 
 
-def _marked(scores: Scores, item: Item, answers: Sequence[str]) -> dict[str, Any]:
+def _mark_prediction(scores: Scores, item: Item, answers: Sequence[str]) -> dict[str, Any]:
     reply = scores.predictions[item.id]
     if not answers:
         return {"answer": reply, "mark": "unmarked"}
@@ -101,7 +111,7 @@ def _marked(scores: Scores, item: Item, answers: Sequence[str]) -> dict[str, Any
     return {"answer": reply, "mark": "right" if is_right else "fails"}
 
 
-def _image(query: Query) -> dict[str, Any]:
+def _embed_image(query: Query) -> dict[str, Any]:
     try:
         content = encode_preview(load_image(read_image_bytes(query), _SIDE), _SIDE, _QUALITY)
         url = f"data:image/jpeg;base64,{base64.b64encode(content).decode()}"

@@ -1,17 +1,45 @@
-"""Bars with intervals, which the page draws itself so that their labels wrap at any width."""
+"""The plots of what each shift costs one model, and of all the models on the same axes.
+
+The page draws these bars itself, so that their labels wrap at any width. Each plot also comes as a
+chart for a paper.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from matplotlib.ticker import MaxNLocator
 
+from crossvqa.diagnosis.findings import find_small_splits, get_splits, list_foreign_sources
+from crossvqa.diagnosis.marking import cite_rule
+from crossvqa.metrics.intervals import excludes_zero, format_interval
+from crossvqa.report import charts
+from crossvqa.report.diagnosis_tables import is_flaws_only
+from crossvqa.report.section import Chart, Section, Table
+
 Interval = Mapping[str, float]
+Result = Mapping[str, Any]
+# By name, each model's diagnosis.
+Results = Mapping[str, Result]
+# By source, then by a row's label, then by model.
+Figures = dict[str, dict[str, dict[str, Interval | None]]]
+
+_LABELS = {
+    "real": "real drop",
+    "total": "generated drop",
+    "answerability": "unanswerable",
+    "image": "the images",
+    "flaws": "the images' flaws",
+    "language": "the questions",
+    "both": "both together",
+    "unexplained": "unexplained",
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Bar:
-    """`kind` chooses its color. `model` is its owner, where models are compared."""
+    """A bar. `kind` chooses its color, and `model` is its owner, where models are compared."""
 
     interval: Interval | None
     kind: str = ""
@@ -20,7 +48,7 @@ class Bar:
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """`rows` has the bars by their label."""
+    """The bars of one source. `rows` has them by their label."""
 
     title: str
     rows: Mapping[str, Sequence[Bar]]
@@ -36,12 +64,179 @@ class Plot:
 
     @functools.cached_property
     def ticks(self) -> list[float]:
-        """The first and the last are the ends of the axis."""
+        """The ticks, of which the first and the last are the ends of the axis."""
         bars = (bar for group in self.groups for row in group.rows.values() for bar in row)
         ends = [0, 1, *(bar.interval[k] for bar in bars if bar.interval for k in ("low", "high"))]
         locator = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10], integer=True)
         return [float(tick) for tick in locator.tick_values(min(ends), max(ends))]
 
-    def place(self, value: float) -> float:
-        """In percent of the axis."""
+    def locate(self, value: float) -> float:
+        """Returns where a value lies, in percent of the axis."""
         return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
+
+
+def plot_drops(result: Result) -> Plot:
+    """Returns the plot of one model's drop on each foreign source, with its parts."""
+    groups = []
+    for source in list_foreign_sources(result):
+        rows = {
+            _LABELS[key]: [Bar(found, key)] for key, found in _collect_drops(result, source).items()
+        }
+        remark = _describe_drop(result, source) if rows else "No drop could be measured."
+        groups.append(Group(source, rows, remark))
+    return Plot(_make_title(result), groups if any(group.rows for group in groups) else [])
+
+
+def draw_drops(result: Result) -> list[Chart]:
+    """Draws the plot of one model's drops for a paper, if it has any bar."""
+    found = {
+        source: own
+        for source in list_foreign_sources(result)
+        if (own := _collect_drops(result, source))
+    }
+    if not found:
+        return []
+    series = {
+        label: {source: own.get(key) for source, own in found.items()}
+        for key, label in _LABELS.items()
+        if any(key in own for own in found.values())
+    }
+    return [charts.draw_bars("shift", _make_title(result), series, "points of accuracy lost")]
+
+
+def plot_comparison(results: Results) -> list[Plot]:
+    """Returns plots of every model's accuracies and drops, of which the page shows any two."""
+    drops: Figures = {}
+    for name, result in results.items():
+        for source in list_foreign_sources(result):
+            for key, found in _collect_drops(result, source).items():
+                drops.setdefault(source, {}).setdefault(_LABELS[key], {})[name] = found
+    titled = {
+        "Accuracy on each source's images, in percent": _collect_accuracies(results),
+        "Points lost from home": drops,
+    }
+    return [
+        Plot(title, [_group_by_model(source, rows, results) for source, rows in figures.items()])
+        for title, figures in titled.items()
+        if figures
+    ]
+
+
+def describe_differences(results: Results) -> dict[tuple[str, str], str]:
+    """Says, for each ordered pair of models, how the first differs from the second."""
+    return {(a, b): _describe_difference(results, a, b) for a in results for b in results if a != b}
+
+
+def build_comparison_section(results: Results) -> Section:
+    """Returns the models' accuracies as a table and a figure for a paper."""
+    found = {
+        (source, label): row
+        for source, rows in _collect_accuracies(results).items()
+        for label, row in rows.items()
+    }
+    rules = " or ".join(dict.fromkeys(cite_rule(result["rule"]) for result in results.values()))
+    title = f"Each model's accuracy, by {rules}, with 95% intervals over images"
+    rows = [[*key, *map(row.get, results)] for key, row in found.items()]
+    series = {
+        name: {", ".join(key): row.get(name) for key, row in found.items()} for name in results
+    }
+    figure = charts.draw_bars("accuracy", title, series, "accuracy")
+    table = Table("accuracy", title, ["images", "questions", *results], rows)
+    return Section("comparison", "The models compared", [table], [figure])
+
+
+def _collect_drops(result: Result, source: str) -> dict[str, Interval]:
+    """Returns a source's drop and then its parts, by the keys of `_LABELS`.
+
+    The generated drop stands in only where there is no real one.
+    """
+    real, generated = result["real"].get(source, {}), result["shift"]["by_source"].get(source, {})
+    if real.get("drop"):
+        found = {"real": real["drop"], **real["parts"]}
+        if is_flaws_only(real):
+            found = {"flaws" if key == "image" else key: part for key, part in found.items()}
+    else:
+        parts = () if find_small_splits(result, source) else ("image", "language")
+        found = {key: generated.get(key) for key in ("total", *parts)}
+    return {key: interval for key, interval in found.items() if interval}
+
+
+def _make_title(result: Result) -> str:
+    return f"Points of accuracy lost, compared with {result['home']}"
+
+
+def _describe_drop(result: Result, source: str) -> str:
+    """Says which side costs more, as far as the intervals show it."""
+    parts = _collect_drops(result, source)
+    whole = next(iter(parts.values()))
+    image, language = parts.get("image"), parts.get("language")
+    if not excludes_zero(dict(whole)):
+        return "There is no clear drop."
+    if whole["value"] < 0:
+        return "The model does better here than at home."
+    if "real" in parts:
+        costlier = result["real"][source]["costlier"]
+        if not costlier and not language:
+            is_partial = any(key in parts for key in ("image", "flaws", "answerability"))
+            return f"{'Part of the' if is_partial else 'The'} drop cannot be divided."
+    elif not (image or language):
+        return "The drop cannot be divided, since a split has too few images."
+    elif not (image and language):
+        return f"Only what the {'images' if image else 'questions'} cost could be measured."
+    elif image["low"] > language["high"] or language["low"] > image["high"]:
+        costlier = "image" if image["value"] > language["value"] else "language"
+    else:
+        costlier = None
+    if not costlier:
+        return "It is not clear which costs more."
+    return f"{_LABELS[costlier].capitalize()} cost more."
+
+
+def _collect_accuracies(results: Results) -> Figures:
+    found: Figures = {}
+    for name, result in results.items():
+        own = [(source, "people's own", real) for source, real in result["real"].items()]
+        splits = get_splits(result).values()
+        own += [(s["image_source"], f"{s['style']} style", s) for s in splits]
+        for source, label, group in own:
+            found.setdefault(source, {}).setdefault(label, {})[name] = group["accuracy"]
+    return found
+
+
+def _group_by_model(
+    source: str, rows: Mapping[str, Mapping[str, Interval | None]], results: Results
+) -> Group:
+    bars = {label: [Bar(row.get(n), model=n) for n in results] for label, row in rows.items()}
+    return Group(source, bars)
+
+
+def _describe_difference(results: Results, first: str, second: str) -> str:
+    ours, theirs = results[first], results[second]
+    lead, said = ours["comparisons"].get(second), []
+    if lead and lead["real"]:
+        each = ", ".join(
+            f"{format_interval(points)} on {name}" for name, points in lead["real"].items()
+        )
+        said.append(f"On people's own questions, A's accuracy minus B's is {each}.")
+    if lead and lead["mean"]:
+        said.append(
+            f"Averaged over the splits, A's accuracy minus B's is {format_interval(lead['mean'])} points."
+        )
+        said += [
+            f"For what {_LABELS[key]} cost there, it is {format_interval(lead['shift'][key])}."
+            for key in ("image", "language")
+            if lead["shift"][key]
+        ]
+    if said:
+        said.append("These differences are paired by image.")
+    else:
+        said.append("B did not answer all that A was asked, so there is no paired difference.")
+    if ours["rule"] != theirs["rule"]:
+        said.append(
+            f"A's bars are by {cite_rule(ours['rule'])}, and B's by {cite_rule(theirs['rule'])}."
+        )
+    if ours["estimator"] != theirs["estimator"]:
+        said.append("Only one model's bars are corrected by the review.")
+    if ours["home"] != theirs["home"]:
+        said.append(f"A's drops are from {ours['home']}, and B's from {theirs['home']}.")
+    return " ".join(said)

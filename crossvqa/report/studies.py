@@ -1,11 +1,14 @@
-"""Each study's result as tables and figures."""
+"""Each study's result as tables and figures, and the verdict of the fidelity study."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.report import adaptation, charts, fidelity
-from crossvqa.report.section import Section
-from crossvqa.report.table import Table
+from crossvqa.data.splits import name_split
+from crossvqa.diagnosis.marking import cite_rule
+from crossvqa.diagnosis.result import QUESTION_ONLY
+from crossvqa.metrics.intervals import format_interval
+from crossvqa.report import charts
+from crossvqa.report.section import Chart, Section, Table
 
 Result = Mapping[str, Any]
 
@@ -24,42 +27,44 @@ GENERATOR_COLUMNS = {
     "oracle_cider": ("OC", 1),
 }
 
+_PLAIN = "ViLBERT"
+_DROPS = ("image", "language")
 
-def section(name: str, result: Result) -> Section:
+# A grid is faithful from this rank correlation on, and up to this error in points.
+_GOOD_SPEARMAN, _GOOD_ERROR = 0.85, 8
+_CELL_KEYS = (
+    "model",
+    "source",
+    "generated_questions",
+    "generated",
+    "real_questions",
+    "real",
+    "error",
+)
+_CELL_HEADERS = ("model", "source", "pairs", "generated", "questions", "real", "difference")
+
+
+def build_section(name: str, result: Result) -> Section:
+    """Returns the section that shows the named study's result."""
     makers = {
-        "generator": _generator,
-        "polarity": _polarity,
-        "adaptation": adaptation.section,
-        "fidelity": fidelity.section,
+        "generator": _build_generator_section,
+        "polarity": _build_polarity_section,
+        "adaptation": _build_adaptation_section,
+        "fidelity": _build_fidelity_section,
     }
     return makers[name](result)
 
 
-def _generator(result: Result) -> Section:
-    def cells(figures: Result) -> list[float | None]:
-        return [(v := figures.get(key)) and v * by for key, (_, by) in GENERATOR_COLUMNS.items()]
-
-    home, examples, rows = result["home"], result["examples"], []
-    for row in result["rows"]:
-        name = [row["name"], "yes" if row["pre_training"] else "no"]
-        guessed = "predicted" if row["controls"] == "true" else "none"
-        rows.append([*name, row["controls"], home, *cells(row["figures"])])
-        rows += [
-            [*name, guessed, source, *cells(figures)]
-            for source, figures in row["predicted"].items()
-            if (guessed, source) != (row["controls"], home)  # Or it would repeat the line above.
-        ]
-        rows += [[*name, "", "the paper", *cells(row["paper"])]] * bool(row["paper"])
-    headers = ["model", "pre-trained", "controls", "images"]
-    headers += [header for header, _ in GENERATOR_COLUMNS.values()]
+def _build_generator_section(result: Result) -> Section:
+    examples = result["examples"]
     invented = [[k, text] for k in ("question", "answer") for text in examples[f"invented_{k}s"]]
     tables = [
-        Table(
-            "rows", f"Table 3: trained on {home} for {result['steps']:,} steps", headers, rows, 2
+        _tabulate_generators(result),
+        _tabulate_records(
+            "divergence", "Table 6: Jensen-Shannon divergence in bits", result["divergence"]
         ),
-        _records("divergence", "Table 6: Jensen-Shannon divergence in bits", result["divergence"]),
         Table("invented", "Table 9: what the last row invented", ["", "text"], invented),
-        _records("examples", "Figure 4: IA2QA and pre-training", examples["pre_training"]),
+        _tabulate_records("examples", "Figure 4: IA2QA and pre-training", examples["pre_training"]),
     ]
     missing = {k: why for row in result["rows"] for k, why in row["figures"]["missing"].items()}
     notes = ["A true prefix gives away two words of the question."]
@@ -69,7 +74,38 @@ def _generator(result: Result) -> Section:
     return Section("generator", "The generator study", [t for t in tables if t.rows], notes=notes)
 
 
-def _polarity(result: Result) -> Section:
+def _tabulate_generators(result: Result) -> Table:
+    home, rows = result["home"], []
+    for row in result["rows"]:
+        name = [row["name"], "yes" if row["pre_training"] else "no"]
+        guessed = "predicted" if row["controls"] == "true" else "none"
+        rows.append([*name, row["controls"], home, *_scale_figures(row["figures"])])
+        rows += [
+            [*name, guessed, source, *_scale_figures(figures)]
+            for source, figures in row["predicted"].items()
+            if (guessed, source) != (row["controls"], home)  # Or it would repeat the line above.
+        ]
+        if row["paper"]:
+            rows.append([*name, "", "the paper", *_scale_figures(row["paper"])])
+    headers = ["model", "pre-trained", "controls", "images"]
+    headers += [header for header, _ in GENERATOR_COLUMNS.values()]
+    title = f"Table 3: trained on {home} for {result['steps']:,} steps"
+    return Table("rows", title, headers, rows, digits=2)
+
+
+def _scale_figures(figures: Result) -> list[float | None]:
+    return [
+        None if figures.get(key) is None else figures[key] * scale
+        for key, (_, scale) in GENERATOR_COLUMNS.items()
+    ]
+
+
+def _tabulate_records(name: str, title: str, records: list[Result]) -> Table:
+    headers = [key.replace("_", " ") for record in records[:1] for key in record]
+    return Table(name, title, headers, [list(record.values()) for record in records], digits=3)
+
+
+def _build_polarity_section(result: Result) -> Section:
     rows = [
         [
             *(row[key] for key in ("name", "phi", "f", "asked")),
@@ -90,7 +126,9 @@ def _polarity(result: Result) -> Section:
     tables = [
         Table("rows", title, headers, rows),
         Table("differences", "Paired differences", ["", "points"], differences),
-        Table("confusion", "Table II: the joint model's answers, in % of all", said, cells, 2),
+        Table(
+            "confusion", "Table II: the joint model's answers, in % of all", said, cells, digits=2
+        ),
     ]
     shares, coverage = result["distribution"], result["coverage"]
     matched = coverage["figures"]["matched_percent"]
@@ -104,10 +142,10 @@ def _polarity(result: Result) -> Section:
     ]
     ranks = {"polar questions": dict(enumerate(coverage["mentions"].values(), 1))}
     figures = [
-        charts.bars(
+        charts.draw_bars(
             "answers", "Figure 1: the commonest answers", {"train": shares["answers"]}, "%"
         ),
-        charts.lines(
+        charts.draw_lines(
             "coverage", "Figure 7: coverage", ranks, "answers", "mentions", yscale="symlog"
         ),
     ]
@@ -116,6 +154,155 @@ def _polarity(result: Result) -> Section:
     )
 
 
-def _records(name: str, title: str, records: list[Result]) -> Table:
-    headers = [key.replace("_", " ") for record in records[:1] for key in record]
-    return Table(name, title, headers, [list(record.values()) for record in records], digits=3)
+def _build_adaptation_section(result: Result) -> Section:
+    rows, splits = result["rows"], list(result["splits"])
+    title = (
+        f"Tables 7 and 11: accuracy of {result['size']} models after {result['steps']:,} steps on "
+        f"{result['home']}, with 95% intervals over images"
+    )
+    accuracy = [[row["name"], *map(row["figures"].get, splits)] for row in rows]
+    printed = [row for row in rows if row["paper"]]
+    heads = [
+        [row["name"], *map(row["auxiliary"].get, ("task", "accuracy", "chance"))]
+        for row in rows
+        if "auxiliary" in row
+    ]
+    tables = [
+        Table("rows", title, ["", *splits], accuracy),
+        _tabulate_drops(result),
+        Table("heads", "The auxiliary heads, on val", ["", "task", "accuracy", "chance"], heads),
+        Table(
+            "paper",
+            "The paper's accuracies",
+            ["", *(name for row in printed[:1] for name in row["paper"])],
+            [[row["name"], *row["paper"].values()] for row in printed],
+        ),
+    ]
+    tables = [table for table in tables if table.rows]
+    return Section(
+        "adaptation",
+        "The adaptation study",
+        tables,
+        _draw_fine_tuning(result),
+        [],
+        _list_adaptation_notes(result),
+    )
+
+
+def _tabulate_drops(result: Result) -> Table:
+    rows, home = [], name_split(result["home"], result["home"])
+    for row in result["rows"]:
+        lead = row["comparisons"].get(_PLAIN, {})
+        rows.append(
+            [
+                row["name"],
+                *map(row["figures"].get, _DROPS),
+                lead.get("mean"),
+                *map(lead.get("shift", {}).get, _DROPS),
+                row["comparisons"][QUESTION_ONLY]["accuracy"].get(home),
+            ]
+        )
+    headers = ["", "image drop", "language drop", "accuracy vs VB", "image drop vs VB"]
+    headers += ["language drop vs VB", "home vs question-only"]
+    return Table("drops", "Drops, and paired differences from plain ViLBERT (VB)", headers, rows)
+
+
+def _draw_fine_tuning(result: Result) -> list[Chart]:
+    series = {
+        row["name"]: {f"{name} (real questions)": found for name, found in row["real"].items()}
+        | {name: row["figures"][name] for name in result["splits"]}
+        for row in result["rows"]
+        if row["name"] == _PLAIN or "source" in row
+    }
+    title = "Figure 7: before and after fine-tuning on a second source"
+    return [charts.draw_bars("second", title, series, "accuracy")] if len(series) > 1 else []
+
+
+def _list_adaptation_notes(result: Result) -> list[str]:
+    validated = [name for name, version in result["splits"].items() if version == "validated"]
+    if not validated:
+        notes = ["It used the raw splits, whose answers nobody has reviewed."]
+    elif len(validated) == len(result["splits"]):
+        notes = ["It used the validated splits."]
+    else:
+        notes = [
+            f"It used the validated {', '.join(validated)}, and the other splits raw. That "
+            "difference can pose as a shift."
+        ]
+    captions = ", ".join(result["pre_training"] or ())
+    notes.append(f"Pre-trained on the captions of {captions}." if captions else "Not pre-trained.")
+    for row in result["rows"]:
+        notes += [f"{row['name']} has the {k} {row[k]}." for k in ("margin", "source") if k in row]
+    return notes + [f"{name} is left out: {why}." for name, why in result["left_out"].items()]
+
+
+def _build_fidelity_section(result: Result) -> Section:
+    titles = {
+        "cells": f"Accuracy on the same images, by {cite_rule(result['rule'])}, with 95% intervals",
+        "own_cells": "Apart, since the model wrote, checked or filtered the pairs",
+    }
+    tables = [
+        Table(key, title, _CELL_HEADERS, [list(map(cell.get, _CELL_KEYS)) for cell in result[key]])
+        for key, title in titles.items()
+    ]
+    groups = {"all": result, **result["by_source"], "apart": result["own"]}
+    rows = [
+        [
+            name,
+            format_interval(one["spearman"], 2),
+            one["mean_absolute_error"],
+            one["noise"],
+            one["bias"],
+        ]
+        for name, one in groups.items()
+        if one["bias"]
+    ]
+    headers = ["", "Spearman", "mean absolute error", "from sampling alone", "generated - real"]
+    tables.append(Table("agreement", "How well the two agree", headers, rows))
+    shown = [table for table in tables if table.rows]
+    return Section(
+        "fidelity",
+        "Fidelity",
+        shown,
+        [draw_fidelity(result)],
+        [describe_fidelity(result)],
+        result["warnings"],
+    )
+
+
+def draw_fidelity(result: Result) -> Chart:
+    """Draws each model's accuracy on generated questions against that on people's."""
+    points: dict[str, list[Any]] = {}
+    for key, mark in (("cells", ""), ("own_cells", " (apart)")):
+        for cell in result[key]:
+            point = (cell["real"], cell["generated"], cell["source"])
+            points.setdefault(cell["model"] + mark, []).append(point)
+    return charts.draw_scatter(
+        "scatter",
+        "Generated against real accuracy",
+        points,
+        x="accuracy on the source's own questions",
+        y="accuracy on generated questions",
+    )
+
+
+def meets_fidelity_aim(result: Result) -> bool | None:
+    """Whether the grid is faithful, or None if too little was compared to say."""
+    error, spearman = result["mean_absolute_error"], result["spearman"]
+    if not (error and spearman):
+        return None
+    return spearman["value"] >= _GOOD_SPEARMAN and error["value"] <= _GOOD_ERROR
+
+
+def describe_fidelity(result: Result) -> str:
+    """Says how close accuracy on generated questions is to the real one, and if that will do."""
+    if not (error := result["mean_absolute_error"]):
+        return "Every model here made these pairs. Run the study with other models."
+    text = f"Accuracy on generated questions is {format_interval(error)} points from the real one"
+    if not (spearman := result["spearman"]):
+        return f"{text}. There are too few different cells to rank."
+    text += f", with a rank correlation of {format_interval(spearman, 2)}."
+    aim = f"the aim of at most {_GOOD_ERROR} and at least {_GOOD_SPEARMAN}"
+    if meets_fidelity_aim(result):
+        return f"{text} That meets {aim}."
+    return f"{text} That misses {aim}, so trust only the real drops."

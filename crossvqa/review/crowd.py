@@ -11,7 +11,7 @@ from crossvqa.data.tables.reading import read_rows
 from crossvqa.data.tables.table import Layout
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.errors import InputError, blame
-from crossvqa.review.verdicts import MODEL, Verdict, reviewer_name
+from crossvqa.review.verdicts import MODEL, Verdict, normalize_reviewer
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path
 
@@ -25,11 +25,10 @@ def export_sample(items: Sequence[Item], file: Path) -> None:
     queries = {item.query[:2]: item.query for item in items}
     suffixes = {key: guess_suffix(make_portable(read_image_bytes(q))) for key, q in queries.items()}
     names = {key: f"{storage.fingerprint(key)}{suffix}" for key, suffix in suffixes.items()}
-    rows = [
-        [i.id, f"{folder.name}/{names[i.query[:2]]}", i.query.question, " | ".join(i.answers)]
-        + [""] * len(_COLUMNS[1:])
-        for i in items
-    ]
+    blanks, rows = ["" for _ in _COLUMNS[1:]], []
+    for item in items:
+        image = f"{folder.name}/{names[item.query[:2]]}"
+        rows.append([item.id, image, item.query.question, " | ".join(item.answers), *blanks])
     text = format_csv(["id", "image", "question", "generated_answer", *_COLUMNS[1:]], rows)
     if file.exists() and paths.read_bytes(file) != text.encode():
         raise InputError(f"{file}: exists, and may hold verdicts; choose another name")
@@ -42,7 +41,7 @@ def export_sample(items: Sequence[Item], file: Path) -> None:
 def read_verdicts(
     file: Path, known: Container[str], by_model: bool, encoding: str | None = None
 ) -> list[Verdict]:
-    """Rows that nobody filled in are passed over. Any fault refuses the whole file."""
+    """Reads the rows that somebody filled in. Any fault refuses the whole file."""
     verdicts: dict[tuple[str, str], Verdict] = {}
     for where, row in read_rows(file, _LAYOUT, encoding):
         with blame(where):
@@ -51,10 +50,10 @@ def read_verdicts(
                 continue
             if (key := given["id"].lower()) not in known:
                 raise InputError(f"the run has no question with the id {given['id']!r}")
-            name = reviewer_name(given["reviewer"])
+            name = normalize_reviewer(given["reviewer"])
             name = MODEL + name.removeprefix(MODEL) if by_model else name
-            choices = (given[column].lower() for column in ("relevant", "correct"))
-            verdict = Verdict(key, name, next(choices), next(choices), given["answer"])
+            relevant, correct = given["relevant"].lower(), given["correct"].lower()
+            verdict = Verdict(key, name, relevant, correct, given["answer"])
             if verdicts.setdefault((key, name), verdict) != verdict:
                 raise InputError(f"{name} has given {key} another verdict above")
     if not verdicts:

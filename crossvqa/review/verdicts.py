@@ -1,14 +1,18 @@
-"""What a reviewer says of a question, and what several reviewers' words add up to."""
+"""What a reviewer says of a question, what several verdicts add up to, and their store."""
 
+import contextlib
 import dataclasses
 import re
+import sqlite3
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from crossvqa.data.example import MAX_TEXT_LENGTH
 from crossvqa.errors import InputError
 from crossvqa.metrics.accuracy import MIN_REFERENCES
+from crossvqa.runtime import formats, paths
+from crossvqa.runtime.paths import Path
 from crossvqa.text.answers import rank_answers
 
 CHOICES = ("yes", "no", "cannot tell", "")
@@ -24,10 +28,29 @@ _DOUBT = re.compile(
     r"|do ?n[o']?t know|not sure|unsure|no idea|idk|n/a|\?)[ .?!]*"
 )
 
+_DEFAULT_SETTINGS = {"sample": 200, "reviewers": 3, "blind": 0}
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS settings (name TEXT PRIMARY KEY, value INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS verdicts (
+    id TEXT NOT NULL, reviewer TEXT NOT NULL,
+    relevant TEXT NOT NULL, correct TEXT NOT NULL, answer TEXT NOT NULL,
+    PRIMARY KEY (id, reviewer)
+);
+PRAGMA user_version = {formats.VERSION};
+COMMIT;
+"""
+_PATIENCE_SECONDS = 30
+
+# By a question's id, the verdicts on it.
+Judged = Mapping[str, Sequence["Verdict"]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    """
+    """What one reviewer says of one question.
+
     Attributes:
         id: The question's. It is a hash of the image, the question and the generated answers.
         answer: The reviewer's own.
@@ -62,10 +85,99 @@ class Verdict:
         return self.answer if is_meant and not is_doubt else ""
 
 
-def reviewer_name(text: str) -> str:
-    """One spelling, so that nobody counts twice.
+@dataclasses.dataclass(frozen=True)
+class Consensus:
+    """What the verdicts on one question add up to.
 
-    >>> reviewer_name(" Team  B ")
+    Attributes:
+        is_right: None if the question is irrelevant, or nobody could tell.
+        answers: The true ones, as far as they are known.
+    """
+
+    is_relevant: bool
+    is_right: bool | None = None
+    answers: Sequence[str] = ()
+
+    @classmethod
+    def from_verdicts(cls, generated: Sequence[str], verdicts: Sequence[Verdict]) -> "Consensus":
+        """Takes the majority's word on a question whose `generated` answers were shown."""
+        if 2 * sum(verdict.relevant == "no" for verdict in verdicts) > len(verdicts):
+            return cls(is_relevant=False)
+        votes = [v.correct == "yes" for v in verdicts if v.correct in ("yes", "no")]
+        is_right = 2 * sum(votes) > len(votes) if votes else None
+        if is_right:
+            return cls(is_relevant=True, is_right=True, answers=generated)
+        given = rank_answers(verdict.given_answer for verdict in verdicts)
+        rejected = generated if votes else ()
+        # With more references, matching one of them would no longer score in full.
+        answers = [answer for answer in given if answer not in rejected][: MIN_REFERENCES - 1]
+        return cls(is_relevant=True, is_right=is_right, answers=answers)
+
+
+class VerdictStore:
+    """A run's verdicts and review settings, in SQLite.
+
+    Each call is one transaction, and is on disk when it returns. Reading creates no file.
+    """
+
+    def __init__(self, run: Path) -> None:
+        self.file = run / "review" / "verdicts.sqlite"
+
+    def settings(self) -> dict[str, int]:
+        """Returns the settings as they were last given, or their defaults."""
+        with self._open() as database:
+            return _DEFAULT_SETTINGS | dict(database.execute("SELECT * FROM settings"))
+
+    def configure(self, **settings: int) -> None:
+        """Stores settings for the next review."""
+        with self._open(to_write=True) as database:
+            database.executemany("REPLACE INTO settings VALUES (?, ?)", settings.items())
+
+    def verdicts(self) -> list[Verdict]:
+        """Returns every verdict, the oldest first."""
+        with self._open() as database:
+            rows = database.execute("SELECT * FROM verdicts ORDER BY rowid")
+            return [Verdict(*row) for row in rows]
+
+    def add(self, verdicts: Iterable[Verdict]) -> None:
+        """Stores verdicts. A reviewer's new one on a question replaces their earlier one."""
+        with self._open(to_write=True) as database:
+            rows = map(dataclasses.astuple, verdicts)
+            database.executemany("REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?)", rows)
+
+    def remove(self, question_id: str, reviewer: str) -> None:
+        with self._open(to_write=True) as database:
+            key = (question_id, reviewer)
+            database.execute("DELETE FROM verdicts WHERE id = ? AND reviewer = ?", key)
+
+    @contextlib.contextmanager
+    def _open(self, to_write: bool = False) -> Iterator[sqlite3.Connection]:
+        is_remote, exists = paths.is_remote(self.file), self.file.exists()
+        if to_write and is_remote:
+            raise InputError(f"{self.file}: SQLite cannot write to a bucket; copy the run here")
+        if to_write:
+            self.file.parent.mkdir(exist_ok=True)
+        name = str(self.file) if to_write or (exists and not is_remote) else ":memory:"
+        try:
+            with contextlib.closing(sqlite3.connect(name, _PATIENCE_SECONDS)) as database:
+                if exists and is_remote:
+                    database.deserialize(paths.read_bytes(self.file))
+                database.execute("PRAGMA synchronous = EXTRA")
+                [(version,)] = database.execute("PRAGMA user_version")
+                if version > formats.VERSION:
+                    raise InputError(f"{self.file}: format {version} needs a newer crossvqa")
+                if not version:
+                    database.executescript(_SCHEMA)
+                with database:
+                    yield database
+        except sqlite3.Error as error:
+            raise OSError(f"{self.file}: {error}") from error
+
+
+def normalize_reviewer(text: str) -> str:
+    """Returns one spelling of a reviewer's name, so that nobody counts twice.
+
+    >>> normalize_reviewer(" Team  B ")
     'team b'
     """
     # Other invisible characters, such as the marks of direction, come along with pasted text.
@@ -78,34 +190,14 @@ def reviewer_name(text: str) -> str:
     return name
 
 
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    """
-    Attributes:
-        is_right: None if the question is irrelevant, or nobody could tell.
-        answers: The true ones, as far as they are known.
-    """
-
-    is_relevant: bool
-    is_right: bool | None = None
-    answers: Sequence[str] = ()
-
-    @classmethod
-    def of(cls, generated: Sequence[str], verdicts: Sequence[Verdict]) -> "Outcome":
-        if 2 * sum(verdict.relevant == "no" for verdict in verdicts) > len(verdicts):
-            return cls(is_relevant=False)
-        votes = [v.correct == "yes" for v in verdicts if v.correct in ("yes", "no")]
-        is_right = 2 * sum(votes) > len(votes) if votes else None
-        if is_right:
-            return cls(True, True, generated)
-        given = rank_answers(verdict.given_answer for verdict in verdicts)
-        rejected = generated if votes else ()
-        # With more references, matching one of them would no longer score in full.
-        return cls(True, is_right, [a for a in given if a not in rejected][: MIN_REFERENCES - 1])
-
-
-def by_question(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
+def group_by_question(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
+    """Returns the verdicts by their question's id."""
     found = defaultdict(list)
     for verdict in verdicts:
         found[verdict.id].append(verdict)
     return dict(found)
+
+
+def group_peoples_verdicts(verdicts: Iterable[Verdict]) -> dict[str, list[Verdict]]:
+    """Returns the verdicts that no model gave, by their question's id."""
+    return group_by_question(verdict for verdict in verdicts if not verdict.is_models)

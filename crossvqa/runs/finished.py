@@ -27,8 +27,8 @@ from crossvqa.diagnosis.question_set import QuestionSet, sort_questions
 from crossvqa.diagnosis.scores import Truth
 from crossvqa.errors import InputError
 from crossvqa.generation.filters.balance import undo_filter_model
-from crossvqa.review import results, sampling
-from crossvqa.review.store import Store
+from crossvqa.review import rates, sample
+from crossvqa.review.verdicts import VerdictStore
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import Path, PathLike
 from crossvqa.text.english.polar_twins import TwinFallback
@@ -56,7 +56,7 @@ class FinishedRun:
         self.folder = paths.as_path(folder)
         self.summary = self._read_summary()
         self.data = DataDir(self.folder / Path(self.summary["data_dir"]))
-        self.store = Store(self.folder)
+        self.store = VerdictStore(self.folder)
         self.results_folder = self.folder / "results"
 
     def _read_summary(self) -> dict[str, Any]:
@@ -118,7 +118,7 @@ class FinishedRun:
 
     @functools.cached_property
     def truth(self) -> Truth:
-        return sampling.truth(
+        return sample.find_truth(
             self.question_set, self.store.verdicts(), self.store.settings()["sample"]
         )
 
@@ -149,9 +149,11 @@ class FinishedRun:
         }
         people = [verdict for verdict in verdicts if not verdict.is_models]
         models = [verdict for verdict in verdicts if verdict.is_models]
-        return results.tables(self.pairs, people, trained) | {
+        return rates.summarize_review(self.pairs, people, trained) | {
             "reviewers": len({verdict.reviewer for verdict in people}),
-            "model_labelled": results.tables(self.pairs, models, trained) if models else None,
+            "model_labelled": rates.summarize_review(self.pairs, models, trained)
+            if models
+            else None,
         }
 
     def results(self) -> dict[str, dict[str, Any]]:

@@ -17,7 +17,7 @@ from crossvqa.generation.filters.checker import sample_human_questions
 from crossvqa.generation.images import SourceImage, index_images, sample_held_out
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.policy import choose_policy
-from crossvqa.review.store import Store
+from crossvqa.review.verdicts import VerdictStore
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import hosts, paths, storage
@@ -57,7 +57,7 @@ class WritingJob:
 
 
 def _is_reviewed(folder: Path) -> bool:
-    return any(not verdict.is_models for verdict in Store(folder).verdicts())
+    return any(not verdict.is_models for verdict in VerdictStore(folder).verdicts())
 
 
 @dataclasses.dataclass(frozen=True)

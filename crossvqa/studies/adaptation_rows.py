@@ -16,7 +16,8 @@ _PAPER_SPLITS = ("i_vqa2_qa_vqa2", "i_vqa2_qa_vizwiz", "i_vizwiz_qa_vqa2", "i_oi
 
 @dataclasses.dataclass(frozen=True)
 class Adaptation:
-    """
+    """The adaptation study's settings.
+
     Attributes:
         training: Of every stage of every row.
         size: Of the networks: `small` or `paper`.
@@ -49,7 +50,10 @@ class Adaptation:
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """`auxiliary` names a source, whose batches alternate with the home's unless `is_transfer`."""
+    """A model of the table, and the accuracies that the paper `printed` for it.
+
+    `auxiliary` names a source, whose batches alternate with the home's unless `is_transfer`.
+    """
 
     name: str
     printed: tuple[float, ...] = ()

@@ -19,12 +19,65 @@ _FEW_MODELS = 4
 
 @dataclasses.dataclass(frozen=True)
 class PanelModel:
+    """A model whose two accuracies are compared, and its answers."""
+
     spec: str
     predictions: Predictions
 
 
-def compared_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
-    """Each source's split in its own style, and its own questions, on the images that both have.
+def study_fidelity(
+    run: FinishedRun, questions: QuestionSet, panel: Mapping[str, PanelModel], rule: str | None
+) -> dict[str, Any]:
+    """Returns the keys that docs/fidelity.md lists."""
+    makers = {*questions.chat_models.values(), *filter(None, [questions.filter_model])}
+    cells, own_cells, unanswered = list[dict[str, Any]](), list[dict[str, Any]](), []
+    is_wordy = any(Scores(questions, one.predictions, rule).is_wordy for one in panel.values())
+    shared = rule or (CHAT if is_wordy else None)
+    used = marking.count_rules([item.question() for item in questions.items], shared)
+    for name, model in panel.items():
+        scores = Scores(questions, model.predictions, shared)
+        is_maker = _name_weights(model.spec) in map(_name_weights, makers)
+        for source in questions.real:
+            if cell := _measure_cell(scores, questions, source):
+                (own_cells if is_maker else cells).append({"model": name, "source": source} | cell)
+            else:
+                unanswered.append(f"{name} on {source}")
+    warnings = list(marking.describe_rules(used, is_wordy, shared != rule))
+    counted = {cell["model"] for cell in cells}
+    if kin := [
+        n for n in panel if n in counted and find_family(panel[n].spec) in map(find_family, makers)
+    ]:
+        warnings.append(
+            f"Of the writer's or checker's family, and counted all the same: {list_some(kin)}."
+        )
+    if len(counted) < _FEW_MODELS:
+        warnings.append(
+            f"Under {_FEW_MODELS} models count, so the rank correlation is mostly that of the "
+            "sources."
+        )
+    if left_out := [name for name in run.question_set.real if name not in questions.real]:
+        warnings.append(f"Left out, with no split in their own style: {list_some(left_out)}.")
+    if unanswered:
+        warnings.append(f"Left out, with no answers: {list_some(unanswered)}.")
+    if failed := sum(cell["failed"] for cell in (*cells, *own_cells)):
+        warnings.append(f"Questions that could not be asked widen the intervals: {failed:,}.")
+    return {
+        "home": run.summary["home"],
+        "rule": marking.name_rules(used),
+        "writer": run.summary["writer"],
+        "cells": to_intervals(cells),
+        **_measure_agreement(cells),
+        "by_source": {
+            s: _measure_agreement([c for c in cells if c["source"] == s]) for s in questions.real
+        },
+        "own_cells": to_intervals(own_cells),
+        "own": _measure_agreement(own_cells),
+        "warnings": warnings,
+    }
+
+
+def select_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
+    """Returns each source's split in its own style and its own questions, on their shared images.
 
     An image for which the writer failed counts, or the failure would not show.
     """
@@ -51,72 +104,24 @@ def compared_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
     return dataclasses.replace(whole, kept=kept, unfiltered=kept, real=real)
 
 
-def study_fidelity(
-    run: FinishedRun, questions: QuestionSet, panel: Mapping[str, PanelModel], rule: str | None
-) -> dict[str, Any]:
-    """Returns the keys that docs/fidelity.md lists."""
-    makers = {*questions.chat_models.values(), *filter(None, [questions.filter_model])}
-    cells, own_cells, unanswered = list[dict[str, Any]](), list[dict[str, Any]](), []
-    is_wordy = any(Scores(questions, one.predictions, rule).is_wordy for one in panel.values())
-    shared = rule or (CHAT if is_wordy else None)
-    used = marking.count_rules([item.question() for item in questions.items], shared)
-    for name, model in panel.items():
-        scores = Scores(questions, model.predictions, shared)
-        is_maker = _weights(model.spec) in map(_weights, makers)
-        for source, real in questions.real.items():
-            sides = {"generated": questions.kept[source, source], "real": real}
-            cell: dict[str, Any] = {side: scores.accuracy(own) for side, own in sides.items()}
-            if any(accuracy is None for accuracy in cell.values()):
-                unanswered.append(f"{name} on {source}")
-                continue
-            cell |= {
-                f"{side}_questions": len(scores.select_answered(own)) for side, own in sides.items()
-            }
-            cell["failed"] = sum(
-                len(own) - len(scores.select_answered(own)) for own in sides.values()
-            )
-            cell["error"] = cell["generated"] - cell["real"]
-            (own_cells if is_maker else cells).append({"model": name, "source": source} | cell)
-    result = {
-        "home": run.summary["home"],
-        "rule": marking.name_rules(used),
-        "writer": run.summary["writer"],
-        "cells": to_intervals(cells),
-        **_agreement(cells),
-        "by_source": {
-            s: _agreement([c for c in cells if c["source"] == s]) for s in questions.real
-        },
-        "own_cells": to_intervals(own_cells),
-        "own": _agreement(own_cells),
-    }
-    counted = {cell["model"] for cell in cells}
-    kin = [
-        n for n in panel if n in counted and find_family(panel[n].spec) in map(find_family, makers)
-    ]
-    left_out = [name for name in run.question_set.real if name not in questions.real]
-    failed = sum(cell["failed"] for cell in (*cells, *own_cells))
-    notes = {
-        f"Of the writer's or checker's family, and counted all the same: {list_some(kin)}.": kin,
-        f"Under {_FEW_MODELS} models count, so the rank correlation is mostly that of the "
-        "sources.": len(counted) < _FEW_MODELS,
-        f"Left out, with no split in their own style: {list_some(left_out)}.": left_out,
-        f"Left out, with no answers: {list_some(unanswered)}.": unanswered,
-        f"Questions that could not be asked widen the intervals: {failed:,}.": failed,
-    }
-    return result | {
-        "warnings": [
-            *marking.describe_rules(used, is_wordy, shared != rule),
-            *(note for note, holds in notes.items() if holds),
-        ]
-    }
+def _measure_cell(scores: Scores, questions: QuestionSet, source: str) -> dict[str, Any] | None:
+    """Returns a model's accuracy on a source's two sides, or None if either has no answer."""
+    sides = {"generated": questions.kept[source, source], "real": questions.real[source]}
+    cell: dict[str, Any] = {side: scores.accuracy(own) for side, own in sides.items()}
+    if any(accuracy is None for accuracy in cell.values()):
+        return None
+    cell |= {f"{side}_questions": len(scores.select_answered(own)) for side, own in sides.items()}
+    cell["failed"] = sum(len(own) - len(scores.select_answered(own)) for own in sides.values())
+    cell["error"] = cell["generated"] - cell["real"]
+    return cell
 
 
-def _agreement(cells: list[dict[str, Any]]) -> dict[str, Any]:
+def _measure_agreement(cells: list[dict[str, Any]]) -> dict[str, Any]:
     return measure_agreement(
         [cell["generated"] for cell in cells], [cell["real"] for cell in cells]
     )
 
 
-def _weights(spec: str) -> str:
-    """`flax:` and `hf:` run the same model."""
+def _name_weights(spec: str) -> str:
+    """Returns one name for `flax:` and `hf:`, which run the same model."""
     return spec.replace("flax:", "hf:", 1).rstrip("/").removeprefix("py:")

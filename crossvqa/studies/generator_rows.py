@@ -1,4 +1,4 @@
-"""The rows of CrossVQA's Table 3: what each model is, and what the paper measured."""
+"""The rows of CrossVQA's Table 3 and what the paper measured, and a row for a tuned SmolVLM."""
 
 import dataclasses
 
@@ -30,8 +30,8 @@ class Row:
         cells = zip(GENERATOR_COLUMNS.items(), self.printed.split(), strict=False)
         return {name: round(float(cell) / by, 4) for (name, (_, by)), cell in cells if cell != "-"}
 
-    def model(self, generator: ModelConfig) -> ModelConfig:
-        """The row's network, as wide as the run's generator."""
+    def configure_network(self, generator: ModelConfig) -> ModelConfig:
+        """Returns the row's network, as wide as the run's generator."""
         assert isinstance(generator, GeneratorConfig)
         if not self.name.endswith("2Q"):
             pretrained = generator.pretrained if self.wants_pre_training else None
@@ -77,3 +77,18 @@ ROWS = (
         True,
     ),
 )
+
+
+@dataclasses.dataclass(frozen=True)
+class VlmRow(Row):
+    """A row whose network is its recipe's generator, as that is configured."""
+
+    @property
+    def writes_all_answers(self) -> bool:
+        return True
+
+    def configure_network(self, generator: ModelConfig) -> ModelConfig:
+        return generator
+
+
+VLM = VlmRow("SmolVLM", (), wants_pre_training=True)

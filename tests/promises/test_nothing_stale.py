@@ -15,8 +15,7 @@ from PIL import Image
 
 import crossvqa
 from crossvqa import InputError, tasks
-from crossvqa.review.store import Store
-from crossvqa.review.verdicts import Verdict
+from crossvqa.review.verdicts import Verdict, VerdictStore
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import as_path
@@ -160,7 +159,9 @@ def test_a_changed_writer_writes_again_unless_it_has_a_version_or_reviews(serve,
     assert answers("elk", **versioned) == {"ox"} and len(server.bodies) == calls
     assert answers("cat") == {"cat"}
     run = write("openai:m", base_url=server.url, max_images=2)
-    Store(as_path(run)).add([Verdict(next(crossvqa.records(run))["id"], "Ann", "yes", "yes", "")])
+    VerdictStore(as_path(run)).add(
+        [Verdict(next(crossvqa.records(run))["id"], "Ann", "yes", "yes", "")]
+    )
     assert answers("dog") == {"cat"}
 
 

@@ -1,4 +1,4 @@
-from crossvqa.report.correctness import split_warnings
+from crossvqa.report.correctness import list_split_warnings
 
 
 def test_word_lists_that_remove_most_of_a_split_are_warned_of():
@@ -7,5 +7,5 @@ def test_word_lists_that_remove_most_of_a_split_are_warned_of():
         name: {"check": None, "removed_percent": {"ungrounded": first, "unsupported": second}}
         for name, (first, second) in removed.items()
     }
-    [warning] = split_warnings(splits)
-    assert "removed 90% in far. --checker" in warning
+    [warning] = list_split_warnings(splits)
+    assert "removed 90% in far. A `checker`" in warning

@@ -11,7 +11,7 @@ import pytest
 from pypdf import PdfReader
 
 from crossvqa.report import latex
-from crossvqa.report.table import Table
+from crossvqa.report.section import Table
 
 # The class's options, and the widths of the text and of the gap between its columns.
 PAPERS = {"ACL": ("11pt", "16cm", "0.6cm"), "CVPR": ("10pt", "6.875in", "0.3125in")}
@@ -84,16 +84,16 @@ def test_tables_of_any_size_and_text_fit_a_paper(typeset):
         )
         for n, rows in [(1, 1), (2, 0), (2, 70), (3, 5), (5, 40), (8, 8), (16, 10)]
     ]
-    text = typeset(latex.floats(table, "Φ", f"t{n}") for n, table in enumerate(tables))
+    text = typeset(latex.format_floats(table, "Φ", f"t{n}") for n, table in enumerate(tables))
     assert "Φ" in text and "U+732B" in text
 
 
 def test_a_table_that_is_divided_keeps_every_cell_and_repeats_the_rows_names():
     rows = [[f"row{r}", *(100_000 + 100 * r + c for c in range(20))] for r in range(60)]
-    text = latex.floats(table := Table("t", "T", ["", *map(str, range(20))], rows), "S", "t")
+    text = latex.format_floats(table := Table("t", "T", ["", *map(str, range(20))], rows), "S", "t")
     lines = [line.split(" & ") for line in text.replace(r" \\", "").splitlines() if "row" in line]
     found = {(name, cell) for name, *cells in lines for cell in cells}
-    assert found == {(name, cell) for name, *cells in table.spelled() for cell in cells}
+    assert found == {(name, cell) for name, *cells in table.format_rows() for cell in cells}
     assert text.count(r"\caption") == text.count(r"\label") > 2
 
 
@@ -118,4 +118,4 @@ def test_the_csv_has_the_results_figures(demo_run):
 
 def test_a_table_runs_no_formula():
     table = Table("t", "T", ["text", "drop"], [["=1+1", -2.0], ["@a_b 5%", None]])
-    assert table.csv().splitlines()[1:] == ["'=1+1,-2.0", "'@a_b 5%,"]
+    assert table.to_csv().splitlines()[1:] == ["'=1+1,-2.0", "'@a_b 5%,"]

@@ -4,7 +4,8 @@ import json
 import pytest
 from long_names import FAILING, FOREIGN, MODELS
 
-from crossvqa.report import summary, trust
+from crossvqa.report import diagnosis_tables, page, plots, trust
+from crossvqa.report.section import Section
 from crossvqa.runs.finished import open_run
 
 SOURCE = FOREIGN[0]
@@ -33,10 +34,10 @@ def sound(four_sources):
 
 
 def states(result, asked, study=None):
-    found = trust.checks(result, asked, study)
+    found = trust.run_checks(result, asked, study)
     divided, others = found[:2], found[2:]
     assert [check.question.split()[4] for check in divided] == FOREIGN[:2]
-    return [check.state for check in others], trust.verdict(found)[0]
+    return [check.state for check in others], trust.reach_verdict(found)[0]
 
 
 def test_the_verdict_follows_the_worst_check(sound, asked):
@@ -86,10 +87,29 @@ def test_a_remark_claims_only_what_the_intervals_show(sound, drop, image, langua
     del sound["real"][SOURCE]
     parts = {"total": drop, "image": image, "language": language}
     sound["shift"]["by_source"][SOURCE] = {k: ends and interval(*ends) for k, ends in parts.items()}
-    assert {g.title: g.remark for g in summary.plot(sound).groups}[SOURCE] == remark
+    assert {g.title: g.remark for g in plots.plot_drops(sound).groups}[SOURCE] == remark
 
 
 @pytest.mark.parametrize(("share", "state"), [(0.01, "yes"), (0.1, "no")])
 def test_many_replies_that_were_cut_off_make_the_test_unfair(sound, asked, share, state):
     failures = {"cut_off": {"questions": int(share * len(asked.items))}}
     assert states(sound | {"failures": failures}, asked)[0][-1] == state
+
+
+def test_an_unknown_kind_of_evidence_is_shown_by_its_name(sound):
+    real = sound["real"][SOURCE]
+    real["evidence"] = "matched"
+    real["parts"] |= {"image": interval(10, 20), "language": None}
+    real["divisions"]["matched"] = {
+        "image": interval(10, 20),
+        "language": None,
+        "held": None,
+        "overlap": None,
+        "obstacle": None,
+    }
+    rows = {group.title: group.rows for group in plots.plot_drops(sound).groups}[SOURCE]
+    assert "the images" in rows and "the images' flaws" not in rows
+    section = Section("model", "Results", diagnosis_tables.build_tables(sound))
+    gallery = {"limit": 0, "own_limit": 0, "sources": [], "styles": [], "cards": []}
+    html = page.render_page("run", [section], models={}, gallery=gallery)
+    assert html.count("and matched is another way of dividing the drop") == 2

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from crossvqa.review.store import Store
+from crossvqa.review.verdicts import VerdictStore
 from crossvqa.runtime.paths import Path
 
 
@@ -36,4 +36,4 @@ def press(page, *keys):
 
 
 def stored(run):
-    return [(v.relevant, v.correct, v.answer) for v in Store(Path(run)).verdicts()]
+    return [(v.relevant, v.correct, v.answer) for v in VerdictStore(Path(run)).verdicts()]

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import crossvqa
-from crossvqa.review.results import agreement
-from crossvqa.review.store import Store
+from crossvqa.review.rates import measure_agreement
+from crossvqa.review.verdicts import VerdictStore
 from crossvqa.runtime.paths import Path
 
 HEADER = "id,reviewer,relevant,correct,answer\n"
@@ -84,7 +84,7 @@ def test_only_peoples_verdicts_on_the_random_sample_correct(cli, run, sample):
 def test_one_bad_row_refuses_the_file(cli, run, sample, line, message):
     key = sample[0]["id"]
     assert message in send(cli, run, [f"{key},a,yes,yes,", line.format(key)])
-    assert Store(Path(run)).verdicts() == []
+    assert VerdictStore(Path(run)).verdicts() == []
 
 
 def test_a_filled_in_export_is_not_overwritten(cli, run, sample, tmp_path):
@@ -102,4 +102,4 @@ def test_kappa_is_statsmodels():
         rng.random((50, 3)) < 0.6, rng.integers(3, size=(50, 1)), rng.integers(3, size=(50, 3))
     )
     expected = inter_rater.fleiss_kappa(inter_rater.aggregate_raters(votes)[0])
-    assert agreement(votes.astype(str).tolist())["kappa"] == pytest.approx(expected)
+    assert measure_agreement(votes.astype(str).tolist())["kappa"] == pytest.approx(expected)

@@ -3,8 +3,7 @@ import socket
 import pytest
 
 from crossvqa import InputError
-from crossvqa.review.store import Store
-from crossvqa.review.verdicts import Outcome, Verdict, reviewer_name
+from crossvqa.review.verdicts import Consensus, Verdict, VerdictStore, normalize_reviewer
 from crossvqa.runtime.paths import Path
 
 
@@ -21,18 +20,21 @@ from crossvqa.runtime.paths import Path
     ],
 )
 def test_only_an_answer_that_is_meant_becomes_the_truth(correct, answer, truth):
-    assert Outcome.of(["red"], [Verdict("q", "a", "yes", correct, answer)]).answers == truth
+    assert (
+        Consensus.from_verdicts(["red"], [Verdict("q", "a", "yes", correct, answer)]).answers
+        == truth
+    )
 
 
 def test_a_name_keeps_its_joiners_and_loses_other_invisible_marks():
-    assert reviewer_name("\u200fA\u200cb\u200b ") == "a\u200cb"
+    assert normalize_reviewer("\u200fA\u200cb\u200b ") == "a\u200cb"
     for name in ("\u200c \u200d", "a\x00"):
         with pytest.raises(InputError):
-            reviewer_name(name)
+            normalize_reviewer(name)
 
 
 def test_a_refused_command_changes_nothing(cli, old_run, tmp_path):
-    store = Store(Path(old_run.run))
+    store = VerdictStore(Path(old_run.run))
     before = store.settings(), store.verdicts()
     changes = ["review", old_run.run, "--sample=3", "--reviewers=7", "--blind"]
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -56,7 +56,9 @@ def test_rows_train_resume_and_use_a_validated_split(undisturbed, tmp_path, cli)
     lead = rows["mine"]["comparisons"]["ViLBERT"]["shift"]["image"]["value"]
     drops = [rows[name]["figures"]["image"]["value"] for name in ("mine", "ViLBERT")]
     assert lead == pytest.approx(drops[0] - drops[1], abs=0.01)
-    assert "the validated i_night_qa_clean, and" in studies.section("adaptation", result).text()
+    assert (
+        "the validated i_night_qa_clean, and" in studies.build_section("adaptation", result).text()
+    )
     assert "Figure 7: before and after" in Path(crossvqa.write_report(run)).read_text()
 
     folder = run / "studies" / "adaptation"

@@ -12,14 +12,14 @@ from crossvqa.errors import InputError
 from crossvqa.models.classifier import ClassifierConfig
 from crossvqa.models.model import DataInfo
 from crossvqa.runtime.paths import Path
-from crossvqa.studies import polarity_models
+from crossvqa.studies import polarity
 from crossvqa.studies.polarity import ROWS
 from crossvqa.training.steps import overwrite
 from crossvqa.training.task_data import TaskReader
 
 
 def test_every_row_runs_with_its_own_questions_and_a_frozen_phi(run, monkeypatch):
-    trained, train_in = {}, polarity_models.train_in
+    trained, train_in = {}, polarity.train_in
 
     def spy(folder, training, data, partitioning):
         saved = train_in(folder, training, data, partitioning)
@@ -27,7 +27,7 @@ def test_every_row_runs_with_its_own_questions_and_a_frozen_phi(run, monkeypatch
         trained.setdefault(folder.name, (data, runner, saved))
         return saved
 
-    monkeypatch.setattr(polarity_models, "train_in", spy)
+    monkeypatch.setattr(polarity, "train_in", spy)
     short = [
         "Polarity.seeds = 1",
         "classifier/Training.steps = 150",
@@ -53,7 +53,7 @@ def test_every_row_runs_with_its_own_questions_and_a_frozen_phi(run, monkeypatch
     (data, before, saved), (head_data, head, _) = trained["polar-0"], trained["nonpolar-on-polar-0"]
     after = saved.runner(data.bank, before.mesh, 64)
     jax.tree.map(np.testing.assert_array_equal, nnx.state(before.model), nnx.state(after.model))
-    phi = dataclasses.replace(after, model=polarity_models._Embedding(after.model))
+    phi = dataclasses.replace(after, model=polarity.FrozenPhi(after.model))
     recomputed = [p["phi"] for p in phi.predict(trained["nonpolar-0"][0].val[0].columns)]
     np.testing.assert_allclose(head_data.val[0].columns["phi"], recomputed, atol=1e-5)
     assert list(nnx.state(head.model)) == ["f"]

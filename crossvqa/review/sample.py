@@ -1,0 +1,170 @@
+"""The sample under review: which questions it has, who gets them, and which verdicts count."""
+
+import itertools
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from typing import Any
+
+from crossvqa.chat.queries import Query
+from crossvqa.data.prepared import PreparedSource
+from crossvqa.diagnosis.question_set import Item, QuestionSet
+from crossvqa.diagnosis.scores import Truth
+from crossvqa.errors import InputError
+from crossvqa.review.verdicts import MODEL, Consensus, Verdict, VerdictStore, group_peoples_verdicts
+from crossvqa.runtime import storage
+
+# A sample with more gaps may have been picked over, as by reviewing only a model's mistakes.
+_MIN_COMPLETE = 0.8
+
+# A reviewer holds the question on screen, and the next, whose image is loading.
+_HELD = 2
+_HOLD_SECONDS = 300
+
+_log = logging.getLogger(__name__)
+
+
+def draw_samples(groups: Iterable[Sequence[Item]], size: int) -> list[Item]:
+    """Returns the groups' samples in turns, so that a review which stops early has some of each."""
+    turns = itertools.zip_longest(*(_draw_sample(items, size) for items in groups))
+    return [item for turn in turns for item in turn if item]
+
+
+def find_unanswered(sources: Mapping[str, PreparedSource]) -> dict[str, list[Item]]:
+    """Returns, for each source, its own questions that have an image and no answer."""
+    found: dict[str, dict[str, Item]] = {}
+    for name, source in sources.items():
+        for e in itertools.chain(*map(source.examples, ("train", "val", "test"))):
+            if e.question and e.image_path and not e.answers:
+                image = source.images[e.image_id].key
+                key = f"{name}-{storage.fingerprint(image, e.question)}"
+                query = Query(name, e.image_id, e.image_path, e.question, image_key=image)
+                found.setdefault(name, {})[key] = Item(key, query, ())
+    return {name: list(items.values()) for name, items in found.items()}
+
+
+def find_truth(question_set: QuestionSet, verdicts: Iterable[Verdict], size: int) -> Truth:
+    """Returns the true answers that people found in each split's random sample."""
+    people = group_peoples_verdicts(verdicts)
+    found: dict[str, Sequence[str]] = {}
+    for (source, style), items in question_set.unfiltered.items():
+        drawn = _draw_sample(items, size)
+        usable = _keep_complete_start(drawn, people)
+        for item in usable:
+            found[item.id] = Consensus.from_verdicts(item.answers, people[item.id]).answers
+        if (left := sum(item.id in people for item in drawn) - len(usable)) > len(usable):
+            _log.warning(
+                "%s images in %s style: %d reviewed questions do not count yet, since most of "
+                "the sample before them is unreviewed",
+                source,
+                style,
+                left,
+            )
+    return found
+
+
+class ReviewQueue:
+    """The questions to hand to reviewers, so that each gets its number of different ones.
+
+    A verdict is never refused for being one too many, since the work was done. A `blind`
+    queue hands out no generated answer with its question.
+    """
+
+    def __init__(
+        self, store: VerdictStore, items: Sequence[Item], reviewers: int, blind: bool
+    ) -> None:
+        self.items, self._blind = {item.id: item for item in items}, blind
+        self._skipped: dict[str, set[str]] = defaultdict(set)
+        self._store, self._reviewers, self._lock = store, reviewers, threading.Lock()
+        self._judged_by: dict[str, set[str]] = defaultdict(set)
+        self._history: dict[str, dict[str, None]] = defaultdict(dict)
+        self._held: dict[str, tuple[float, list[str]]] = {}
+        for verdict in store.verdicts():
+            if verdict.id in self.items:
+                self._note(verdict)
+
+    def hand_out(self, reviewer: str, skip: str = "") -> dict[str, Any]:
+        """Returns a reviewer's next questions. They are not offered `skip` until a restart."""
+        with self._lock:
+            now, history = time.monotonic(), self._history[reviewer]
+            self._skipped[reviewer] |= {skip} & self.items.keys()
+            passed = history.keys() | self._skipped[reviewer]
+            _, mine = self._held.pop(reviewer, (0, []))
+            holders = self._find_holders(now)
+            left = [
+                key
+                for key in self.items
+                if key not in passed and len(self._judged_by[key]) < self._reviewers
+            ]
+            free = (k for k in left if len(self._judged_by[k] | holders[k]) < self._reviewers)
+            kept = [key for key in mine if key not in passed]
+            chosen = list(dict.fromkeys([*kept, *itertools.islice(free, _HELD)]))[:_HELD]
+            self._held[reviewer] = now, chosen
+            return {
+                "items": [self._describe(self.items[key]) for key in chosen],
+                "done": len(history),
+                "left": len({*left, *chosen}),
+                "skipped": len(passed) - len(history),
+                "last": next(reversed(history), None),
+                "blind": self._blind,
+            }
+
+    def get_item(self, question_id: str) -> Item:
+        """Returns a question of the sample, and refuses any other."""
+        if question_id not in self.items:
+            raise InputError("that question is not in the sample")
+        return self.items[question_id]
+
+    def submit(self, verdict: Verdict) -> None:
+        """Stores a verdict on a question of the sample."""
+        self.get_item(verdict.id)
+        with self._lock:
+            self._store.add([verdict])
+            self._note(verdict)
+
+    def undo(self, question_id: str, reviewer: str) -> None:
+        """Takes a verdict or a skip back, and shows its question next."""
+        with self._lock:
+            if question_id in self._history[reviewer].keys() | self._skipped[reviewer]:
+                self._store.remove(question_id, reviewer)
+                self._history[reviewer].pop(question_id, None)
+                self._skipped[reviewer].discard(question_id)
+                self._judged_by[question_id].discard(reviewer)
+                _, mine = self._held.get(reviewer, (0, []))
+                self._held[reviewer] = time.monotonic(), [question_id, *mine]
+
+    def _find_holders(self, now: float) -> defaultdict[str, set[str]]:
+        """Returns, by question, the people who were handed it lately."""
+        holders = defaultdict(set)
+        for reviewer, (since, held) in self._held.items():
+            if now - since < _HOLD_SECONDS and not reviewer.startswith(MODEL):
+                for key in held:
+                    holders[key].add(reviewer)
+        return holders
+
+    def _note(self, verdict: Verdict) -> None:
+        history = self._history[verdict.reviewer]
+        history[verdict.id] = history.pop(verdict.id, None)  # A changed verdict is the latest.
+        if not verdict.is_models:
+            self._judged_by[verdict.id].add(verdict.reviewer)
+
+    def _describe(self, item: Item) -> dict[str, Any]:
+        return {
+            "id": item.id,
+            "question": item.query.question,
+            "has_answer": bool(item.answers),
+            "answers": [] if self._blind else list(item.answers),
+        }
+
+
+def _draw_sample(items: Iterable[Item], size: int) -> list[Item]:
+    """Draws in an order that the questions seed, so a larger sample starts with a smaller one."""
+    return sorted(items, key=lambda item: storage.hash_to_fraction(f"review {item.id}"))[:size]
+
+
+def _keep_complete_start(drawn: Sequence[Item], reviewed: Container[str]) -> list[Item]:
+    counts = enumerate(itertools.accumulate(item.id in reviewed for item in drawn), 1)
+    end = max((length for length, done in counts if done >= _MIN_COMPLETE * length), default=0)
+    return [item for item in drawn[:end] if item.id in reviewed]
