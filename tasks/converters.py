@@ -9,9 +9,10 @@ import numpy as np
 import seqio
 import tensorflow as tf
 
+from crossvqa.data.example import DEFAULT_LENGTHS
 from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import NO_ROW
-from crossvqa.tasks.kinds import DEFAULT_LENGTHS, LIST_LENGTH
+from crossvqa.tasks.kinds import LIST_LENGTH
 from crossvqa.tasks.location import get_current_data
 
 _Example = dict[str, tf.Tensor]

@@ -18,7 +18,6 @@ from crossvqa.tasks.location import DataDirVocabulary, get_current_data
 from crossvqa.text.questions import split_pair
 from crossvqa.text.vocabulary import Vocabulary
 
-DEFAULT_LENGTHS = {"inputs": 24, "labels": 16, "targets": 32}
 LIST_LENGTH = 32
 
 VOCABULARY = DataDirVocabulary()

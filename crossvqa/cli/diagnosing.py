@@ -4,6 +4,7 @@ import argparse
 import json
 
 import crossvqa
+from crossvqa.chat.specs import SPECS
 from crossvqa.cli import flags
 from crossvqa.cli.summary import format_calls, format_findings
 
@@ -22,7 +23,7 @@ def add_diagnose(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         help="what `run`, `generate` or --out wrote; or give --source",
     )
-    text = "a model of the run, a folder, flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION"
+    text = f"a model of the run, a folder, {SPECS}"
     add("--model", metavar="SPEC", help=text)
     add(
         "--predictions",

@@ -8,6 +8,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from crossvqa.chat.specs import SPECS
 from crossvqa.config import gin_flags
 from crossvqa.data.example import RULES
 from crossvqa.errors import InputError
@@ -120,7 +121,7 @@ def add_recipe(parser: Parser) -> None:
 
 
 def add_generation(parser: Parser) -> None:
-    about = "A SPEC is flax:NAME, hf:NAME, openai:NAME or py:MODULE:FUNCTION."
+    about = f"A SPEC is {SPECS}."
     add = parser.add_argument_group("writing the pairs", about).add_argument
     add("--writer", metavar="SPEC", help="a chat model writes the pairs, and nothing is trained")
     add("--checker", metavar="SPEC", help="a model that checks the answers (default: the --writer)")

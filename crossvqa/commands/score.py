@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, cast
 
-from crossvqa.chat.cache import find_replies
 from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data.example import Example
@@ -126,7 +125,7 @@ def _select_scored(
 def _ask_judge(
     judge: Spec, settings: ChatSettings, file: Path, cases: Iterable[marking.Case], rule: str | None
 ) -> tuple[dict[str, bool], dict[str, Any]]:
-    from crossvqa.chat.cache import CachedModel  # It loads what only a judge needs.
+    from crossvqa.chat.cache import CachedModel, find_replies  # Only a judge needs these.
 
     job = str(paths.as_path(".")), str(file)
     model = CachedModel(judge, settings, find_replies(None), job)

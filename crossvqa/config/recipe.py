@@ -53,7 +53,7 @@ class Recipe:
 
     @property
     def needs_features(self) -> bool:
-        """Whether the run featurizes its sources, and so also trains a vocabulary on them."""
+        """Tells whether the run featurizes its sources, and so also trains a vocabulary on them."""
         return bool(self.trainings) or choose_policy(self.generation).needs_features
 
     def override(self, overrides: Overrides) -> "Recipe":

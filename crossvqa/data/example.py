@@ -7,6 +7,8 @@ from crossvqa.errors import InputError
 
 PARTS = ("train", "val", "test")
 MAX_TEXT_LENGTH = 2000
+# The word pieces that a model reads and writes of an example, unless its job sets other lengths.
+DEFAULT_LENGTHS = {"inputs": 24, "labels": 16, "targets": 32}
 MAX_CAPTION_LENGTH = 10_000
 RULES = ("normalized", "vqa", "vqa2016", "vizwiz", "chat", "exact", "anls", "relaxed", "choice")
 NUM_CHOICES = 4

@@ -92,12 +92,12 @@ def compute_image_key(content: bytes) -> str:
 
 
 def has_key(content: bytes, key: str) -> bool:
-    """Whether a file is the one that got a key."""
+    """Tells whether a file is the one that got a key."""
     return key == storage.digest(content) or key == compute_image_key(content)
 
 
 def has_changed(content: bytes, key: str) -> bool:
-    """Whether a file is known not to be that one. The key of imported features tells nothing."""
+    """Tells whether a file is known not to be that one. The key of imported features tells nothing."""
     return len(key) == _KEY_LENGTH and not has_key(content, key)
 
 

@@ -86,7 +86,7 @@ class Split:
 
     @property
     def is_reworded(self) -> bool:
-        """Whether an earlier release made its pairs by rewording people's questions."""
+        """Tells whether an earlier release made its pairs by rewording people's questions."""
         return bool(self.manifest.get("settings", {}).get("reword"))
 
     @property

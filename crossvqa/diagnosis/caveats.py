@@ -98,12 +98,15 @@ def warn_of_checks(result: Result) -> Iterator[str]:
             other = result["checks"].get(check, {}).get("shift", {}).get(part)
             is_comparable = other and result["estimator"] == "generated"
             if is_comparable and not found["low"] <= other["value"] <= found["high"]:
-                yield f"{CHECKS[check]}, the {part} drop is {format_interval(other)}, not {format_interval(found)}."
+                yield (
+                    f"{CHECKS[check]}, the {part} drop is {format_interval(other)}, "
+                    f"not {format_interval(found)}."
+                )
         blind = result["checks"].get("question_only", {}).get("shift", {}).get(part)
         if part == "image" and excludes_zero(blind) and blind["value"] * found["value"] > 0:
             yield (
-                f"A model that sees no image has an image drop of {format_interval(blind)}, so part of "
-                "this one comes from what is asked about each source's images."
+                f"A model that sees no image has an image drop of {format_interval(blind)}, so "
+                "part of this one comes from what is asked about each source's images."
             )
 
 

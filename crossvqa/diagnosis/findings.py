@@ -93,7 +93,8 @@ def explain_evidence(result: Result, source: str) -> str | None:
             name for name, one in divisions.items() if ways[name].uses_grid and one["image"]
         )
     return (
-        f"{said} By {ways[other].subject}, the images cost {format_interval(divisions[other]['image'])}, "
+        f"{said} By {ways[other].subject}, the images cost "
+        f"{format_interval(divisions[other]['image'])}, "
         f"which {'agrees' if agreement['agree'] else 'does not agree'}."
     )
 
@@ -162,7 +163,10 @@ def _describe_generated_drop(result: Result, source: str) -> str | None:
     if small:
         return f"{start} on generated questions. {undivided}"
     if image and language:
-        return f"{start}: {format_interval(image)} for the images and {format_interval(language)} for the questions."
+        return (
+            f"{start}: {format_interval(image)} for the images and "
+            f"{format_interval(language)} for the questions."
+        )
     if image or language:
         return f"{start}. Only the {'images' if image else 'questions'} differ."
     return f"{start}."

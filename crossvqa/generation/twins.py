@@ -80,7 +80,7 @@ class TwinWriter:
 
 
 def _is_other(source: OpenQuestion, answer: str) -> bool:
-    """Whether it is about as long as the true one, and shares no word with what is known."""
+    """Tells whether it is about as long as the true one, and shares no word with what is known."""
     known = " ".join([source.question, *source.answers, *source.labels])
     is_new = {*split_singulars(known), *split_units(known)}.isdisjoint(
         (*split_singulars(answer), *split_units(answer))

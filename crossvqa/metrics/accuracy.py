@@ -110,7 +110,7 @@ def find_marked_text(reply: str, question: Question, rule: str | None) -> str:
 
 
 def is_settled(reply: str, question: Question, rule: str | None) -> bool:
-    """Whether a mark is beyond doubt. A miss is not, if other words could mean the same."""
+    """Tells whether a mark is beyond doubt. A miss is not, if other words could mean the same."""
     if mark(reply, question, rule):
         return True
     if mark(reply, question, CHAT):

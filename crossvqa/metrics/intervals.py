@@ -150,7 +150,7 @@ def to_intervals(tree: Any) -> Any:
 
 
 def excludes_zero(interval: dict[str, float] | None) -> bool:
-    """Whether there is an interval, and it lies to one side of 0."""
+    """Tells whether there is an interval, and it lies to one side of 0."""
     return interval is not None and not interval["low"] <= 0 <= interval["high"]
 
 

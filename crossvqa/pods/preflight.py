@@ -15,6 +15,7 @@ from typing import Any
 from crossvqa.config import gin_flags, settings
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import find_recipe_file
+from crossvqa.chat.specs import find_kind
 from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.generation.settings import ROLES
 from crossvqa.pods.bundle import find_modules, find_needs
@@ -106,18 +107,20 @@ def _refuse_what_the_pod_lacks(job: Job, specs: Sequence[str]) -> None:
             f"{needed_by} needs the module {module}, which is not installed, on PYTHONPATH or in "
             "the working directory, and so cannot be sent to the pod"
         )
-    for name in (spec.removeprefix("hf:") for spec in specs if spec.startswith("hf:")):
-        raise InputError(
-            f"hf:{name} needs torch, which the pod will not have. For a SmolVLM or Idefics3 model "
-            f"write flax:{name}; or give {spell_argument('cluster')}, and an "
-            f"{spell_argument('image')} with crossvqa's `hf` extra"
-        )
-    if any(spec.startswith("openai:") for spec in specs):
+    for spec in specs:
+        if extra := find_kind(spec).extra:
+            raise InputError(
+                f"{spec} needs libraries that the pod will not have. For a SmolVLM or Idefics3 "
+                f"model write flax:{spec.partition(':')[2]}; or give {spell_argument('cluster')}, "
+                f"and an {spell_argument('image')} with crossvqa's `{extra}` extra"
+            )
+    if any(find_kind(spec).is_endpoint for spec in specs):
         _log.warning("no key is sent to the pod, so the endpoint must need no key")
 
 
 def _warn_of_paths(words: Sequence[str]) -> None:
-    values = (re.sub(r"^.*= *", "", word).strip("'\"").removeprefix("flax:") for word in words)
+    values = [re.sub(r"^.*= *", "", word).strip("'\"") for word in words]
+    values = [value.partition(":")[2] if find_kind(value).is_local else value for value in values]
     if local := [value for value in values if "/" in value and os.path.exists(value)]:
         _log.warning("the pod will not have this machine's %s", list_some(local))
     if not any("gs://" in word for word in words):

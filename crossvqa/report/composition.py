@@ -15,23 +15,13 @@ from crossvqa.metrics.diversity import (
 from crossvqa.report import charts
 from crossvqa.report.section import Chart, Section, Table
 from crossvqa.text.english import grammar
+from crossvqa.text.english.question_forms import find_spatial_relations
 from crossvqa.text.questions import split_words, take_first_words
 
 _T = TypeVar("_T")
 # By a split and a style, how far the split's questions are from the style's.
 _Distances = Mapping[tuple[str, str], Mapping[str, Any]]
 
-_RELATIONS = re.compile(
-    r"\b(on top of|in front of|next to|left|right|above|below|under|behind|near|beside|between|"
-    r"inside|outside|around|in|on|at|top|bottom|middle)\b"
-)
-# These point at the whole image, or at nothing, and so relate no two things in it.
-_NOT_SPATIAL = re.compile(
-    r"\b(in|on|at|inside) ((a|an|the|this|that|these|those|my|your|our|his|her|their) )?"
-    r"((above|attached|given|following|whole|first|second|last) )?"
-    r"(picture|pic|photo|photograph|image|scene|shot|screenshot|scan)s?\b"
-    r"|\b(in (total|general)|at (all|least|most)|right now)\b"
-)
 _MAX_STYLE_QUESTIONS = 10_000
 _LONGEST = 20
 _NUM_WORDS = 25
@@ -68,15 +58,6 @@ def build_section(
         tables.append(_tabulate_distances(distances))
         figures.append(_draw_distances(splits, distances))
     return Section("splits", "The splits", tables, figures)
-
-
-def find_spatial_relations(question: Sequence[str]) -> list[str]:
-    """Returns the spatial relations among a question's words.
-
-    >>> find_spatial_relations("what is on the left in my picture".split())
-    ['on', 'left']
-    """
-    return _RELATIONS.findall(_NOT_SPATIAL.sub("", " ".join(question)))
 
 
 def _tabulate_manifests(grid: Sequence[Split], key: str, title: str) -> Table:

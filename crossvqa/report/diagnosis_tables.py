@@ -1,23 +1,16 @@
-"""The tables of a diagnosis, and what the report knows of each kind of evidence."""
+"""The tables of a diagnosis."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from crossvqa.diagnosis.caveats import CHECKS
-from crossvqa.diagnosis.findings import PARTS, get_splits
+from crossvqa.diagnosis.findings import PARTS, describe_ways, get_splits
 from crossvqa.diagnosis.marking import cite_rule
 from crossvqa.report.section import Table
 from crossvqa.vision.flaws import FLAWS
 
 Result = Mapping[str, Any]
 
-# What each kind of evidence does. One that is not listed is shown by its name, with the default.
-_EVIDENCE = {
-    "reweighted": "compares like with like",
-    "altered": "asks again about altered images",
-    "generated": "uses the splits",
-}
-_OTHER_EVIDENCE = "is another way of dividing the drop"
 # Where these cannot divide the whole drop, they measure only what the images' flaws cost.
 _EVIDENCE_OF_FLAWS = {"altered"}
 
@@ -64,17 +57,8 @@ def tabulate_models(results: Mapping[str, Result]) -> Table:
 
 
 def is_flaws_only(real: Result) -> bool:
-    """Whether a source's `image` part is only what its images' flaws cost."""
+    """Tells whether a source's `image` part is only what its images' flaws cost."""
     return real["evidence"] in _EVIDENCE_OF_FLAWS and not real["parts"]["language"]
-
-
-def _explain_evidence(names: Iterable[str | None]) -> dict[str, str]:
-    """Returns the meaning of a column of evidence that holds these names."""
-    others = dict.fromkeys(
-        (name for name in names if name and name not in _EVIDENCE), _OTHER_EVIDENCE
-    )
-    *first, last = (f"{name} {does}" for name, does in (_EVIDENCE | others).items())
-    return {"evidence": f"{', '.join(first)}, and {last}"}
 
 
 def _make_accuracy_title(result: Result) -> str:
@@ -140,7 +124,7 @@ def _tabulate_parts(result: Result) -> Table:
         for name, real in found.items()
     ]
     title = "The real drop, in parts that add up to it"
-    terms = _explain_evidence(real["evidence"] for real in found.values())
+    terms = {"evidence": describe_ways()}
     return Table("parts", title, ["source", "real drop", *names, "evidence"], rows, terms=terms)
 
 
@@ -152,7 +136,7 @@ def _tabulate_evidence(result: Result) -> Table:
         if one["image"] or one["overlap"] is not None
     ]
     headers = ["source", "evidence", "image", "language", "held fixed", "overlap"]
-    terms = _explain_evidence(kind for _, kind, *_ in rows)
+    terms = {"evidence": describe_ways()}
     return Table(
         "evidence", "What each kind of evidence finds", headers, rows, digits=2, terms=terms
     )

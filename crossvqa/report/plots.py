@@ -219,9 +219,8 @@ def _describe_difference(results: Results, first: str, second: str) -> str:
         )
         said.append(f"On people's own questions, A's accuracy minus B's is {each}.")
     if lead and lead["mean"]:
-        said.append(
-            f"Averaged over the splits, A's accuracy minus B's is {format_interval(lead['mean'])} points."
-        )
+        mean = format_interval(lead["mean"])
+        said.append(f"Averaged over the splits, A's accuracy minus B's is {mean} points.")
         said += [
             f"For what {_LABELS[key]} cost there, it is {format_interval(lead['shift'][key])}."
             for key in ("image", "language")

@@ -287,7 +287,7 @@ def draw_fidelity(result: Result) -> Chart:
 
 
 def meets_fidelity_aim(result: Result) -> bool | None:
-    """Whether the grid is faithful, or None if too little was compared to say."""
+    """Tells whether the grid is faithful, or None if too little was compared to say."""
     error, spearman = result["mean_absolute_error"], result["spearman"]
     if not (error and spearman):
         return None

@@ -125,7 +125,7 @@ class FinishedRun:
     def twins(
         self, split: Split, write: TwinFallback | None = None
     ) -> tuple[dict[str, list[Example]], Counter[str]]:
-        """Returns the yes/no twins of a split's open questions, as `twin_examples` gives them."""
+        """Returns the yes/no twins of a split's open questions, as `make_twin_examples` gives them."""
         source = self.sources.get(split.manifest["image_source"])
 
         def get_labels(example: Example) -> Collection[str]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from tabulate import tabulate
 
+from crossvqa.chat import specs
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.splits import name_split
 from crossvqa.diagnosis.question_set import MIN_IMAGES
@@ -189,7 +190,7 @@ class RunPlan:
         lines = []
         for name, cost in self.policy.estimate_costs(self.sources).items():
             line = f"{name}: at most {cost.calls:,} calls"
-            if name.startswith("openai:"):
+            if specs.find_kind(name).is_endpoint:
                 line += f", which read about {cost.read:,} tokens and write about {cost.written:,}"
             lines.append(f"{line}.")
         return lines

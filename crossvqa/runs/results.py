@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa.chat import addresses
+from crossvqa.chat.specs import find_kind
 from crossvqa.chat.interface import UNANSWERED
 from crossvqa.diagnosis import failures, marking
 from crossvqa.diagnosis.division import AlteredAnswers, Evidence, Result
@@ -165,7 +166,7 @@ def fingerprint_origin(predictions: Path | None, spec: str, base_url: str | None
     if predictions and not paths.is_remote(predictions):
         return storage.fingerprint(os.path.realpath(predictions))
     address = addresses.remove_secrets(addresses.resolve(base_url))
-    is_elsewhere = spec.startswith("openai:") and (base_url or address != addresses.OPENAI)
+    is_elsewhere = find_kind(spec).is_endpoint and (base_url or address != addresses.OPENAI)
     return storage.fingerprint(predictions or address) if predictions or is_elsewhere else None
 
 

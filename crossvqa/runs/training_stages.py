@@ -9,9 +9,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from crossvqa import tasks
-from crossvqa.data.prepared import DataDir
-from crossvqa.diagnosis.image_use import measure_image_use
+from crossvqa.data.prepared import NO_ROW, DataDir
+from crossvqa.training.inference import Runner
 from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.generation.writers.networks import Networks
 from crossvqa.runs import answering, inputs, results
@@ -21,7 +23,7 @@ from crossvqa.runs.plan import RunPlan
 from crossvqa.runs.trained import open_networks
 from crossvqa.runtime import hosts, paths
 from crossvqa.tasks.registry import name_task
-from crossvqa.training.batches import TrainingData
+from crossvqa.training.batches import Columns, TrainingData, select
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.steps import Training
 
@@ -63,7 +65,7 @@ class TrainedModels:
             "generator": {
                 task.columns["image_source"][0].decode(): use
                 for task in filter(len, data.val)
-                if (use := measure_image_use(runner, task.columns, recipe.generator.eval_examples))
+                if (use := _measure_image_use(runner, task.columns, recipe.generator.eval_examples))
             },
         }
 
@@ -72,19 +74,8 @@ class TrainedModels:
         if not self.classifiers:
             return {}
         _log.info("Measuring the classifiers")
-        plan = self.plan
-        run, answers = FinishedRun(plan.out), {}
-        asked, sampler = run.question_set.select(plan.home), results.open_sampler(run)
-        for name, model in self.classifiers.items():
-            own = answering.OwnModel(model, plan.recipe)
-            said, digests = answering.ask_own(run, own, asked), inputs.digest_real(asked)
-            stored = results.StoredAnswers(name, name, plan.home, said, questions_digests=digests)
-            answers[name] = answering.ask_own_again(run, own, stored, asked, sampler)
-        diagnose = hosts.on_lead(results.compute_diagnosis)
-        found = {n: diagnose(asked, run.truth, own, answers, sampler) for n, own in answers.items()}
-        for name, result in found.items():
-            results.save(run, answers[name], result)
-        return found
+        run = FinishedRun(self.plan.out)
+        return answering.diagnose_checkpoints(run, self.plan.recipe, self.classifiers)
 
 
 def train_models(plan: RunPlan, data: DataDir) -> TrainedModels:
@@ -143,3 +134,23 @@ def _train(
     _log.info("Training the %s", name.replace(QUESTION_ONLY, "question-only model"))
     folder, partitioning = plan.out / "models" / name, plan.recipe.partitioning
     return train_in(folder, training, examples, partitioning, initial, plan.gin_config)
+
+
+def _measure_image_use(generator: Runner, columns: Columns, limit: int) -> dict[str, float] | None:
+    """Returns the loss on question tokens, over up to `limit` examples that have an image.
+
+    The other image brings its own features and labels; the controls stay the true ones.
+    Returns None with under two images.
+    """
+    rng = np.random.default_rng(0)
+    right = select(columns, rng.permutation(np.flatnonzero(columns["row"] != NO_ROW))[:limit])
+    images, first, image_of = np.unique(right["row"], return_index=True, return_inverse=True)
+    if len(images) < 2:
+        return None
+    other = first[(image_of + rng.integers(1, len(images), len(image_of))) % len(images)]
+    swapped = right | {name: right[name][other] for name in ("row", "labels")}
+    return {
+        "questions": len(image_of),
+        "right_image": generator.metrics(right)["question_loss"],
+        "other_image": generator.metrics(swapped)["question_loss"],
+    }

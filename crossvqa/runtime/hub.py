@@ -77,7 +77,7 @@ def list_downloads(settings: Any) -> list[str]:
     """Lists `NAME@COMMIT` for each model that plain settings name, and that came from the hub."""
     if isinstance(settings, Mapping):
         return sorted({found for value in settings.values() for found in list_downloads(value)})
-    name = re.sub("^(flax|hf):", "", settings) if isinstance(settings, str) else None
+    name = re.sub(r"^\w+:", "", settings) if isinstance(settings, str) else None
     return [f"{name}@{_commits[name]}"] if name and name in _commits else []
 
 

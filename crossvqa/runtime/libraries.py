@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Iterable, MutableMapping
 
-_MIN_SECONDS = 0.1  # A program that compiles sooner is not kept.
+MIN_COMPILE_SECONDS = 0.1  # A program that compiles sooner is not kept.
 
 
 def names_cloud(arguments: Iterable[str], environment: MutableMapping[str, str]) -> bool:
@@ -54,4 +54,4 @@ def keep_compiled_programs() -> None:
     if not jax.config.values["jax_compilation_cache_dir"]:
         compilation_cache.reset_cache()  # JAX looks for a folder only at its first compilation.
         compilation_cache.set_cache_dir(os.fspath(paths.find_user_cache() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", _MIN_SECONDS)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", MIN_COMPILE_SECONDS)

@@ -8,6 +8,7 @@ from crossvqa.chat.specs import find_family
 from crossvqa.diagnosis import marking
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.scores import Scores
+from crossvqa.chat.specs import find_kind
 from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.accuracy import CHAT
 from crossvqa.metrics.intervals import to_intervals
@@ -123,5 +124,7 @@ def _measure_agreement(cells: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _name_weights(spec: str) -> str:
-    """Returns one name for `flax:` and `hf:`, which run the same model."""
-    return spec.replace("flax:", "hf:", 1).rstrip("/").removeprefix("py:")
+    """Returns one name for the same published weights, whichever back end runs them."""
+    if find_kind(spec).is_local:
+        spec = f"local:{spec.partition(':')[2]}"
+    return spec.rstrip("/").removeprefix("py:")

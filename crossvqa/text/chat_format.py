@@ -132,7 +132,7 @@ def load_chat_pieces(name: str) -> bytes:
 
 
 def are_chat_pieces(pieces: bytes) -> bool:
-    """Whether they are a chat model's. A SentencePiece model never starts as JSON does."""
+    """Tells whether they are a chat model's. A SentencePiece model never starts as JSON does."""
     return pieces.startswith(b"{")
 
 

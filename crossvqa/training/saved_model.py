@@ -12,6 +12,7 @@ import numpy as np
 from flax import nnx
 
 from crossvqa.data.feature_bank import FeatureBank
+from crossvqa.data.example import DEFAULT_LENGTHS
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo, ModelConfig
 from crossvqa.runtime import storage
@@ -23,9 +24,6 @@ from crossvqa.training.steps import split
 
 MANIFEST = "model.json"
 VOCABULARY = "vocabulary"
-# What a manifest means where it gives no length. They are the tasks' defaults, which are not
-# imported, since that would load seqio.
-_DEFAULT_LENGTHS = {"inputs": 24, "labels": 16, "targets": 32}
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +61,7 @@ class SavedModel:
 
     @property
     def is_question_only(self) -> bool:
-        """Whether the trainer hid the images. Our own networks have a setting of their own."""
+        """Tells whether the trainer hid the images. Our own networks have a setting of their own."""
         return bool(self.manifest["training"].get("question_only"))
 
     def check_vocabulary(self, vocabulary: Vocabulary) -> None:
@@ -121,7 +119,7 @@ class SavedModel:
 
 def get_trained_lengths(manifest: Mapping[str, Any]) -> dict[str, int]:
     """Returns the token lengths that a saved model was trained with."""
-    return _DEFAULT_LENGTHS | (manifest["training"]["feature_lengths"] or {})
+    return DEFAULT_LENGTHS | (manifest["training"]["feature_lengths"] or {})
 
 
 def describe_features(bank: FeatureBank) -> dict[str, Any]:

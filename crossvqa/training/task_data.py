@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from crossvqa.data import example
 from crossvqa.data.example import CHOICE_FEATURES
 from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.prepared import DataDir
@@ -124,11 +125,11 @@ def resolve_lengths(
 ) -> dict[str, int]:
     """Returns the padded length of each feature that is a list of numbers."""
     lists = [name for name, f in features.items() if f.rank == 1 and f.dtype != tf.string]
-    if unknown := set(given) - {*lists, *kinds.DEFAULT_LENGTHS}:
+    if unknown := set(given) - {*lists, *example.DEFAULT_LENGTHS}:
         raise InputError(f"the task has no feature {list_some(unknown)}; it has {list_some(lists)}")
     if not all(isinstance(length, int) and length > 0 for length in given.values()):
         raise InputError(f"feature lengths must be whole numbers above 0, not {given}")
-    lengths = kinds.DEFAULT_LENGTHS | dict(given)
+    lengths = example.DEFAULT_LENGTHS | dict(given)
     return {name: lengths.get(name, kinds.LIST_LENGTH) for name in lists}
 
 

@@ -176,7 +176,7 @@ def test_it_answers_without_torch_and_keeps_what_it_compiled(
     program = (
         "import os, sys; del os.environ['JAX_COMPILATION_CACHE_DIR']\n"
         "sys.modules.update(torch=None, transformers=None, tensorflow=None)\n"
-        "from crossvqa.runtime import compiling; compiling._MIN_SECONDS = 0\n"
+        "from crossvqa.runtime import libraries; libraries.MIN_COMPILE_SECONDS = 0\n"
         "from crossvqa.cli.main import main; main()"
     )
     arguments = [f"--source=a={scenes['clean']}", f"--model=flax:{tiny_smolvlm}", "--json"]

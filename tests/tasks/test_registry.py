@@ -3,8 +3,9 @@ import pytest
 
 import crossvqa.tasks
 from crossvqa import InputError
+from crossvqa.data import example
 from crossvqa.data.prepared import DataDir
-from crossvqa.tasks import datasets, kinds
+from crossvqa.tasks import datasets
 from crossvqa.training.batches import Mixer
 from crossvqa.training.saved_model import get_trained_lengths
 from crossvqa.training.task_data import TaskReader
@@ -133,7 +134,7 @@ def test_a_command_may_name_any_kind_of_task_of_its_sources_and_mixtures(data):
 
 
 def test_a_model_that_names_no_lengths_was_trained_with_the_tasks_own():
-    assert get_trained_lengths({"training": {"feature_lengths": None}}) == kinds.DEFAULT_LENGTHS
+    assert get_trained_lengths({"training": {"feature_lengths": None}}) == example.DEFAULT_LENGTHS
 
 
 @pytest.mark.parametrize("rates", [{"vqa2": 1, "vizwiz": 9}, [("vqa2", 0.1), ("vizwiz", 0.9)]])

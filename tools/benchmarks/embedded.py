@@ -63,7 +63,8 @@ def write_source(folder: Path, count: int) -> dict[str, float]:
 def work(folder: Path) -> dict[str, float]:
     import crossvqa.commands.diagnose
     import crossvqa.commands.export
-    import crossvqa.runs.stages  # Loading the libraries is left out, or it would flatter the ratio.
+    import crossvqa.runs.stages
+    import crossvqa.runs.training_stages  # Loading libraries would flatter the ratio.
 
     os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
     run, sources, seconds = folder / "run", {"noise": folder / "source"}, {}

@@ -178,7 +178,7 @@ def _find_rule(table: Table) -> str | None:
 
 
 def _is_generated(table: Table) -> bool:
-    """Whether a table is a copy of a split's `records.jsonl`."""
+    """Tells whether a table is a copy of a split's `records.jsonl`."""
     return {"image_source", "style", "control_answers"} <= set(table.headers)
 
 

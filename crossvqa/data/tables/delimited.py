@@ -71,7 +71,7 @@ def format_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 
 def is_header(row: Sequence[object], headers: Sequence[str]) -> bool:
-    """Whether a row repeats the headers, as one does where exports were joined."""
+    """Tells whether a row repeats the headers, as one does where exports were joined."""
     cells = (simplify_header(str(cell or "")[:_MAX_HEADER_LENGTH]) for cell in row)
     return all(a == b for a, b in itertools.zip_longest(cells, headers, fillvalue=""))
 
@@ -96,7 +96,7 @@ def _split_rows(
 
 
 def _joins_rows(row: Sequence[str], lines: Sequence[str], separator: str, width: int) -> bool:
-    """Whether each line would be a whole row, were a quote plain text."""
+    """Tells whether each line would be a whole row, were a quote plain text."""
     if width < 2 or any(line.count(separator) < width - 1 for line in lines if line.strip()):
         return False
     mark = re.escape(separator)

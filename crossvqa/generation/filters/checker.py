@@ -326,7 +326,7 @@ class ModelFilter:
 
 
 def answers_agree(first: str, second: str) -> bool:
-    """Whether two answers are the same but for a plural, or a place's preposition.
+    """Tells whether two answers are the same but for a plural, or a place's preposition.
 
     >>> answers_agree("On the streets", "street")
     True

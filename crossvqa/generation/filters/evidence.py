@@ -120,7 +120,7 @@ class Evidence:
         return []
 
     def _is_chosen(self, index: int, mentions: Mentions, answer: str) -> bool:
-        """Whether the question offers two things, and only the answer is there."""
+        """Tells whether the question offers two things, and only the answer is there."""
         chosen = self._labels.get(split_singulars(answer))
         if chosen is None or chosen not in mentions.things or mentions.others != ["or"]:
             return False

@@ -112,7 +112,7 @@ def split_clauses(sentence: str) -> list[str]:
 
 
 def is_sentence(text: str) -> bool:
-    """Whether a text is more than a phrase or a title.
+    """Tells whether a text is more than a phrase or a title.
 
     >>> is_sentence("It's blue"), is_sentence("The Cave of a Thousand Tales")
     (True, False)
@@ -208,7 +208,7 @@ class Clause:
         return own[0] if len(own) == 1 and not is_listed else None
 
     def _is_restatement(self) -> bool:
-        """Whether it only states or denies the question, perhaps in short, as in "It is not"."""
+        """Tells whether it only states or denies the question, perhaps in short, as in "It is not"."""
         said = set(map(_stem_token, self._words))
         adds = any(
             new and not _is_negation(w) for w, new in zip(self._words, self._is_new, strict=True)

@@ -61,7 +61,7 @@ class Frame:
 
     @property
     def is_equation(self) -> bool:
-        """Whether it is like "are these X?", where X must be as many as the subject."""
+        """Tells whether it is like "are these X?", where X must be as many as the subject."""
         return self.wants == "thing" or (len(self.words) == 3 and self.words[1] in PRONOUNS)
 
     def fill(self, answer: str) -> str | None:
@@ -358,7 +358,7 @@ def _open_gap(rest: Words) -> _Gapped | None:
 
 
 def _has_subject(rest: Words) -> bool:
-    """Whether a subject follows the first verb, so that the answer is not it."""
+    """Tells whether a subject follows the first verb, so that the answer is not it."""
     verb, first = rest[:2]
     if verb in HAVE:
         return False

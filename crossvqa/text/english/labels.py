@@ -150,7 +150,7 @@ def find_things(words: list[str]) -> list[str]:
 
 
 def is_label(answer: str) -> bool:
-    """Whether an image could show a normalised answer: a thing, a place or an activity."""
+    """Tells whether an image could show a normalised answer: a thing, a place or an activity."""
     return _is_thing(answer) or categorize(answer) == "activity"
 
 
@@ -159,7 +159,7 @@ def is_person(label: str) -> bool:
 
 
 def is_product(label: str, category: Callable[[str], str]) -> bool:
-    """Whether a thing could be called an item or a product."""
+    """Tells whether a thing could be called an item or a product."""
     return category(label) != "stuff" and _NO_PRODUCT.isdisjoint(find_classes(label, category))
 
 
@@ -204,5 +204,5 @@ def list_members(name: str) -> list[str]:
 
 
 def _is_thing(answer: str) -> bool:
-    """Whether a normalised answer could name something to put a box around."""
+    """Tells whether a normalised answer could name something to put a box around."""
     return len(answer) > 2 and answer not in _NOT_THINGS and categorize(answer) in _THING_CATEGORIES

@@ -157,7 +157,7 @@ class _Candidate:
         return _find_sort(self.answer)
 
     def can_borrow(self, answer: str) -> bool:
-        """Whether the answer would be false here, and fit the sentence as the true one does."""
+        """Tells whether the answer would be false here, and fit the sentence as the true one does."""
         if answer in _TOO_GENERAL or not self.maybe_true.isdisjoint(_find_meaning(answer)):
             return False
         if self.frame.is_equation and phrases.is_plural(answer) != phrases.is_plural(self.answer):

@@ -1,6 +1,7 @@
 """Reads an English question: the kind of answer that it calls for, and what it is about."""
 
 import re
+from collections.abc import Sequence
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -67,6 +68,17 @@ _NAMED = to_word_set(
     game activity vehicle furniture appliance device utensil instrument"""
 )
 _TOUCHING = ("worn", "held", "ridden", "food", "drink")
+_RELATIONS = re.compile(
+    r"\b(on top of|in front of|next to|left|right|above|below|under|behind|near|beside|between|"
+    r"inside|outside|around|in|on|at|top|bottom|middle)\b"
+)
+# These point at the whole image, or at nothing, and so relate no two things in it.
+_NOT_SPATIAL = re.compile(
+    r"\b(in|on|at|inside) ((a|an|the|this|that|these|those|my|your|our|his|her|their) )?"
+    r"((above|attached|given|following|whole|first|second|last) )?"
+    r"(picture|pic|photo|photograph|image|scene|shot|screenshot|scan)s?\b"
+    r"|\b(in (total|general)|at (all|least|most)|right now)\b"
+)
 
 
 class Request(NamedTuple):
@@ -84,7 +96,7 @@ class Request(NamedTuple):
 
     @property
     def needs_person(self) -> bool:
-        """Whether only a person could do what the question says of its subject."""
+        """Tells whether only a person could do what the question says of its subject."""
         return self.wanted not in ("place", "food", "drink")
 
 
@@ -101,7 +113,7 @@ def may_be_english(question: str) -> bool:
 
 
 def is_either_or(question: str) -> bool:
-    """Whether it offers a choice. "Is it on or not?" offers none."""
+    """Tells whether it offers a choice. "Is it on or not?" offers none."""
     said = split_words(question)
     return "or" in said[:-1] and said[said.index("or") + 1] != "not"
 
@@ -114,12 +126,12 @@ def is_yes_no(question: str) -> bool:
 
 
 def is_about_presence(question: str) -> bool:
-    """Whether it asks if a thing is there at all, and not what is true of one that is."""
+    """Tells whether it asks if a thing is there at all, and not what is true of one that is."""
     return bool(_ASKS_IF_THERE.search(" ".join(split_words(question))))
 
 
 def can_answer(question: str, answer: str, kind: str) -> bool:
-    """Whether the question could have this answer. One of no known form could have any.
+    """Tells whether the question could have this answer. One of no known form could have any.
 
     >>> can_answer("Is it raining?", "2", "count")
     False
@@ -214,3 +226,14 @@ def read_mentions(
 
 def _split_plainly(text: str) -> list[str]:
     return [re.sub("['\u2019]s$", "", word) for word in split_units(text)]
+
+
+def find_spatial_relations(question: Sequence[str]) -> list[str]:
+    """Returns the spatial relations among a question's words.
+
+    >>> find_spatial_relations("what is on the left in my picture".split())
+    ['on', 'left']
+    """
+    return _RELATIONS.findall(_NOT_SPATIAL.sub("", " ".join(question)))
+
+

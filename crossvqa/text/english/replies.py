@@ -161,7 +161,7 @@ def _read_yes_or_no(sentence: str, question: str) -> str | None:
 
 
 def _is_repeated(first: str, second: str) -> bool:
-    """Whether a clause comes again with another color or number, as a second guess."""
+    """Tells whether a clause comes again with another color or number, as a second guess."""
     start, _, one = comparable(first).rpartition(" ")
     again, _, other = comparable(second).rpartition(" ")
     if not (start and one and other) or start != again or one == other:
