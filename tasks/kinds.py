@@ -91,12 +91,16 @@ def _measure_text(
 ) -> dict[str, float]:
     """Returns the figures of `score-text`, without those that cannot be had."""
     data = get_current_data()
-    sources = [data.source(name) for name in sorted({t["image_source"] for t in targets})]
+    sources = [data.open_source(name) for name in sorted({t["image_source"] for t in targets})]
     images = [f"{t['image_source']}/{t['image_id'] or t['id']}" for t in targets]
     figures = text.measure(
-        list(map(text.ImageText.written, images, predictions)),
-        list(map(text.ImageText.written, images, (target["text"] for target in targets))),
-        [text.ImageText.of(example) for source in sources for example in source.examples("train")],
+        list(map(text.ImageText.from_output, images, predictions)),
+        list(map(text.ImageText.from_output, images, (target["text"] for target in targets))),
+        [
+            text.ImageText.of(example)
+            for source in sources
+            for example in source.read_examples("train")
+        ],
         data.vocabulary.category,
     )
     return {name: value for name, value in figures.items() if isinstance(value, float)}

@@ -29,7 +29,7 @@ def read_generator_records(
         row = source.row(example.image_id)
         yield _identify(source, example) | {
             "style": _find_style(source, vocab),
-            "inputs": controls.text(),
+            "inputs": controls.to_text(),
             "labels": "" if row == NO_ROW else join_labels(source.labels[row]),
             "targets": questions.join_pair(example.question, list(controls.answers)),
         }
@@ -37,7 +37,7 @@ def read_generator_records(
 
 def read_caption_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
     """Yields every caption that has its image, as a target with no style or control."""
-    for example in source.examples(part):
+    for example in source.read_examples(part):
         if example.caption and (row := source.row(example.image_id)) != NO_ROW:
             yield _identify(source, example) | {
                 "style": NO_STYLE,
@@ -112,7 +112,7 @@ def read_exported_records(folder: Path, data: DataDir, part: str) -> Iterator[Re
         return
     by_source = defaultdict(list)
     for line in storage.read_lines(folder / f"{part}.jsonl"):
-        if line["image_id"] not in data.source(name := line["image_source"]).images:
+        if line["image_id"] not in data.open_source(name := line["image_source"]).images:
             raise InputError(f"{folder}: {name} in {data.folder} lacks image {line['image_id']}")
         example = Example(
             line["id"],
@@ -123,12 +123,15 @@ def read_exported_records(folder: Path, data: DataDir, part: str) -> Iterator[Re
         )
         by_source[name].append(example)
     for name, examples in by_source.items():
-        yield from make_answering_records(data.source(name), examples, data.vocabulary)
+        yield from make_answering_records(data.open_source(name), examples, data.vocabulary)
 
 
 def read_generated_records(split: Split, data: DataDir, part: str) -> Iterator[Record]:
     """Yields `vqa` records of all of a generated split."""
-    name, examples = split.manifest["image_source"], [pair.as_example() for pair in split.pairs()]
+    name, examples = (
+        split.manifest["image_source"],
+        [pair.as_example() for pair in split.read_pairs()],
+    )
     source = data.sources.get(name)
     images = source.images if source and source.has_features else {}
     if lacking := sorted({example.image_id for example in examples} - images.keys()):
@@ -136,7 +139,7 @@ def read_generated_records(split: Split, data: DataDir, part: str) -> Iterator[R
             f"{split.name}: {data.folder} has no features for {list_some(lacking, 3)}; run "
             f"`crossvqa prepare --source {name}=PATH --data_dir {data.folder}`"
         )
-    return make_answering_records(data.source(name), examples, data.vocabulary)
+    return make_answering_records(data.open_source(name), examples, data.vocabulary)
 
 
 def read_exact_records(source: PreparedSource, part: str, vocab: Vocabulary) -> Iterator[Record]:
@@ -166,13 +169,13 @@ def read_choice_records(source: PreparedSource, part: str, vocab: Vocabulary) ->
 
 
 def _read_queries(source: PreparedSource, part: str) -> Iterator[tuple[Example, Record]]:
-    for e in source.examples(part):
+    for e in source.read_examples(part):
         if e.query and e.image_id in source.images:
             yield e, _identify(source, e) | {"inputs": questions.to_model_text(e.query)}
 
 
 def _read_questions(source: PreparedSource, part: str) -> Iterator[Example]:
-    return (example for example in source.examples(part) if example.question)
+    return (example for example in source.read_examples(part) if example.question)
 
 
 def _identify(source: PreparedSource, example: Example) -> Record:

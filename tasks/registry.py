@@ -160,7 +160,7 @@ def _register(provider: seqio.Task | seqio.Mixture) -> None:
 
 def _make_source_task(kind: str, source: str) -> seqio.Task:
     def read(data: DataDir, part: str) -> Iterator[records.Record]:
-        return KINDS[kind].records(data.source(source), part, data.vocabulary)
+        return KINDS[kind].records(data.open_source(source), part, data.vocabulary)
 
     return make_task(name_task(kind, source), KINDS[kind], read, PARTS)
 

@@ -15,7 +15,16 @@ from crossvqa.data.splits import find_splits
 from crossvqa.runtime import paths
 
 # Loading these takes longer than most jobs, so each job is a fork of a process that has them.
-LOADED = ["crossvqa.tasks", "crossvqa.commands.demo", "crossvqa.commands.study", "crossvqa.runs.stages", "crossvqa.runs.training_stages", "crossvqa.training.checkpoints", "crossvqa.cli.main", "tensorboardX"]
+LOADED = [
+    "crossvqa.tasks",
+    "crossvqa.commands.demo",
+    "crossvqa.commands.study",
+    "crossvqa.runs.stages",
+    "crossvqa.runs.training_stages",
+    "crossvqa.training.checkpoints",
+    "crossvqa.cli.main",
+    "tensorboardX",
+]
 SHORT = {
     "Scenes.train_images": 60,
     "Scenes.held_out_images": 13,

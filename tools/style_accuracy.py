@@ -21,12 +21,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run")
     run = FinishedRun(parser.parse_args().run)
-    real = [(e.question, s) for s in run.summary["styles"] for e in run.training_questions(s)]
+    real = [(e.question, s) for s in run.summary["styles"] for e in run.read_training_questions(s)]
     regression = LogisticRegression(class_weight="balanced", max_iter=1000)
     classifier = make_pipeline(TfidfVectorizer(), regression).fit(*zip(*real, strict=True))
     rows = []
     for split in run.grid:
-        kept = [pair.question for pair in split.pairs()]
+        kept = [pair.question for pair in split.read_pairs()]
         rejected = [record["question"] for record in storage.read_lines(split.folder / REJECTED)]
         shares = [
             100 * np.mean(classifier.predict(asked) == split.manifest["style"]) if asked else None

@@ -57,7 +57,7 @@ class FlaxModel(Backend):
 
     def __init__(self, name: str, settings: ChatSettings) -> None:
         check_options(processor_options := settings.processor or {})
-        mesh = Partitioning(settings.num_partitions).local_mesh()
+        mesh = Partitioning(settings.num_partitions).build_local_mesh()
         libraries.keep_compiled_programs()
         with smolvlm.open_files(name, with_weights=True) as files, ThreadPoolExecutor(1) as worker:
             self._format = ChatFormat(files, settings.system)

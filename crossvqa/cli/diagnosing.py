@@ -81,7 +81,7 @@ def _diagnose(arguments: argparse.Namespace) -> None:
     elif arguments.dry_run:
         print(format_calls(result))
     else:
-        tables = (table.text() for table in diagnosis_tables.build_tables(result))
+        tables = (table.to_text() for table in diagnosis_tables.build_tables(result))
         print(*tables, format_findings(result), sep="\n\n")
 
 
@@ -199,7 +199,7 @@ def _review(arguments: argparse.Namespace) -> None:
 
     options = {name: getattr(arguments, name) for name in _REVIEW_OPTIONS}
     result = crossvqa.review_splits(arguments.run, **options)
-    texts = [table.text() for table in review_tables.build_tables(result)] or [
+    texts = [table.to_text() for table in review_tables.build_tables(result)] or [
         "There are no verdicts yet."
     ]
     print(json.dumps(result) if arguments.json else "\n\n".join(texts))

@@ -33,7 +33,7 @@ def format_splits(summary: Mapping[str, Any]) -> str:
         }
         sections.append(f"{title}\n{tabulate(rows, headers, intfmt=',', floatfmt='.0f')}")
     warning = "{} keeps the questions that it finds easy, which can hide an image shift."
-    sections += [table.text() for table in correctness.build_tables(splits)]
+    sections += [table.to_text() for table in correctness.build_tables(splits)]
     sections += [f"Warning: {text}" for text in summary["warnings"]]
     return "\n\n".join([*sections, *map(warning.format, models)])
 
@@ -96,7 +96,7 @@ def _format_diagnosis(summary: Mapping[str, Any]) -> str:
     if not summary["results"]:
         return f"`crossvqa diagnose` tests a model on these splits.\n\n{report}"
     result, table = summary["results"]["classifier"], tabulate_models(summary["results"])
-    return "\n\n".join([table.text(), format_findings(result), report])
+    return "\n\n".join([table.to_text(), format_findings(result), report])
 
 
 def format_findings(result: Mapping[str, Any]) -> str:

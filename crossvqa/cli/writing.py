@@ -145,7 +145,7 @@ def _study(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(result))
     else:
-        print(studies.build_section(arguments.name, result).text())
+        print(studies.build_section(arguments.name, result).to_text())
         if "plot" in result:
             print(f"\nThe plot: {result['plot']}")
 

@@ -40,7 +40,7 @@ def demo(
     read = read_sources(scenes.write(folder / "scenes"), None, None, (), [folder])
     summary = carry_out(RunPlan("demo", recipe, config, read, folder, folder / "data"))
     truth = {
-        name: scenes.judge(list(Split(folder / "splits" / name / VERSION).pairs()))
+        name: scenes.judge(list(Split(folder / "splits" / name / VERSION).read_pairs()))
         for name in summary["splits"]
     }
     storage.write_manifest(folder / "truth.json", splits=truth)

@@ -241,7 +241,9 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
         questions_digests=questions.digests,
     )
     if questions.run:
-        name = results.find_free_name(stored, questions.run.results(), file, bool(scoring.name))
+        name = results.find_free_name(
+            stored, questions.run.read_results(), file, bool(scoring.name)
+        )
         stored = dataclasses.replace(stored, name=name)
 
     sampler = results.open_sampler(questions.run)
@@ -307,7 +309,7 @@ def _check_rules(asked: QuestionSet, scoring: _Scoring) -> None:
             f"{spell_argument('source_rules')} names {unknown[0]}; those with questions are "
             f"{list_some(known, 20)}"
         )
-    marking.count_rules([item.question() for item in asked.items], scoring.rule)
+    marking.count_rules([item.to_question() for item in asked.items], scoring.rule)
 
 
 def _open_models(
@@ -366,7 +368,9 @@ def _ask_model(
 
 def _log_real_drops(scores: Scores, home: str) -> None:
     """They are known at once, and dividing them can take minutes."""
-    accuracy = {name: scores.accuracy(items) for name, items in scores.question_set.real.items()}
+    accuracy = {
+        name: scores.estimate_accuracy(items) for name, items in scores.question_set.real.items()
+    }
     at_home = accuracy.pop(home, None)
     for name, abroad in accuracy.items():
         if at_home is not None and abroad is not None:
@@ -389,7 +393,7 @@ def _judge_and_store(
     truth = run.truth if run else {}
     others = results.read_current_answers(run) if run else {}
     if judge:
-        stored = answering.add_verdicts(stored, stored.scores(whole, truth), judge)
+        stored = answering.add_verdicts(stored, stored.compute_scores(whole, truth), judge)
     result = results.compute_diagnosis(whole, truth, stored, others, sampler, interval)
     if lack := results.find_lack(stored, others.get(stored.name)):
         _log.warning(

@@ -110,9 +110,9 @@ def _write_splits(
     run: FinishedRun, grid: Sequence[Split], folder: Path, format: str, unfiltered: bool
 ) -> dict[str, str]:
     """Returns, for each that is not empty, its section of the whole export's card."""
-    reviewed, results, sections = run.tabulate_reviews()["splits"], run.results(), {}
+    reviewed, results, sections = run.tabulate_reviews()["splits"], run.read_results(), {}
     for split in grid:
-        chosen = run.pairs[split.name] if unfiltered else split.pairs()
+        chosen = run.pairs[split.name] if unfiltered else split.read_pairs()
         if not (pairs := list(map(split.with_own_image, chosen))):
             _log.warning("Leaving out %s, which is empty", split.name)
             continue

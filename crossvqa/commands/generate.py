@@ -140,7 +140,7 @@ def generate(
             for source in (source for source in read if source.name in samples):
                 write_listed(source, folder / GENERATED_SOURCES, *listed[source.name])
         written = grid.write(samples, styles)
-    summaries = {split.name: split.summary() for split in written}
+    summaries = {split.name: split.summarize() for split in written}
     if summaries.keys() == wanted.keys():
         job.finish(summaries.values())
     return {"splits": summaries, "warnings": list_split_warnings(summaries)}

@@ -45,7 +45,7 @@ def evaluate(
     for task, examples in predictor.tasks:
         records = list(predictor.predict_records(examples.columns))
         metrics: dict[str, float] = {"step": step, "examples": len(records)}
-        metrics |= predictor.runner.metrics(examples.columns)
+        metrics |= predictor.runner.compute_metrics(examples.columns)
         with use_data(data):
             metrics |= compute_task_metrics(
                 task, examples.columns, [r["prediction"] for r in records]
@@ -98,7 +98,7 @@ def load_predict_fn(
     saved, data = SavedModel(paths.as_path(checkpoint)), get_current_data()
     saved.check_vocabulary(data.vocabulary)
     bank = FeatureBank.of(list(data.sources.values()))
-    runner = saved.runner(bank, Partitioning().mesh(), batch_size)
+    runner = saved.build_runner(bank, Partitioning().build_mesh(), batch_size)
 
     def predict_texts(examples: Mapping[str, np.ndarray]) -> Iterator[str]:
         for output in runner.predict(_to_columns(examples, saved)):

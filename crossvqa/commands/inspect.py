@@ -52,7 +52,7 @@ def records(
     The `image_path` of an image that a table holds is that of a copy in the user's cache.
     """
     found = find_splits(resolve_paths(path)[0])
-    generated = {pair.id: vars(pair) for one in found for pair in one.pairs()}
+    generated = {pair.id: vars(pair) for one in found for pair in one.read_pairs()}
     parts = read_parts(path, split, columns, encoding=encoding)
     examples = [example for part in parts.values() for example in part]
     for example in [e for e in examples if e.has_text] or examples:

@@ -163,7 +163,7 @@ def _make_twins(questions: _Questions, write: TwinWriter | None) -> Iterator[_Pa
         finished = FinishedRun(run)
         for one in chosen:
             source, style = _name_polar_cell(one)
-            twins, skipped = finished.twins(one, write)
+            twins, skipped = finished.make_twins(one, write)
             yield _Part(source, style, twins, skipped)
         return
     cells = {one.name if grid[1:] else "test": _name_polar_cell(one) for one in grid}

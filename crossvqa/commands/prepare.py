@@ -41,4 +41,4 @@ def prepare(
     folder = paths.as_path(data_dir)
     read = read_sources(sources, features, columns, chosen.preparation.readers, [folder], encoding)
     data = prepare_sources(read, folder, chosen.preparation)
-    return {name: data.source(name).manifest["counts"] for name in sources}
+    return {name: data.open_source(name).manifest["counts"] for name in sources}

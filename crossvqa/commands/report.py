@@ -50,7 +50,7 @@ def write_report(run: PathLike) -> str:
     diagnose = functools.partial(results.compute_diagnosis, finished.question_set, finished.truth)
     sampler = results.open_sampler(finished)
     diagnoses = {n: paths.hide_folders(diagnose(stored[n], stored, sampler)) for n in names}
-    scores = {name: stored[name].scores(finished.question_set) for name in names}
+    scores = {name: stored[name].compute_scores(finished.question_set) for name in names}
     studied = paths.hide_folders(inputs.read_studies(finished))
     of_models = [
         _build_model_section(result) for name, result in diagnoses.items() if name != QUESTION_ONLY
@@ -108,12 +108,12 @@ def _build_run_sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iter
     if tables := review_tables.build_tables(run.tabulate_reviews()):
         yield Section("review", "The review", tables)
     yield from correctness.build_sections(
-        {s.name: paths.hide_folders(s.summary()) for s in run.grid}
+        {s.name: paths.hide_folders(s.summarize()) for s in run.grid}
     )
     if run.grid:
         rows = {row["name"]: row for row in studied.get("generator", {}).get("rows", ())}
         styles = {
-            style: [example.question for example in run.training_questions(style)]
+            style: [example.question for example in run.read_training_questions(style)]
             for style in run.summary["styles"]
         }
         yield composition.build_section(run.grid, styles, rows.get("I2QA", {}))
@@ -121,7 +121,7 @@ def _build_run_sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iter
 
 
 def _read_reviews(run: FinishedRun) -> gallery.Reviews:
-    people = group_peoples_verdicts(run.store.verdicts())
+    people = group_peoples_verdicts(run.store.read_verdicts())
     reviewed = (item for item in run.question_set.items if item.id in people)
     return {
         i.id: dataclasses.astuple(Consensus.from_verdicts(i.answers, people[i.id]))

@@ -62,7 +62,7 @@ def review_splits(
             "so it needs them"
         )
     unanswered = find_unanswered(finished.sources)
-    settings, read = store.settings() | changes, []
+    settings, read = store.read_settings() | changes, []
     if verdicts:
         known = {pair.id for pairs in finished.pairs.values() for pair in pairs}
         known |= {item.id for items in unanswered.values() for item in items}
@@ -79,7 +79,7 @@ def review_splits(
         _log.info("Wrote %d questions to %s", len(queue), export)
     # The store changes only once nothing is left that could refuse the command.
     if verdicts:
-        stored = set(store.verdicts())
+        stored = set(store.read_verdicts())
         store.add(new := [verdict for verdict in read if verdict not in stored])
         _log.info("Read %d verdicts, of which %d are new or changed", len(read), len(new))
     if not (queue or finished.grid):
@@ -96,7 +96,7 @@ def review_splits(
             server.serve(shared, host, listener)
     elif changes:
         store.configure(**changes)
-    judged = group_peoples_verdicts(store.verdicts())
+    judged = group_peoples_verdicts(store.read_verdicts())
     for split in finished.grid:
         validated.write_validated(split, finished.pairs[split.name], judged)
     for name, items in unanswered.items():

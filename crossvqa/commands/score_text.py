@@ -41,7 +41,7 @@ def score_text(
     if splits := find_splits(file):
         if len(splits) > 1:
             raise InputError(f"{file}: name one of its splits: {list_some(s.name for s in splits)}")
-        generated = [ImageText.of(pair.as_example()) for pair in splits[0].pairs()]
+        generated = [ImageText.of(pair.as_example()) for pair in splits[0].read_pairs()]
     else:
         generated = list(_read_results(file))
         if unknown := {text.image for text in generated} - {text.image for text in true}:
@@ -79,5 +79,5 @@ def _read_results(file: Path) -> Iterator[ImageText]:
             if not key or not isinstance(record[key], str):
                 raise InputError("needs `image_id`, and a `caption` or `question` as text")
             image = str(record.get("inputs", record)["image_id"]).removesuffix(".0")
-            text = ImageText.written(image, record[key])
+            text = ImageText.from_output(image, record[key])
             yield text._replace(answers=text.answers or rank_answers(record.get("answers", ())))

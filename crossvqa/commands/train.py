@@ -34,7 +34,7 @@ def train(
     """
     [job], gin_config = configure([TrainJob], gin_files, gin_bindings, gin_search_paths)
     data, training = open_data(data_dir), job.training
-    check_batch_size(training.batch_size, job.partitioning.mesh(), training.num_microbatches)
+    check_batch_size(training.batch_size, job.partitioning.build_mesh(), training.num_microbatches)
     start = job.initial_checkpoint
     initial = SavedModel(paths.as_path(start)) if start else None
     import_tasks(job.module)

@@ -89,7 +89,9 @@ class FeatureBank:
         """Returns 16-bit features by name. What is absent is zero, and masked."""
         return RowLayout(self.size, num_regions).unpack(self.read(rows, num_regions))
 
-    def moments(self, rows: Int[np.ndarray, " N"], num_regions: int) -> Float[np.ndarray, "2 2 F"]:
+    def compute_moments(
+        self, rows: Int[np.ndarray, " N"], num_regions: int
+    ) -> Float[np.ndarray, "2 2 F"]:
         """Returns the mean and spread of global vectors, then regions, in a sample of `rows`."""
         rows = rows[rows != NO_ROW]
         sample = self.gather(rows[:: max(1, len(rows) // _MOMENT_SAMPLE)], num_regions)

@@ -64,7 +64,7 @@ def map_located(
         whole = _Span(unpack_embedded(first.file), first.start, spans[-1].end)
         with contextlib.ExitStack() as held:
             try:
-                held.enter_context(_FILE_BYTES.holding(_estimate_size(whole)))
+                held.enter_context(_FILE_BYTES.hold(_estimate_size(whole)))
                 content = paths.read_bytes(whole.file, whole.start, whole.end)
             except OSError as error:
                 problems.update(dict.fromkeys(group, error.strerror or str(error)))

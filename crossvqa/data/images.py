@@ -63,7 +63,7 @@ def decode_image(
                     raise ValueError(f"over the limit of {MAX_PIXELS:,} pixels")
                 if at_least:
                     image.draft("RGB", (at_least, at_least))
-                held.enter_context(DECODED_PIXELS.holding(image.width * image.height))
+                held.enter_context(DECODED_PIXELS.hold(image.width * image.height))
                 shown = _to_rgb(
                     _scale_to_eight_bits(image, content) if _is_deep(image) else image, most_pixels
                 )
@@ -97,7 +97,7 @@ def has_key(content: bytes, key: str) -> bool:
 
 
 def has_changed(content: bytes, key: str) -> bool:
-    """Tells whether a file is known not to be that one. The key of imported features tells nothing."""
+    """Tells whether a file is known not to be that one. Imported features' keys cannot show it."""
     return len(key) == _KEY_LENGTH and not has_key(content, key)
 
 

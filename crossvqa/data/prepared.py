@@ -50,7 +50,7 @@ class PreparedSource:
         self.labels_path = folder / "labels.json"
         self.keys_folder = folder / "keys"
 
-    def examples_path(self, part: str) -> Path:
+    def locate_examples(self, part: str) -> Path:
         return self.folder / f"{part}.jsonl"
 
     def store_folder(self, settings: Any) -> Path:
@@ -97,9 +97,9 @@ class PreparedSource:
             raise InputError(f"{self.folder}: only half prepared; run `crossvqa prepare` again")
         return list(manifest["rows"])
 
-    def examples(self, part: str) -> Iterator[Example]:
+    def read_examples(self, part: str) -> Iterator[Example]:
         """Yields the part's questions, captions and queries."""
-        images, file = self.images, self.examples_path(part)
+        images, file = self.images, self.locate_examples(part)
         for number, record in enumerate(storage.read_lines(file, self._count_lines(file)), 1):
             record = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
             try:
@@ -110,11 +110,11 @@ class PreparedSource:
             yield example
 
     def read_all_examples(self) -> list[Example]:
-        return [example for part in PARTS for example in self.examples(part)]
+        return [example for part in PARTS for example in self.read_examples(part)]
 
-    def style_questions(self) -> list[Example]:
+    def find_style_questions(self) -> list[Example]:
         """Returns the questions from which its style is learned."""
-        if training := [example for example in self.examples("train") if example.question]:
+        if training := [example for example in self.read_examples("train") if example.question]:
             return training  # This saves reading the other parts.
         return choose_style_questions(
             self.read_all_examples(),
@@ -145,7 +145,7 @@ class DataDir:
         found = map(PreparedSource, paths.list_matching(self.folder))
         return {source.name: source for source in found if source.manifest_path.exists()}
 
-    def source(self, name: str) -> PreparedSource:
+    def open_source(self, name: str) -> PreparedSource:
         """Returns a source, or raises an error that says how to prepare it."""
         if name not in self.sources:
             raise InputError(
@@ -155,9 +155,9 @@ class DataDir:
             )
         return self.sources[name]
 
-    def training_questions(self, name: str) -> list[Example]:
+    def read_training_questions(self, name: str) -> list[Example]:
         """Returns the questions that a style is learned from; none if its source is not here."""
-        return self.sources[name].style_questions() if name in self.sources else []
+        return self.sources[name].find_style_questions() if name in self.sources else []
 
     @functools.cached_property
     def vocabulary(self) -> Vocabulary:

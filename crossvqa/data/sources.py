@@ -110,7 +110,7 @@ def read_parts(
     if generated := find_splits(named[0]):
         names = [s.name for s in generated] if len(generated) > 1 else ["test"]
         parts = {
-            name: [pair.as_example() for pair in found.pairs()]
+            name: [pair.as_example() for pair in found.read_pairs()]
             for name, found in zip(names, generated, strict=True)
         }
     else:

@@ -73,7 +73,7 @@ class Split:
     def name(self) -> str:
         return name_split(self.manifest["image_source"], self.manifest["style"])
 
-    def summary(self) -> Any:
+    def summarize(self) -> Any:
         """Returns what a run's summary says of this split."""
         keys = "image_source style statistics rejected removed_percent filter_model".split()
         return {key: self.manifest[key] for key in keys} | {"check": self.manifest.get("check")}
@@ -98,7 +98,7 @@ class Split:
         """The percentage that the filter model kept of what reached it."""
         return 100.0 - self.manifest["removed_percent"].get("disagreed", 0)
 
-    def pairs(self) -> Iterator[GeneratedPair]:
+    def read_pairs(self) -> Iterator[GeneratedPair]:
         """Reads the pairs that were kept."""
         return map(self._make_pair, self._read_lines(RECORDS))
 
@@ -108,14 +108,14 @@ class Split:
             record["image_id"] for name in (RECORDS, REJECTED) for record in self._read_lines(name)
         }
 
-    def unfiltered(self) -> list[GeneratedPair]:
+    def read_unfiltered(self) -> list[GeneratedPair]:
         """Returns what reached the filter model: each question, with its first answer."""
         if not self.manifest["filter_model"] or self.is_validated:
-            return list(self.pairs())
+            return list(self.read_pairs())
         rejected = self._read_lines(REJECTED)
         late = [r for r in rejected if r["reason"] in ("disagreed", "unbalanced", "overused")]
         first: dict[tuple[str, str], GeneratedPair] = {}
-        for pair in (*map(self._make_pair, late), *self.pairs()):
+        for pair in (*map(self._make_pair, late), *self.read_pairs()):
             first.setdefault((pair.image_id, pair.question), pair)
         return list(first.values())
 

@@ -192,7 +192,7 @@ def _is_map(content: Any) -> bool:
 def _read_table(
     file: Path, table: Table, layout: Layout, encoding: str | None
 ) -> Iterator[_Prediction]:
-    columns = {c: h for c, h in layout.columns_of(table).items() if c in layout.known}
+    columns = {c: h for c, h in layout.find_columns(table).items() if c in layout.known}
     rivals = [header for header in _VAGUE if header in map(str.lower, table.headers)]
     if columns[_COLUMN] == "answer" and rivals and not layout.chosen:
         _log.warning(

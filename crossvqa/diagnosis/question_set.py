@@ -62,7 +62,7 @@ class Item:
             id_prefix + example.id, query, list(example.answers), example.rule, example.image_id
         )
 
-    def question(self, answers: Sequence[str] | None = None) -> Question:
+    def to_question(self, answers: Sequence[str] | None = None) -> Question:
         """Returns it as a rule marks it, against its own answers or these."""
         references = tuple(self.answers if answers is None else answers)
         return Question(self.query.question, references, self.query.options, self.rule)
@@ -103,7 +103,7 @@ class QuestionSet:
         grid: Sequence[Split],
         real: Mapping[str, Iterable[Example]],
         twins: Sequence[Mapping[str, Sequence[Example]]] = (),
-        unfiltered: Callable[[Split], Iterable[GeneratedPair]] = Split.pairs,
+        unfiltered: Callable[[Split], Iterable[GeneratedPair]] = Split.read_pairs,
     ) -> "QuestionSet":
         """Gathers a grid's questions, and those of each source's examples that have answers."""
         splits = {(s.manifest["image_source"], s.manifest["style"]): s for s in grid}
@@ -116,7 +116,7 @@ class QuestionSet:
             for source, examples in real.items()
         }
         return cls(
-            {cell: _list_items(split, split.pairs()) for cell, split in splits.items()},
+            {cell: _list_items(split, split.read_pairs()) for cell, split in splits.items()},
             {cell: _list_items(split, unfiltered(split)) for cell, split in splits.items()},
             {source: items for source, items in asked.items() if items},
             {cell: split.retained for cell, split in splits.items()},

@@ -119,7 +119,7 @@ def divide_real_drop(
     if list(map(len, answered)) == list(map(len, both)):
         return found
     # The questions that were not asked could add to any one part, or take from it.
-    ours, theirs = map(scores.accuracy, both)
+    ours, theirs = map(scores.estimate_accuracy, both)
     doubt = np.subtract(ours, theirs) - found.drop  # type: ignore[arg-type]
     parts = {
         name: None if part is None else part + np.concatenate([[0], np.roll(doubt[1:], 2 * place)])
@@ -196,7 +196,7 @@ class _Accuracies(NamedTuple):
     def measure(cls, scores: Scores, items: Sequence[Item]) -> "_Accuracies":
         whole = scores.average(list(map(scores.score, items)), items)
         answerable, others = (
-            scores.accuracy([item for item in items if is_answerable(item) == wanted])
+            scores.estimate_accuracy([item for item in items if is_answerable(item) == wanted])
             for wanted in (True, False)
         )
         if others is None:

@@ -137,7 +137,7 @@ def _describe_real(
             found = divide_real_drop(scores, home, source, evidence, is_corrected)
         real[source] = {
             **scores.count_questions(items),
-            "accuracy": scores.accuracy(items),
+            "accuracy": scores.estimate_accuracy(items),
             **(found.describe() if found else NO_DROP),
             "kinds": slices.score_by_kind(scores, items),
         }
@@ -203,7 +203,7 @@ def _measure_real_leads(ours: Scores, theirs: Scores) -> dict[str, Estimate]:
     leads = {}
     for source, items in ours.question_set.real.items():
         if ours.has_predictions(items) and theirs.has_predictions(items):
-            first, second = ours.accuracy(items), theirs.accuracy(items)
+            first, second = ours.estimate_accuracy(items), theirs.estimate_accuracy(items)
             if first is not None and second is not None:
                 leads[source] = first - second
     return leads

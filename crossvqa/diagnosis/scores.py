@@ -59,7 +59,7 @@ class Scores:
     @functools.cached_property
     def rules_used(self) -> dict[str, int]:
         asked = [item for item in self.question_set.items if item.id in self.predictions]
-        return marking.count_rules([item.question() for item in asked], self.rule)
+        return marking.count_rules([item.to_question() for item in asked], self.rule)
 
     def align_with(self, other: "Scores") -> tuple["Scores", "Scores"]:
         """Returns both under one rule and without a judge, so that they can be compared."""
@@ -74,7 +74,7 @@ class Scores:
 
     def list_replies(self, items: Sequence[Item]) -> list[tuple[str, Question]]:
         """Returns the reply to each answered question, with the question as a rule sees it."""
-        return [(str(self.predictions[i.id]), i.question()) for i in self.select_answered(items)]
+        return [(str(self.predictions[i.id]), i.to_question()) for i in self.select_answered(items)]
 
     def has_predictions(self, items: Sequence[Item]) -> bool:
         """Says whether all have one. A file of predictions may hold the splits alone."""
@@ -84,7 +84,7 @@ class Scores:
         """Returns the questions that reached the model."""
         return [item for item in items if self.predictions.get(item.id) is not None]
 
-    def accuracy(self, items: Sequence[Item]) -> Estimate | None:
+    def estimate_accuracy(self, items: Sequence[Item]) -> Estimate | None:
         """Measures the accuracy on some questions about one source's images."""
         if not (answered := self.select_answered(items)):
             return None
@@ -122,20 +122,20 @@ class Scores:
 
     def mark(self, reply: str, item: Item, answers: Sequence[str] | None = None) -> float:
         """Marks any reply as the model's own would be marked."""
-        return mark_with_verdicts(reply, item.question(answers), self.rule, self.verdicts)
+        return mark_with_verdicts(reply, item.to_question(answers), self.rule, self.verdicts)
 
     def measure_plain(self) -> Grid:
         """Returns each split's accuracy against its generated answers."""
-        return _measure_splits(self.question_set.kept, self.accuracy)
+        return _measure_splits(self.question_set.kept, self.estimate_accuracy)
 
     def measure_unfiltered(self) -> Grid:
         """Returns each split's accuracy with the pairs that the filter model rejected."""
-        return _measure_splits(self.question_set.unfiltered, self.accuracy)
+        return _measure_splits(self.question_set.unfiltered, self.estimate_accuracy)
 
     def measure_answerable(self, is_corrected: bool = False) -> Grid:
         """Returns each split's accuracy on its answerable questions."""
         splits = self.question_set.unfiltered if is_corrected else self.question_set.kept
-        measure = self._correct if is_corrected else self.accuracy
+        measure = self._correct if is_corrected else self.estimate_accuracy
         return _measure_splits(splits, lambda items: measure(list(filter(is_answerable, items))))
 
     @functools.cached_property
@@ -151,7 +151,10 @@ class Scores:
         """Returns each split's accuracy if it had the grid's `mix` of answer types."""
 
         def measure(items: Sequence[Item]) -> Estimate | None:
-            parts = [self.accuracy([i for i in items if classify_answer(i) == n]) for n in self.mix]
+            parts = [
+                self.estimate_accuracy([i for i in items if classify_answer(i) == n])
+                for n in self.mix
+            ]
             known = [part for part in parts if part is not None]
             return np.array(list(self.mix.values())) @ np.array(known) if known else None
 
@@ -199,7 +202,9 @@ class Scores:
 
         def measure(items: Sequence[Item]) -> Estimate | None:
             known = (item for item in items if self.truth.get(item.id))
-            return self.accuracy([dataclasses.replace(i, answers=self.truth[i.id]) for i in known])
+            return self.estimate_accuracy(
+                [dataclasses.replace(i, answers=self.truth[i.id]) for i in known]
+            )
 
         return _measure_splits(self.question_set.unfiltered, measure)
 
@@ -218,7 +223,7 @@ class Scores:
             return 0
         # Questions on one image are alike, which a thin sample hardly shows.
         scores = np.array(list(map(self.score, items)))
-        spread = np.var(self.accuracy(items))  # type: ignore[arg-type]
+        spread = np.var(self.estimate_accuracy(items))  # type: ignore[arg-type]
         clustering = max(1.0, spread * size / scores.var()) if scores.var() else 1.0
         thin = _measure_half_width(self.measure_reviewed()[cell]) ** 2
         whole = thin * done / size * (1 + (clustering - 1) * (1 - done / size))
@@ -243,7 +248,7 @@ class Scores:
         if not self.verdicts:
             return 0
         return sum(
-            self.score(item) > mark(str(self.predictions[item.id]), item.question(), self.rule)
+            self.score(item) > mark(str(self.predictions[item.id]), item.to_question(), self.rule)
             for item in self.select_answered(items)
         )
 
@@ -260,7 +265,7 @@ class Scores:
 
     def _find_answer(self, item: Item) -> str | None:
         reply = self.predictions.get(item.id)
-        return reply and find_marked_text(reply, item.question(), self.rule)
+        return reply and find_marked_text(reply, item.to_question(), self.rule)
 
     def _is_right(self, item: Item) -> bool:
         return self.score(item) >= PASS_MARK

@@ -35,7 +35,7 @@ def score_by_kind(scores: Scores, items: Sequence[Item]) -> dict[str, dict[str, 
     return {
         kind: {
             "questions": len(own),
-            "accuracy": scores.accuracy(own),
+            "accuracy": scores.estimate_accuracy(own),
             "errors_percent": 100 * sum(100 - scores.score(i) for i in own) / lost if lost else 0.0,
         }
         for kind, own in _group_by_kind(answered).items()
@@ -81,8 +81,8 @@ def _test_slices(scores: Scores, split: str, asked: Sequence[Item]) -> Iterator[
 
 def _describe_slice(scores: Scores, one: _Slice, asked: Sequence[Item]) -> dict[str, Any]:
     ids, whole = {item.id for item in one.items}, scores.select_answered(asked)
-    inside = scores.accuracy(one.items)
-    rest = scores.accuracy([item for item in whole if item.id not in ids])
+    inside = scores.estimate_accuracy(one.items)
+    rest = scores.estimate_accuracy([item for item in whole if item.id not in ids])
     assert inside is not None and rest is not None
     return {
         "split": one.split,

@@ -42,7 +42,9 @@ class ChatModels:
         def load_one(role: str, spec: Spec | None) -> CachedModel | None:
             if not spec:
                 return None
-            own = dataclasses.replace(settings.chat_settings(role), num_partitions=num_partitions)
+            own = dataclasses.replace(
+                settings.build_chat_settings(role), num_partitions=num_partitions
+            )
             model = CachedModel(spec, own, cache, job)
             model.load(role if role == "writer" else None)
             return model

@@ -108,7 +108,7 @@ class StoredFeatures(Features):
         self._data = data
 
     def _find(self, source: str, images: Sequence[SourceImage]) -> _Found:
-        prepared = self._data.source(source)
+        prepared = self._data.open_source(source)
         rows = {image.id: prepared.row(image.id) for image in images}
         return prepared.store, prepared.manifest["featurizer"], rows
 
@@ -156,4 +156,4 @@ class FeatureFilter:
             return ["unsupported"] if controls and answer != controls.answer else []
         if not chunk.evidence:
             return []
-        return chunk.evidence.faults(chunk.places[candidate.image], candidate.question, answer)
+        return chunk.evidence.find_faults(chunk.places[candidate.image], candidate.question, answer)

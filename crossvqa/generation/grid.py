@@ -74,7 +74,7 @@ class SplitJob:
         return self.target.manifest.get("fingerprint") == self.fingerprint
 
     def is_current(self) -> bool:
-        """Tells whether it is written, and lacks no pair for a failed call that is worth making again."""
+        """Tells whether it is written, and lacks no pair because a call failed."""
         return self.is_written() and not self._count_failed_calls()
 
     @hosts.on_lead

@@ -110,6 +110,6 @@ def collect_example_keys(styles: Iterable[PreparedSource]) -> set[str]:
     return {
         source.images[example.image_id].key
         for source in styles
-        for example in source.style_questions()
+        for example in source.find_style_questions()
         if example.image_id in source.images
     }

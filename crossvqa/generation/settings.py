@@ -101,10 +101,10 @@ class Generation:
         if not (self.checker is None or is_spec(self.checker)):
             raise InputError(f"{self.checker!r} is no checker; write {SPECS}, or give the model")
         for role in ROLES:
-            self.chat_settings(role)
+            self.build_chat_settings(role)
         self._check_filters()
 
-    def chat_settings(self, role: str) -> ChatSettings:
+    def build_chat_settings(self, role: str) -> ChatSettings:
         """Returns how the model in one of the `ROLES` is asked."""
         shared = ChatSettings(
             self.base_url,
@@ -115,7 +115,7 @@ class Generation:
             retries=self.retries,
         )
         if role == "checker" and self.checker in (None, self.writer):
-            shared = self.chat_settings("writer")
+            shared = self.build_chat_settings("writer")
         return shared.for_role(role, getattr(self, f"{role}_settings"))
 
     @property

@@ -31,7 +31,7 @@ class TwinWriter:
 
     model: CachedModel
 
-    def false_answers(
+    def make_false_answers(
         self, wanted: Sequence[OpenQuestion], suits: Callable[[OpenQuestion, str], bool]
     ) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -46,7 +46,7 @@ class TwinWriter:
                     found[one.id] = text.strip()
         return found
 
-    def twins(self, wanted: Sequence[OpenQuestion]) -> dict[str, Twins]:
+    def make_twins(self, wanted: Sequence[OpenQuestion]) -> dict[str, Twins]:
         written: dict[str, list[str]] = {}
         for turn in range(prompts.TWIN_TURNS if self.model.can_continue else 1):
             left = [one for one in wanted if one.id not in written]
@@ -55,7 +55,7 @@ class TwinWriter:
                 if parts := self._split_at_answer(one, reply.content):
                     written[one.id] = parts
         done = [one for one in wanted if one.id in written]
-        false = self.false_answers(done, lambda *_: True)
+        false = self.make_false_answers(done, lambda *_: True)
         return {
             one.id: Twins(one.top.join(written[one.id]), false[one.id].join(written[one.id]))
             for one in done

@@ -28,7 +28,7 @@ class ImageText(NamedTuple):
         )
 
     @classmethod
-    def written(cls, image: str, output: str) -> "ImageText":
+    def from_output(cls, image: str, output: str) -> "ImageText":
         """Reads a generator's output, however malformed."""
         question, _, answers = output.partition(questions.SEP)
         return cls(image, question, rank_answers(answers.split(questions.DSEP)))

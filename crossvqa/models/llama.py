@@ -201,7 +201,7 @@ def read_size(files: Files) -> LlamaSize:
 
 def read_weights(files: Files) -> dict[str, np.ndarray]:
     """Returns its arrays by their paths in the network, such as `layers/0/query/kernel`."""
-    stored = files.weights("text_model", "lm_head")
+    stored = files.read_weights("text_model", "lm_head")
     table = stored["text_model.embed_tokens.weight"]
     arrays = {
         "ends/table": table,

@@ -89,7 +89,7 @@ def check_files(folder: Path) -> dict[str, float]:
 
 def check_collectives() -> dict[str, float]:
     """Moves numbers between all the devices, and compares what arrives with NumPy's result."""
-    mesh = Partitioning().mesh()
+    mesh = Partitioning().build_mesh()
     count = mesh.size
     # Whole numbers, whose sums are exact in any order.
     given = make_rng("collectives").randint(0, 100, (count, count)).astype(np.float32)
@@ -121,7 +121,7 @@ def check_collectives() -> dict[str, float]:
 
 def check_feature_exchange() -> dict[str, float]:
     """Tries the look-up that feeds training. Every bit must arrive, of tiny numbers too."""
-    mesh, layout = Partitioning().mesh(), RowLayout(64, 2)
+    mesh, layout = Partitioning().build_mesh(), RowLayout(64, 2)
     count, rng = 4 * mesh.size, make_rng("features")
     rows = rng.randn(count, layout.width) * 10.0 ** rng.randint(-7, 4, (count, 1))
     rows, wanted = rows.astype(np.float16), rng.randint(-1, count, count).astype(np.int32)

@@ -12,10 +12,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from crossvqa.chat.specs import find_kind
 from crossvqa.config import gin_flags, settings
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import find_recipe_file
-from crossvqa.chat.specs import find_kind
 from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.generation.settings import ROLES
 from crossvqa.pods.bundle import find_modules, find_needs

@@ -40,7 +40,7 @@ class RandomJob:
         lengths: dict[str, int],
         each_device: int = 1,
     ) -> None:
-        self.mesh = partitioning.mesh()
+        self.mesh = partitioning.build_mesh()
         self.batch_size = math.lcm(EXAMPLES, each_device * self.mesh.shape["data"])
         moments = np.stack([np.zeros(feature_size), np.ones(feature_size)], dtype=np.float32)
         info = DataInfo(

@@ -129,7 +129,7 @@ def _write_examples(
     storage.write_lines(target.absent_path, _list_absent(texts, images, skipped, present))
     digests = {
         part: storage.write_lines(
-            target.examples_path(part), (_to_record(e) for e in texts if e.part == part)
+            target.locate_examples(part), (_to_record(e) for e in texts if e.part == part)
         )
         for part in PARTS
     }
@@ -141,7 +141,10 @@ def _write_examples(
         rule=max(rules, key=rules.__getitem__, default=None),
         training_text=digests["train"] if any(e.part == "train" for e in texts) else None,
         lines={target.images_path.name: len(images)}
-        | {target.examples_path(p).name: n for p, n in Counter(str(e.part) for e in texts).items()},
+        | {
+            target.locate_examples(p).name: n
+            for p, n in Counter(str(e.part) for e in texts).items()
+        },
         counts={
             "questions": sum(bool(example.question) for example in texts),
             "images": len(images),
@@ -186,7 +189,7 @@ def _write_vocabulary(
 
 def _read_training_text(data: DataDir) -> Iterator[TrainingText]:
     for name, source in data.sources.items():
-        for e in source.examples("train"):
+        for e in source.read_examples("train"):
             style = name if e.question else None
             text = e.question or e.caption or " ".join([e.query, *e.choices])
             yield TrainingText(style, text, rank_answers(e.answers), e.category)

@@ -105,7 +105,7 @@ def find_readable_images(
     `max_spare` never leaves out one that has an answered question, or a question of the style's.
     """
     tested = {example.image_id for example in source.find_tested_questions()}
-    needed = tested | {example.image_id for example in source.style_questions()}
+    needed = tested | {example.image_id for example in source.find_style_questions()}
     files, trained = _choose_files(source, needed, max_spare), source.find_trained_images()
     # Nothing will decode the training images, whose keys only tell their copies.
     unseen = {image_id: file for image_id, file in files.items() if image_id in trained}

@@ -46,12 +46,12 @@ class Source:
         """Returns the answered questions outside the `train` part."""
         return [e for e in self.examples if e.part != "train" and e.question and e.answers]
 
-    def held_out_images(self) -> set[str]:
+    def find_held_out_images(self) -> set[str]:
         """Returns the ids of the images that a grid can ask about."""
-        shown = {example.image_id for example in self.style_questions()}
+        shown = {example.image_id for example in self.find_style_questions()}
         return self.get_image_files().keys() - self.find_trained_images() - shown
 
-    def style_questions(self) -> list[Example]:
+    def find_style_questions(self) -> list[Example]:
         """Returns the questions from which its style is learned."""
         usable = (e for e in self.examples if e.part == "train" or not self.for_training)
         return choose_style_questions(usable, self.may_have_image)

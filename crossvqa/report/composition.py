@@ -1,7 +1,6 @@
 """What the splits are made of: CrossVQA's Tables 4 and 6, and Figures 5, 6, 8 and 11 to 13."""
 
 import random
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -41,7 +40,7 @@ def build_section(
         styles: Each one's training questions.
         uncontrolled: The generator study's I2QA row, if it has one.
     """
-    splits = {split.name: pairs for split in grid if (pairs := list(split.pairs()))}
+    splits = {split.name: pairs for split in grid if (pairs := list(split.read_pairs()))}
     asked = {name: [pair.question for pair in pairs] for name, pairs in splits.items()}
     tables = [
         _tabulate_manifests(grid, "statistics", "The splits (the paper's Table 4)"),

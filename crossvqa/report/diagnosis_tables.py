@@ -1,6 +1,6 @@
 """The tables of a diagnosis."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from crossvqa.diagnosis.caveats import CHECKS

@@ -36,7 +36,7 @@ class Table:
         """Returns the rows with each cell as text."""
         return [[self._format_cell(cell) for cell in row] for row in self.rows]
 
-    def text(self) -> str:
+    def to_text(self) -> str:
         """Lays the table out for a terminal."""
         return f"{self.title}\n{tabulate(self.format_rows(), self.headers, disable_numparse=True)}"
 
@@ -82,10 +82,10 @@ class Section:
     findings: Sequence[str] = ()
     notes: Sequence[str] = ()
 
-    def text(self) -> str:
+    def to_text(self) -> str:
         """Lays the tables and remarks out for a terminal."""
         remarks = "\n".join([*self.findings, *self.notes])
-        return "\n\n".join([*(table.text() for table in self.tables), remarks])
+        return "\n\n".join([*(table.to_text() for table in self.tables), remarks])
 
 
 def split_at_breaks(text: str) -> list[str]:

@@ -36,7 +36,7 @@ def find_unanswered(sources: Mapping[str, PreparedSource]) -> dict[str, list[Ite
     """Returns, for each source, its own questions that have an image and no answer."""
     found: dict[str, dict[str, Item]] = {}
     for name, source in sources.items():
-        for e in itertools.chain(*map(source.examples, ("train", "val", "test"))):
+        for e in itertools.chain(*map(source.read_examples, ("train", "val", "test"))):
             if e.question and e.image_path and not e.answers:
                 image = source.images[e.image_id].key
                 key = f"{name}-{storage.fingerprint(image, e.question)}"
@@ -81,7 +81,7 @@ class ReviewQueue:
         self._judged_by: dict[str, set[str]] = defaultdict(set)
         self._history: dict[str, dict[str, None]] = defaultdict(dict)
         self._held: dict[str, tuple[float, list[str]]] = {}
-        for verdict in store.verdicts():
+        for verdict in store.read_verdicts():
             if verdict.id in self.items:
                 self._note(verdict)
 

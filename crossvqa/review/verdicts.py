@@ -123,7 +123,7 @@ class VerdictStore:
     def __init__(self, run: Path) -> None:
         self.file = run / "review" / "verdicts.sqlite"
 
-    def settings(self) -> dict[str, int]:
+    def read_settings(self) -> dict[str, int]:
         """Returns the settings as they were last given, or their defaults."""
         with self._open() as database:
             return _DEFAULT_SETTINGS | dict(database.execute("SELECT * FROM settings"))
@@ -133,7 +133,7 @@ class VerdictStore:
         with self._open(to_write=True) as database:
             database.executemany("REPLACE INTO settings VALUES (?, ?)", settings.items())
 
-    def verdicts(self) -> list[Verdict]:
+    def read_verdicts(self) -> list[Verdict]:
         """Returns every verdict, the oldest first."""
         with self._open() as database:
             rows = database.execute("SELECT * FROM verdicts ORDER BY rowid")

@@ -112,7 +112,7 @@ def count_calls(
         cost.add_each(new)
         counts["questions"] += len(altered)
         counts.update(calls=cost.calls, altered_calls=len(new_altered), prompt_tokens=cost.read)
-        usual_limit = REPLY_TOKENS if answerer.model.can_continue else None
+        usual_limit = REPLY_TOKENS if answerer.model.kind.is_local else None
         if limit := cost.settings.max_tokens or usual_limit:
             counts["max_completion_tokens"] = limit * len(new)
         if twins:
@@ -205,7 +205,7 @@ def add_verdicts(stored: StoredAnswers, scores: Scores, judge: CachedModel) -> S
     cases = scores.list_replies([*asked.items, *reviewed])
     by_id = {item.id: item for item in asked.items}
     for answers in (own for one in stored.altered.values() for own in one["answers"].values()):
-        cases += [(reply, by_id[key].question()) for key, reply in answers.items() if reply]
+        cases += [(reply, by_id[key].to_question()) for key, reply in answers.items() if reply]
     said, about = marking.judge_replies(judge, cases, scores.rule)
     return dataclasses.replace(stored, judge=about, judge_verdicts=said)
 

@@ -95,7 +95,7 @@ class FinishedRun:
     @functools.cached_property
     def question_set(self) -> QuestionSet:
         own = {name: _sort_held_out(source) for name, source in self.sources.items()}
-        twins = [self.twins(split)[0] for split in self.grid]
+        twins = [self.make_twins(split)[0] for split in self.grid]
         real = {name: usable for name, (usable, _) in own.items()}
         found = QuestionSet.of(self.grid, real, twins, undo_filter_model)
         found = found.with_images({name: s.images.values() for name, s in self.sources.items()})
@@ -112,20 +112,22 @@ class FinishedRun:
     def pairs(self) -> dict[str, list[GeneratedPair]]:
         """By split, all that can be reviewed: what it holds, and what reached its filter model."""
         return {
-            s.name: list({p.id: p for p in itertools.chain(s.pairs(), s.unfiltered())}.values())
+            s.name: list(
+                {p.id: p for p in itertools.chain(s.read_pairs(), s.read_unfiltered())}.values()
+            )
             for s in self.grid
         }
 
     @functools.cached_property
     def truth(self) -> Truth:
         return sample.find_truth(
-            self.question_set, self.store.verdicts(), self.store.settings()["sample"]
+            self.question_set, self.store.read_verdicts(), self.store.read_settings()["sample"]
         )
 
-    def twins(
+    def make_twins(
         self, split: Split, write: TwinFallback | None = None
     ) -> tuple[dict[str, list[Example]], Counter[str]]:
-        """Returns the yes/no twins of a split's open questions, as `make_twin_examples` gives them."""
+        """Returns the yes/no twins of a split's open questions, as examples."""
         source = self.sources.get(split.manifest["image_source"])
 
         def get_labels(example: Example) -> Collection[str]:
@@ -133,19 +135,19 @@ class FinishedRun:
                 return source.labels[source.row(example.image_id)]
             return ()
 
-        examples = [split.with_own_image(pair).as_example() for pair in split.pairs()]
+        examples = [split.with_own_image(pair).as_example() for pair in split.read_pairs()]
         return make_twin_examples(examples, get_labels, write)
 
-    def training_questions(self, style: str) -> list[Example]:
+    def read_training_questions(self, style: str) -> list[Example]:
         """Returns the questions that a style was learned from, if the run still has them."""
-        return self.data.training_questions(style) if style in self.sources else []
+        return self.data.read_training_questions(style) if style in self.sources else []
 
     def tabulate_reviews(self) -> dict[str, Any]:
         """Tabulates people's verdicts, with any from models apart under `model_labelled`."""
-        verdicts = self.store.verdicts()
+        verdicts = self.store.read_verdicts()
         styles = self.summary["styles"] if verdicts else ()
         trained = {
-            tuple(split_words(e.question)) for s in styles for e in self.training_questions(s)
+            tuple(split_words(e.question)) for s in styles for e in self.read_training_questions(s)
         }
         people = [verdict for verdict in verdicts if not verdict.is_models]
         models = [verdict for verdict in verdicts if verdict.is_models]
@@ -156,7 +158,7 @@ class FinishedRun:
             else None,
         }
 
-    def results(self) -> dict[str, dict[str, Any]]:
+    def read_results(self) -> dict[str, dict[str, Any]]:
         """Reads every stored result, by name."""
         files = paths.list_matching(self.results_folder, "[!.]*.json")
         return {file.stem: storage.read_manifest(file) for file in files}
@@ -173,7 +175,7 @@ class GeneratedFolder(FinishedRun):
         return storage.read_manifest(self.folder / GENERATED_MANIFEST) | {
             "data_dir": GENERATED_SOURCES,
             "styles": list(dict.fromkeys(split.manifest["style"] for split in self._splits)),
-            "splits": {split.name: split.summary() for split in self._splits},
+            "splits": {split.name: split.summarize() for split in self._splits},
         }
 
     @functools.cached_property
@@ -195,8 +197,8 @@ class GeneratedFolder(FinishedRun):
     def rules(self) -> Mapping[str, str]:
         return self.summary.get("rules", {})
 
-    def training_questions(self, style: str) -> list[Example]:
-        return self.origin.data.training_questions(style) if self.origin else []
+    def read_training_questions(self, style: str) -> list[Example]:
+        return self.origin.data.read_training_questions(style) if self.origin else []
 
 
 def write_generated_manifest(
@@ -226,7 +228,7 @@ def write_generated_manifest(
 def _sort_held_out(source: PreparedSource) -> tuple[list[Example], dict[str, int]]:
     """As `sort_questions`, but the train part is only counted and never read."""
     usable, counts = sort_questions(
-        [*source.examples("val"), *source.examples("test")],
+        [*source.read_examples("val"), *source.read_examples("test")],
         source.images.values(),
         lambda example: source.absent.get(example.image_id, "unprepared_image"),
     )

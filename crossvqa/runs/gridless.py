@@ -77,7 +77,7 @@ def keep_sources(folder: Path, sources: Sequence[TestedSource], home: str) -> Fi
         )
     with storage.lock(folder, *_FILES, wait=True):
         earlier = storage.read_manifest(folder / "run.json")
-        results = FinishedRun(folder).results() if earlier else {}
+        results = FinishedRun(folder).read_results() if earlier else {}
         contents = dict(earlier.get("sources", {}))
         for tested in sources:
             name, content = tested.source.name, _fingerprint(tested)

@@ -64,7 +64,7 @@ def record_unrecorded(folder: Path) -> None:
     """Notes what the results and studies of an earlier release rest on, before a run changes."""
     with contextlib.suppress(InputError):  # What cannot be read shows no result either.
         run = open_run(folder)
-        for name, result in run.results().items():
+        for name, result in run.read_results().items():
             if "questions_digests" not in result:
                 _record_result(run, name, result)
         for study in _list_studies(run):

@@ -36,8 +36,8 @@ class Predictor:
         self.tasks: list[tuple[Any, TaskData]] = [
             pair for pair in zip(reader.tasks, examples, strict=True) if len(pair[1])
         ]
-        mesh = job.partitioning.mesh()
-        self.runner: Runner = self.saved.runner(bank, mesh, job.batch_size, self.config)
+        mesh = job.partitioning.build_mesh()
+        self.runner: Runner = self.saved.build_runner(bank, mesh, job.batch_size, self.config)
 
     def write(self, columns: Columns, file: Path) -> None:
         """Writes the records, and keeps each finished chunk of them until then."""

@@ -27,9 +27,9 @@ def predict(
     """Returns its answers to the questions and their twins, from the run's stored features."""
     check_answers(model)
     model.check_vocabulary(data.vocabulary)
-    bank = FeatureBank.of([data.source(name) for name in question_set.sources])
+    bank = FeatureBank.of([data.open_source(name) for name in question_set.sources])
     answerer = _make_answerer(
-        model, bank, recipe, lambda q: data.source(q.image_source).row(q.image_id)
+        model, bank, recipe, lambda q: data.open_source(q.image_source).row(q.image_id)
     )
     return ask_items(_list_with_twins(question_set), answerer)
 
@@ -82,7 +82,9 @@ def _make_answerer(
     model: SavedModel, bank: FeatureBank, recipe: Recipe, row_of: Callable[[Query], int]
 ) -> QueryAnswerer:
     """`row_of` gives the row of a query's image in its source's store."""
-    runner = model.runner(bank, recipe.partitioning.mesh(), recipe.classifier.batch_size)
+    runner = model.build_runner(
+        bank, recipe.partitioning.build_mesh(), recipe.classifier.batch_size
+    )
     vocabulary, lengths = model.vocabulary, get_trained_lengths(model.manifest)
 
     def answer(queries: Sequence[Query]) -> list[str]:

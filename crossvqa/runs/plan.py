@@ -48,7 +48,7 @@ class RunPlan:
 
     def __post_init__(self) -> None:
         home, recipe = self.sources[0], self.recipe
-        can_teach = any(e.answers and home.may_have_image(e) for e in home.style_questions())
+        can_teach = any(e.answers and home.may_have_image(e) for e in home.find_style_questions())
         if recipe.trainings and not can_teach:
             raise InputError(
                 f"{home.name} has no training question with both an image and an answer. The "
@@ -64,14 +64,14 @@ class RunPlan:
                 "every image is used for training or as an example, so none is left to ask about"
             )
         for training in recipe.trainings.values():
-            mesh = recipe.partitioning.mesh()
+            mesh = recipe.partitioning.build_mesh()
             check_batch_size(training.batch_size, mesh, training.num_microbatches)
             if check_featurizer := getattr(training.model, "check_featurizer", None):
                 check_featurizer(
                     {} if self._is_tsv else storage.describe(recipe.preparation.featurizer)
                 )
         if "generator" in recipe.trainings:
-            check_batch_size(recipe.generation.batch_size, recipe.partitioning.mesh())
+            check_batch_size(recipe.generation.batch_size, recipe.partitioning.build_mesh())
             if recipe.initial_checkpoint:
                 from crossvqa.training.saved_model import SavedModel
 
@@ -98,11 +98,11 @@ class RunPlan:
 
     @property
     def styles(self) -> list[str]:
-        return [source.name for source in self.sources if source.style_questions()]
+        return [source.name for source in self.sources if source.find_style_questions()]
 
     @property
     def image_sources(self) -> list[str]:
-        return [source.name for source in self.sources if source.held_out_images()]
+        return [source.name for source in self.sources if source.find_held_out_images()]
 
     def list_warnings(self) -> list[str]:
         """Returns what will make the run's results less useful than they could be."""
@@ -112,7 +112,7 @@ class RunPlan:
         if len(self.styles) < 2:
             found.append("only one source has questions: the grid can show no language shift")
         for source in self.sources:
-            if 0 < (count := len(source.held_out_images())) < MIN_IMAGES:
+            if 0 < (count := len(source.find_held_out_images())) < MIN_IMAGES:
                 found.append(f"{source.name} has only {count} held-out images: wide intervals")
             if source.name not in self.styles and any(e.question for e in source.examples):
                 found.append(f"{source.name} has no training questions, so it is not a style")
@@ -136,7 +136,7 @@ class RunPlan:
         return isinstance(featurizer, SmolVlm) and not isinstance(generator.model, VlmConfig)
 
     def _list_checker_warnings(self) -> list[str]:
-        found, shown = [], [source for source in self.sources if source.held_out_images()]
+        found, shown = [], [source for source in self.sources if source.find_held_out_images()]
         captioned = [s.name for s in shown if any(e.caption for e in s.examples)]
         if 0 < len(captioned) < len(shown):
             found.append(
@@ -204,11 +204,11 @@ class RunPlan:
         return f"{type(featurizer).__name__} at {featurizer.image_size} pixels"
 
     def _count_questions(self, source: Source) -> list[str | int]:
-        train = source.style_questions()
+        train = source.find_style_questions()
         return [
             source.name,
             len(train),
             sum(map(source.may_have_image, train)),
             sum(bool(e.question) for e in source.examples) - len(train),
-            min(len(source.held_out_images()), self.recipe.generation.max_images),
+            min(len(source.find_held_out_images()), self.recipe.generation.max_images),
         ]

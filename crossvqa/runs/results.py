@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa.chat import addresses
-from crossvqa.chat.specs import find_kind
 from crossvqa.chat.interface import UNANSWERED
+from crossvqa.chat.specs import find_kind
 from crossvqa.diagnosis import failures, marking
 from crossvqa.diagnosis.division import AlteredAnswers, Evidence, Result
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
@@ -73,7 +73,7 @@ class StoredAnswers:
         now, then = inputs.digest_real(asked), self.questions_digests
         return self.covers(asked) and all(now.get(name, then[name]) == then[name] for name in then)
 
-    def scores(self, whole: QuestionSet, truth: Truth | None = None) -> Scores:
+    def compute_scores(self, whole: QuestionSet, truth: Truth | None = None) -> Scores:
         """Returns its scores on the part of a run's questions that it was asked."""
         asked = whole.select(self.home, self.max_images).with_rules(self.source_rules)
         if self.max_images:  # Format 2 drew its sample with copies and training images in it.
@@ -84,7 +84,7 @@ class StoredAnswers:
 def read_current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
     """Returns, by name, the stored answers that were made on the run's present questions."""
     fields, current = {field.name for field in dataclasses.fields(StoredAnswers)} - {"name"}, {}
-    for name, result in run.results().items():
+    for name, result in run.read_results().items():
         _migrate(result)
         stored = StoredAnswers(name, **{key: result[key] for key in fields & result.keys()})
         if stored.is_current(run.question_set):
@@ -118,7 +118,7 @@ def compute_diagnosis(
     half_width: float | None = None,
 ) -> dict[str, Any]:
     """Returns a model's result, compared with those of `others` that answered the same splits."""
-    scores = stored.scores(whole, truth)
+    scores = stored.compute_scores(whole, truth)
     asked = scores.question_set
     rivals = {
         name: Rival(other.predictions, other.home)

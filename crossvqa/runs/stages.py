@@ -53,10 +53,10 @@ def _prepare(plan: RunPlan) -> DataDir:
 def _write_grid(plan: RunPlan, writer: RunWriter, styles: Sequence[Style]) -> list[Split]:
     # The generator's sources include any that it was pre-trained on.
     pretrained_on = writer.networks.generator.manifest["sources"] if writer.networks else ()
-    trained = collect_trained_keys(map(writer.data.source, {*writer.sources, *pretrained_on}))
+    trained = collect_trained_keys(map(writer.data.open_source, {*writer.sources, *pretrained_on}))
     samples = sample_held_out(
         {name: own.values() for name, own in writer.images.items()},
-        trained | collect_example_keys(map(writer.data.source, plan.styles)),
+        trained | collect_example_keys(map(writer.data.open_source, plan.styles)),
         plan.recipe.generation.max_images,
     )
     return writer.write(plan.out / "splits", samples, styles)
@@ -72,7 +72,7 @@ def _summarize(
         "data_dir": str(data.folder.relative_to(plan.out) if inside else data.folder),
         "styles": plan.styles,
         "top_question_shares": {style.name: style.statistics.top_share for style in styles},
-        "splits": {split.name: split.summary() for split in grid},
+        "splits": {split.name: split.summarize() for split in grid},
         "writer": plan.policy.describe()["writer"],
         "python_objects": list(plan.python_objects),
         # A run that trains the generator fills these in.

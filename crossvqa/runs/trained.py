@@ -71,7 +71,7 @@ def open_run_networks(run: FinishedRun, recipe: Recipe) -> "Networks":
 
 def read_styles(data: DataDir, names: Sequence[str], vocabulary: Vocabulary | None) -> list[Style]:
     """Returns these sources' styles. A generator's go by the answers in its `vocabulary`."""
-    examples = {name: data.training_questions(name) for name in names}
+    examples = {name: data.read_training_questions(name) for name in names}
     return build_styles(examples, vocabulary.answer_counts if vocabulary else None)
 
 
@@ -80,7 +80,7 @@ def read_run_styles(run: FinishedRun, vocabulary: Vocabulary | None) -> list[Sty
     summary = run.summary
     if not vocabulary:  # A trained generator needs no examples, so it outlives the data folder.
         for name in summary["styles"]:
-            run.data.source(name)  # It refuses one that is gone.
+            run.data.open_source(name)  # It refuses one that is gone.
     tops = summary["top_question_shares"]
     return [
         dataclasses.replace(style, statistics=style.statistics._replace(top_share=tops[style.name]))

@@ -13,17 +13,17 @@ import numpy as np
 
 from crossvqa import tasks
 from crossvqa.data.prepared import NO_ROW, DataDir
-from crossvqa.training.inference import Runner
 from crossvqa.diagnosis.result import QUESTION_ONLY
 from crossvqa.generation.writers.networks import Networks
-from crossvqa.runs import answering, inputs, results
+from crossvqa.runs import answering
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runs.model_folders import read_task, train_in
 from crossvqa.runs.plan import RunPlan
 from crossvqa.runs.trained import open_networks
-from crossvqa.runtime import hosts, paths
+from crossvqa.runtime import paths
 from crossvqa.tasks.registry import name_task
 from crossvqa.training.batches import Columns, TrainingData, select
+from crossvqa.training.inference import Runner
 from crossvqa.training.saved_model import SavedModel
 from crossvqa.training.steps import Training
 
@@ -54,7 +54,9 @@ class TrainedModels:
         if not self.networks:
             return {}
         recipe, saved, data = self.plan.recipe, self.networks.generator, self.examples["generator"]
-        runner = saved.runner(data.bank, recipe.partitioning.mesh(), recipe.generator.batch_size)
+        runner = saved.build_runner(
+            data.bank, recipe.partitioning.build_mesh(), recipe.generator.batch_size
+        )
         return {
             "styles_with_images": self.networks.styles_with_images,
             "generator_model": {
@@ -151,6 +153,6 @@ def _measure_image_use(generator: Runner, columns: Columns, limit: int) -> dict[
     swapped = right | {name: right[name][other] for name in ("row", "labels")}
     return {
         "questions": len(image_of),
-        "right_image": generator.metrics(right)["question_loss"],
-        "other_image": generator.metrics(swapped)["question_loss"],
+        "right_image": generator.compute_metrics(right)["question_loss"],
+        "other_image": generator.compute_metrics(swapped)["question_loss"],
     }

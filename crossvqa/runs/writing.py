@@ -57,7 +57,7 @@ class WritingJob:
 
 
 def _is_reviewed(folder: Path) -> bool:
-    return any(not verdict.is_models for verdict in VerdictStore(folder).verdicts())
+    return any(not verdict.is_models for verdict in VerdictStore(folder).read_verdicts())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +74,7 @@ class RunWriter:
     def images(self) -> dict[str, dict[str, SourceImage]]:
         """By source and id."""
         return {
-            name: index_images(name, self.data.source(name).images.values(), examples)
+            name: index_images(name, self.data.open_source(name).images.values(), examples)
             for name, examples in self._examples.items()
         }
 
@@ -100,7 +100,8 @@ class RunWriter:
         """The trained generator alone needs none."""
         is_needed = self.recipe.generation.writer or self.recipe.generation.checker
         return {
-            n: self.data.source(n).read_all_examples() if is_needed else [] for n in self.sources
+            n: self.data.open_source(n).read_all_examples() if is_needed else []
+            for n in self.sources
         }
 
 
@@ -129,8 +130,8 @@ def write_training_pairs(run: FinishedRun, work: Path, overrides: Overrides) -> 
             "part, and repeat `crossvqa run`"
         )
     grid = writer.write(work / "splits", samples, styles)
-    job.finish(split.summary() for split in grid)
-    return [pair for split in grid for pair in split.pairs()]
+    job.finish(split.summarize() for split in grid)
+    return [pair for split in grid for pair in split.read_pairs()]
 
 
 def _collect_tested_keys(run: FinishedRun) -> set[str]:

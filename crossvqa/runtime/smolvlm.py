@@ -56,12 +56,12 @@ class Files:
         self.text: dict[str, Any] = _LLAMA | text | (text.get("rope_parameters") or {})
         self.vision: dict[str, Any] = _TOWER | self.config["vision_config"]
 
-    def settings(self, name: str) -> dict[str, Any]:
+    def read_settings(self, name: str) -> dict[str, Any]:
         """Returns what `NAME.json` holds, if it is there. Not every transformers writes it."""
         file = self.folder / f"{name}.json"
         return json.loads(file.read_bytes()) if file.exists() else {}
 
-    def weights(self, *parts: str) -> dict[str, np.ndarray]:
+    def read_weights(self, *parts: str) -> dict[str, np.ndarray]:
         """Returns the weights under these names, such as `text_model`, in their stored types."""
         import jax.numpy  # noqa: F401 (It teaches NumPy bfloat16.)
         import safetensors

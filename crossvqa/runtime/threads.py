@@ -35,7 +35,7 @@ class Budget:
         self._changed = threading.Condition()
 
     @contextlib.contextmanager
-    def holding(self, amount: int) -> Iterator[None]:
+    def hold(self, amount: int) -> Iterator[None]:
         amount = min(amount, self._total)
         with self._changed:
             self._changed.wait_for(lambda: self._free >= amount)

@@ -174,9 +174,13 @@ class _Models:
         return train_in(self.folder / name, training, data, self.recipe.partitioning, initial)
 
     def _measure(self, saved: SavedModel, data: TrainingData) -> dict[str, float]:
-        mesh, size = self.recipe.partitioning.mesh(), self.settings.training.batch_size
+        mesh, size = self.recipe.partitioning.build_mesh(), self.settings.training.batch_size
         asked = [task for task in data.val if len(task)]
-        return saved.runner(data.bank, mesh, size).metrics(asked[0].columns) if asked else {}
+        return (
+            saved.build_runner(data.bank, mesh, size).compute_metrics(asked[0].columns)
+            if asked
+            else {}
+        )
 
     def _read_questions(self, source: str, training: Training) -> TrainingData:
         data = read_task(self.run.data, name_task("vqa", source), training)
@@ -213,8 +217,8 @@ class _Models:
     @functools.cached_property
     def _second_source(self) -> str | None:
         def can_be(name: str) -> bool:
-            source = self.run.data.source(name)
-            examples = source.examples("train")
+            source = self.run.data.open_source(name)
+            examples = source.read_examples("train")
             return any(e.question and e.answers and e.image_id in source.images for e in examples)
 
         named = self.settings.second_source

@@ -94,7 +94,7 @@ def hold_back_val(data: TrainingData) -> TrainingData:
 
 def list_captioned(data: DataDir) -> list[str]:
     """Returns the sources that have captions to pre-train on."""
-    return [n for n, s in data.sources.items() if any(e.caption for e in s.examples("train"))]
+    return [n for n, s in data.sources.items() if any(e.caption for e in s.read_examples("train"))]
 
 
 def read_captions(data: DataDir, training: Training) -> TrainingData:

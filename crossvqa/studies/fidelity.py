@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from crossvqa.chat.specs import find_family
+from crossvqa.chat.specs import find_family, find_kind
 from crossvqa.diagnosis import marking
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.chat.specs import find_kind
 from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.accuracy import CHAT
 from crossvqa.metrics.intervals import to_intervals
@@ -34,7 +33,7 @@ def study_fidelity(
     cells, own_cells, unanswered = list[dict[str, Any]](), list[dict[str, Any]](), []
     is_wordy = any(Scores(questions, one.predictions, rule).is_wordy for one in panel.values())
     shared = rule or (CHAT if is_wordy else None)
-    used = marking.count_rules([item.question() for item in questions.items], shared)
+    used = marking.count_rules([item.to_question() for item in questions.items], shared)
     for name, model in panel.items():
         scores = Scores(questions, model.predictions, shared)
         is_maker = _name_weights(model.spec) in map(_name_weights, makers)
@@ -108,7 +107,7 @@ def select_questions(run: FinishedRun, max_images: int | None) -> QuestionSet:
 def _measure_cell(scores: Scores, questions: QuestionSet, source: str) -> dict[str, Any] | None:
     """Returns a model's accuracy on a source's two sides, or None if either has no answer."""
     sides = {"generated": questions.kept[source, source], "real": questions.real[source]}
-    cell: dict[str, Any] = {side: scores.accuracy(own) for side, own in sides.items()}
+    cell: dict[str, Any] = {side: scores.estimate_accuracy(own) for side, own in sides.items()}
     if any(accuracy is None for accuracy in cell.values()):
         return None
     cell |= {f"{side}_questions": len(scores.select_answered(own)) for side, own in sides.items()}

@@ -132,8 +132,8 @@ class _Study:
         """Trains a row, and scores what it writes with true controls and with predicted ones."""
         _log.info("Row %s", row.name)
         saved, recipe = self._train(row), self._recipe
-        mesh, batch_size = recipe.partitioning.mesh(), recipe.generation.batch_size
-        runner = saved.runner(
+        mesh, batch_size = recipe.partitioning.build_mesh(), recipe.generation.batch_size
+        runner = saved.build_runner(
             self._task.bank, mesh, batch_size, row.configure_network(self._network)
         )
         ids = {image.id.encode() for image in self._images.get(self._home, ())}
@@ -150,7 +150,7 @@ class _Study:
         for source, (chunk, requests) in self._requests.items():
             decoded = zip(requests, networks.decode(chunk, self._home, requests), strict=True)
             written[source] = [
-                ImageText.written(chunk.images[place].id, beams[0][0])
+                ImageText.from_output(chunk.images[place].id, beams[0][0])
                 for (place, _), beams in decoded
             ]
         has_controls = row.controls or (row == VLM and self._network.controls)
@@ -158,7 +158,7 @@ class _Study:
             "name": row.name,
             "pre_training": (row.wants_pre_training and self.pre_training) or None,
             "controls": "true" if has_controls else "none",
-            "figures": self._score(self._home, list(map(ImageText.written, images, outputs))),
+            "figures": self._score(self._home, list(map(ImageText.from_output, images, outputs))),
             "predicted": {source: self._score(source, texts) for source, texts in written.items()},
             "steps": self.training.steps,
             "paper": row.paper,
@@ -256,7 +256,7 @@ def _keep_first_answer(task: TaskData, dsep: int) -> TaskData:
 
 
 def _read_questions(data: DataDir, source: str, part: str) -> list[ImageText]:
-    return [ImageText.of(e) for e in data.source(source).examples(part) if e.question]
+    return [ImageText.of(e) for e in data.open_source(source).read_examples(part) if e.question]
 
 
 def _measure_divergences(data: DataDir, styles: Sequence[str], grid: Sequence[Split]) -> list[Any]:
@@ -264,7 +264,7 @@ def _measure_divergences(data: DataDir, styles: Sequence[str], grid: Sequence[Sp
     asked = {
         style: [text.text for text in _read_questions(data, style, "train")] for style in styles
     }
-    written = {split.name: [pair.question for pair in split.pairs()] for split in grid}
+    written = {split.name: [pair.question for pair in split.read_pairs()] for split in grid}
     pairs = [*itertools.combinations(styles, 2), *itertools.product(written, styles)]
     return [
         {
@@ -297,7 +297,7 @@ def _prepare_again(
     """Prepares the home's training data and the images asked about, for another recipe."""
     sources = []
     for name in dict.fromkeys([home, *images]):
-        prepared, own = data.source(name), images.get(name, ())
+        prepared, own = data.open_source(name), images.get(name, ())
         if not all(image.path for image in prepared.images.values()):
             raise InputError(f"the row {VLM.name} needs images, and {name} has only their features")
         asked = {image.id for image in own}

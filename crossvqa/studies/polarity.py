@@ -135,7 +135,7 @@ class _Models:
     def __init__(self, folder: Path, data: DataDir, home: str, recipe: Recipe) -> None:
         if not isinstance(network := recipe.classifier.model, ClassifierConfig):
             raise InputError("the study splits a ClassifierConfig, and this run has another model")
-        self._folder, self._data, self._source = folder, data, data.source(home)
+        self._folder, self._data, self._source = folder, data, data.open_source(home)
         self._recipe, self._network = recipe, network
         self._reader = TaskReader.open(
             data, name_task("vqa", home), recipe.classifier.feature_lengths
@@ -192,18 +192,18 @@ class _Models:
     @functools.cached_property
     def _twins(self) -> Columns:
         source = self._source
-        examples = [e for e in source.examples("train") if e.image_id in source.images]
+        examples = [e for e in source.read_examples("train") if e.image_id in source.images]
         twins, _ = make_twin_examples(examples, lambda e: source.labels[source.row(e.image_id)])
         if not twins:
             raise InputError(f"{source.name}: no open question has twins; leave out that row")
         records = make_answering_records(
             source, itertools.chain(*twins.values()), self._data.vocabulary
         )
-        return self._reader.columns_of(records, self._bank)
+        return self._reader.find_columns(records, self._bank)
 
     def _open_runner(self, saved: SavedModel) -> Runner:
-        mesh = self._recipe.partitioning.mesh()
-        return saved.runner(self._bank, mesh, self._recipe.classifier.batch_size)
+        mesh = self._recipe.partitioning.build_mesh()
+        return saved.build_runner(self._bank, mesh, self._recipe.classifier.batch_size)
 
 
 class FrozenPhi(nnx.Module):
@@ -283,7 +283,7 @@ def _compute_differences(estimates: Mapping[str, Sequence[Estimate]]) -> dict[st
 
 def _measure_text(run: FinishedRun, answers: Sequence[str], best_covered: int) -> dict[str, Any]:
     """Measures Figures 1 and 7 on all the home's training questions, with or without images."""
-    examples = run.training_questions(run.summary["home"])
+    examples = run.read_training_questions(run.summary["home"])
     tops = [(e.question, top) for e in examples for top in rank_answers(e.answers)[:1]]
     polar = [question for question, top in tops if top in POLAR]
     counts = count_mentions((answer for answer in answers if answer not in POLAR), polar)

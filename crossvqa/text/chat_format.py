@@ -64,7 +64,7 @@ class ChatFormat:
         self._system = system and self._controls.break_up(system)
         self._names = {
             name: token["content"] if isinstance(token, dict) else token
-            for name, token in files.settings("tokenizer_config").items()
+            for name, token in files.read_settings("tokenizer_config").items()
             if name.endswith("_token")
         }
         # The options are those with which transformers renders a template.
@@ -72,7 +72,7 @@ class ChatFormat:
         self._template = jinja.from_string(_read_template(files))
         [self.image_token] = self._encode(_IMAGE)
         named = self._encode(self._names.get("eos_token") or "")
-        ends = files.settings("generation_config").get("eos_token_id") or []
+        ends = files.read_settings("generation_config").get("eos_token_id") or []
         self.end_tokens: list[int] = [*named, *(ends if isinstance(ends, list) else [ends])]
 
     def head(self, rows: int, columns: int, tile_length: int) -> list[int]:
@@ -192,7 +192,7 @@ def _read_template(files: Files) -> str:
     if (file := files.folder / "chat_template.jinja").exists():
         return file.read_text("utf-8")
     for name in ("chat_template", "tokenizer_config"):
-        if template := files.settings(name).get("chat_template"):
+        if template := files.read_settings(name).get("chat_template"):
             return str(template)
     raise ValueError("it has no chat template; take the model's Instruct version")
 

@@ -35,10 +35,10 @@ class Controls:
     def answer(self) -> str:
         return self.answers[0] if self.answers else ""
 
-    def text(self) -> str:
+    def to_text(self) -> str:
         """Joins all four controls. The model picks its own, so one task serves every variant.
 
-        >>> Controls("what color", "color", ("red", "pink")).text()
+        >>> Controls("what color", "color", ("red", "pink")).to_text()
         'what color<sep> color<sep> red<sep> red<dsep> pink'
         """
         fields = (self.prefix, self.category, self.answer, _join_answers(self.answers))

@@ -46,7 +46,7 @@ class Feed:
         bank: FeatureBank,
         partitioning: Partitioning,
     ) -> None:
-        self._mesh, self._batch_size = partitioning.mesh(), training.batch_size
+        self._mesh, self._batch_size = partitioning.build_mesh(), training.batch_size
         self._places = find_local_places(training.batch_size, self._mesh)
         rows = np.unique(np.concatenate([task.columns["row"] for task in tasks]))
         self._rows = rows[rows != NO_ROW]

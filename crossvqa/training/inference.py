@@ -38,11 +38,11 @@ class Runner:
     def __post_init__(self) -> None:
         check_batch_size(self.batch_size, self.mesh)
 
-    def reading(self, bank: FeatureBank) -> "Runner":
+    def with_features(self, bank: FeatureBank) -> "Runner":
         """Returns the same network on other images, which must have the same kind of features."""
         return dataclasses.replace(self, bank=bank)
 
-    def metrics(self, columns: Columns) -> dict[str, float]:
+    def compute_metrics(self, columns: Columns) -> dict[str, float]:
         """Returns the model's own metrics, its loss among them, over exactly these examples."""
         return average_metrics(
             _compute_loss(self.model, batch, self.mesh) for _, batch in self._make_batches(columns)

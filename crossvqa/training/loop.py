@@ -51,7 +51,7 @@ def train_model(
     Raises:
         SystemExit: After SIGTERM, once the step in hand is saved.
     """
-    check_batch_size(training.batch_size, partitioning.mesh(), training.num_microbatches)
+    check_batch_size(training.batch_size, partitioning.build_mesh(), training.num_microbatches)
     if not any(map(len, data.train)):
         raise InputError(f"{data.train[0].name}: no training examples")
     if check_featurizer := getattr(training.model, "check_featurizer", None):
@@ -64,7 +64,7 @@ def train_model(
     _claim(model_dir, describe_job(training, data, initial))
     data.vocabulary.save(model_dir / saved_model.VOCABULARY)
     storage.write_text(model_dir / "config.gin", gin_config)
-    with StopRequest(partitioning.mesh()) as stop, Checkpoints(model_dir) as saved:
+    with StopRequest(partitioning.build_mesh()) as stop, Checkpoints(model_dir) as saved:
         if _is_over(training, saved):
             _log.info("%s is already trained", model_dir)
         else:
@@ -139,9 +139,9 @@ def _loop(
     initial: SavedModel | None,
     stop: StopRequest,
 ) -> None:
-    mesh, num_regions = partitioning.mesh(), training.model.num_regions
+    mesh, num_regions = partitioning.build_mesh(), training.model.num_regions
     rows = np.concatenate([task.columns["row"] for task in data.train])
-    info = DataInfo.of(data.vocabulary, data.bank.moments(rows, num_regions))
+    info = DataInfo.of(data.vocabulary, data.bank.compute_moments(rows, num_regions))
     learner = Learner(training, info, mesh, partitioning.fully_sharded)
     first, state = _load_first_state(learner, saved, initial, data.vocabulary)
     feed, recent = Feed(training, data.train, data.bank, partitioning), []
@@ -252,7 +252,7 @@ def _validate(
     for task in tasks:
         if len(task) and task.rate:
             sample = np.random.default_rng(0).permutation(len(task))[: training.eval_examples]
-            metrics = runner.metrics(select(task.columns, sample))
+            metrics = runner.compute_metrics(select(task.columns, sample))
             monitor.write(f"training_eval/{task.name}", step, metrics)
             _log.info("Step %d, val of %s: %s", step, task.name, _format_metrics(metrics))
             if not task.is_auxiliary:

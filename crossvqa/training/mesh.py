@@ -39,7 +39,7 @@ class Partitioning:
     store_memory_gb: float | None = None
     num_devices: int | None = None
 
-    def mesh(self) -> jax.sharding.Mesh:
+    def build_mesh(self) -> jax.sharding.Mesh:
         """Returns the mesh of all the job's devices."""
         if jax.process_count() > hosts.count():
             raise InputError(
@@ -57,7 +57,7 @@ class Partitioning:
         placed = mesh_utils.create_device_mesh(shape, devices, allow_split_physical_axes=True)
         return jax.sharding.Mesh(placed, AXES, _AUTOMATIC)
 
-    def local_mesh(self) -> jax.sharding.Mesh:
+    def build_local_mesh(self) -> jax.sharding.Mesh:
         """Returns a mesh of this host's devices, for work that each host does by itself."""
         return self._arrange_in_order(jax.local_devices())
 

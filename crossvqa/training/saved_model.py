@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.data.example import DEFAULT_LENGTHS
+from crossvqa.data.feature_bank import FeatureBank
 from crossvqa.errors import InputError
 from crossvqa.models.model import DataInfo, ModelConfig
 from crossvqa.runtime import storage
@@ -61,7 +61,7 @@ class SavedModel:
 
     @property
     def is_question_only(self) -> bool:
-        """Tells whether the trainer hid the images. Our own networks have a setting of their own."""
+        """Tells whether the trainer hid the images. Our networks have their own setting."""
         return bool(self.manifest["training"].get("question_only"))
 
     def check_vocabulary(self, vocabulary: Vocabulary) -> None:
@@ -93,7 +93,7 @@ class SavedModel:
         """Returns the parameters and the constants."""
         return self._checkpoints.restore(self.step, "model", abstract, shardings)
 
-    def runner(
+    def build_runner(
         self,
         bank: FeatureBank,
         mesh: jax.sharding.Mesh,

@@ -66,7 +66,7 @@ class TaskReader:
         names = {name for split in tables for columns in split for name in columns["image_source"]}
         if not names:
             raise InputError(f"{list_some(t.name for t in self.tasks)}: no examples in {splits[0]}")
-        bank = FeatureBank.of([self.data.source(name.decode()) for name in sorted(names)])
+        bank = FeatureBank.of([self.data.open_source(name.decode()) for name in sorted(names)])
         return bank, [
             [
                 TaskData(task.name, _renumber_rows(columns, bank), rate)
@@ -75,7 +75,7 @@ class TaskReader:
             for split in tables
         ]
 
-    def columns_of(self, records: Iterator[Mapping[str, Any]], bank: FeatureBank) -> Columns:
+    def find_columns(self, records: Iterator[Mapping[str, Any]], bank: FeatureBank) -> Columns:
         """Returns the columns of records of the first task's kind that no task holds."""
         return _renumber_rows(_concatenate(list(self._tokenize(self.tasks[0], records))), bank)
 

@@ -78,7 +78,7 @@ class Detections:
         boxes = self._boxes[index, self._scores[index][:, [first, second]].argmax(axis=0)]
         return bool((boxes[:, :2].max(axis=0) <= boxes[:, 2:4].min(axis=0)).all())
 
-    def color(self, index: int, label: int) -> str | None:
+    def find_color(self, index: int, label: int) -> str | None:
         """Returns the colour of a label's best region, if one stands out."""
         scores = self._colors(label)[index]
         second, best = np.argsort(scores)[-2:]

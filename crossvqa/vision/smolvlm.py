@@ -82,7 +82,7 @@ class Tower:
     """
 
     def __init__(self, files: smolvlm.Files) -> None:
-        stored = files.weights("vision_model", "connector")
+        stored = files.read_weights("vision_model", "connector")
         weights = {name: x.astype(np.float32) for name, x in stored.items()}
         parts = copy_to_devices(*_build_parts(weights, files, choose_inference_type()))
         self._patches, self._blocks, self.connector = parts
@@ -246,5 +246,5 @@ class _Connector(nnx.Module):
 
 
 def _read_image_settings(files: smolvlm.Files) -> dict[str, Any]:
-    nested = files.settings("processor_config").get("image_processor")
-    return nested or files.settings("preprocessor_config")
+    nested = files.read_settings("processor_config").get("image_processor")
+    return nested or files.read_settings("preprocessor_config")

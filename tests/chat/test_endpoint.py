@@ -186,7 +186,9 @@ def test_a_checkers_reasoning_does_not_count_against_its_answer(serve, tmp_path,
 
     write_grid(serve(respond), tmp_path)
     [split] = find_splits(as_path(tmp_path / "run"))
-    assert [pair.checker_score for pair in split.pairs()] == pytest.approx([math.exp(-0.2)] * 6)
+    assert [pair.checker_score for pair in split.read_pairs()] == pytest.approx(
+        [math.exp(-0.2)] * 6
+    )
 
 
 @pytest.mark.parametrize(("name", "orientation"), [("a.png", 1), ("a.jpg", 1), ("a.jpg", 6)])

@@ -44,7 +44,7 @@ def test_labels_and_the_featurizers_filters_reach_the_splits(
     summary = crossvqa.run({"home": tmp_path / "home"}, run, recipe="demo", gin_bindings=settings)
     assert sorted(folder.name for folder in (run / "models").iterdir()) == ["generator", "tagger"]
 
-    source = DataDir(Path(run / "data")).source("home")
+    source = DataDir(Path(run / "data")).open_source("home")
     record = source.images["24.png"]
     shown = crossvqa.SourceImage("home", "", record.path, "").load().resize((64, 64))
     featurizer = OwlVit(tiny_owlvit, None, 64, 4, global_model=tiny_siglip)

@@ -51,7 +51,7 @@ def test_the_paper_recipe_has_the_papers_numbers():
 def test_every_model_file_builds(file):
     [job], _ = configure([TrainJob], [f"models/{file.name}", "runs/pretrain.gin"], REQUIRED)
     info = DataInfo(100, 3, 2, 5, 16, 7, np.ones((2, 2, 8), "f"), turn=Turn((4,), (5,), (6,)))
-    assert Learner(job.training, info, Partitioning(2).mesh()).abstract_state.params
+    assert Learner(job.training, info, Partitioning(2).build_mesh()).abstract_state.params
 
 
 def test_later_files_win_and_bindings_win_over_files(tmp_path):

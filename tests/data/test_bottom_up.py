@@ -39,7 +39,7 @@ def test_import_survives_cut_and_repeated_rows(prepare, tmp_path):
         part1=[row("COCO_train2014_000000000002", 2, lxmert=True)],
     )
     assert counts == {"questions": 4, "images": 2, "missing_images": 1, "unreadable_images": 1}
-    source = DataDir(tmp_path / "data").source("coco")
+    source = DataDir(tmp_path / "data").open_source("coco")
     features = FeatureBank.of([source]).gather(np.array([source.row(n) for n in "123"]), 36)
     assert features["region_mask"].sum(axis=1).tolist() == [36, 3, 0]
     assert features["global_vector"][:, 0].tolist() == [1, 2, 0]

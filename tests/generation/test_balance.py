@@ -99,7 +99,7 @@ def write(write_grid):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_written_split_is_both_balanced_and_varied_whatever_its_chunks(write, tmp_path, seed):
     split = write(tmp_path / "whole", seed)
-    answers = Counter(normalize(pair.answers[0]) for pair in split.pairs())
+    answers = Counter(normalize(pair.answers[0]) for pair in split.read_pairs())
     assert answers["yes"] == answers["no"] > 5
     assert answers["0"] == round((answers["1"] + answers["2"]) / 4)
     assert split.manifest["statistics"]["yes_percent"] == split.manifest["statistics"]["no_percent"]
@@ -107,13 +107,15 @@ def test_a_written_split_is_both_balanced_and_varied_whatever_its_chunks(write, 
     reasons = Counter(r["reason"] for r in storage.read_lines(split.folder / "rejected.jsonl"))
     assert reasons["unbalanced"] == split.manifest["rejected"]["unbalanced"] > 0
     split.manifest["filter_model"] = "py:a:b"  # Only then is there an unfiltered version.
-    assert answers.total() + reasons.total() == len(split.unfiltered()) == 180
-    assert list(write(tmp_path / "chunked", seed, chunk_size=7).pairs()) == list(split.pairs())
+    assert answers.total() + reasons.total() == len(split.read_unfiltered()) == 180
+    assert list(write(tmp_path / "chunked", seed, chunk_size=7).read_pairs()) == list(
+        split.read_pairs()
+    )
 
 
 def test_balancing_can_be_turned_off(write, tmp_path):
     split = write(tmp_path, 0, balance_answers=False)
-    answers = Counter(normalize(pair.answers[0]) for pair in split.pairs())
+    answers = Counter(normalize(pair.answers[0]) for pair in split.read_pairs())
     assert answers["no"] > 2 * answers["yes"]
     assert "unbalanced" not in split.manifest["rejected"]
 
@@ -140,5 +142,5 @@ def test_without_the_filter_model_a_split_is_still_balanced(write_grid, tmp_path
     [split] = write_grid(tmp_path / "run" / "splits", Writer(), images, filter_model=model)
     pairs = undo_filter_model(split)
     answers = [pair.answers[0] for pair in pairs]
-    assert answers.count("yes") == answers.count("no") == 60 and len([*split.pairs()]) == 80
+    assert answers.count("yes") == answers.count("no") == 60 and len([*split.read_pairs()]) == 80
     assert 0.2 < sum(int(pair.image_id) % 3 == 0 for pair in pairs) / 120 < 0.45

@@ -105,7 +105,7 @@ def test_faults_of_text(question, answer, faults):
     ],
 )
 def test_faults_against_the_image(evidence, question, answer, faults):
-    assert evidence.faults(0, question, answer) == faults.split()
+    assert evidence.find_faults(0, question, answer) == faults.split()
 
 
 @pytest.mark.parametrize("only_best", [True, False])
@@ -114,8 +114,8 @@ def test_a_product_can_be_the_answer_only_if_it_is_the_images_subject(only_best)
         labels=["shampoo", "dog"], presence=np.array([[0.9, 0.5], [0.5, 0.9]])
     )
     evidence = Evidence(detections, categorize, only_best)
-    assert evidence.faults(0, "What product is this?", "shampoo") == []
-    assert evidence.faults(1, "What product is this?", "shampoo") == ["unsupported"]
+    assert evidence.find_faults(0, "What product is this?", "shampoo") == []
+    assert evidence.find_faults(1, "What product is this?", "shampoo") == ["unsupported"]
 
 
 def test_the_open_answers_offered_are_the_best_of_each_class(evidence):

@@ -57,7 +57,7 @@ class Noting:
 def letters(write_grid, tmp_path):
     def write(writer, *shard, **settings):
         grid = write_grid(tmp_path, writer, LETTERS, shard=shard, chunk_size=2, **settings)
-        return ["".join(pair.image_id for pair in split.pairs()) for split in grid]
+        return ["".join(pair.image_id for pair in split.read_pairs()) for split in grid]
 
     return write
 
@@ -118,7 +118,7 @@ def test_each_rejected_pair_is_kept_with_its_filter_and_reason(write_grid, tmp_p
 
     filters = [Banned("b"), "leaked", "misfit"]
     [split] = write_grid(tmp_path, Fixed(pairs), LETTERS, filters=filters)
-    [kept] = split.pairs()
+    [kept] = split.read_pairs()
     assert (kept.answers, kept.prefix, kept.category) == (["Two"], "how many", "count")
     rejected = list(storage.read_lines(split.folder / "rejected.jsonl"))
     reasons = "misfit repeated leaked malformed malformed unfinished banned".split()

@@ -71,7 +71,7 @@ def test_rejected_outputs_are_counted_kept_and_replaced(scripted, tmp_path):
     writer, filters, images = scripted(slots, lambda _: next(outputs), settings)
     grid = GridWriter(Path(tmp_path / "splits"), TrainedPolicy(settings), writer, filters)
     [split] = grid.write({"far": images}, [STYLE])
-    assert [(p.question, p.answers) for p in split.pairs()] == [
+    assert [(p.question, p.answers) for p in split.read_pairs()] == [
         ("What is this?", ["circle"]),
         ("How many?", ["2"]),
     ]
@@ -109,7 +109,7 @@ def test_the_filter_models_answer_is_tried_only_if_the_featurizer_confirms_it(sc
 
     settings = Generation(filter_model=lambda images, asked: ["Square."] * len(asked))
     slot = Slot(0, iter([Controls("what is it", "", ("circle",))] * 2), "open")
-    writer, filters, images = scripted([slot], echo, settings, SimpleNamespace(faults=faults))
+    writer, filters, images = scripted([slot], echo, settings, SimpleNamespace(find_faults=faults))
     records = writer.write_records(images, STYLE, filters)
     assert len(records) == 2
     assert [record["answers"] for record in records if "reason" not in record] == kept

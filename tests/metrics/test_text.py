@@ -87,7 +87,7 @@ def test_strength_inventiveness_and_entropy(no_java):
         ImageText("2", "Unasked?")
     ]
     figures = measure(
-        [ImageText.written("1", o) for o in outputs], true, [ImageText("3", "WHO", ["red"])]
+        [ImageText.from_output("1", o) for o in outputs], true, [ImageText("3", "WHO", ["red"])]
     )
     assert (figures["question_strength"], figures["question_inventiveness"]) == (25, 50)
     assert figures["answer_strength"] == 100 * 3 / 8

@@ -35,7 +35,7 @@ def stand_in(**settings):
 
 
 def outcome(kind, columns, devices, **settings):
-    batch = shard_batch(columns, 8, Partitioning(num_devices=devices).mesh())
+    batch = shard_batch(columns, 8, Partitioning(num_devices=devices).build_mesh())
     return jax.jit(lambda b: OBJECTIVES[kind].score(stand_in(**settings), b, None))(batch)
 
 

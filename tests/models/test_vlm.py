@@ -37,7 +37,9 @@ def vocabulary(tiny_smolvlm):
 def batch(tiny_smolvlm, vocabulary):
     layout = RowLayout(32, 4)
     rows = np.stack([layout.pack(one) for one in SmolVlm(tiny_smolvlm, 32, 4).featurize(PIXELS)])
-    controls = [Controls(p, "color", ("red",)).text() for p in ("what color", "is the", "how", "")]
+    controls = [
+        Controls(p, "color", ("red",)).to_text() for p in ("what color", "is the", "how", "")
+    ]
     return layout.unpack(rows) | {
         "image": rows,
         "inputs": vocabulary.encode(controls, 16),
@@ -113,7 +115,7 @@ def test_it_reads_the_style_the_image_and_only_its_own_controls(tiny_smolvlm, vo
         before, after = (model.logits(one, None)[0] for one in (batch, batch | other))
         return not np.allclose(before, after, atol=1e-4)
 
-    green = vocabulary.encode([Controls("what color", "color", ("green",)).text()] * 4, 16)
+    green = vocabulary.encode([Controls("what color", "color", ("green",)).to_text()] * 4, 16)
     assert not changes(("prefix", "category"), inputs=green)
     assert changes(("answers",), inputs=green)
     assert changes((), style=np.ones(4, int)) and changes((), has_image=np.zeros(4, bool))
@@ -127,7 +129,7 @@ def test_lora_changes_no_published_weight_and_any_mesh_learns_alike(
     published, features = config.first_weights(vocabulary), ("image", *config.features)
 
     def trained(config, partitioning):
-        training, mesh = Training(config, 20, 4, learning_rate=1e-2), partitioning.mesh()
+        training, mesh = Training(config, 20, 4, learning_rate=1e-2), partitioning.build_mesh()
         learner = Learner(training, info(vocabulary), mesh, partitioning.fully_sharded)
         state, losses = learner.initial_state(), []
         state = state._replace(

@@ -162,7 +162,7 @@ def test_hinges_worked_by_hand(devices):
         "answer_ids": np.array([[1, 0], *[[2, 0]] * 5, [2, 1], [2, 0]]),
         "weight": np.array([1] * 7 + [0], "f"),
     }
-    placed = shard_batch(batch, 8, Partitioning(num_devices=devices).mesh())
+    placed = shard_batch(batch, 8, Partitioning(num_devices=devices).build_mesh())
     assert len(placed["logits"].sharding.device_set) == devices
     found = jax.jit(lambda b: objectives.compute_hinges(b["logits"], b, 1.0, 64))(placed)
     assert found[0].tolist() == [0.5, 2, 0, 0, 0, 0, 0]

@@ -56,12 +56,12 @@ def test_a_model_of_the_run_gets_the_runs_result(cli, run):
 
 def test_a_runs_checkpoints_measured_again_give_its_results(run):
     finished = FinishedRun(run)
-    stored = finished.results()
+    stored = finished.read_results()
     for name in stored:
         (run / "results" / f"{name}.json").unlink()
     models = {name: SavedModel(run / "models" / name) for name in ("classifier", "question_only")}
     found = answering.diagnose_checkpoints(finished, read_recipe(finished), models)
-    assert list(found) == list(models) and finished.results() == stored
+    assert list(found) == list(models) and finished.read_results() == stored
 
 
 def test_on_the_demo_peoples_questions_and_the_splits_agree(demo_run):

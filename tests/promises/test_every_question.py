@@ -59,7 +59,7 @@ def test_every_question_is_real_and_no_example_is_about_a_grid_image(tmp_path, t
     summary = crossvqa.run(sources, run, max_images=max_images, **options)
     assert summary["styles"] == ["a", "b"] and len(summary["splits"]) == 4
     assert real_counts(run) == {"a": 60, "b": 60} and not FinishedRun(run).question_set.left_out
-    assert len(FinishedRun(run).training_questions("a")) == 12
+    assert len(FinishedRun(run).read_training_questions("a")) == 12
     assert spy.written and spy.shown & set(range(30, 50)) and not spy.written & spy.shown
     assert max(s["statistics"]["questions"] for s in summary["splits"].values()) <= max_images
 

@@ -84,7 +84,7 @@ def test_three_hosts_prepare_a_source_of_one_shard(on_hosts, scenes, tiny_owlvit
     arguments = ["--recipe=small", f"--source=a={scenes['clean']}", f"--data_dir={tmp_path}"]
     for job in on_hosts(3, "prepare", *arguments, *(f"--gin.OwlVit.{one}" for one in settings)):
         job.finish()
-    source = DataDir(Path(tmp_path)).source("a")
+    source = DataDir(Path(tmp_path)).open_source("a")
     assert source.store.num_shards == 1 and len(source.images) == len(source.labels) == 30
 
 

@@ -77,7 +77,7 @@ def test_two_files_of_one_name_give_two_results(old_run, tmp_path):
     assert [diagnose(*one) for one in given] == ["answers", "b_answers", "b_answers", "answers"]
     with pytest.raises(InputError, match="classifier is already the result of classifier"):
         diagnose("d", "blue", name="classifier")
-    stored = FinishedRun(old_run.run).results()
+    stored = FinishedRun(old_run.run).read_results()
     answers = [set(stored[name]["predictions"].values()) for name in ("answers", "b_answers")]
     assert answers == [{"yes"}, {"red"}]
 
@@ -85,7 +85,7 @@ def test_two_files_of_one_name_give_two_results(old_run, tmp_path):
 def test_a_sample_does_not_replace_a_larger_result(old_run, caplog):
     def stored_after(max_images):
         crossvqa.diagnose(old_run.run, model=guess, home="clean", name="m", max_images=max_images)
-        return FinishedRun(old_run.run).results()["m"]["max_images"]
+        return FinishedRun(old_run.run).read_results()["m"]["max_images"]
 
     assert [stored_after(n) for n in (2, 3, 2, None, 3)] == [2, 3, 3, None, None]
     assert "Not stored, since m has a result on more images" in caplog.text

@@ -195,7 +195,7 @@ def test_an_outage_replaces_no_fuller_result_and_the_same_command_goes_on(serve,
     options |= dict(retries=0, concurrency=1)
 
     def stored():
-        return list(FinishedRun(tmp_path / "run").results()["m"]["predictions"].values())
+        return list(FinishedRun(tmp_path / "run").read_results()["m"]["predictions"].values())
 
     crossvqa.diagnose(**options)
     server.respond = lambda _: "dog" if len(server.bodies) <= 22 else (503, {})

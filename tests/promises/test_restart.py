@@ -54,7 +54,7 @@ def test_a_file_replaced_under_its_old_size_and_time_is_read_again(image, tmp_pa
         crossvqa.prepare({"a": tmp_path / "in"}, tmp_path / "data", recipe="demo")
         return {
             image.key
-            for image in DataDir(paths.as_path(tmp_path / "data")).source("a").images.values()
+            for image in DataDir(paths.as_path(tmp_path / "data")).open_source("a").images.values()
         }
 
     assert len(keys()) == 3

@@ -67,11 +67,13 @@ def test_the_model_serves_as_a_runs_classifier_and_gets_a_question_only_one(
     summary = crossvqa.demo(old_run.run, **options)
     assert set(summary["results"]) == {"classifier", "question_only"}
 
-    bank = FeatureBank.of([DataDir(paths.as_path(old_run.run / "data")).source("clean")])
+    bank = FeatureBank.of([DataDir(paths.as_path(old_run.run / "data")).open_source("clean")])
     asked = {"inputs": np.full((8, 4), 9, np.int32), "answer_ids": np.ones((8, 1), np.int32)}
     asked["answer_scores"] = np.ones((8, 1), np.float32)
     for name, sees in (("classifier", True), ("question_only", False)):
         saved = SavedModel(paths.as_path(old_run.run / "models" / name))
-        runner = saved.runner(bank, Partitioning().mesh(), 8)
-        one, other = (runner.metrics(asked | {"row": np.full(8, row)})["loss"] for row in (0, 1))
+        runner = saved.build_runner(bank, Partitioning().build_mesh(), 8)
+        one, other = (
+            runner.compute_metrics(asked | {"row": np.full(8, row)})["loss"] for row in (0, 1)
+        )
         assert (one != other) == sees

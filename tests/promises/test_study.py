@@ -36,4 +36,4 @@ def test_each_split_lies_nearer_its_own_style(result):
     found = {(d["questions"], d["style"]): d["unigram_divergence"] for d in result["divergence"]}
     for style, other in (("clean", "blurred"), ("blurred", "clean")):
         assert 2 * found[f"i_night_qa_{style}", style] < found[f"i_night_qa_{style}", other]
-    assert "predicted" in studies.build_section("generator", result).text()
+    assert "predicted" in studies.build_section("generator", result).to_text()

@@ -1,9 +1,11 @@
 import dataclasses
 import json
+from types import SimpleNamespace
 
 import pytest
 from long_names import FAILING, FOREIGN, MODELS
 
+from crossvqa.diagnosis import findings, real_drop
 from crossvqa.report import diagnosis_tables, page, plots, trust
 from crossvqa.report.section import Section
 from crossvqa.runs.finished import open_run
@@ -96,7 +98,9 @@ def test_many_replies_that_were_cut_off_make_the_test_unfair(sound, asked, share
     assert states(sound | {"failures": failures}, asked)[0][-1] == state
 
 
-def test_an_unknown_kind_of_evidence_is_shown_by_its_name(sound):
+def test_a_new_way_of_dividing_is_shown_by_its_name_and_explained(sound, monkeypatch):
+    ways = real_drop.load_ways() | {"matched": SimpleNamespace(gloss="pairs each question")}
+    monkeypatch.setattr(findings, "load_ways", lambda: ways)
     real = sound["real"][SOURCE]
     real["evidence"] = "matched"
     real["parts"] |= {"image": interval(10, 20), "language": None}
@@ -112,4 +116,4 @@ def test_an_unknown_kind_of_evidence_is_shown_by_its_name(sound):
     section = Section("model", "Results", diagnosis_tables.build_tables(sound))
     gallery = {"limit": 0, "own_limit": 0, "sources": [], "styles": [], "cards": []}
     html = page.render_page("run", [section], models={}, gallery=gallery)
-    assert html.count("and matched is another way of dividing the drop") == 2
+    assert html.count("and matched pairs each question") == 2

@@ -36,4 +36,4 @@ def press(page, *keys):
 
 
 def stored(run):
-    return [(v.relevant, v.correct, v.answer) for v in VerdictStore(Path(run)).verdicts()]
+    return [(v.relevant, v.correct, v.answer) for v in VerdictStore(Path(run)).read_verdicts()]

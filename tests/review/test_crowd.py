@@ -84,7 +84,7 @@ def test_only_peoples_verdicts_on_the_random_sample_correct(cli, run, sample):
 def test_one_bad_row_refuses_the_file(cli, run, sample, line, message):
     key = sample[0]["id"]
     assert message in send(cli, run, [f"{key},a,yes,yes,", line.format(key)])
-    assert VerdictStore(Path(run)).verdicts() == []
+    assert VerdictStore(Path(run)).read_verdicts() == []
 
 
 def test_a_filled_in_export_is_not_overwritten(cli, run, sample, tmp_path):

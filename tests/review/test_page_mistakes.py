@@ -188,7 +188,7 @@ def test_a_persian_name_is_taken(browser, serve, run):
     name = "\u0639\u0644\u06cc\N{ZERO WIDTH NON-JOINER}\u0631\u0636\u0627"
     click(page := sign_in(browser, serve(), name), "Not relevant", "Save")
     wait(page, 1)
-    assert [verdict.reviewer for verdict in VerdictStore(Path(run)).verdicts()] == [name]
+    assert [verdict.reviewer for verdict in VerdictStore(Path(run)).read_verdicts()] == [name]
 
 
 def test_a_newcomer_reads_what_the_words_mean_before_starting(browser, serve, width):

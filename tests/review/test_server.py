@@ -53,10 +53,10 @@ def test_twenty_reviewers_and_a_kill_lose_and_repeat_nothing(serve, run):
         server.kill()
         server.wait()
         before = set(acknowledged)
-        assert before <= {(v.id, v.reviewer) for v in VerdictStore(Path(run)).verdicts()}
+        assert before <= {(v.id, v.reviewer) for v in VerdictStore(Path(run)).read_verdicts()}
         serve(port=port)
         list(work_done)
-    stored = [(verdict.id, verdict.reviewer) for verdict in VerdictStore(Path(run)).verdicts()]
+    stored = [(verdict.id, verdict.reviewer) for verdict in VerdictStore(Path(run)).read_verdicts()]
     assert sorted(stored) == sorted(acknowledged) and len(before) < len(stored)
     counts = Counter(key for key, _ in stored)
     # The restart forgets who had which question open, and each had one.
@@ -78,10 +78,10 @@ def test_the_server_refuses_what_its_page_would_not_send(serve, run, cli):
         (404, request(port, "/../server.py")),
     ]
     assert [status for _, (status, _) in refused] == [expected for expected, _ in refused]
-    assert VerdictStore(Path(run)).verdicts() == []
+    assert VerdictStore(Path(run)).read_verdicts() == []
     assert request(port, f"/images/{item['id']}")[1].startswith(b"\xff\xd8")
     assert "another crossvqa job" in cli("review", run, "--port=0", "--sample=9")[2]
-    assert VerdictStore(Path(run)).settings()["sample"] == 1
+    assert VerdictStore(Path(run)).read_settings()["sample"] == 1
 
 
 def test_a_token_guards_every_route(serve):

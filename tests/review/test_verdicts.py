@@ -35,7 +35,7 @@ def test_a_name_keeps_its_joiners_and_loses_other_invisible_marks():
 
 def test_a_refused_command_changes_nothing(cli, old_run, tmp_path):
     store = VerdictStore(Path(old_run.run))
-    before = store.settings(), store.verdicts()
+    before = store.read_settings(), store.read_verdicts()
     changes = ["review", old_run.run, "--sample=3", "--reviewers=7", "--blind"]
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "cannot listen" in cli(*changes, f"--port={taken.getsockname()[1]}")[2]
@@ -43,4 +43,4 @@ def test_a_refused_command_changes_nothing(cli, old_run, tmp_path):
         f"id,reviewer,relevant,correct,answer\n{before[1][0].id},new,no,,"
     )
     assert "may hold verdicts" in cli(*changes, "--verdicts", file, "--export", file)[2]
-    assert (store.settings(), store.verdicts()) == before
+    assert (store.read_settings(), store.read_verdicts()) == before

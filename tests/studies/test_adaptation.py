@@ -57,7 +57,8 @@ def test_rows_train_resume_and_use_a_validated_split(undisturbed, tmp_path, cli)
     drops = [rows[name]["figures"]["image"]["value"] for name in ("mine", "ViLBERT")]
     assert lead == pytest.approx(drops[0] - drops[1], abs=0.01)
     assert (
-        "the validated i_night_qa_clean, and" in studies.build_section("adaptation", result).text()
+        "the validated i_night_qa_clean, and"
+        in studies.build_section("adaptation", result).to_text()
     )
     assert "Figure 7: before and after" in Path(crossvqa.write_report(run)).read_text()
 
@@ -91,7 +92,9 @@ def test_fine_tuning_on_a_second_source_extends_the_vocabulary(scenes, tmp_path,
         bindings += [f"MODEL_DIR = '{tmp_path / name}'", "BATCH_SIZE = 8", *more]
         crossvqa.train(files, bindings, data_dir=tmp_path / "data")
         saved = SavedModel(Path(tmp_path / name))
-        return saved, saved.load(saved.config, Partitioning(num_devices=1).mesh())[1]["params"]
+        return saved, saved.load(saved.config, Partitioning(num_devices=1).build_mesh())[1][
+            "params"
+        ]
 
     crossvqa.prepare({"home": scenes["clean"]}, tmp_path / "data", recipe="demo")
     first, before = train("home", "pretrain")

@@ -23,7 +23,7 @@ def test_every_row_runs_with_its_own_questions_and_a_frozen_phi(run, monkeypatch
 
     def spy(folder, training, data, partitioning):
         saved = train_in(folder, training, data, partitioning)
-        runner = saved.runner(data.bank, partitioning.mesh(), 64)
+        runner = saved.build_runner(data.bank, partitioning.build_mesh(), 64)
         trained.setdefault(folder.name, (data, runner, saved))
         return saved
 
@@ -51,7 +51,7 @@ def test_every_row_runs_with_its_own_questions_and_a_frozen_phi(run, monkeypatch
 
     # Φ as stored once f has been trained gives the very inputs that f was trained on.
     (data, before, saved), (head_data, head, _) = trained["polar-0"], trained["nonpolar-on-polar-0"]
-    after = saved.runner(data.bank, before.mesh, 64)
+    after = saved.build_runner(data.bank, before.mesh, 64)
     jax.tree.map(np.testing.assert_array_equal, nnx.state(before.model), nnx.state(after.model))
     phi = dataclasses.replace(after, model=polarity.FrozenPhi(after.model))
     recomputed = [p["phi"] for p in phi.predict(trained["nonpolar-0"][0].val[0].columns)]

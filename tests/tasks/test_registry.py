@@ -3,7 +3,7 @@ import pytest
 
 import crossvqa.tasks
 from crossvqa import InputError
-from crossvqa.data import example
+from crossvqa.data.example import DEFAULT_LENGTHS
 from crossvqa.data.prepared import DataDir
 from crossvqa.tasks import datasets
 from crossvqa.training.batches import Mixer
@@ -53,7 +53,7 @@ def test_plain_seqio_reads_every_task_with_its_features(kind, suffix, data):
     examples = list(dataset.as_numpy_iterator())
     assert len(examples) >= 6
     for example in examples:
-        source = data.source(example["image_source"].decode())
+        source = data.open_source(example["image_source"].decode())
         shard = np.load(source.store.folder / "shard-000000.npy")
         stored = source.store.layout.unpack(shard)["regions"]
         np.testing.assert_array_equal(
@@ -134,7 +134,7 @@ def test_a_command_may_name_any_kind_of_task_of_its_sources_and_mixtures(data):
 
 
 def test_a_model_that_names_no_lengths_was_trained_with_the_tasks_own():
-    assert get_trained_lengths({"training": {"feature_lengths": None}}) == example.DEFAULT_LENGTHS
+    assert get_trained_lengths({"training": {"feature_lengths": None}}) == DEFAULT_LENGTHS
 
 
 @pytest.mark.parametrize("rates", [{"vqa2": 1, "vizwiz": 9}, [("vqa2", 0.1), ("vizwiz", 0.9)]])

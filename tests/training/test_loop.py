@@ -43,7 +43,7 @@ def train(data, tmp_path):
 
 
 def weights(saved, data):
-    model = saved.runner(data.bank, ONE_DEVICE.mesh(), 8).model
+    model = saved.build_runner(data.bank, ONE_DEVICE.build_mesh(), 8).model
     return np.concatenate([np.ravel(x) for x in jax.tree.leaves(model)])
 
 
@@ -73,7 +73,7 @@ def test_sigterm_saves_and_the_job_ends_with_the_same_weights(whole, data, train
 
 def test_early_stopping_keeps_the_best_and_the_last_two(train, data, monkeypatch):
     losses = iter(np.repeat([9.0, 7.0, 8.0, 7.5, 8.0, 1.0], len(data.val)))
-    monkeypatch.setattr(Runner, "metrics", lambda *_: {"loss": next(losses)})
+    monkeypatch.setattr(Runner, "compute_metrics", lambda *_: {"loss": next(losses)})
     for _ in range(2):  # The second call must not train on.
         assert (saved := train(steps=100, patience=3)).step == 8
     assert list_steps(saved.folder) == [8, 16, 20]
@@ -112,8 +112,12 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_serves(damage, whole, 
 
 def test_filler_rows_are_not_counted(whole, data):
     columns = data.val[0].columns
-    exact, padded = (whole.runner(data.bank, ONE_DEVICE.mesh(), size) for size in (6, 4))
-    assert padded.metrics(columns) == pytest.approx(exact.metrics(columns), rel=1e-5)
+    exact, padded = (
+        whole.build_runner(data.bank, ONE_DEVICE.build_mesh(), size) for size in (6, 4)
+    )
+    assert padded.compute_metrics(columns) == pytest.approx(
+        exact.compute_metrics(columns), rel=1e-5
+    )
     assert len(list(padded.predict(columns))) == 6
 
 

@@ -42,7 +42,7 @@ def test_every_type_gives_a_mesh_whose_model_axis_joins_neighbours(generation, m
             if partitions > pod.num_devices:
                 continue
             monkeypatch.setattr(jax, "devices", lambda found=devices_of(pod, kind): found)  # noqa: B008
-            mesh = Partitioning(num_partitions=partitions).mesh()
+            mesh = Partitioning(num_partitions=partitions).build_mesh()
             assert mesh.devices.shape == (pod.num_devices // partitions, partitions)
             assert sorted(device.id for device in mesh.devices.flat) == list(range(mesh.size))
             spans = np.ptp([[device.coords for device in row] for row in mesh.devices], axis=1)
@@ -60,4 +60,4 @@ def test_several_slices_are_refused(monkeypatch):
     both = [*one, *(dataclasses.replace(d, id=d.id + 4, slice_index=1) for d in one)]
     monkeypatch.setattr(jax, "devices", lambda: both)
     with pytest.raises(InputError, match="one TPU slice"):
-        Partitioning().mesh()
+        Partitioning().build_mesh()

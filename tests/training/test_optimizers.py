@@ -92,7 +92,7 @@ def test_its_state_is_sharded_saved_and_resumed(bindings, read, tmp_path):
     def train(training, partitioning):
         saved = loop.train_model(training, read("tagger"), Path(tmp_path), partitioning)
         last = type(saved)(Path(tmp_path / "checkpoint_4"))
-        model = last.runner(read("tagger").bank, partitioning.mesh(), 8).model
+        model = last.build_runner(read("tagger").bank, partitioning.build_mesh(), 8).model
         return np.concatenate([np.ravel(x) for x in jax.tree.leaves(model)])
 
     layout = Partitioning(num_partitions=2, fully_sharded=True)
@@ -130,4 +130,4 @@ def test_every_optimiser_of_optax_takes_a_step_but_for_the_line_search():
 def test_what_cannot_work_is_named(bindings, message):
     info = DataInfo(100, 3, 2, 5, 16, 7, np.ones((2, 2, 8), "f"))
     with pytest.raises(InputError, match=message):
-        Learner(training_of(*bindings), info, Partitioning().mesh())
+        Learner(training_of(*bindings), info, Partitioning().build_mesh())

@@ -36,8 +36,8 @@ class Job:
 
     def __init__(self, data, model, partitioning=STREAMED, **settings):
         training = Training(model, steps=3, batch_size=16, learning_rate=1e-2, **settings)
-        moments = data.bank.moments(data.train[0].columns["row"], 3)
-        self.data, self.mesh = data, partitioning.mesh()
+        moments = data.bank.compute_moments(data.train[0].columns["row"], 3)
+        self.data, self.mesh = data, partitioning.build_mesh()
         info = DataInfo.of(data.vocabulary, moments)
         self.learner = Learner(training, info, self.mesh, partitioning.fully_sharded)
         if model not in self.starts:

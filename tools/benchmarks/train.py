@@ -101,12 +101,12 @@ def measure(name: str, folder: Path, repeats: int) -> dict[str, Any]:
     bank, task = random_data(folder, size, lengths)
     moments = np.stack([np.zeros((2, size), "f"), np.ones((2, size), "f")], axis=1)
     partitioning = Partitioning(num_devices=1)
-    mesh, num_regions = partitioning.mesh(), training.model.num_regions
+    mesh, num_regions = partitioning.build_mesh(), training.model.num_regions
     learner = Learner(training, DataInfo(_PIECES, _SEP, 2, 1, 1, _ANSWERS, moments), mesh)
     state, feed = learner.initial_state(), Feed(training, [task], bank, partitioning)
     first = select(task.columns, slice(training.batch_size))
     runner = inference.Runner(learner.model(state), num_regions, bank, mesh, training.batch_size)
-    losses = {measuring.OURS: runner.metrics(first)["loss"]}
+    losses = {measuring.OURS: runner.compute_metrics(first)["loss"]}
     batches, votes, waits = feed.stream(0), np.zeros(1, bool), []
     flops = count_flops(learner.step.trace(state, next(batches), feed.table, 0, votes).jaxpr.jaxpr)
 

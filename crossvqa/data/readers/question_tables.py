@@ -114,7 +114,7 @@ def _check_start(file: Path, start: str, layout: Layout) -> None:
 def _read_table(
     listing: Listing, file: Path, table: Table, layout: Layout, part: str | None
 ) -> list[Example]:
-    matched = layout.columns_of(table)
+    matched = layout.find_columns(table)
     if matched.get("answer") == "label" and any(re.match("answer.", name) for name in matched):
         del matched["answer"]
     _check_unread(file, table, layout, matched)

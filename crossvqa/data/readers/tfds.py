@@ -54,7 +54,9 @@ def read_generated(listing: Listing) -> Iterator[Example]:
 
 def read_splits(found: Iterable[Split]) -> Iterator[Example]:
     """Yields the splits' pairs, each with the copy of its image that the split holds."""
-    return (split.with_own_image(pair).as_example() for split in found for pair in split.pairs())
+    return (
+        split.with_own_image(pair).as_example() for split in found for pair in split.read_pairs()
+    )
 
 
 def find_tfds_paths(name: str) -> list[Path]:

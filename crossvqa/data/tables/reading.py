@@ -57,7 +57,7 @@ def read_rows(file: Path, layout: Layout, encoding: str | None = None) -> Iterat
     for number, table in enumerate(open_tables(file, layout, encoding)):
         if layout.fits(table.headers):
             misfit = None
-            yield from extract_rows(file, table, layout.columns_of(table), encoding)
+            yield from extract_rows(file, table, layout.find_columns(table), encoding)
         elif not number:
             misfit = layout.lacks(table.where, table.headers)
     if misfit:

@@ -106,7 +106,7 @@ class Layout:
             reason += f"; name it with {spell_argument('columns', {column: 'HEADER'})}"
         return NotATableError(where, reason)
 
-    def columns_of(self, table: Table) -> dict[str, str]:
+    def find_columns(self, table: Table) -> dict[str, str]:
         """Returns what `match` does, and raises an error unless the table fits."""
         if not self.fits(table.headers):
             raise self.lacks(table.where, table.headers)

@@ -104,10 +104,10 @@ def undo_filter_model(split: Split) -> list[GeneratedPair]:
 
     Otherwise the surplus of noes would come back with the model's rejects, and pose as its effect.
     """
-    pairs, settings = split.unfiltered(), split.manifest.get("settings", {})
+    pairs, settings = split.read_unfiltered(), split.manifest.get("settings", {})
     if not split.manifest["filter_model"] or split.is_validated or split.is_reworded:
         return pairs
-    kept = list(split.pairs())
+    kept = list(split.read_pairs())
     # Ids are digests, so this order does not favour what the filter model passed.
     records = [vars(pair) for pair in sorted(pairs, key=lambda pair: pair.id)]
     if settings.get("checker") and settings.get("balance_answers"):

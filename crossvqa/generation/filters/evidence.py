@@ -47,7 +47,7 @@ class Evidence:
         self._max_lag = _MAX_LAG if only_best else math.inf
         self._get_best = functools.cache(self._find_best)
 
-    def faults(self, index: int, question: str, answer: str) -> list[str]:
+    def find_faults(self, index: int, question: str, answer: str) -> list[str]:
         """Returns `ungrounded` if a pair asks about what is not seen, and `unsupported` if its
         answer is not.
         """
@@ -91,7 +91,8 @@ class Evidence:
             return any(self._score(index, thing) <= _ABSENT for thing in claims)
         if kind == "yes":
             is_colored = all(
-                things and self._detections.color(index, things[0]) == color for color in colors
+                things and self._detections.find_color(index, things[0]) == color
+                for color in colors
             )
             return bool(claims or colors) and is_colored and self._are_seen(index, claims)
         if kind == "count":
@@ -103,7 +104,7 @@ class Evidence:
         meant = objects or things or self._get_best(index, "thing")
         if not (meant and self._is_seen(index, meant[0])):
             return False
-        return self._detections.color(index, meant[0]) == answer
+        return self._detections.find_color(index, meant[0]) == answer
 
     def _find_open_faults(self, index: int, request: Request, answer: str) -> list[str]:
         subjects = self._read(request.subject).things

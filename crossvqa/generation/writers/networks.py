@@ -65,7 +65,7 @@ class Networks:
         columns = {
             "row": chunk.rows[places],
             "style": self._repeat_style(style, len(places)),
-            "inputs": encode([controls.text() for _, controls in requests], lengths["inputs"]),
+            "inputs": encode([controls.to_text() for _, controls in requests], lengths["inputs"]),
             "labels": encode(labels, lengths["labels"], add_eos=False),
             "targets": np.zeros((len(places), lengths["targets"]), np.int32),
         }
@@ -84,9 +84,9 @@ class Networks:
             saved, config = (
                 (self.tagger, None) if name == "tagger" else (self.generator, self.decoding)
             )
-            mesh = self.partitioning.mesh()
-            self._loaded[name] = saved.runner(chunk.bank, mesh, self.batch_size, config)
-        return self._loaded[name].reading(chunk.bank)
+            mesh = self.partitioning.build_mesh()
+            self._loaded[name] = saved.build_runner(chunk.bank, mesh, self.batch_size, config)
+        return self._loaded[name].with_features(chunk.bank)
 
     def _repeat_style(self, style: str, count: int) -> np.ndarray:
         return np.full(count, self.vocabulary.styles.index(style), np.int32)

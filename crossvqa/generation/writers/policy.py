@@ -167,12 +167,12 @@ class Policy:
         if not checker:
             return {}
         writer, count = self.writer_spec or checker, settings.questions_per_image
-        costs = {specs.format_spec(writer): Cost(settings.chat_settings("writer"))}
-        checking = costs[specs.format_spec(checker)] = Cost(settings.chat_settings("checker"))
+        costs = {specs.format_spec(writer): Cost(settings.build_chat_settings("writer"))}
+        checking = costs[specs.format_spec(checker)] = Cost(settings.build_chat_settings("checker"))
         writing = costs[specs.format_spec(writer)]
-        styles = build_styles({s.name: own for s in sources if (own := s.style_questions())})
+        styles = build_styles({s.name: own for s in sources if (own := s.find_style_questions())})
         for source in sources:
-            images = min(len(source.held_out_images()), settings.max_images)
+            images = min(len(source.find_held_out_images()), settings.max_images)
             caption = _pick_typical(join_captions(source.examples).values())
             for style in styles:
                 self.add_writing_cost(writing, images, style, caption, style.name != source.name)

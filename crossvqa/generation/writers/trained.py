@@ -146,7 +146,9 @@ class TrainedWriter(BaseWriter):
         answer = normalize(last.reason or "") if last.rejected_by == DISAGREED else ""
         if not (answer and chunk.evidence and classify_answer(answer, category) == slot.kind):
             return slot
-        if not rejected.controls or chunk.evidence.faults(slot.place, rejected.question, answer):
+        if not rejected.controls or chunk.evidence.find_faults(
+            slot.place, rejected.question, answer
+        ):
             return slot
         controls = Controls(rejected.controls.prefix, category(answer), (answer,))
         instead = (controls for _ in itertools.islice(slot.untried, 1))

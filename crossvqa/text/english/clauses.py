@@ -208,7 +208,7 @@ class Clause:
         return own[0] if len(own) == 1 and not is_listed else None
 
     def _is_restatement(self) -> bool:
-        """Tells whether it only states or denies the question, perhaps in short, as in "It is not"."""
+        """Tells whether it only states or denies the question, as in "It is not"."""
         said = set(map(_stem_token, self._words))
         adds = any(
             new and not _is_negation(w) for w, new in zip(self._words, self._is_new, strict=True)

@@ -133,11 +133,11 @@ class Twins(NamedTuple):
 class TwinFallback(Protocol):
     """A writer of what the rules cannot make. Each result is by id, and may lack some."""
 
-    def false_answers(
+    def make_false_answers(
         self, wanted: Sequence[OpenQuestion], suits: Callable[[OpenQuestion, str], bool]
     ) -> dict[str, str]: ...
 
-    def twins(self, wanted: Sequence[OpenQuestion]) -> dict[str, Twins]: ...
+    def make_twins(self, wanted: Sequence[OpenQuestion]) -> dict[str, Twins]: ...
 
 
 @dataclasses.dataclass(eq=False)
@@ -157,7 +157,7 @@ class _Candidate:
         return _find_sort(self.answer)
 
     def can_borrow(self, answer: str) -> bool:
-        """Tells whether the answer would be false here, and fit the sentence as the true one does."""
+        """Tells whether the answer would be false here, and fit as the true one does."""
         if answer in _TOO_GENERAL or not self.maybe_true.isdisjoint(_find_meaning(answer)):
             return False
         if self.frame.is_equation and phrases.is_plural(answer) != phrases.is_plural(self.answer):
@@ -196,7 +196,7 @@ def polarize(
     if write:
         _ask_for_false_answers(write, kept)
         left = (source for source, _ in opens if source.id in unruled)
-        twins |= write.twins([one for one in left if one.top not in _NO_ANSWERS])
+        twins |= write.make_twins([one for one in left if one.top not in _NO_ANSWERS])
     for one in kept:
         if one.borrowed:
             yes, no = one.frame.fill(one.answer), one.frame.fill(one.borrowed)
@@ -209,7 +209,7 @@ def polarize(
 def _ask_for_false_answers(write: TwinFallback, candidates: Iterable[_Candidate]) -> None:
     lacking = {one.source.id: one for one in candidates if not one.borrowed}
     wanted = [one.source for one in lacking.values()]
-    written = write.false_answers(wanted, lambda q, answer: lacking[q.id].can_borrow(answer))
+    written = write.make_false_answers(wanted, lambda q, answer: lacking[q.id].can_borrow(answer))
     for key, answer in written.items():
         lacking[key].borrowed = answer
 

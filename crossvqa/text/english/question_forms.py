@@ -1,8 +1,7 @@
 """Reads an English question: the kind of answer that it calls for, and what it is about."""
 
 import re
-from collections.abc import Sequence
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from crossvqa.text.answers import POLAR
@@ -235,5 +234,3 @@ def find_spatial_relations(question: Sequence[str]) -> list[str]:
     ['on', 'left']
     """
     return _RELATIONS.findall(_NOT_SPATIAL.sub("", " ".join(question)))
-
-
