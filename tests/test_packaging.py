@@ -19,8 +19,8 @@ def test_a_wheel_holds_the_gin_files_and_tasks_and_runs_elsewhere(python, scenes
         "import crossvqa; print(crossvqa.__file__);"
         f"crossvqa.run({{'a': r'{scenes['clean']}'}}, 'run', dry_run=True)"
     )
-    output = python("-c", script, cwd=tmp_path, PYTHONPATH=site).stdout
-    assert output.startswith(str(site)) and "i_a_qa_a" in output
+    done = python("-c", script, cwd=tmp_path, PYTHONPATH=site)
+    assert done.stdout.startswith(str(site)) and "i_a_qa_a" in done.stderr
 
 
 def test_the_cuda_extra_has_torchs_cuda():

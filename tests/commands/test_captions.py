@@ -11,6 +11,8 @@ from crossvqa.data.image_files import read_image
 from crossvqa.data.sources import read_source
 from crossvqa.runtime.paths import Path
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def layouts(scenes, tmp_path):

@@ -4,12 +4,15 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 import safetensors.numpy
 
 import crossvqa
 from crossvqa.data.prepared import DataDir
 from crossvqa.runtime.paths import Path
 from crossvqa.vision.owlvit import OwlVit
+
+pytestmark = pytest.mark.slow
 
 THINGS = {"red": "dog", "blue": "cat", "green": "horse"}
 

@@ -3,10 +3,13 @@
 import json
 import typing
 
+import pytest
 import typeguard
 
 import crossvqa
 from crossvqa.commands import result_types
+
+pytestmark = pytest.mark.slow
 
 
 def call(function, *arguments, **options):

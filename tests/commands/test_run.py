@@ -54,6 +54,7 @@ def test_a_source_of_only_broken_images_is_refused(tmp_path):
         crossvqa.prepare({"far": tmp_path}, tmp_path / "data", recipe="demo")
 
 
+@pytest.mark.slow
 def test_an_untidy_run_with_a_style_from_text_alone(scenes, tmp_path):
     home = shutil.copytree(scenes["clean"], tmp_path / "home")
     (home / "train" / "00000.png").write_text("<html>")

@@ -104,6 +104,7 @@ def test_reworded_splits_divide_nothing():
     assert values(diagnosed(grid, real, is_reworded=True)["real"]["far"]["parts"]) == {"both": 40}
 
 
+@pytest.mark.slow
 def test_the_parts_intervals_cover_the_truth():
     """Errors cluster by image, and the real questions share their images with the generated."""
     rng, covered = np.random.default_rng(0), []

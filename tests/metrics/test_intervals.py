@@ -58,6 +58,7 @@ def test_intervals_cover_a_planted_shift_when_errors_cluster():
     assert ((coverage >= 0.93) & (coverage <= 0.97)).all()
 
 
+@pytest.mark.slow
 def test_a_small_review_removes_the_shift_that_generator_errors_make():
     rng, images = np.random.default_rng(0), names(300) * 3
     resamplers = {source: Resampler(source, images) for source in STYLES}

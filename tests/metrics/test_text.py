@@ -21,6 +21,7 @@ def no_java(monkeypatch):
     monkeypatch.setattr(overlap, "start_meteor", overlap.start_meteor.__wrapped__)
 
 
+@pytest.mark.slow
 def test_the_published_example(cli, real_data):
     folder = real_data / "scoring" / "captions"
     files = (folder / f"captions_val2014_{name}.json" for name in ("references", "fakecap_results"))

@@ -177,6 +177,7 @@ def test_hinges_worked_by_hand(devices):
 @pytest.mark.parametrize(
     ("name", "millions"), [("visualbert", 85), ("lxmert", 182), ("vilbert", 247)]
 )
+@pytest.mark.slow
 def test_the_published_sizes_lower_for_32_cores(name, millions):
     settings = ["BATCH_SIZE = 512", "TransformerConfig.contrastive = 'sum'"]
     plan = crossvqa.plan("v3-32", [f"models/{name}_paper.gin"], settings)

@@ -13,6 +13,7 @@ TINY = ["models/vqag_tiny.gin"]
 
 
 @pytest.mark.parametrize(("tpu_type", "devices"), [("v3-32", 32), ("v5litepod-256", 256)])
+@pytest.mark.slow
 def test_every_paper_size_model_lowers(cli, tpu_type, devices):
     status, output, errors = cli("plan", "--tpu_type", tpu_type, "--recipe=paper", "--json")
     assert status == 0, errors

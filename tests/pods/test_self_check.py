@@ -18,6 +18,7 @@ from crossvqa.training import device_store, inference, steps
 from crossvqa.training.checkpoints import Checkpoints
 
 
+@pytest.mark.slow
 def test_it_passes_on_eight_devices(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "secret")
     (tmp_path / "mine.txt").touch()

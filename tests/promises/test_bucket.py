@@ -62,7 +62,10 @@ def test_the_demo_in_a_bucket_equals_a_local_one(
 
 
 def test_the_emulator_is_reached_through_the_class_that_users_get(bucket, python):
-    script = "from crossvqa.runtime import paths; print(type(paths._bucket_files()).__name__)"
+    script = (
+        f"import fsspec; from crossvqa.runtime import paths; paths.as_path('{bucket}')\n"
+        "print(type(fsspec.filesystem('gcs')).__name__)"
+    )
     assert python("-c", script).stdout.strip() == "ExtendedGcsFileSystem"
 
 

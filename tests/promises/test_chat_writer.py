@@ -20,6 +20,8 @@ import crossvqa
 from crossvqa.commands import result_types
 from crossvqa.runtime import storage
 
+pytestmark = pytest.mark.slow
+
 COLORS = {"red": (255, 0, 0), "green": (0, 255, 0), "blue": (0, 0, 255)}
 WORDINGS = {
     "shop": "What brand color has part {}?",

@@ -12,6 +12,8 @@ import pytest
 import crossvqa
 from crossvqa import InputError
 
+pytestmark = pytest.mark.slow
+
 PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE.read_text(), re.M | re.S)
 FILES = dict(re.fullmatch(r"# (\S+)\n(.*)", t, re.S).groups() for k, t in BLOCKS if k != "pycon")

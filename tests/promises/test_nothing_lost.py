@@ -11,6 +11,8 @@ from crossvqa import InputError
 from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import paths, storage
 
+pytestmark = pytest.mark.slow
+
 SPLIT = "i_night_qa_clean"
 
 

@@ -20,6 +20,8 @@ from crossvqa.runs.finished import FinishedRun
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import as_path
 
+pytestmark = pytest.mark.slow
+
 BINDINGS = ["Generation.include_images = False", "Generation.max_question_share = 1.0"]
 MODEL = "def predict(images, asked): return [open('weights').read()] * len(asked)\n"
 

@@ -16,7 +16,7 @@ from crossvqa.runtime import paths
 
 SPLIT = "i_night_qa_clean"
 
-pytestmark = pytest.mark.usefixtures("cache")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("cache")]
 
 
 def guess(images, questions):

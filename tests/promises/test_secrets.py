@@ -113,7 +113,7 @@ def test_a_wrong_key_stops_at_once_and_is_not_shown(serve, sources):
     with pytest.raises(InputError, match=r"401: bad key \[key\]$"):
         crossvqa.diagnose(**options, api_key_env="FIRST")
     assert len(server.bodies) == 1
-    with pytest.raises(InputError, match="No key was sent; --api_key_env"):
+    with pytest.raises(InputError, match="No key was sent; `api_key_env`"):
         crossvqa.diagnose(**options)
 
 

@@ -18,6 +18,8 @@ from crossvqa.runtime import paths
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.saved_model import SavedModel
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PAGE = (ROOT / "docs" / "seqio-project.md").read_text()
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE, re.M | re.S)

@@ -13,6 +13,8 @@ from crossvqa.studies.adaptation_rows import ROWS
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.saved_model import SavedModel
 
+pytestmark = pytest.mark.slow
+
 # One of each way to train.
 FEW = ["ViLBERT", "VB+Max-H", "VB+RER", "VB+TL-VCR", "VB+second"]
 OWN = """
