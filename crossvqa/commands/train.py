@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from crossvqa.commands import result_types
 from crossvqa.config.jobs import TrainJob, import_tasks
-from crossvqa.config.settings import configure
+from crossvqa.config.parsing import configure
 from crossvqa.runs.model_folders import read_task
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike

@@ -4,7 +4,7 @@ import dataclasses
 import importlib
 from collections.abc import Mapping, Sequence
 
-from crossvqa.config.settings import configure
+from crossvqa.config.parsing import configure
 from crossvqa.errors import InputError
 from crossvqa.models.model import ModelConfig
 from crossvqa.runtime import user_code

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from crossvqa.config import settings
+from crossvqa.config import parsing
 from crossvqa.config.overrides import Overrides
 from crossvqa.errors import InputError, list_some
 from crossvqa.generation.settings import Generation
@@ -76,13 +76,13 @@ def load_recipe(
 ) -> tuple[list[Any], str]:
     """Returns the named `Recipe` with the user's changes, any other kinds, and the gin text."""
     files = [find_recipe_file(name), *gin_files]
-    [recipe, *rest], text = settings.configure(
+    [recipe, *rest], text = parsing.configure(
         [Recipe, *others], files, gin_bindings, gin_search_paths
     )
     if overrides and overrides.given:
         recipe = recipe.override(overrides)
         # Only for the record. gin writes it, so it has no secret, and no binding that has lost.
-        _, text = settings.configure(
+        _, text = parsing.configure(
             [], files, gin_bindings, gin_search_paths, overrides=overrides.bindings
         )
     return [recipe, *rest], text
@@ -90,7 +90,7 @@ def load_recipe(
 
 def find_recipe_file(name: str) -> str:
     """Returns a packaged recipe's file, as gin looks for it."""
-    names = sorted(file.stem for file in (settings.PACKAGED / "recipes").glob("[!_]*.gin"))
+    names = sorted(file.stem for file in (parsing.PACKAGED / "recipes").glob("[!_]*.gin"))
     if name not in names:
         raise InputError(f"unknown recipe {name!r}; the recipes are {list_some(names)}")
     return f"recipes/{name}.gin"

@@ -10,7 +10,7 @@ import numpy as np
 
 from crossvqa.chat import pool, specs
 from crossvqa.chat.flax_model import build_abstract_decoder
-from crossvqa.config import settings
+from crossvqa.config import parsing
 from crossvqa.config.jobs import TrainJob, import_tasks
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.feature_store import RowLayout
@@ -91,11 +91,9 @@ def list_stages(
 ) -> Iterator[Stage | ChatStage]:
     """Yields the models of a recipe, or the one model of a `train` job."""
     # The bindings are not parsed yet, since they may name what only a run file brings in.
-    text = "\n".join([settings.render_config(files, (), search_paths), *bindings])
+    text = "\n".join([parsing.render_config(files, (), search_paths), *bindings])
     if ".Recipe." in text:
-        [whole], _ = settings.configure(
-            [Recipe], files, bindings, search_paths, overrides=overrides
-        )
+        [whole], _ = parsing.configure([Recipe], files, bindings, search_paths, overrides=overrides)
         data = {
             "sizes": whole.preparation.sizes,
             "stored_regions": whole.preparation.featurizer.num_regions,
@@ -107,9 +105,9 @@ def list_stages(
         return
     if ".TrainJob." not in text:
         files = ["runs/pretrain.gin", *files]
-    unset = settings.find_unset_macros(settings.render_config(files, bindings, search_paths))
+    unset = parsing.find_unset_macros(parsing.render_config(files, bindings, search_paths))
     stand_ins = [f"{name} = {_STAND_INS[name]}" for name in unset if name in _STAND_INS]
-    [job], _ = settings.configure([TrainJob], files, [*bindings, *stand_ins], search_paths)
+    [job], _ = parsing.configure([TrainJob], files, [*bindings, *stand_ins], search_paths)
     if registry.find_features(job.training.model.features) is None:
         import_tasks(job.module)
     yield Stage("model", job.training, job.partitioning, job.training.batch_size, job.task)

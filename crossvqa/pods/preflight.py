@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from crossvqa.chat.specs import find_kind
-from crossvqa.config import gin_flags, settings
+from crossvqa.config import gin_flags, parsing
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import find_recipe_file
 from crossvqa.errors import InputError, list_some, spell_argument
@@ -49,14 +49,14 @@ def check_job(
     if "--pod" not in arguments:
         words.append("--pod")
     job, planned = Job(words), None
-    if not all(settings.is_portable(file, search_paths) for file in known.gin_file):
+    if not all(parsing.is_portable(file, search_paths) for file in known.gin_file):
         # They go as one, includes and all.
         words = [*_remove_flag("--gin_file", job.words), f"--gin_file={GIN_FILE}"]
-        job = Job(words, settings.render_config(files, (), search_paths))
+        job = Job(words, parsing.render_config(files, (), search_paths))
     if command in _ON_A_RUN:
         given = "\n".join([job.gin_text or "", *bindings])
     else:
-        given = settings.render_config(files, bindings, search_paths)
+        given = parsing.render_config(files, bindings, search_paths)
     texts = [*_read_saved_settings(command, others, given, dry_run), given, *overrides]
     job = dataclasses.replace(job, needs=find_needs(find_modules([*texts, *others])))
     _warn_of_paths([*others, *bindings, *overrides])
@@ -64,7 +64,7 @@ def check_job(
         writes = command in ("demo", "run", "generate")
         _refuse_what_the_pod_lacks(job, _list_specs(texts if writes else [], others))
     if command in ("demo", "run", "train"):
-        if unset := settings.find_unset_macros(given):
+        if unset := parsing.find_unset_macros(given):
             raise InputError(f"set the gin macro {list_some(unset)}")
         if found := list(list_stages(files, bindings, search_paths, overrides)):
             planned = plan_stages(found, pod)

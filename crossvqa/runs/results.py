@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa.chat import addresses
-from crossvqa.chat.interface import UNANSWERED
 from crossvqa.chat.specs import find_kind
 from crossvqa.diagnosis import failures, marking
 from crossvqa.diagnosis.division import AlteredAnswers, Evidence, Result
@@ -21,10 +20,9 @@ from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores, Truth
 from crossvqa.errors import InputError, spell_argument
-from crossvqa.metrics.accuracy import DEFAULT
 from crossvqa.runs import inputs
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import paths, storage
+from crossvqa.runtime import formats, paths, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.vision.blobs import Blobs
 
@@ -85,7 +83,7 @@ def read_current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
     """Returns, by name, the stored answers that were made on the run's present questions."""
     fields, current = {field.name for field in dataclasses.fields(StoredAnswers)} - {"name"}, {}
     for name, result in run.read_results().items():
-        _migrate(result)
+        formats.upgrade_result(result)
         stored = StoredAnswers(name, **{key: result[key] for key in fields & result.keys()})
         if stored.is_current(run.question_set):
             current[name] = stored
@@ -196,15 +194,6 @@ def find_lack(new: StoredAnswers, earlier: StoredAnswers | None) -> str | None:
     ours, theirs = map(_list_answers, (new, earlier))
     lost = sum((ours[key] is None) - (theirs[key] is None) for key in ours.keys() & theirs)
     return f"has a result with {lost:,} more answers" if lost > 0 else None
-
-
-def _migrate(result: dict[str, Any]) -> None:
-    # Format 1 did not say whether the user had named the default rule.
-    result.setdefault("given_rule", None if result["rule"] == DEFAULT else result["rule"])
-    # Format 2 gave no prediction where the model had given no answer.
-    for key, (kind, _) in result.get("causes", {}).items():
-        if kind in UNANSWERED and key in result["predictions"]:
-            result["predictions"][key] = ""
 
 
 def _list_answers(stored: StoredAnswers) -> dict[Any, str | None]:

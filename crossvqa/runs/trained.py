@@ -5,7 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from crossvqa.config import settings
+from crossvqa.config import parsing
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.prepared import DataDir
@@ -32,7 +32,7 @@ def read_recipe(
     if "sources" in run.summary:
         raise InputError(f"{run.folder}: has no grid, styles or models; `crossvqa run` makes them")
     files = [run.folder / "config.gin", *gin_files]
-    [recipe], _ = settings.configure([Recipe], files, gin_bindings, gin_search_paths)
+    [recipe], _ = parsing.configure([Recipe], files, gin_bindings, gin_search_paths)
     return recipe.override(overrides or Overrides())
 
 

@@ -1,4 +1,4 @@
-"""The names of stored types, and every migration of data from an earlier format.
+"""The names of stored types, and the migrations of data from an earlier format.
 
 Format 1 named a type by its import path, and said `picture` for `image`. Format 2 could reword
 questions, and put a hash of the filters' source code in a split's fingerprint.
@@ -108,6 +108,19 @@ def upgrade_split(manifest: dict[str, Any]) -> dict[str, Any]:
         return manifest
     check = {key: value for key, value in manifest["check"].items() if key != "expected"}
     return manifest | {"check": check}
+
+
+def upgrade_result(result: dict[str, Any]) -> None:
+    """Fills in what a stored result of an earlier format lacks."""
+    # Format 1 did not say whether the user had named the default rule.
+    result.setdefault("given_rule", None if result["rule"] == "normalized" else result["rule"])
+    # Format 2 gave no prediction where the model had given no answer.
+    for key, (kind, _) in result.get("causes", {}).items():
+        if (
+            kind in ("empty", "refused", "cut_off", "reasoning_only")
+            and key in result["predictions"]
+        ):
+            result["predictions"][key] = ""
 
 
 def upgrade_config(text: str, file: str) -> str:

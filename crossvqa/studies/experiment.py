@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from crossvqa import tasks
-from crossvqa.config import settings
+from crossvqa.config import parsing
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.prepared import DataDir
 from crossvqa.diagnosis.result import QUESTION_ONLY
@@ -45,7 +45,7 @@ class Experiment:
     def configure(self, kinds: Sequence[type], files: Sequence[PathLike]) -> list[Any]:
         """Builds each kind from some gin files, and then the user's changes."""
         files = [*files, *self.gin_files]
-        return settings.configure(kinds, files, self.gin_bindings, self.gin_search_paths)[0]
+        return parsing.configure(kinds, files, self.gin_bindings, self.gin_search_paths)[0]
 
     def load_settings(self, kind: type[_Settings], *more: str) -> tuple[Recipe, _Settings]:
         """Returns the run's recipe and the study's own settings, with any `more` gin files."""

@@ -15,7 +15,7 @@ import pytest
 
 import crossvqa
 from crossvqa import InputError
-from crossvqa.config import settings
+from crossvqa.config import parsing
 from crossvqa.pods import bundle, submitting
 from crossvqa.runtime import paths, storage
 
@@ -128,9 +128,9 @@ def test_a_local_gin_file_travels_with_what_it_includes(tmp_path):
     words = shlex.split(launched["commands"][-1][-1])
     assert {"--gin_file=crossvqa-job.gin", "--pod"} <= set(words) and str(mine) not in words
     (sent := tmp_path / "sent.gin").write_text(words[words.index("%s") + 1])
-    expected = settings.render_config([mine], (), ())
+    expected = parsing.render_config([mine], (), ())
     (tmp_path / "base.gin").unlink()
-    assert settings.render_config([sent], (), ()) == expected and "it's" in expected
+    assert parsing.render_config([sent], (), ()) == expected and "it's" in expected
 
 
 @pytest.mark.skipif(not shutil.which("ssh-agent"), reason="install openssh-client")

@@ -11,8 +11,8 @@ import pytest
 
 from crossvqa import InputError
 from crossvqa.config.jobs import TrainJob
+from crossvqa.config.parsing import configure
 from crossvqa.config.recipe import load_recipe
-from crossvqa.config.settings import configure
 from crossvqa.models.model import DataInfo
 from crossvqa.models.tagger import TaggerConfig
 from crossvqa.runtime.paths import Path

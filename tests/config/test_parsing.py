@@ -4,8 +4,8 @@ import pytest
 from crossvqa import InputError
 from crossvqa.config.gin_flags import expand
 from crossvqa.config.jobs import TrainJob
+from crossvqa.config.parsing import PACKAGED, configure
 from crossvqa.config.recipe import Recipe, load_recipe
-from crossvqa.config.settings import PACKAGED, configure
 from crossvqa.models.model import DataInfo
 from crossvqa.text.chat_format import Turn
 from crossvqa.training.mesh import Partitioning
