@@ -33,7 +33,7 @@ class BackendKind:
             user's `version` shows that it is the same model.
         can_continue: It can be made to start its reply with given words, and can score them.
         on_every_host: Each host loads it and takes a share of the images. Otherwise the lead does.
-        extra: The extra of this package that installs its libraries.
+        extra, library: The extra of this package that it needs, and what that mainly installs.
     """
 
     module: str
@@ -43,12 +43,15 @@ class BackendKind:
     can_continue: bool = False
     on_every_host: bool = False
     extra: str | None = None
+    library: str = "a library"
 
 
 # By the prefix of their SPECs.
 BACKENDS = {
     "flax": BackendKind(".flax_model", is_local=True, can_continue=True, on_every_host=True),
-    "hf": BackendKind(".huggingface", is_local=True, can_continue=True, extra="hf"),
+    "hf": BackendKind(
+        ".huggingface", is_local=True, can_continue=True, extra="hf", library="torch"
+    ),
     "openai": BackendKind(".endpoint", is_endpoint=True),
     "py": BackendKind(".function", "MODULE:FUNCTION"),
 }

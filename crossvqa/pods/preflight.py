@@ -108,11 +108,12 @@ def _refuse_what_the_pod_lacks(job: Job, specs: Sequence[str]) -> None:
             "the working directory, and so cannot be sent to the pod"
         )
     for spec in specs:
-        if extra := find_kind(spec).extra:
+        if (kind := find_kind(spec)).extra:
             raise InputError(
-                f"{spec} needs libraries that the pod will not have. For a SmolVLM or Idefics3 "
-                f"model write flax:{spec.partition(':')[2]}; or give {spell_argument('cluster')}, "
-                f"and an {spell_argument('image')} with crossvqa's `{extra}` extra"
+                f"{spec} needs {kind.library}, which the pod will not have. For a SmolVLM or "
+                f"Idefics3 model write flax:{spec.partition(':')[2]}; or give "
+                f"{spell_argument('cluster')}, and an {spell_argument('image')} with crossvqa's "
+                f"`{kind.extra}` extra"
             )
     if any(find_kind(spec).is_endpoint for spec in specs):
         _log.warning("no key is sent to the pod, so the endpoint must need no key")

@@ -131,7 +131,9 @@ def evidence():
         labels=labels,
         presence=np.array([list(seen.values())]),
         count=lambda _, label: {"dog": 2}.get(labels[label]),
-        color=lambda _, label: {"hat": "red", "dog": "brown", "dogs": "brown"}.get(labels[label]),
+        find_color=lambda _, label: {"hat": "red", "dog": "brown", "dogs": "brown"}.get(
+            labels[label]
+        ),
         touch=lambda _, first, second: labels[second] != "kite",
     )
     return Evidence(detections, categorize)

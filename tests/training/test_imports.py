@@ -2,7 +2,7 @@
 
 SCRIPT = """
 import sys
-from crossvqa.config import gin_flags, jobs, recipe, settings
+from crossvqa.config import gin_flags, jobs, recipe, parsing
 from crossvqa.training import batches, inference, mesh, saved_model, steps
 recipe.load_recipe("demo", (), (), ())
 print(*(name for name in ("seqio", "orbax.checkpoint") if name in sys.modules))
