@@ -45,7 +45,7 @@ def add_diagnose(parser: argparse.ArgumentParser) -> None:
         help="ask about so many images of each source (default: all)",
     )
     add("--interval", type=float, metavar="POINTS", help="count the reviews needed for ± POINTS")
-    add("--json", action="store_true", help="print the result as JSON")
+    flags.add_json(parser)
     add = parser.add_argument_group("outside models").add_argument
     add("--prompt", help="one for the whole grid, with {question} in it")
     add("--system", metavar="TEXT", help="a system prompt")
@@ -131,7 +131,7 @@ def add_score_text(parser: argparse.ArgumentParser) -> None:
         "results", metavar="RESULTS", help="COCO caption results, what infer wrote, or a split"
     )
     parser.add_argument("--train", metavar="PATH", help="default: the train part of REFERENCES")
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    flags.add_json(parser)
     flags.add_table_flags(parser)
 
 
@@ -191,7 +191,7 @@ def add_review(parser: argparse.ArgumentParser) -> None:
     add("--by_model", action="store_true", help="mark those verdicts as a model's")
     add("--results", action="store_false", dest="serve", help="only print the results so far")
     flags.add_encoding(parser)
-    add("--json", action="store_true", help="print the result as JSON")
+    flags.add_json(parser)
 
 
 def _review(arguments: argparse.Namespace) -> None:

@@ -55,6 +55,10 @@ def add_table_flags(parser: Parser) -> None:
     add_encoding(parser)
 
 
+def add_json(parser: Parser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
 def add_encoding(parser: Parser) -> None:
     parser.add_argument("--encoding", metavar="NAME", help="of text files (default: UTF-8)")
 

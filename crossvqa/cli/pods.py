@@ -36,7 +36,7 @@ def add_plan(parser: argparse.ArgumentParser) -> None:
     )
     for role in ("writer", "checker"):
         parser.add_argument(f"--{role}", metavar="SPEC", help="plan a run that has this one")
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    flags.add_json(parser)
     gin_flags.add(parser)
 
 
@@ -83,7 +83,7 @@ def add_self_check(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(call=_self_check)
     text = "gets the report; on a pod, a folder in your bucket (default: %(default)s)"
     parser.add_argument("--out", default="runs/self-check", metavar="DIR", help=text)
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    flags.add_json(parser)
     flags.add_hosts(parser)
 
 

@@ -118,7 +118,7 @@ def add_study(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--rows", nargs="+", default=[], metavar="ROW", help="of its table (default: all)"
     )
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    flags.add_json(parser)
     add = parser.add_argument_group("fidelity").add_argument
     text = "as for diagnose, or a stored result's name (default: every stored result)"
     add("--model", action="extend", nargs="+", default=[], metavar="SPEC", help=text)
