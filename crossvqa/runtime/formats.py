@@ -65,6 +65,7 @@ _FORMAT_1_FIELDS = {
 # Format 2's hash of the filters' code. That code was version 1 of every stage.
 _FORMAT_2_STAGES = "991de150eef1914d"
 
+NAMES = {path: name for name, path in TYPES.items()}
 _FORMAT_1_NAMES = {path: name for name, path in _FORMAT_1_TYPES.items()}
 _OLD_FIELDS = {new: old for old, new in _FORMAT_1_FIELDS.items()}
 _GIN_IMPORT = re.compile(r"^(?:from (\S+) )?import (\S+)(?: as (\w+))?$", re.M)
@@ -77,7 +78,7 @@ _log = logging.getLogger(__name__)
 def name_type(kind: Any) -> str:
     """Returns the stored name of a class or function. A user's own is known by its import path."""
     path = f"{kind.__module__}:{kind.__qualname__}"
-    return next((name for name, known in TYPES.items() if known == path), path)
+    return NAMES.get(path, path)
 
 
 def name_field(kind: type, name: str) -> str:

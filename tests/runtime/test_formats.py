@@ -22,7 +22,7 @@ def test_a_run_stores_no_import_path(demo_run):
 def test_a_class_can_move_without_changing_a_fingerprint(monkeypatch):
     before = storage.fingerprint(GeneratorConfig())
     monkeypatch.setattr(GeneratorConfig, "__module__", "crossvqa.elsewhere")
-    monkeypatch.setitem(formats.TYPES, "generator", "crossvqa.elsewhere:GeneratorConfig")
+    monkeypatch.setitem(formats.NAMES, "crossvqa.elsewhere:GeneratorConfig", "generator")
     assert storage.fingerprint(GeneratorConfig()) == before
 
 
