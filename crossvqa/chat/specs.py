@@ -10,6 +10,7 @@ import importlib
 import os
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -86,6 +87,11 @@ def find_flax_name(spec: Any) -> str | None:
     """Returns the model that a `flax:` SPEC names."""
     prefix, name = _split(spec)
     return name if prefix == "flax" else None
+
+
+def list_downloads(values: Iterable[Any]) -> list[str]:
+    """Lists `NAME@COMMIT` for each of these that is a SPEC of weights from the hub."""
+    return hub.list_downloads({v: _split(v)[1] for v in values if find_kind(v).is_local})
 
 
 def find_family(spec: str) -> str:

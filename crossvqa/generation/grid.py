@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from crossvqa.chat import specs
 from crossvqa.data import splits
 from crossvqa.data.splits import Split
 from crossvqa.generation.candidates import Record
@@ -15,7 +16,7 @@ from crossvqa.generation.screening import Filters
 from crossvqa.generation.split_files import write_generated_split
 from crossvqa.generation.style import Style
 from crossvqa.generation.writers.policy import BaseWriter, Policy
-from crossvqa.runtime import formats, hosts, hub, storage
+from crossvqa.runtime import formats, hosts, storage
 from crossvqa.runtime.chunks import Chunks, Shard
 from crossvqa.runtime.paths import Path
 
@@ -176,7 +177,7 @@ class GridWriter:
         """Returns records as they are saved, with the downloads and the calls that failed."""
         return {
             "records": records,
-            "downloads": hub.list_downloads(self.policy.describe()),
+            "downloads": specs.list_downloads(self.policy.describe().values()),
             "failed_calls": self._failed_calls - failed_before,
         }
 

@@ -23,7 +23,7 @@ from crossvqa.preparation.featurizing import IMPORTED
 from crossvqa.runs import inputs, results
 from crossvqa.runs.finished import FinishedRun, GeneratedFolder
 from crossvqa.runs.results import StoredAnswers
-from crossvqa.runtime import hosts, hub, paths
+from crossvqa.runtime import hosts, paths
 from crossvqa.runtime.paths import Path
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def ask_outside(
         unanswered,
         predictions=answers | ask_items(twinned, answerer),
         causes={key: _explain(reply) for key, reply in replies.items() if reply.failure},
-        downloads=hub.list_downloads(answerer.model.name),
+        downloads=specs.list_downloads([answerer.model.name]),
         tokens=answerer.count_tokens(),
     )
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import re
 from collections.abc import Iterator, Mapping
 from http import HTTPStatus
 from pathlib import Path
@@ -77,8 +76,8 @@ def list_downloads(settings: Any) -> list[str]:
     """Lists `NAME@COMMIT` for each model that plain settings name, and that came from the hub."""
     if isinstance(settings, Mapping):
         return sorted({found for value in settings.values() for found in list_downloads(value)})
-    name = re.sub(r"^\w+:", "", settings) if isinstance(settings, str) else None
-    return [f"{name}@{_commits[name]}"] if name and name in _commits else []
+    is_downloaded = isinstance(settings, str) and settings in _commits
+    return [f"{settings}@{_commits[settings]}"] if is_downloaded else []
 
 
 def _find_refusal(error: BaseException | None) -> HTTPStatus | None:

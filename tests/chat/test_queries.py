@@ -3,10 +3,10 @@ import re
 import pytest
 
 from crossvqa import InputError
+from crossvqa.chat import specs
 from crossvqa.chat.cache import CachedModel
 from crossvqa.chat.interface import ONE_TILE, ChatSettings
 from crossvqa.chat.queries import ModelUnderTest, Query
-from crossvqa.runtime import hub
 from crossvqa.runtime.paths import Path
 from crossvqa.text.answers import normalize
 
@@ -30,7 +30,7 @@ def test_a_vqa_model_sees_each_image_and_is_known_by_its_commit(
     assert answerer(queries) == ["red", "green", "red"]
     answerer.model.finish()
     assert not under_test(spec, tmp_path).list_uncached(queries)
-    [model] = hub.list_downloads(spec)
+    [model] = specs.list_downloads([spec])
     assert re.fullmatch("Salesforce/blip-vqa-base@[0-9a-f]{40}", model)
 
 

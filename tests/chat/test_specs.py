@@ -8,6 +8,7 @@ import crossvqa
 from crossvqa import InputError
 from crossvqa.chat import specs
 from crossvqa.chat.interface import ChatSettings
+from crossvqa.runtime import hub
 
 BACKEND = """
 from crossvqa.chat.interface import Backend, Reply
@@ -69,3 +70,13 @@ def test_the_table_loads_no_back_end(python):
     )
     said = python("-c", program).stdout.strip()
     assert said == f"{specs.SPECS} set()"
+
+
+def test_only_a_local_back_end_claims_a_download(monkeypatch, tmp_path):
+    (snapshot := tmp_path / "abc").mkdir()
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: snapshot)
+    monkeypatch.setitem(specs.BACKENDS, "new", specs.BackendKind("new", is_local=True))
+    hub.identify("a/claimed", "")
+    for prefix in ("flax", "hf", "new"):
+        assert specs.list_downloads([f"{prefix}:a/claimed", None, [3]]) == ["a/claimed@abc"]
+    assert specs.list_downloads(["openai:a/claimed"]) == []
