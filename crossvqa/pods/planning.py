@@ -5,29 +5,25 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from crossvqa.chat import pool, specs
-from crossvqa.chat.flax_model import build_abstract_decoder
+from crossvqa.chat import specs
 from crossvqa.config import parsing
 from crossvqa.config.jobs import TrainJob, import_tasks
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.feature_store import RowLayout
 from crossvqa.errors import InputError, list_some
 from crossvqa.generation.settings import ROLES
-from crossvqa.models.llama import read_size
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmConfig
+from crossvqa.pods.chat_lowering import measure_chat_model
 from crossvqa.pods.lowering import (
     UTILIZATION,
     AbstractJob,
     Memory,
     Shapes,
-    count_device_bytes,
     lower_for_tpu,
 )
-from crossvqa.runtime import smolvlm
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import registry
 from crossvqa.text.chat_format import Turn
@@ -35,11 +31,9 @@ from crossvqa.text.english.categories import CATEGORIES
 from crossvqa.text.pieces import UNK_ID
 from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.training.hardware import Slice
-from crossvqa.training.mesh import AnyMesh, Partitioning, shard_by_example
-from crossvqa.training.monitor import count_flops
+from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Training
 from crossvqa.training.task_data import resolve_lengths
-from crossvqa.vision.smolvlm import build_abstract_tower
 
 # OWL-ViT's.
 FEATURE_SIZE = 768
@@ -56,9 +50,8 @@ _T5_PIECES = 32_100
 _STORED_REGIONS = 36
 # As long as the parts of SmolVLM's template.
 _TURN = Turn((0,) * 5, (0,), (0,) * 5)
-# The template's tokens around an image's vectors, and those of a usual prompt with its reply.
-_AROUND_IMAGE, _PROMPT = 7, 32
-_VISIBLE = 1024
+# The tokens of a usual prompt with its reply.
+_PROMPT = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -226,60 +219,26 @@ def _list_chat_stages(recipe: Recipe) -> Iterator[ChatStage]:
 def _estimate_chat(stage: ChatStage, pod: Slice) -> dict[str, Any]:
     """Reads the model's settings, and not its weights. Each host has a mesh of its own."""
     mesh = stage.partitioning.make_abstract_mesh(pod.num_devices // pod.num_hosts)
-    with smolvlm.open_files(stage.model) as files:
-        size, (tower, encode) = read_size(files), build_abstract_tower(files, jnp.bfloat16, mesh)
-    decoder = build_abstract_decoder(size, jnp.bfloat16, mesh)
     memory = pod.chip.memory // pod.chip.devices
-    stored = pool.compute_layer_shape(size, jnp.bfloat16, mesh, memory // pool.MEMORY_PARTS)
-    weights, room = (
-        count_device_bytes((tower, decoder)),
-        size.num_layers * count_device_bytes(stored),
-    )
-    if weights + room > memory:
+    costs = measure_chat_model(stage.model, mesh, memory)
+    if (needed := costs.weight_bytes + costs.pool_bytes) > memory:
         raise InputError(
-            f"needs about {(weights + room) * pod.chip.devices / 1e9:,.1f} GB a chip, which has "
+            f"needs about {needed * pod.chip.devices / 1e9:,.1f} GB a chip, which has "
             f"{pod.chip.memory / 1e9:.1f}. Raise Partitioning.num_partitions"
         )
-    lower_for_tpu(encode)
     rows = mesh.shape["data"] * pod.num_hosts
-    reading, writing = (
-        pod.num_hosts * _count_chat_flops(decoder, stored, count, block, mesh)
-        for count, block in ((pool.COUNTS[-1], pool.READING_BLOCK), (64, pool.WRITING_BLOCK))
-    )
-    (tiles, side, *_), head = encode.in_avals[0][1].shape, encode.out_info.shape[1] + _AROUND_IMAGE
-    an_image = count_flops(encode.jaxpr.jaxpr) / tiles
-    an_image += (head + _PROMPT) * reading / (rows * pool.COUNTS[-1])
+    tokens = costs.head_tokens + _PROMPT
+    an_image = costs.tile_flops + tokens * costs.reading_flops / costs.reading_tokens
     rate = UTILIZATION * pod.num_chips * pod.chip.peak_flops / an_image
     return {
-        "parameters": sum(x.size for x in jax.tree.leaves((tower, decoder))),
-        "bytes_per_chip": weights * pod.chip.devices,
-        "flops_per_step": reading,
-        "flops_per_decode": writing,
-        "batch_size": rows * pool.COUNTS[-1],
+        "parameters": costs.parameters,
+        "bytes_per_chip": costs.weight_bytes * pod.chip.devices,
+        "flops_per_step": rows * costs.reading_flops,
+        "flops_per_decode": rows * costs.writing_flops,
+        "batch_size": rows * costs.reading_tokens,
         "mesh": {"data": rows, "model": mesh.shape["model"]},
-        "images_on_devices": rows * (stored.shape[1] // head),
-        "store_bytes_per_chip": room * pod.chip.devices,
+        "images_on_devices": rows * (costs.slots // costs.head_tokens),
+        "store_bytes_per_chip": costs.pool_bytes * pod.chip.devices,
         "examples_per_second": round(rate),
-        "input_bytes_per_second_per_host": round(rate * 3 * side**2 / pod.num_hosts),
+        "input_bytes_per_second_per_host": round(rate * 3 * costs.tile_side**2 / pod.num_hosts),
     }
-
-
-def _count_chat_flops(decoder: Any, stored: Any, count: int, block: int, mesh: AnyMesh) -> int:
-    """Lowers one call of `Pool.read`, and the scoring of a token in each of its blocks."""
-
-    def shard(arrays: Any) -> Any:
-        def place(x: Any) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=shard_by_example(mesh))
-
-        return jax.tree.map(place, arrays)
-
-    ends, rows = decoder.ends, mesh.shape["data"]
-    call = shard(pool.make_blank_call(rows, count, block, _VISIBLE, ends.size.width))
-    embed = pool.embed.trace(ends, call)
-    x, turns = embed.out_info
-    through = pool.run_layer.trace(decoder.layers[0], stored, shard(x), turns, call, mesh)
-    vectors, tokens = jnp.zeros((len(x), ends.size.width)), jnp.zeros(len(x), jnp.int32)
-    score = pool.score.trace(ends, shard(vectors), shard(tokens))
-    for step in (embed, through, score):
-        lower_for_tpu(step)
-    return len(decoder.layers) * count_flops(through.jaxpr.jaxpr) + count_flops(score.jaxpr.jaxpr)

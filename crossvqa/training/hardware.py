@@ -15,6 +15,7 @@ class Chip:
     Attributes:
         kinds: What JAX calls it.
         peak_flops: In bfloat16.
+        bandwidth: Of its memory, in bytes a second.
         cores: What a chip counts for in a type's name: v4-32 has 16 chips.
         devices: How many devices JAX makes of a chip.
         runtime: The TPU VM's software version, or None if queued resources do not offer it.
@@ -25,6 +26,7 @@ class Chip:
     kinds: tuple[str, ...]
     memory: int
     peak_flops: float
+    bandwidth: float
     cores: int
     devices: int
     runtime: str | None
@@ -33,26 +35,55 @@ class Chip:
 
 
 CHIPS = {
-    "v2": Chip(("TPU v2",), 16 * _GIB, 45e12, 2, 2, "tpu-ubuntu2204-base", None),
-    "v3": Chip(("TPU v3",), 32 * _GIB, 123e12, 2, 2, "tpu-ubuntu2204-base", None),
-    "v4": Chip(("TPU v4",), 32 * _GIB, 275e12, 2, 1, "tpu-ubuntu2204-base", "ct4p-hightpu", True),
+    "v2": Chip(("TPU v2",), 16 * _GIB, 45e12, 700e9, 2, 2, "tpu-ubuntu2204-base", None),
+    "v3": Chip(("TPU v3",), 32 * _GIB, 123e12, 900e9, 2, 2, "tpu-ubuntu2204-base", None),
+    "v4": Chip(
+        ("TPU v4",), 32 * _GIB, 275e12, 1200e9, 2, 1, "tpu-ubuntu2204-base", "ct4p-hightpu", True
+    ),
     "v5litepod": Chip(
-        ("TPU v5 lite", "TPU v5e"), 16 * _GIB, 197e12, 1, 1, "v2-alpha-tpuv5-lite", "ct5lp-hightpu"
+        ("TPU v5 lite", "TPU v5e"),
+        16 * _GIB,
+        197e12,
+        819e9,
+        1,
+        1,
+        "v2-alpha-tpuv5-lite",
+        "ct5lp-hightpu",
     ),
     "v5p": Chip(
-        ("TPU v5", "TPU v5p"), 95 * _GIB, 459e12, 2, 1, "v2-alpha-tpuv5", "ct5p-hightpu", True
+        ("TPU v5", "TPU v5p"),
+        95 * _GIB,
+        459e12,
+        2765e9,
+        2,
+        1,
+        "v2-alpha-tpuv5",
+        "ct5p-hightpu",
+        True,
     ),
     "v6e": Chip(
-        ("TPU v6 lite", "TPU v6e"), 32 * _GIB, 918e12, 1, 1, "v2-alpha-tpuv6e", "ct6e-standard"
+        ("TPU v6 lite", "TPU v6e"),
+        32 * _GIB,
+        918e12,
+        1640e9,
+        1,
+        1,
+        "v2-alpha-tpuv6e",
+        "ct6e-standard",
     ),
-    "tpu7x": Chip(("TPU7x", "TPU7"), 192 * _GIB, 2307e12, 2, 2, None, "tpu7x-standard", True),
+    "tpu7x": Chip(
+        ("TPU7x", "TPU7"), 192 * _GIB, 2307e12, 7380e9, 2, 2, None, "tpu7x-standard", True
+    ),
 }
-# Dense bfloat16, by the start of JAX's name for the device. The longer name comes first.
+# FLOPs in dense bfloat16 and bytes a second, by the start of JAX's name for the device.
+# The longer name comes first.
 _GPU_PEAKS = {
-    "NVIDIA A100": 312e12,
-    "NVIDIA H100 PCIe": 756e12,
-    "NVIDIA H100": 989e12,
-    "NVIDIA H200": 989e12,
+    "NVIDIA A100-SXM4-80GB": (312e12, 2039e9),
+    "NVIDIA A100 80GB": (312e12, 1935e9),
+    "NVIDIA A100": (312e12, 1555e9),
+    "NVIDIA H100 PCIe": (756e12, 2000e9),
+    "NVIDIA H100": (989e12, 3350e9),
+    "NVIDIA H200": (989e12, 4800e9),
 }
 # The usual slices, by their number of chips: flat ones, and solid ones.
 _FLAT = {1: "1x1", 4: "2x2", 8: "2x4", 16: "4x4", 32: "4x8", 64: "8x8", 128: "8x16", 256: "16x16"}
@@ -101,6 +132,17 @@ class Slice:
 
 def get_peak_flops(device_kind: str) -> float | None:
     """Returns the most that one device can do in a second, if that is known."""
-    tpus = (c.peak_flops / c.devices for c in CHIPS.values() if device_kind in c.kinds)
-    gpus = (peak for name, peak in _GPU_PEAKS.items() if device_kind.startswith(name))
-    return next(tpus, None) or next(gpus, None)
+    return _find_peaks(device_kind)[0]
+
+
+def get_peak_bandwidth(device_kind: str) -> float | None:
+    """Returns the most bytes of its memory that one device can read in a second, if known."""
+    return _find_peaks(device_kind)[1]
+
+
+def _find_peaks(device_kind: str) -> tuple[float | None, float | None]:
+    for chip in CHIPS.values():
+        if device_kind in chip.kinds:
+            return chip.peak_flops / chip.devices, chip.bandwidth / chip.devices
+    gpus = (peaks for name, peaks in _GPU_PEAKS.items() if device_kind.startswith(name))
+    return next(gpus, (None, None))
