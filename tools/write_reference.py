@@ -17,7 +17,7 @@ DOCS = Path(__file__).parents[1] / "docs"
 GIN_NAMES = """
 config.recipe:Recipe config.recipe:Preparation generation.settings:Generation
 training.steps:Training training.mesh:Partitioning text.vocabulary:VocabularySizes
-vision.owlvit:OwlVit vision.smolvlm:SmolVlm vision.blobs:Blobs
+vision.owlvit:OwlVit vision.vlm_tower:VlmTower vision.smolvlm:SmolVlm vision.blobs:Blobs
 models.generator:GeneratorConfig models.tagger:TaggerConfig models.classifier:ClassifierConfig
 models.vlm:VlmGeneratorConfig models.vlm:VlmAnswererConfig models.recurrent:RecurrentConfig
 models.vqa_transformer:TransformerConfig studies.polarity:Polarity

@@ -15,13 +15,13 @@ from PIL import Image
 from crossvqa.chat.interface import TEMPERATURE, TOP_K, Backend, ChatSettings, Reply, Request
 from crossvqa.errors import InputError, spell_argument
 from crossvqa.runtime import hub
-from crossvqa.runtime.smolvlm import MODEL_TYPES
 from crossvqa.text.chat_format import ControlTokens, make_turns
 
 _VQA_MODELS = transformers.MODEL_FOR_VISUAL_QUESTION_ANSWERING_MAPPING
 _IMAGE_MODELS = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
 # How models with no chat template were taught to take a question. Any other gets it bare.
 _QUESTION_FORMS = {"blip-2": "Question: {} Answer:", "paligemma": "<image>answer en {}"}
+_TOWERS = {"gemma3": "vision_tower", "idefics3": "vision_model", "smolvlm": "vision_model"}
 # As many as a chunk of generation has. BLIP's take 1.8 MB each.
 _CACHED_IMAGES = 256
 # Each would otherwise be the model's own, and Qwen2-VL's top_p of 0.001 leaves nothing to draw.
@@ -206,8 +206,8 @@ def _share_encodings(model: Any) -> None:
             attention = layer.crossattention.self
             attention.key = _CachedModule(attention.key, 1, lambda encoding: encoding)
             attention.value = _CachedModule(attention.value, 1, lambda encoding: encoding)
-    elif model.config.model_type in MODEL_TYPES:  # An image's tiles take 50 MB.
-        model.model.vision_model = _CachedModule(model.model.vision_model, 1, _digest_pixels)
+    elif tower := _TOWERS.get(model.config.model_type):  # An image's tiles take up to 50 MB.
+        setattr(model.model, tower, _CachedModule(getattr(model.model, tower), 1, _digest_pixels))
 
 
 class _CachedModule(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""A SmolVLM's decoder, tuned as the paper's generator or as a VQA model.
+"""A published vision-language model's decoder, tuned as the paper's generator or as a VQA model.
 
 It reads one turn of its own chat template. The image is the frozen tower's stored vectors, the
 user's text is a style and controls or else a question, and the reply is the target.
@@ -14,11 +14,12 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, Int
 
+from crossvqa.architectures import idefics3, published
+from crossvqa.architectures.interface import DecoderSize
 from crossvqa.errors import InputError, list_some, spell_argument
-from crossvqa.models import llama
 from crossvqa.models.beam_search import Beams, Start, beam_search
+from crossvqa.models.decoder import Decoder, KeysValues, Lora, make_views
 from crossvqa.models.layers import draw_parameter
-from crossvqa.models.llama import KeysValues, Llama, LlamaSize, Lora
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.models.pairs import (
     check_controls,
@@ -26,20 +27,25 @@ from crossvqa.models.pairs import (
     find_forced_prefix,
     select_controls,
 )
-from crossvqa.runtime import smolvlm
+from crossvqa.runtime.storage import IF_SET
 from crossvqa.text.chat_format import ChatPieces, load_chat_pieces
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
 
 # About that of the published token embeddings.
 _STYLE_SCALE = 0.1
+_SIZES = [field.name for field in dataclasses.fields(DecoderSize) if field.name != "variant"]
 
 
 @dataclasses.dataclass(frozen=True)
 class VlmConfig:
-    """A tuned model's sizes, by default SmolVLM-256M's. An error gives those of another model."""
+    """A tuned model's sizes, by default SmolVLM-256M's. An error gives those of another model.
 
-    pretrained: str = smolvlm.DEFAULT
+    Attributes:
+        architecture: `gemma3`, or None for Idefics3 and SmolVLM.
+    """
+
+    pretrained: str = idefics3.SMALLEST
     lora_rank: int | None = 16
     num_regions: int = 64
     num_pieces: int = 49_280
@@ -55,38 +61,54 @@ class VlmConfig:
     beam_width: int = dataclasses.field(default=5, compare=False)
     beam_alpha: float = dataclasses.field(default=0.6, compare=False)
     rematerialize: bool = dataclasses.field(default=False, compare=False)
+    _: dataclasses.KW_ONLY
+    architecture: str | None = dataclasses.field(default=None, metadata=IF_SET)
+    rope_scaling: tuple[float, ...] = dataclasses.field(default=(), metadata=IF_SET)
+    query_width: int | None = dataclasses.field(default=None, metadata=IF_SET)
+    window: int | None = dataclasses.field(default=None, metadata=IF_SET)
+    global_period: int | None = dataclasses.field(default=None, metadata=IF_SET)
+    local_rope_theta: float | None = dataclasses.field(default=None, metadata=IF_SET)
 
     def __post_init__(self) -> None:
         if min(self.beam_width, 1 if self.lora_rank is None else self.lora_rank) < 1:
             raise InputError("beam_width must be at least 1, and lora_rank too unless it is None")
         if self.beam_alpha < 0:
             raise InputError("beam_alpha must be at least 0")
+        if self.architecture and self.architecture not in published.ARCHITECTURES:
+            raise InputError(f"architecture must be one of {list_some(published.ARCHITECTURES)}")
+        object.__setattr__(self, "rope_scaling", tuple(self.rope_scaling))
 
     @property
-    def size(self) -> LlamaSize:
-        return LlamaSize(**{f.name: getattr(self, f.name) for f in dataclasses.fields(LlamaSize)})
+    def size(self) -> DecoderSize:
+        variant = published.ARCHITECTURES[self.architecture or "idefics3"].variant
+        return DecoderSize(**{name: getattr(self, name) for name in _SIZES}, variant=variant)
 
     def read(self, prediction: Mapping[str, np.ndarray], vocabulary: Vocabulary) -> str:
         return vocabulary.decode(prediction["tokens"][0])
 
     def check_featurizer(self, featurizer: Mapping[str, Any]) -> None:
         """Refuses another tower's vectors, which could be as wide and would mean nothing."""
-        if (featurizer.get("type"), featurizer.get("model")) != ("smolvlm", self.pretrained):
-            raise InputError(_explain_mismatch("features", self.pretrained))
+        is_tower = featurizer.get("type") in ("smolvlm", "vlm_tower")
+        if not (is_tower and featurizer.get("model") == self.pretrained):
+            raise InputError(_explain_mismatch("features", self))
 
     def first_weights(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         if vocabulary.pieces != load_chat_pieces(self.pretrained):
-            raise InputError(_explain_mismatch("word pieces", self.pretrained))
-        with smolvlm.open_files(self.pretrained, with_weights=True) as files:
-            theirs, ours = vars(llama.read_size(files)), vars(self.size)
-            weights = llama.read_weights(files)
-        if wrong := [f"{key} = {value}" for key, value in theirs.items() if value != ours[key]]:
+            raise InputError(_explain_mismatch("word pieces", self))
+        with published.open_model(self.pretrained) as model:
+            needed = {name: getattr(model.decoder, name) for name in _SIZES}
+            if model.variant != self.size.variant:
+                needed["architecture"] = model.read_settings("config")["model_type"]
+        if wrong := [f"{key} = {x!r}" for key, x in needed.items() if x != getattr(self, key)]:
             kind = type(self).__name__
-            raise InputError(f"{self.pretrained} needs {kind} to have {list_some(wrong, 9)}")
+            raise InputError(f"{self.pretrained} needs {kind} to have {', '.join(wrong)}")
+        with published.open_model(self.pretrained, with_weights=True) as model:
+            weights = model.read_decoder_weights()
         known = ChatPieces(vocabulary.pieces).order
         order = np.concatenate([known, np.arange(len(known), self.num_pieces)])
         weights["ends/table"] = weights["ends/table"][order]
-        weights["ends/kernel"] = weights["ends/kernel"][:, order]
+        if "ends/kernel" in weights:
+            weights["ends/kernel"] = weights["ends/kernel"][:, order]
         return {f"decoder/{path}": weight for path, weight in weights.items()}
 
 
@@ -135,21 +157,21 @@ class VlmAnswererConfig(VlmConfig):
 
 
 class _Segment(NamedTuple):
-    """A stretch of the turn. What is not `seen` takes no position, unless it `holds` its place."""
+    """A stretch of the turn. What is not `seen` takes no position, unless it is the tile."""
 
     x: Float[Array, "B T D"]
     seen: Bool[Array, "B T"]
-    holds: bool = False
+    is_tile: bool = False
 
 
 class _Vlm(nnx.Module):
     def __init__(self, config: VlmConfig, data: DataInfo, rngs: nnx.Rngs) -> None:
         if data.turn is None:
-            raise InputError(_explain_mismatch("word pieces", config.pretrained))
+            raise InputError(_explain_mismatch("word pieces", config))
         self.turn, self.sep_id = tuple(data.turn), data.sep_id
         self.beam_width, self.beam_alpha = config.beam_width, config.beam_alpha
         self.rematerialize = config.rematerialize
-        self.decoder = Llama(
+        self.decoder = Decoder(
             config.size, Lora(config.lora_rank, rngs) if config.lora_rank else None
         )
 
@@ -168,7 +190,7 @@ class _Vlm(nnx.Module):
     def search(self, batch: Batch, prefix: Int[Array, "B P"], length: int) -> Beams:
         """Returns beams, which all attend to one reading of the prompt and the padded `prefix`."""
         ends, width, counts = self.decoder.ends, self.beam_width, (prefix != PAD_ID).sum(axis=1)
-        x, kept, seen, start = self._read(
+        x, kept, seen, positions = self._read(
             [*self.build_prompt(batch, None), self._embed_text(prefix)]
         )
         logits = ends.logits(x[:, -1 - prefix.shape[1] :])
@@ -177,34 +199,38 @@ class _Vlm(nnx.Module):
         tokens = jnp.pad(prefix, [(0, 0), (0, length - prefix.shape[1])])
         first = Start(tokens, log_p, jax.vmap(lambda row, n: row[n])(logits, counts))
         room = [(0, 0), (0, 0), (0, width * length), (0, 0)]
-        cache = jax.tree.map(lambda shared: jnp.pad(shared, room), kept), seen, start
+        cache = jax.tree.map(lambda shared: jnp.pad(shared, room), kept), seen, positions
         return beam_search(self._step, cache, first, width=width, alpha=self.beam_alpha)
 
     def _step(self, tokens: Array, steps: Array, ancestors: Array, cache: Any) -> tuple[Array, Any]:
         """Decodes one step. An item's beams attend as one text, each masked to its ancestors."""
-        kept, seen, start = cache
+        kept, seen, positions = cache
         size, width = tokens.shape
         ends = self.decoder.ends
         is_past = jnp.arange(ancestors.shape[-1])[:, None] <= steps
         is_own = (is_past & (ancestors[..., None] == jnp.arange(width))).reshape(size, width, -1)
         sees = jnp.concatenate([seen[:, None].repeat(width, axis=1), is_own], axis=-1)
-        x, turns = ends.embed(tokens), ends.turns((start + steps)[:, None])
+        start = positions[:, -1:] + 1
+        of_keys = jnp.hstack([positions, start + jnp.arange(is_own.shape[-1]) // width])
+        x, views = ends.embed(tokens), make_views(ends.size, start + steps, of_keys, sees)
         offset, written = seen.shape[1] + steps * width, []
-        for layer, old in zip(self.decoder.layers, kept, strict=True):
-            queries, new = layer.project(x, turns)
+        layers = zip(self.decoder.layers, ends.size.list_local_layers(), kept, strict=True)
+        for layer, is_local, old in layers:
+            queries, new = layer.project(x, views[is_local])
             keys = jax.lax.dynamic_update_slice_in_dim(old.keys, new.keys, offset, axis=2)
             values = jax.lax.dynamic_update_slice_in_dim(old.values, new.values, offset, axis=2)
             written.append(KeysValues(keys, values))
-            x = layer(x, queries, written[-1], sees)
-        return ends.logits(x), (written, seen, start)
+            x = layer(x, queries, written[-1], views[is_local])
+        return ends.logits(x), (written, seen, positions)
 
     def _read(self, parts: list[_Segment]) -> tuple[Array, list[KeysValues], Array, Array]:
-        """Returns the outputs, the layers' keys and values, what is seen and the next position."""
+        """Returns the outputs, the layers' keys and values, what is seen and the positions."""
         x = jnp.concatenate([part.x for part in parts], axis=1)
         seen = jnp.concatenate([part.seen for part in parts], axis=1)
-        counted = jnp.concatenate([part.seen | part.holds for part in parts], axis=1)
-        x, kept = self.decoder(x, counted.cumsum(axis=1) - 1, seen, self.rematerialize)
-        return x, kept, seen, counted.sum(axis=1)
+        is_tile = jnp.hstack([jnp.full_like(part.seen, part.is_tile) for part in parts])
+        positions = (seen | is_tile).cumsum(axis=1) - 1
+        x, kept = self.decoder(x, positions, seen, is_tile, self.rematerialize)
+        return x, kept, seen, positions
 
     def _embed_text(self, tokens: Int[Array, "B T"]) -> _Segment:
         """Its EOS is left out, since the template ends a turn."""
@@ -219,7 +245,7 @@ class _Vlm(nnx.Module):
             for tokens in fixed
         )
         vectors, seen = batch["regions"].astype(jnp.float32), batch["region_mask"] & shown[:, None]
-        return [opening, _Segment(vectors, seen, holds=True), after_image, *text, closing]
+        return [opening, _Segment(vectors, seen, is_tile=True), after_image, *text, closing]
 
 
 class VlmGenerator(_Vlm):
@@ -264,8 +290,9 @@ class VlmAnswerer(_Vlm):
         return self.search(batch, batch["inputs"][:, :0], self.max_tokens)._asdict()
 
 
-def _explain_mismatch(what: str, pretrained: str) -> str:
+def _explain_mismatch(what: str, config: VlmConfig) -> str:
+    recipe = "gemma3" if config.architecture == "gemma3" else "smolvlm"
     return (
-        f"the {what} are not those of {pretrained}; pass the same model file to `crossvqa "
-        f"prepare`, or use {spell_argument('recipe', 'smolvlm')}"
+        f"the {what} are not those of {config.pretrained}; pass the same model file to `crossvqa "
+        f"prepare`, or use {spell_argument('recipe', recipe)}"
     )

@@ -1,23 +1,21 @@
 """A `flax:` model's real steps, lowered for a TPU that is not there, and what they would take."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from crossvqa.chat import pool
-from crossvqa.chat.flax_model import build_abstract_decoder
-from crossvqa.models.llama import read_size
-from crossvqa.pods.lowering import count_device_bytes, lower_for_tpu
-from crossvqa.runtime import smolvlm
-from crossvqa.training.mesh import AnyMesh, shard_by_example
+from crossvqa.architectures import published
+from crossvqa.chat import device_steps, pool
+from crossvqa.pods.lowering import lower_for_tpu
+from crossvqa.text.chat_format import ChatFormat
+from crossvqa.training.mesh import AnyMesh, count_device_bytes, shard_by_example
 from crossvqa.training.monitor import count_flops
-from crossvqa.vision.smolvlm import build_abstract_tower
+from crossvqa.vision.vlm_tower import build_abstract_tower
 
-# The template's tokens around an image's vectors.
-_AROUND_IMAGE = 7
-_VISIBLE = 1024
+# A usual step: its replies, how many of them share an image, and their tokens after it.
+_REPLIES, _REPLIES_AN_IMAGE, _PROMPT = 64, 2, 96
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,48 +47,40 @@ class ChatCosts:
 
 def measure_chat_model(name: str, mesh: AnyMesh, device_memory: int) -> ChatCosts:
     """Lowers a model's steps for one host's mesh. It reads the settings, and not the weights."""
-    with smolvlm.open_files(name) as files:
-        size, (tower, encode) = read_size(files), build_abstract_tower(files, jnp.bfloat16, mesh)
-    decoder = build_abstract_decoder(size, jnp.bfloat16, mesh)
-    stored = pool.compute_layer_shape(size, jnp.bfloat16, mesh, device_memory // pool.MEMORY_PARTS)
-    lower_for_tpu(encode)
-    rows, (tiles, side, *_) = mesh.shape["data"], encode.in_avals[0][1].shape
-    reading, writing = (
-        _count_chat_flops(decoder, stored, count, block, mesh) // rows
-        for count, block in ((pool.COUNTS[-1], pool.READING_BLOCK), (64, pool.WRITING_BLOCK))
+    with published.open_model(name) as model:
+        tower, encode = build_abstract_tower(model, jnp.bfloat16, mesh)
+        head = len(ChatFormat(model).head())
+    size, rows, tokens = model.decoder, mesh.shape["data"], pool.READING_COUNTS[-1]
+    decoder = device_steps.describe_decoder(size, jnp.bfloat16, mesh)
+    store = pool.size_store(decoder, mesh, device_memory)
+    slots, pages = store.outputs.shape[1], -(-(head + _PROMPT) // device_steps.PAGE)
+    visible = pages * pool.WRITING_BLOCK // _REPLIES_AN_IMAGE
+    layout, prompts, replies = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=shard_by_example(mesh)),
+        (
+            device_steps.Layout(*np.zeros((4, rows, slots), np.int32)),
+            pool.make_blank_prompts(rows, tokens, 2 * pages, size.width),
+            pool.make_blank_replies(rows, _REPLIES, visible),
+        ),
     )
+    endings = jax.ShapeDtypeStruct((size.num_pieces,), np.uint32)
+    read = device_steps.read_prompts.trace(decoder, store, layout, prompts, mesh)
+    write = device_steps.write_replies.trace(decoder, store, layout, replies, endings, mesh)
+    for step in (encode, read, write):
+        lower_for_tpu(step)
+    tiles, side, *_ = encode.in_avals[0][1].shape
+    one_step = count_flops(write.jaxpr.jaxpr, 1) - count_flops(write.jaxpr.jaxpr, 0)
     return ChatCosts(
         parameters=sum(x.size for x in jax.tree.leaves((tower, decoder))),
         weight_bytes=count_device_bytes((tower, decoder)),
-        pool_bytes=size.num_layers * count_device_bytes(stored),
-        slots=stored.shape[1],
+        pool_bytes=count_device_bytes(store),
+        slots=slots,
         tile_side=side,
         tile_flops=count_flops(encode.jaxpr.jaxpr) // tiles,
-        head_tokens=encode.out_info.shape[1] + _AROUND_IMAGE,
-        reading_tokens=pool.COUNTS[-1],
-        reading_flops=reading,
-        writing_replies=64,
-        writing_flops=writing,
-        writing_bytes=count_device_bytes(decoder),
+        head_tokens=head,
+        reading_tokens=tokens,
+        reading_flops=count_flops(read.jaxpr.jaxpr) // rows,
+        writing_replies=_REPLIES,
+        writing_flops=one_step // rows,
+        writing_bytes=device_steps.count_step_bytes(decoder, store, replies.pages.size // rows),
     )
-
-
-def _count_chat_flops(decoder: Any, stored: Any, count: int, block: int, mesh: AnyMesh) -> int:
-    """Lowers one call of `Pool.read`, and the scoring of a token in each of its blocks."""
-
-    def shard(arrays: Any) -> Any:
-        def place(x: Any) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=shard_by_example(mesh))
-
-        return jax.tree.map(place, arrays)
-
-    ends, rows = decoder.ends, mesh.shape["data"]
-    call = shard(pool.make_blank_call(rows, count, block, _VISIBLE, ends.size.width))
-    embed = pool.embed.trace(ends, call)
-    x, turns = embed.out_info
-    through = pool.run_layer.trace(decoder.layers[0], stored, shard(x), turns, call, mesh)
-    vectors, tokens = jnp.zeros((len(x), ends.size.width)), jnp.zeros(len(x), jnp.int32)
-    score = pool.score.trace(ends, shard(vectors), shard(tokens))
-    for step in (embed, through, score):
-        lower_for_tpu(step)
-    return len(decoder.layers) * count_flops(through.jaxpr.jaxpr) + count_flops(score.jaxpr.jaxpr)

@@ -15,7 +15,7 @@ class Preparation:
 
     Attributes:
         category_map: A JSON file that gives answers their categories.
-        pieces_from: A T5 or SmolVLM whose word pieces to take, for a warm start.
+        pieces_from: A T5 or a vision-language model whose word pieces to take, for a warm start.
         more_labels: Things for the detector to look for, beside those in the training text.
         readers: Readers for formats of the user's own.
         num_labels: The most labels kept for an image.

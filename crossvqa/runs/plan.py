@@ -116,24 +116,24 @@ class RunPlan:
                 found.append(f"{source.name} has only {count} held-out images: wide intervals")
             if source.name not in self.styles and any(e.question for e in source.examples):
                 found.append(f"{source.name} has no training questions, so it is not a style")
-        if self._has_only_smolvlm_features():
+        if self._has_only_vlm_features():
             found.append(
-                f"only the features are a SmolVLM's; {spell_argument('recipe', 'smolvlm')} tunes "
-                "one as the generator"
+                "only the features are a vision-language model's; "
+                f"{spell_argument('recipe', 'smolvlm')} or gemma3 tunes one as the generator"
             )
         if self.policy.checker_spec:
             found += self._list_checker_warnings()
         return found
 
-    def _has_only_smolvlm_features(self) -> bool:
+    def _has_only_vlm_features(self) -> bool:
         if not (generator := self.recipe.trainings.get("generator")):
             return False
         # A run that trains nothing does not load these.
         from crossvqa.models.vlm import VlmConfig
-        from crossvqa.vision.smolvlm import SmolVlm
+        from crossvqa.vision.vlm_tower import VlmTower
 
         featurizer = self.recipe.preparation.featurizer
-        return isinstance(featurizer, SmolVlm) and not isinstance(generator.model, VlmConfig)
+        return isinstance(featurizer, VlmTower) and not isinstance(generator.model, VlmConfig)
 
     def _list_checker_warnings(self) -> list[str]:
         found, shown = [], [source for source in self.sources if source.find_held_out_images()]

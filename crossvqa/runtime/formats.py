@@ -31,6 +31,7 @@ TYPES = {
     "transformer": "crossvqa.models.vqa_transformer:TransformerConfig",
     "vlm_answerer": "crossvqa.models.vlm:VlmAnswererConfig",
     "vlm_generator": "crossvqa.models.vlm:VlmGeneratorConfig",
+    "vlm_tower": "crossvqa.vision.vlm_tower:VlmTower",
     "vocabulary_sizes": "crossvqa.text.vocabulary:VocabularySizes",
 }
 # What format 1 called them. These are stored text, and stay as they are when a class moves.

@@ -21,11 +21,17 @@ _commits: dict[str, str] = {}
 class ModelRefusedError(InputError):
     """The hub was reached, and would not serve a model."""
 
-    def __init__(self, name: str, status: HTTPStatus, ways_on: str) -> None:
+    def __init__(self, name: str, status: HTTPStatus, ways_on: str, is_gated: bool = False) -> None:
+        advice = "Check the name, set HF_TOKEN if the model is gated or private, or try again later"
+        if is_gated:
+            advice = (
+                f"The model is gated: sign in at https://huggingface.co/{name} and accept its "
+                "terms. Then set HF_TOKEN to a token of that account, from "
+                "https://huggingface.co/settings/tokens, or run `hf auth login`"
+            )
         super().__init__(
             f"the Hugging Face hub will not serve {name!r}: it answered {status.value} "
-            f"{status.phrase}. Check the name, set HF_TOKEN if the model is gated or private, or "
-            f"try again later. You can also {ways_on}"
+            f"{status.phrase}. {advice}. You can also {ways_on}"
         )
         self.name, self.status = name, status
 
@@ -54,8 +60,10 @@ def open_model(
             _commits[name] = folder.name  # The cache names a snapshot after its commit.
         yield folder
     except Exception as error:  # The hub and the file formats raise many types.
-        if status := _find_refusal(error):
-            raise ModelRefusedError(name, status, ways_on) from error
+        if answer := _find_refusal(error):
+            is_gated = answer.headers.get("X-Error-Code") == "GatedRepo"
+            status = HTTPStatus(answer.status_code)
+            raise ModelRefusedError(name, status, ways_on, is_gated) from error
         raise InputError(f"cannot load {name!r}, as a folder or from the hub: {error}") from error
 
 
@@ -80,10 +88,10 @@ def list_downloads(settings: Any) -> list[str]:
     return [f"{settings}@{_commits[settings]}"] if is_downloaded else []
 
 
-def _find_refusal(error: BaseException | None) -> HTTPStatus | None:
+def _find_refusal(error: BaseException | None) -> Any:
     """The client reports a refusal as a failed connection, and keeps the answer as its cause."""
     while error:
-        if (status := getattr(getattr(error, "response", None), "status_code", 0)) in _REFUSALS:
-            return HTTPStatus(status)
+        if getattr(answer := getattr(error, "response", None), "status_code", 0) in _REFUSALS:
+            return answer
         error = error.__cause__
     return None

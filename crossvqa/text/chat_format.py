@@ -1,8 +1,9 @@
-"""A SmolVLM's own tokens: how they lay out one turn about one image, and as word pieces.
+"""A chat model's own tokens: how they lay out one turn about one image, and as word pieces.
 
 The networks that start from such a model need its tokens as their data folder's word pieces.
 """
 
+import functools
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -12,12 +13,11 @@ import jinja2.sandbox
 import numpy as np
 import tokenizers
 
-from crossvqa.runtime import smolvlm
-from crossvqa.runtime.smolvlm import Files
+from crossvqa.architectures import published
+from crossvqa.architectures.interface import Architecture
 from crossvqa.text.pieces import EOS_ID, PAD_ID, UNK_ID, WORD_START
 from crossvqa.text.questions import DSEP, SEP
 
-_IMAGE, _AROUND, _WHOLE = "<image>", "<fake_token_around_image>", "<global-img>"
 # The models' text has neither character, so each can stand for a delimiter.
 _DELIMITERS = {SEP: "\n", DSEP: "\t"}
 
@@ -55,8 +55,9 @@ class ChatFormat:
         end_tokens: Any of them ends a reply. The first is the one that the model was taught.
     """
 
-    def __init__(self, files: Files, system: str | None = None) -> None:
-        self.tokenizer = tokenizers.Tokenizer.from_file(str(files.folder / "tokenizer.json"))
+    def __init__(self, model: Architecture, system: str | None = None) -> None:
+        self._model = model
+        self.tokenizer = tokenizers.Tokenizer.from_file(str(model.folder / "tokenizer.json"))
         self.tokenizer.no_truncation()
         self.tokenizer.no_padding()
         added = self.tokenizer.get_added_tokens_decoder().values()
@@ -64,26 +65,24 @@ class ChatFormat:
         self._system = system and self._controls.break_up(system)
         self._names = {
             name: token["content"] if isinstance(token, dict) else token
-            for name, token in files.read_settings("tokenizer_config").items()
+            for name, token in model.read_settings("tokenizer_config").items()
             if name.endswith("_token")
         }
         # The options are those with which transformers renders a template.
         jinja = jinja2.sandbox.ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        self._template = jinja.from_string(_read_template(files))
-        [self.image_token] = self._encode(_IMAGE)
-        named = self._encode(self._names.get("eos_token") or "")
-        ends = files.read_settings("generation_config").get("eos_token_id") or []
-        self.end_tokens: list[int] = [*named, *(ends if isinstance(ends, list) else [ends])]
+        self._template = jinja.from_string(_read_template(model))
+        [self.image_token] = self._encode(model.vector_mark)
+        ends = self._encode(self._names.get("eos_token") or "")
+        settings = model.read_settings("generation_config") or model.read_settings("config")
+        listed = settings.get("eos_token_id") or []
+        ends += listed if isinstance(listed, list) else [listed]
+        closing = self.tail("")
+        self.end_tokens = sorted(ends, key=lambda token: token not in closing)
+        self._before_reply = "" if self._render("")[1][-1:].isspace() else " "
 
-    def head(self, rows: int, columns: int, tile_length: int) -> list[int]:
-        """Returns the tokens to the end of an image, which is seen in tiles and then whole."""
-        tile = _IMAGE * tile_length
-        lines = [
-            "".join(f"{_AROUND}<row_{r + 1}_col_{c + 1}>{tile}" for c in range(columns)) + "\n"
-            for r in range(rows)
-        ]
-        tiles = "".join(lines) + "\n" if lines else ""
-        return self._encode(f"{self._render('')[0]}{tiles}{_AROUND}{_WHOLE}{tile}{_AROUND}")
+    def head(self, rows: int = 0, columns: int = 0) -> list[int]:
+        """Returns the tokens to the end of an image that is cut into these tiles."""
+        return self._encode(self._render("")[0] + self._model.spell_image(rows, columns))
 
     def tail(self, prompt: str) -> list[int]:
         """Returns the tokens from the end of the image to where the reply begins."""
@@ -95,15 +94,25 @@ class ChatFormat:
 
     def reply(self, text: str) -> list[int]:
         """Returns the tokens of a reply, or of its start."""
-        return self._encode(text and f" {self._controls.break_up(text)}")
+        return self._encode(text and self._before_reply + self._controls.break_up(text))
 
     def decode(self, tokens: Iterable[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
+    def list_end_tokens(self, characters: str) -> list[int]:
+        """Returns the `end_tokens`, and every token whose text has one of these characters."""
+        wanted = set(characters)
+        texts = enumerate(self._token_texts if wanted else ())
+        return self.end_tokens + [token for token, text in texts if not wanted.isdisjoint(text)]
+
+    @functools.cached_property
+    def _token_texts(self) -> list[str]:
+        return self.tokenizer.decode_batch([[n] for n in range(self.tokenizer.get_vocab_size())])
+
     def _render(self, prompt: str, has_image: bool = True) -> list[str]:
         turns = make_turns(prompt, self._system, has_image)
         text = self._template.render(messages=turns, add_generation_prompt=True, **self._names)
-        return text.split(_IMAGE, 1)
+        return text.split(self._model.image_mark, 1)
 
     def _encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
@@ -119,11 +128,11 @@ class Turn(NamedTuple):
 
 def load_chat_pieces(name: str) -> bytes:
     """Returns all that `ChatPieces` needs, so that a data folder opens without the model."""
-    with smolvlm.open_files(name) as files:
-        chat = ChatFormat(files)
-        head, added = chat.head(0, 0, 1), chat.tokenizer.get_added_tokens_decoder()
+    with published.open_model(name) as model:
+        chat = ChatFormat(model)
+        head, added = chat.head(), chat.tokenizer.get_added_tokens_decoder()
         end, place = chat.end_tokens[0], head.index(chat.image_token)
-        turn = head[:place], head[place + 1 :], chat.tail("")
+        turn = head[:place], head[place + model.tile_length :], chat.tail("")
         # Padding and the unknown piece are never read, so any tokens will do that text cannot have.
         pad, unknown, *_ = sorted({*added} - {end, *head, *turn[-1]})
         tokenizer = json.loads(chat.tokenizer.to_str())
@@ -188,11 +197,11 @@ class ChatPieces:
         return [_DELIMITERS.get(part) or f" {self._controls.break_up(part)}" for part in parts]
 
 
-def _read_template(files: Files) -> str:
-    if (file := files.folder / "chat_template.jinja").exists():
+def _read_template(model: Architecture) -> str:
+    if (file := model.folder / "chat_template.jinja").exists():
         return file.read_text("utf-8")
     for name in ("chat_template", "tokenizer_config"):
-        if template := files.read_settings(name).get("chat_template"):
+        if template := model.read_settings(name).get("chat_template"):
             return str(template)
     raise ValueError("it has no chat template; take the model's Instruct version")
 

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import sentencepiece
 
+from crossvqa.architectures.published import ARCHITECTURES
 from crossvqa.errors import InputError
 from crossvqa.runtime import hosts, hub, storage
 from crossvqa.runtime.paths import Path
-from crossvqa.runtime.smolvlm import MODEL_TYPES
 from crossvqa.text import questions
 from crossvqa.text.chat_format import ChatPieces, are_chat_pieces, load_chat_pieces
 from crossvqa.text.english import labels
@@ -191,8 +191,8 @@ def train_vocabulary(
 def _load_pieces(name: str) -> bytes:
     with hub.open_model(name, "config.json", ways_on=WITHOUT_T5) as folder:
         file = folder / "config.json"
-        is_chat = file.exists() and json.loads(file.read_bytes()).get("model_type") in MODEL_TYPES
-    return load_chat_pieces(name) if is_chat else load_t5_pieces(name)
+        kind = file.exists() and json.loads(file.read_bytes()).get("model_type")
+    return load_chat_pieces(name) if kind in ARCHITECTURES else load_t5_pieces(name)
 
 
 def _make_tokenizer(pieces: bytes) -> Any:

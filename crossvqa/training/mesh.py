@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -127,6 +128,14 @@ def shard_batch(
         name: jax.make_array_from_process_local_data(sharding, x, (batch_size, *x.shape[1:]))
         for name, x in local.items()
     }
+
+
+def count_device_bytes(arrays: Any) -> int:
+    """Returns how many bytes of the arrays lie on one device."""
+    return sum(
+        math.prod(x.sharding.shard_shape(x.shape) if x.sharding else x.shape) * x.dtype.itemsize
+        for x in jax.tree.leaves(arrays)
+    )
 
 
 def choose_shardings(state: Any, mesh: AnyMesh, fully_sharded: bool = False) -> Any:

@@ -119,7 +119,12 @@ def overwrite(parts: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> dic
 
     def choose(path: Any, old: jax.Array) -> jax.Array:
         new = arrays.get(jax.tree_util.keystr(path[1:-1], simple=True, separator="/"))
-        return old if new is None else jax.device_put(new.astype(old.dtype), old.sharding)
+        if new is None:
+            return old
+        # `device_put` would gather every host's copy onto the devices, to compare them.
+        return jax.make_array_from_callback(
+            new.shape, old.sharding, lambda share: new[share or ()].astype(old.dtype)
+        )
 
     return jax.tree.map_with_path(choose, dict(parts))
 

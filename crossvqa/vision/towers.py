@@ -1,4 +1,4 @@
-"""What the pretrained towers of OWL-ViT, SigLIP and SmolVLM share.
+"""What the pretrained towers of OWL-ViT, SigLIP and the vision-language models share.
 
 Their layers are built from published weights. They run on this host's devices, always in batches of
 one shape.
@@ -22,8 +22,9 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
     "gelu_pytorch_tanh": jax.nn.gelu,
 }
-# From so many tokens on, all heads' logits would overflow a CPU's caches, so heads take turns.
-_LONG = 1024
+# From so many tokens on, heads take turns. All their logits would overflow a CPU's caches, or take
+# gigabytes of an accelerator's memory.
+_LONG_FOR_CPU, _LONG = 1024, 2048
 # A config.json may leave these out.
 _CLIP = {"hidden_act": "quick_gelu", "layer_norm_eps": 1e-5}
 
@@ -99,16 +100,20 @@ def attend(query: Array, key: Array, value: Array, num_heads: int, causal: bool)
             logits = jnp.where(jnp.tri(q.shape[-2], dtype=bool), logits, -jnp.inf)
         return jax.nn.softmax(logits) @ v
 
-    if q.shape[2] < _LONG or jax.default_backend() != "cpu":
+    if q.shape[2] < (_LONG_FOR_CPU if jax.default_backend() == "cpu" else _LONG):
         return attend_in_heads(q, k, v).swapaxes(1, 2).reshape(query.shape)
     each = jax.lax.map(lambda head: attend_in_heads(*head), [x.swapaxes(0, 1) for x in (q, k, v)])
     return each.transpose(1, 2, 0, 3).reshape(query.shape)
 
 
 def cut_patches(pixels: Float[Array, "B S S 3"], side: int) -> Float[Array, "B P N"]:
-    """Flattens each patch as a convolution's kernel is: by channel, row and column."""
+    """Flattens each patch as a convolution's kernel is: by channel, row and column.
+
+    As by a convolution, pixels past the last whole patch are left out.
+    """
     batch, grid = len(pixels), pixels.shape[1] // side
-    x = pixels.reshape(batch, grid, side, grid, side, 3).transpose(0, 1, 3, 5, 2, 4)
+    x = pixels[:, : grid * side, : grid * side]
+    x = x.reshape(batch, grid, side, grid, side, 3).transpose(0, 1, 3, 5, 2, 4)
     return x.reshape(batch, grid * grid, -1)
 
 

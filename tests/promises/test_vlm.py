@@ -59,7 +59,7 @@ def test_a_model_file_alone_prepares_for_it_and_run_says_that_it_tunes_nothing(
     assert cli("prepare", *flags, "--data_dir", tmp_path)[0] == 0
     assert json.loads((tmp_path / "a/source.json").read_text())["featurizer"]["type"] == "smolvlm"
     _, output, _ = cli("run", *flags, "--out", tmp_path / "run", "--dry_run")
-    assert "--recipe smolvlm tunes one" in output
+    assert "--recipe smolvlm or gemma3 tunes one" in output
 
 
 def test_seqios_pipeline_gives_the_models_own_tokens(tuned):

@@ -19,6 +19,7 @@ import numpy as np
 from PIL import Image
 
 import crossvqa
+from crossvqa.architectures import idefics3
 from crossvqa.chat import specs
 from crossvqa.chat.interface import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Reply, Request
 from crossvqa.data.example import Example
@@ -26,7 +27,7 @@ from crossvqa.data.image_files import read_image
 from crossvqa.data.images import load_image, make_blank_image
 from crossvqa.generation import prompts
 from crossvqa.generation.style import Style, build_styles
-from crossvqa.runtime import paths, smolvlm
+from crossvqa.runtime import paths
 from crossvqa.scenes.sources import Scenes
 
 _OPENINGS = 3
@@ -98,7 +99,7 @@ def main() -> None:
     text = "two sources; by default CROSSVQA_TEST_DATA's VQA v2 and VizWiz, else drawn scenes"
     usual = [f"{data}/vqa2", f"{data}/vizwiz"] if data else []
     parser.add_argument("--sources", nargs=2, default=usual, help=text)
-    parser.add_argument("--model", default=smolvlm.DEFAULT)
+    parser.add_argument("--model", default=idefics3.SMALLEST)
     parser.add_argument("--images", type=int, default=8, choices=(8, 16, 32, 64))
     arguments = parser.parse_args()
     name, count, (images, questions, styles) = (

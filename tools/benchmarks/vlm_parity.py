@@ -11,11 +11,11 @@ import numpy as np
 import torch_chat
 
 import crossvqa
+from crossvqa.architectures import idefics3
 from crossvqa.chat import specs
 from crossvqa.chat.interface import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Request
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import load_image
-from crossvqa.runtime import smolvlm
 
 
 def choose_questions(source: str, count: int) -> list[tuple[str, str]]:
@@ -36,7 +36,7 @@ def ask_with_logits(model: Any, images: Sequence[Any], requests: Sequence[Reques
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sources", nargs="+")
-    parser.add_argument("--model", default=smolvlm.DEFAULT)
+    parser.add_argument("--model", default=idefics3.SMALLEST)
     parser.add_argument("--questions", type=int, default=200)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
