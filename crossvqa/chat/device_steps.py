@@ -14,14 +14,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from crossvqa.architectures.interface import DecoderSize
 from crossvqa.chat.interface import TEMPERATURE, TOP_K
+from crossvqa.chat.stacked_decoder import StackedDecoder
 from crossvqa.models.beam_search import top_k
-from crossvqa.models.decoder import KeysValues, Layer, OuterLayers, View, make_views
-from crossvqa.training.mesh import AnyMesh, choose_shardings, count_device_bytes, shard_by_example
+from crossvqa.models.decoder import KeysValues, OuterLayers, View, make_views
+from crossvqa.training.mesh import AnyMesh, count_device_bytes, shard_by_example
 
 PAGE = 16
 # Padding writes here, and its page is never given out.
@@ -30,13 +30,6 @@ SPARE_SLOT = 0
 # whole, so that the rest can go on as a smaller batch.
 MAX_STEPS, _MIN_STEPS = 16, 8
 MIN_REPLIES = 8
-
-
-class StackedDecoder(NamedTuple):
-    """A decoder whose one layer holds the weights of all, along a first axis."""
-
-    ends: OuterLayers
-    layers: Layer
 
 
 class Store(NamedTuple):
@@ -95,23 +88,6 @@ class Written(NamedTuple):
     log_p: Float[Array, "B R steps"]
     counts: Int[Array, "B R"]
     has_ended: Bool[Array, "B R"]
-
-
-def describe_decoder(size: DecoderSize, dtype: Any, mesh: AnyMesh) -> StackedDecoder:
-    """Returns a decoder of shapes, each with its type and its place on the mesh."""
-
-    def describe(kind: Any, stack: tuple[int, ...]) -> Any:
-        def place(x: Any, sharding: jax.NamedSharding) -> jax.ShapeDtypeStruct:
-            spec = jax.P(*(None for _ in stack), *sharding.spec)
-            own_type = dtype if x.ndim > 1 else x.dtype
-            return jax.ShapeDtypeStruct(
-                (*stack, *x.shape), own_type, sharding=jax.NamedSharding(mesh, spec)
-            )
-
-        graph, state = jax.eval_shape(lambda: nnx.split(kind(size, None)))
-        return nnx.merge(graph, jax.tree.map(place, state, choose_shardings(state, mesh)))
-
-    return StackedDecoder(describe(OuterLayers, ()), describe(Layer, (size.num_layers,)))
 
 
 def describe_store(size: DecoderSize, dtype: Any, mesh: AnyMesh, num_pages: int) -> Store:

@@ -5,7 +5,6 @@ import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import cachetools
 import jax
@@ -13,10 +12,9 @@ import numpy as np
 from PIL import Image
 
 from crossvqa.architectures import published
-from crossvqa.architectures.interface import Architecture
-from crossvqa.chat.device_steps import StackedDecoder, describe_decoder
 from crossvqa.chat.interface import Backend, ChatSettings, Reply, Request
 from crossvqa.chat.pool import PACK_TURNS, VECTOR, Head, Pool, Turn
+from crossvqa.chat.stacked_decoder import load_decoder
 from crossvqa.errors import InputError
 from crossvqa.runtime import libraries
 from crossvqa.text.chat_format import ChatFormat
@@ -51,7 +49,8 @@ class FlaxModel(Backend):
             self._tiling = model.make_tiling(settings.processor or {})
         with published.open_model(name, with_weights=True) as model, ThreadPoolExecutor(1) as other:
             tower = other.submit(Tower, model)
-            self.pool, self.tower = Pool(_load_decoder(model, mesh), mesh), tower.result()
+            self.pool = Pool(load_decoder(model, choose_inference_type(), mesh), mesh)
+            self.tower = tower.result()
         self._name, self._settings, self._size = name, settings, model.decoder
         room = max(_CACHE_BYTES, _CACHED_TILES * model.tile_length * model.decoder.width * 4)
         self._heads = cachetools.LRUCache[bytes, Head](room, lambda head: head.vectors.nbytes)
@@ -121,32 +120,6 @@ class FlaxModel(Backend):
         for n, characters in enumerate(endings):
             bits[self._format.list_end_tokens(characters)] |= np.uint32(1 << n)
         return jax.device_put(bits, replicate(self._mesh))
-
-
-def _load_decoder(model: Architecture, mesh: jax.sharding.Mesh) -> StackedDecoder:
-    weights, num_layers = model.read_decoder_weights(), model.decoder.num_layers
-
-    def place(path: Any, wanted: jax.ShapeDtypeStruct) -> jax.Array:
-        part, _, name = jax.tree_util.keystr(path[:-1], simple=True, separator="/").partition("/")
-        # Kernels are transposed on the devices, which for a large model saves minutes.
-        if part == "ends":
-            stored, is_transposed = weights.pop(f"ends/{name}"), name == "kernel"
-            stored = stored.T if is_transposed else stored
-        else:
-            stored = np.stack([weights.pop(f"layers/{n}/{name}").T for n in range(num_layers)])
-            is_transposed = stored.ndim > 2
-        spec = [*wanted.sharding.spec]
-        if is_transposed:
-            spec[-2:] = spec[-1], spec[-2]
-        if (shape := (stored.mT if is_transposed else stored).shape) != wanted.shape:
-            raise ValueError(f"its {name} has the shape {shape}, against its config.json")
-        placed = jax.device_put(stored, jax.NamedSharding(mesh, jax.P(*spec)))
-        placed = (placed.mT if is_transposed else placed).astype(wanted.dtype)
-        return jax.device_put(placed, wanted.sharding)
-
-    return jax.tree.map_with_path(
-        place, describe_decoder(model.decoder, choose_inference_type(), mesh)
-    )
 
 
 def _digest_pixels(images: Sequence[Image.Image | None]) -> list[bytes]:

@@ -25,9 +25,9 @@ from crossvqa.chat.device_steps import (
     Layout,
     Prompts,
     Replies,
-    StackedDecoder,
     Store,
 )
+from crossvqa.chat.stacked_decoder import StackedDecoder
 from crossvqa.training.mesh import AnyMesh, count_device_bytes, shard_by_example
 
 PACK_TURNS = 128

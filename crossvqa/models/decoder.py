@@ -4,6 +4,7 @@ It has grouped queries, and optionally LoRA (Hu et al., 2021). G is the number o
 caller holds the keys and values, so a layer comes in two halves.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -75,18 +76,23 @@ class Norm(nnx.Module):
 
 
 class Layer(nnx.Module):
-    def __init__(self, size: DecoderSize, lora: Lora | None) -> None:
+    def __init__(
+        self,
+        size: DecoderSize,
+        lora: Lora | None,
+        make_projection: Callable[..., Callable[[Array], Array]] = Projection,
+    ) -> None:
         self.size = size
         width, inward = size.width, ("embed", "joined_kv")
         queries, keys = (n * size.head_width for n in (size.num_heads, size.num_key_heads))
         self.attention_norm, self.mlp_norm = Norm(size, lora), Norm(size, lora)
-        self.query = Projection(width, queries, inward, lora)
-        self.key = Projection(width, keys, inward, lora)
-        self.value = Projection(width, keys, inward, lora)
-        self.out = Projection(queries, width, inward[::-1], lora)
-        self.gate = Projection(width, size.mlp_width, ("embed", "mlp"), lora)
-        self.expand = Projection(width, size.mlp_width, ("embed", "mlp"), lora)
-        self.contract = Projection(size.mlp_width, width, ("mlp", "embed"), lora)
+        self.query = make_projection(width, queries, inward, lora)
+        self.key = make_projection(width, keys, inward, lora)
+        self.value = make_projection(width, keys, inward, lora)
+        self.out = make_projection(queries, width, inward[::-1], lora)
+        self.gate = make_projection(width, size.mlp_width, ("embed", "mlp"), lora)
+        self.expand = make_projection(width, size.mlp_width, ("embed", "mlp"), lora)
+        self.contract = make_projection(size.mlp_width, width, ("mlp", "embed"), lora)
         if size.variant.norms_heads:
             self.query_norm = Norm(size, lora, of_head=True)
             self.key_norm = Norm(size, lora, of_head=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from crossvqa.architectures import published
 from crossvqa.chat import device_steps, pool
+from crossvqa.chat.stacked_decoder import describe_decoder
 from crossvqa.pods.lowering import lower_for_tpu
 from crossvqa.text.chat_format import ChatFormat
 from crossvqa.training.mesh import AnyMesh, count_device_bytes, shard_by_example
@@ -51,7 +52,7 @@ def measure_chat_model(name: str, mesh: AnyMesh, device_memory: int) -> ChatCost
         tower, encode = build_abstract_tower(model, jnp.bfloat16, mesh)
         head = len(ChatFormat(model).head())
     size, rows, tokens = model.decoder, mesh.shape["data"], pool.READING_COUNTS[-1]
-    decoder = device_steps.describe_decoder(size, jnp.bfloat16, mesh)
+    decoder = describe_decoder(size, jnp.bfloat16, mesh)
     store = pool.size_store(decoder, mesh, device_memory)
     slots, pages = store.outputs.shape[1], -(-(head + _PROMPT) // device_steps.PAGE)
     visible = pages * pool.WRITING_BLOCK // _REPLIES_AN_IMAGE
