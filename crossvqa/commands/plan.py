@@ -7,7 +7,7 @@ from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import find_recipe_file
 from crossvqa.errors import InputError
-from crossvqa.pods.planning import FEATURE_SIZE, list_stages, plan_stages
+from crossvqa.pods.planning import FEATURE_SIZE, can_plan, list_stages, plan_stages
 from crossvqa.runtime.paths import PathLike
 from crossvqa.training.hardware import Slice
 
@@ -23,7 +23,7 @@ def plan(
     writer: str | None = None,
     checker: str | None = None,
 ) -> result_types.Plan:
-    """Lowers each model's train and decode steps for a TPU type, and says what they would take.
+    """Lowers each model's train and decode steps for a TPU type, and estimates memory and hours.
 
     The vocabulary is taken to be as large as its limits allow.
 
@@ -33,11 +33,12 @@ def plan(
             changes to a recipe.
         recipe: Plans a whole run. With no files it is `base`.
         feature_size: The width of the stored features: 768 from OWL-ViT, 2048 from TSV files.
-        writer, checker: As for `run`. A `flax:` model is planned from its settings on the hub.
+        writer, checker: As for `run`. A `flax:` or `vllm:` model is planned from its settings.
 
     Returns:
         `tpu_type`, `chips`, `hosts`, `chip_memory`, and `models`, each with the keys that
-        docs/pods.md lists. The first model's are at the top level too.
+        docs/pods.md lists. The first model's are at the top level too. `stages` has each stage's
+        `hours` and `chip_hours`, whose totals are at the top level beside the `assumptions`.
 
     Raises:
         InputError: If a batch does not divide over the devices, or a model cannot fit.
@@ -48,8 +49,8 @@ def plan(
     overrides = Overrides(writer=writer, checker=checker).bindings
     is_run = recipe or overrides or not gin_files
     files = [find_recipe_file(recipe or "base"), *gin_files] if is_run else gin_files
-    if not (found := list(list_stages(files, gin_bindings, gin_search_paths, overrides))):
+    if not can_plan(found := list(list_stages(files, gin_bindings, gin_search_paths, overrides))):
         raise InputError(
-            "this run trains nothing and has no flax: model, so there is nothing to plan"
+            "this run trains nothing and has no flax: or vllm: model, so there is nothing to plan"
         )
     return cast(result_types.Plan, plan_stages(found, pod, feature_size))

@@ -387,7 +387,9 @@ class Trained(TypedDict):
     best_step: int
 
 
-class ModelPlan(TypedDict):
+class ModelPlan(TypedDict, total=False):
+    """A model has all of these. A plan has its first model's, if it has a model."""
+
     parameters: int
     bytes_per_chip: float
     flops_per_step: float
@@ -400,12 +402,23 @@ class ModelPlan(TypedDict):
     input_bytes_per_second_per_host: int
 
 
+class StagePlan(TypedDict):
+    work: str
+    hours: float | None
+    chip_hours: float | None
+    bound: str | None
+
+
 class Plan(ModelPlan):
     tpu_type: str
     chips: int
     hosts: int
     chip_memory: int
     models: dict[str, ModelPlan]
+    stages: dict[str, StagePlan]
+    hours: float | None
+    chip_hours: float | None
+    assumptions: list[str]
 
 
 class Launch(TypedDict):

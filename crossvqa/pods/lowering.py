@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
 from crossvqa.models.model import DataInfo
 from crossvqa.training import device_store, inference
@@ -15,8 +16,6 @@ from crossvqa.training.mesh import AnyMesh, check_batch_size, shard_by_device, s
 from crossvqa.training.monitor import count_flops
 from crossvqa.training.steps import Learner, Training
 
-# The input bandwidth is what a host must give for the chips to reach this share of their peak.
-UTILIZATION = 0.4
 # One example's features, padded, by name.
 Shapes = Mapping[str, jax.ShapeDtypeStruct]
 
@@ -40,6 +39,22 @@ class Memory:
     @property
     def total(self) -> int:
         return self.state + self.weights + self.batch + self.activations
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoding:
+    """What decoding a batch takes of one device.
+
+    Attributes:
+        start_flops: Of all before the loop, such as the encoder.
+        steps: The most times that the loop runs.
+        step_flops, step_bytes: The products of one step, and the memory that they read.
+    """
+
+    start_flops: float
+    steps: int
+    step_flops: float
+    step_bytes: float
 
 
 class AbstractJob:
@@ -83,8 +98,26 @@ class AbstractJob:
 
     def count_flops(self, traced: Any) -> int:
         """Counts a traced step's operations, as if decoding always ran to the full length."""
-        longest = self._shapes["targets"].size if "targets" in self._shapes else 1
-        return count_flops(traced.jaxpr.jaxpr, longest)
+        return count_flops(traced.jaxpr.jaxpr, self._longest)
+
+    def measure_decoding(self, traced: Any) -> Decoding:
+        """Divides a traced decode step into its start and the steps of its loop."""
+        jaxpr, mesh = traced.jaxpr.jaxpr, self._mesh
+        start, once = (count_flops(jaxpr, trips) / mesh.size for trips in (0, 1))
+        loop = next((one for one, _ in _walk(jaxpr) if one.primitive.name == "while"), None)
+        read = 0.0
+        for one, repeats in _walk(loop.params["body_jaxpr"].jaxpr) if loop else ():
+            if one.primitive.name == "dot_general":
+                left, right = map(_count_bytes, one.invars)
+                # Attention's factors belong to examples. Each row of the mesh reads all weights.
+                is_attention = any(one.params["dimension_numbers"][1])
+                sharing = mesh.size if is_attention else mesh.shape["model"]
+                read += repeats * (left / mesh.size + right / sharing)
+        return Decoding(start, self._longest, once - start, read)
+
+    @property
+    def _longest(self) -> int:
+        return self._shapes["targets"].size if "targets" in self._shapes else 1
 
     def estimate_memory(self) -> Memory:
         training, state = self.training, self._state
@@ -132,6 +165,19 @@ class AbstractJob:
 def lower_for_tpu(traced: Any) -> Any:
     """Lowers a traced step, which fails if a TPU could not run it."""
     return traced.lower(lowering_platforms=("tpu",))
+
+
+def _walk(jaxpr: core.Jaxpr, repeats: int = 1) -> Iterator[tuple[core.JaxprEqn, int]]:
+    """Yields every equation, inner ones too, with how often the scans around it run it."""
+    for equation in jaxpr.eqns:
+        yield equation, repeats
+        length = equation.params["length"] if equation.primitive.name == "scan" else 1
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _walk(inner, repeats * length)
+
+
+def _count_bytes(variable: Any) -> int:
+    return variable.aval.size * variable.aval.dtype.itemsize
 
 
 def _place(arrays: Any, shardings: Any) -> Any:

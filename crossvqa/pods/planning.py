@@ -1,7 +1,7 @@
-"""The models that a gin configuration would train or ask, and what each takes of a TPU type."""
+"""The stages of a gin configuration, and the memory and time that each takes of a TPU type."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,18 +12,16 @@ from crossvqa.config import parsing
 from crossvqa.config.jobs import TrainJob, import_tasks
 from crossvqa.config.recipe import Recipe
 from crossvqa.data.feature_store import RowLayout
-from crossvqa.errors import InputError, list_some
-from crossvqa.generation.settings import ROLES
+from crossvqa.errors import InputError, list_some, spell_argument
+from crossvqa.generation.prompts import TOKENS_A_PAIR
+from crossvqa.generation.settings import ROLES, Generation
+from crossvqa.generation.writers.policy import choose_policy
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmConfig
-from crossvqa.pods.chat_lowering import measure_chat_model
-from crossvqa.pods.lowering import (
-    UTILIZATION,
-    AbstractJob,
-    Memory,
-    Shapes,
-    lower_for_tpu,
-)
+from crossvqa.pods import hours
+from crossvqa.pods.chat_lowering import ChatCosts, measure_chat_model
+from crossvqa.pods.hours import Requests, Timing
+from crossvqa.pods.lowering import AbstractJob, Decoding, Memory, Shapes, lower_for_tpu
 from crossvqa.runtime.paths import PathLike
 from crossvqa.tasks import registry
 from crossvqa.text.chat_format import Turn
@@ -34,6 +32,7 @@ from crossvqa.training.hardware import Slice
 from crossvqa.training.mesh import Partitioning
 from crossvqa.training.steps import Training
 from crossvqa.training.task_data import resolve_lengths
+from crossvqa.vision.featurizer import Featurizer
 
 # OWL-ViT's.
 FEATURE_SIZE = 768
@@ -50,13 +49,38 @@ _T5_PIECES = 32_100
 _STORED_REGIONS = 36
 # As long as the parts of SmolVLM's template.
 _TURN = Turn((0,) * 5, (0,), (0,) * 5)
-# The tokens of a usual prompt with its reply.
-_PROMPT = 32
+# The tokens of a short question with its instruction, and of an answer.
+_PROMPT, _ANSWER = 32, 4
+# For each role, its stage, and the tokens that it reads and writes for a pair.
+_PAIR_TOKENS = {
+    "writer": ("writing the grid", 100, TOKENS_A_PAIR),
+    "checker": ("checking", 500, 5 * _ANSWER),  # Five requests, most with examples.
+    "filter_model": ("filtering", _PROMPT, _ANSWER),
+}
+# No setting limits these, so their hours are for so many.
+_FEATURIZED_IMAGES, _TESTED_QUESTIONS = 1_000_000, 10_000
+# The published image towers that are a ViT-B: the side of a patch, and of an image if it is fixed.
+_BASE_TOWERS = {
+    "google/owlvit-base-patch32": (32, None),
+    "google/owlvit-base-patch16": (16, None),
+    "google/siglip-base-patch16-224": (16, 224),
+    "HuggingFaceTB/SmolVLM-256M-Instruct": (16, 512),
+    "HuggingFaceTB/SmolVLM-500M-Instruct": (16, 512),
+}
+# vllm-tpu's attention kernel has block sizes for no earlier ones.
+_SERVING_CHIPS = ("v5litepod", "v5p", "v6e", "tpu7x")
+# Of a device's memory: what a vLLM server takes for its weights and cache, and the most that its
+# weights take before a copy gets more devices.
+_SERVER_SHARE, _ROOMY_SHARE = 0.92, 0.6
 
 
 @dataclasses.dataclass(frozen=True)
 class Stage:
-    """A model to train, with what its data would decide."""
+    """A model to train, with what its data would decide.
+
+    Attributes:
+        grid: The settings of the grid that it writes, if it does.
+    """
 
     name: str
     training: Training
@@ -65,15 +89,36 @@ class Stage:
     task: str = ""
     sizes: VocabularySizes = dataclasses.field(default_factory=VocabularySizes)
     stored_regions: int = _STORED_REGIONS
+    grid: Generation | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class ChatStage:
-    """A published model, named after the first role that it has in a run."""
+    """A chat model, named after the first role that it has in a job.
+
+    Attributes:
+        work: By stage, its amount in words, and the requests.
+    """
 
     name: str
-    model: str
+    spec: str
     partitioning: Partitioning
+    work: Mapping[str, tuple[str, Requests]]
+    assumptions: Sequence[str]
+
+    @property
+    def is_on_chips(self) -> bool:
+        return is_served(self.spec) or bool(specs.find_flax_name(self.spec))
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureStage:
+    """The featurizing of a job's images."""
+
+    featurizer: Featurizer
+
+
+AnyStage = Stage | ChatStage | FeatureStage
 
 
 def list_stages(
@@ -81,8 +126,8 @@ def list_stages(
     bindings: Sequence[str],
     search_paths: Sequence[PathLike],
     overrides: Sequence[str] = (),
-) -> Iterator[Stage | ChatStage]:
-    """Yields the models of a recipe, or the one model of a `train` job."""
+) -> Iterator[AnyStage]:
+    """Yields the stages of a recipe, or the one model of a `train` job."""
     # The bindings are not parsed yet, since they may name what only a run file brings in.
     text = "\n".join([parsing.render_config(files, (), search_paths), *bindings])
     if ".Recipe." in text:
@@ -91,10 +136,13 @@ def list_stages(
             "sizes": whole.preparation.sizes,
             "stored_regions": whole.preparation.featurizer.num_regions,
         }
+        if whole.needs_features:
+            yield FeatureStage(whole.preparation.featurizer)
         for name, training in whole.trainings.items():
             decoding = training if name == "classifier" else whole.generation
-            yield Stage(name, training, whole.partitioning, decoding.batch_size, **data)
-        yield from _list_chat_stages(whole)
+            grid = whole.generation if name == "generator" else None
+            yield Stage(name, training, whole.partitioning, decoding.batch_size, grid=grid, **data)
+        yield from list_chat_stages(whole)
         return
     if ".TrainJob." not in text:
         files = ["runs/pretrain.gin", *files]
@@ -106,24 +154,106 @@ def list_stages(
     yield Stage("model", job.training, job.partitioning, job.training.batch_size, job.task)
 
 
+def list_chat_stages(recipe: Recipe) -> Iterator[ChatStage]:
+    """Yields the chat models that write, check and filter a recipe's grid."""
+    settings, policy = recipe.generation, choose_policy(recipe.generation)
+    chosen = {
+        "writer": policy.writer_spec,
+        "checker": policy.checker_spec,
+        "filter_model": settings.filter_model,
+    }
+    images, pairs, of_grid = _measure_grid(settings)
+    for role, spec in chosen.items():
+        if not spec or (role, spec) == ("checker", chosen["writer"]):
+            continue
+        roles = [role, "checker"] if (role, spec) == ("writer", chosen["checker"]) else [role]
+        work, assumptions = {}, [of_grid]
+        for stage, read, written in (_PAIR_TOKENS[one] for one in roles):
+            work[stage] = f"{pairs:,} pairs", Requests(images, pairs * read, pairs * written)
+            assumptions.append(
+                f"In {stage}, a pair takes {read} tokens to read and {written} to write, and an "
+                "image is encoded once for each split, as one tile."
+            )
+        yield ChatStage(role, specs.format_spec(spec), recipe.partitioning, work, assumptions)
+
+
+def list_tested_stages(models: Mapping[str, str], num_partitions: int) -> Iterator[ChatStage]:
+    """Yields the stages of `diagnose`, from the SPECs of its `model` and any `judge`."""
+    count = _TESTED_QUESTIONS
+    assumption = (
+        f"The number of questions is not known, so the hours are for {count:,}, each with an image "
+        f"of one tile, {_PROMPT} tokens to read and {_ANSWER} to write. Twins and altered images "
+        "count as questions."
+    )
+    work = f"{count:,} questions", Requests(count, count * _PROMPT, count * _ANSWER)
+    for role, spec in models.items():
+        stage = "judging" if role == "judge" else "answering"
+        yield ChatStage(role, spec, Partitioning(num_partitions), {stage: work}, [assumption])
+
+
+def is_served(spec: str) -> bool:
+    """Returns whether a SPEC is one for which each host starts a vLLM server."""
+    return spec.startswith("vllm:")
+
+
+def check_servers(models: Sequence[str], pod: Slice, other_work: str | None) -> None:
+    """Refuses a `vllm:` model on chips that it cannot run on, or cannot have to itself.
+
+    Args:
+        models: The SPECs of a job's chat models.
+        other_work: Names anything else of the job that needs the chips.
+    """
+    if not (served := next(filter(is_served, models), None)):
+        return
+    as_flax = f"flax:{served.partition(':')[2]}"
+    if pod.generation not in _SERVING_CHIPS:
+        raise InputError(
+            f"{served} cannot run on {pod.name}, since vllm-tpu needs v5e, v5p, v6e or tpu7x. Take "
+            f"one of those, or write {as_flax}"
+        )
+    if rival := other_work or next(filter(specs.find_flax_name, models), None):
+        raise InputError(
+            f"{served} takes all the chips, and {rival} needs them too. Write {as_flax}, or serve "
+            "it on another machine and name it as openai:"
+        )
+
+
+def can_plan(found: Sequence[AnyStage]) -> bool:
+    """Returns whether any of the stages would use the chips."""
+    return any(not isinstance(stage, ChatStage) or stage.is_on_chips for stage in found)
+
+
 def plan_stages(
-    found: Sequence[Stage | ChatStage], pod: Slice, feature_size: int = FEATURE_SIZE
+    found: Sequence[AnyStage], pod: Slice, feature_size: int = FEATURE_SIZE
 ) -> dict[str, Any]:
     """Estimates each stage, and returns what `plan` does."""
     networks = (stage.training.model for stage in found if isinstance(stage, Stage))
     # A SmolVLM's features are as wide as its decoder.
     models, widths = {}, [one.width for one in networks if isinstance(one, VlmConfig)]
+    asked = [stage.spec for stage in found if isinstance(stage, ChatStage)]
+    check_servers(asked, pod, "training" if any(isinstance(s, Stage) for s in found) else None)
+    timings, has_chips = [], not any(map(is_served, asked))
     for stage in found:
+        if isinstance(stage, FeatureStage):
+            timings.append(_time_featurizing(stage.featurizer, pod, has_chips))
+            continue
         try:
             if isinstance(stage, ChatStage):
-                models[stage.name] = _estimate_chat(stage, pod)
+                model, own = _estimate_chat(stage, pod)
             else:
-                size = widths[0] if widths else feature_size
-                models[stage.name] = _estimate(stage, pod, size)
+                model, own = _estimate(stage, pod, widths[0] if widths else feature_size)
         except InputError as error:
             raise InputError(f"the {stage.name} on {pod.name}: {error}") from error
+        timings += own
+        if model:
+            models[stage.name] = model
+    # A run trains all its models before it writes the grid.
+    timings.sort(key=lambda one: not one.name.startswith(("featurizing", "training")))
     sizes = {"chips": pod.num_chips, "hosts": pod.num_hosts, "chip_memory": pod.chip.memory}
-    return {"tpu_type": pod.name, **sizes, **models[found[0].name], "models": models}
+    first: dict[str, Any] = next(iter(models.values()), {})
+    return {"tpu_type": pod.name, **sizes, **first, "models": models} | hours.summarize(
+        timings, pod
+    )
 
 
 def make_abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob:
@@ -159,7 +289,51 @@ def _find_shapes(stage: Stage) -> Shapes:
     }
 
 
-def _estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
+def _measure_grid(settings: Generation) -> tuple[int, int, str]:
+    """Returns the most images and pairs that a grid's splits can try, and what that assumes."""
+    images, tries = _NUM_STYLES**2 * settings.max_images, choose_policy(settings).max_tries
+    assumption = (
+        f"The grid has {_NUM_STYLES} x {_NUM_STYLES} splits of {settings.max_images:,} images, "
+        f"with {settings.slots_per_image} questions an image. Each takes all its {tries} tries and "
+        "reaches every check, which is the most that the settings allow."
+    )
+    return images, images * settings.slots_per_image * tries, assumption
+
+
+def _time_featurizing(featurizer: Featurizer, pod: Slice, has_chips: bool) -> Timing:
+    count = _FEATURIZED_IMAGES
+    name, work = "featurizing", f"{count:,} images"
+    if not has_chips:
+        return Timing(name, work, None, ["Beside a vllm: model, featurizing runs on the CPUs."])
+    assumptions = [
+        f"The number of images is not known, so featurizing's hours are for {count:,}.",
+        hours.OF_FEEDING,
+    ]
+    flops = 0
+    for tower in filter(None, (getattr(featurizer, n, None) for n in ("model", "global_model"))):
+        if tower not in _BASE_TOWERS:
+            assumptions.append(f"The size of {tower} is not known, so its FLOPs are left out.")
+            continue
+        patch, side = _BASE_TOWERS[tower]
+        tokens, layers, width = ((side or featurizer.image_size) // patch) ** 2, 12, 768
+        flops += layers * tokens * (24 * width**2 + 4 * tokens * width)
+    return Timing(name, work, hours.time_images(count, flops, pod), assumptions)
+
+
+def _time_grid(settings: Generation, decoding: Decoding, pod: Slice) -> Timing:
+    _, pairs, assumption = _measure_grid(settings)
+    batches, chip = pairs / settings.batch_size, pod.chip
+    seconds = hours.add(
+        hours.time_steps(batches, decoding.start_flops, decoding.step_bytes, chip, "float32"),
+        hours.time_steps(
+            batches * decoding.steps, decoding.step_flops, decoding.step_bytes, chip, "float32"
+        ),
+    )
+    of_beams = f"The generator's beams all run to {decoding.steps} tokens."
+    return Timing("writing the grid", f"{pairs:,} pairs", seconds, [assumption, of_beams])
+
+
+def _estimate(stage: Stage, pod: Slice, feature_size: int) -> tuple[dict[str, Any], list[Timing]]:
     training, mesh = stage.training, stage.partitioning.make_abstract_mesh(pod.num_devices)
     job = make_abstract_job(stage, mesh, feature_size)
     device_memory = pod.chip.memory // pod.chip.devices
@@ -175,7 +349,17 @@ def _estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
     for step in (streamed, held, decoding):
         lower_for_tpu(step)
     flops = job.count_flops(streamed)
-    rate = training.batch_size * UTILIZATION * pod.num_chips * pod.chip.peak_flops / max(flops, 1)
+    seconds = hours.time_steps(
+        training.steps, flops / mesh.size, memory.state + memory.weights, pod.chip, training.dtype
+    )
+    rate = training.steps * training.batch_size / sum(seconds.values())
+    of_training = ["Training runs all its steps, and never waits for input."]
+    # A run trains its classifier twice, the second time without images.
+    names = [stage.name, "question-only model"] if stage.name == "classifier" else [stage.name]
+    work = f"{training.steps:,} steps"
+    timings = [Timing(f"training the {name}", work, seconds, of_training) for name in names]
+    if stage.grid:
+        timings.append(_time_grid(stage.grid, job.measure_decoding(decoding), pod))
     stored = RowLayout(
         feature_size, max(stage.stored_regions, training.model.num_regions)
     ).num_bytes
@@ -190,7 +374,7 @@ def _estimate(stage: Stage, pod: Slice, feature_size: int) -> dict[str, Any]:
         "store_bytes_per_chip": int(room) * pod.chip.devices,
         "examples_per_second": round(rate),
         "input_bytes_per_second_per_host": round(rate * (job.text_bytes + stored) / pod.num_hosts),
-    }
+    }, timings
 
 
 def _advise(stage: Stage, memory: Memory, limit: int, mesh: Any) -> str:
@@ -209,36 +393,75 @@ def _advise(stage: Stage, memory: Memory, limit: int, mesh: Any) -> str:
     return "Raise Partitioning.num_partitions, or take a smaller model"
 
 
-def _list_chat_stages(recipe: Recipe) -> Iterator[ChatStage]:
-    names = {role: specs.find_flax_name(getattr(recipe.generation, role)) for role in ROLES}
-    for role, name in names.items():
-        if name and (role, name) != ("checker", names["writer"]):
-            yield ChatStage(role, name, recipe.partitioning)
-
-
-def _estimate_chat(stage: ChatStage, pod: Slice) -> dict[str, Any]:
+def _estimate_chat(stage: ChatStage, pod: Slice) -> tuple[dict[str, Any] | None, list[Timing]]:
     """Reads the model's settings, and not its weights. Each host has a mesh of its own."""
-    mesh = stage.partitioning.make_abstract_mesh(pod.num_devices // pod.num_hosts)
-    memory = pod.chip.memory // pod.chip.devices
-    costs = measure_chat_model(stage.model, mesh, memory)
-    if (needed := costs.weight_bytes + costs.pool_bytes) > memory:
+
+    def leave_out(reason: str) -> tuple[None, list[Timing]]:
+        why = [f"The memory and hours of {stage.spec} are not estimated, since {reason}."]
+        return None, [Timing(name, work, None, why) for name, (work, _) in stage.work.items()]
+
+    if not stage.is_on_chips:
+        return leave_out("it does not run on the chips")
+    devices, memory = pod.num_devices // pod.num_hosts, pod.chip.memory // pod.chip.devices
+    has_server, assumptions = is_served(stage.spec), [*stage.assumptions, hours.OF_FEEDING]
+    mesh = stage.partitioning.make_abstract_mesh(devices)
+    partitions = mesh.shape["model"]
+    if has_server:  # It divides the weights in its own way.
+        mesh = Partitioning().make_abstract_mesh(1)
+    try:
+        costs = measure_chat_model(stage.spec.partition(":")[2], mesh, memory)
+    except InputError:
+        if not has_server:
+            raise
+        return leave_out("its settings cannot be read here, or flax: lacks its architecture")
+    setting = "Partitioning.num_partitions"
+    advice = f"Raise {setting if stage.name in ROLES else spell_argument('num_partitions')}"
+    if has_server:
+        while partitions < devices and costs.weight_bytes > _ROOMY_SHARE * partitions * memory:
+            partitions *= 2
+        costs = _divide_server(costs, partitions, memory)
+        advice = "Take a smaller model, or a type whose hosts have more memory"
+        assumptions.append("A vLLM server is as fast as flax:, and its start is left out.")
+    weights = costs.weight_bytes
+    needed = weights / _SERVER_SHARE if has_server else weights + costs.pool_bytes
+    if needed > memory:
         raise InputError(
             f"needs about {needed * pod.chip.devices / 1e9:,.1f} GB a chip, which has "
-            f"{pod.chip.memory / 1e9:.1f}. Raise Partitioning.num_partitions"
+            f"{pod.chip.memory / 1e9:.1f}. {advice}"
         )
-    rows = mesh.shape["data"] * pod.num_hosts
-    tokens = costs.head_tokens + _PROMPT
-    an_image = costs.tile_flops + tokens * costs.reading_flops / costs.reading_tokens
-    rate = UTILIZATION * pod.num_chips * pod.chip.peak_flops / an_image
+    rows = pod.num_devices // partitions
+    rate = 1 / sum(
+        hours.time_requests(Requests(1, _PROMPT, _ANSWER), costs, partitions, pod).values()
+    )
+    timings = [
+        Timing(name, work, hours.time_requests(requests, costs, partitions, pod), assumptions)
+        for name, (work, requests) in stage.work.items()
+    ]
     return {
         "parameters": costs.parameters,
         "bytes_per_chip": costs.weight_bytes * pod.chip.devices,
         "flops_per_step": rows * costs.reading_flops,
         "flops_per_decode": rows * costs.writing_flops,
         "batch_size": rows * costs.reading_tokens,
-        "mesh": {"data": rows, "model": mesh.shape["model"]},
+        "mesh": {"data": rows, "model": partitions},
         "images_on_devices": rows * (costs.slots // costs.head_tokens),
         "store_bytes_per_chip": costs.pool_bytes * pod.chip.devices,
         "examples_per_second": round(rate),
         "input_bytes_per_second_per_host": round(rate * 3 * costs.tile_side**2 / pod.num_hosts),
-    }
+    }, timings
+
+
+def _divide_server(whole: ChatCosts, devices: int, memory: int) -> ChatCosts:
+    """Returns the costs of a vLLM server's copy on so many devices, from those on one.
+
+    Its cache takes what the weights leave of its share of the memory.
+    """
+    weights = whole.weight_bytes // devices
+    cache = max(int(_SERVER_SHARE * memory) - weights, 0)
+    return dataclasses.replace(
+        whole,
+        weight_bytes=weights,
+        pool_bytes=cache,
+        slots=whole.slots * cache * devices // whole.pool_bytes,
+        writing_bytes=whole.writing_bytes // devices,
+    )

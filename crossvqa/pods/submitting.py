@@ -6,14 +6,16 @@ It writes their command lines, so the flags here are theirs and not ours.
 import base64
 import contextlib
 import dataclasses
+import json
 import logging
 import os
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,36 +25,69 @@ from crossvqa.pods.bundle import Needs
 from crossvqa.training.hardware import Slice
 
 GIN_FILE = "crossvqa-job.gin"
+# tools/Dockerfile has the same. Its only wheel is for Python 3.12.
+VLLM, _VLLM_PYTHON = "vllm-tpu==0.32.0", "3.12"
 
 _POLL_SECONDS = 30
 # A queued resource in these states holds no slice, and never will again.
 _ENDED = ("SUSPENDED", "FAILED")
 _GKE_RESTARTS = 20
+# The statuses after which GKE starts a job again: JAX's abort when another host is lost, SIGKILL,
+# that abort in a container's first process, and SIGTERM. Any other, such as 1 or 2, ends the job.
+_INTERRUPTED = (134, 137, 139, 143)
 # A GKE job's modules travel in its command, and Linux takes no argument over 128 KiB.
 _MAX_INLINE_BYTES = 2**16
 # In each host's home folder.
 _VENV, _LOCK, _LOG = "crossvqa-venv", "crossvqa-job.lock", "crossvqa-job.log"
+_VLLM_VENV = "crossvqa-vllm"
+_PRINT_FILE = (
+    "import sys; from crossvqa.runtime import paths; "
+    "print(paths.read_text(paths.as_path(sys.argv[1])).strip())"
+)
 
 _log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """What to run on each host, the text of any `GIN_FILE` that it names, and what it imports."""
+    """What to run on each host.
+
+    Attributes:
+        gin_text: That of any `GIN_FILE` that the words name.
+        needs: What it imports.
+        compiled: The folder in which the hosts keep JAX's compiled programs.
+        downloads: The models that it takes from the hub.
+        token_file: A bucket's file, which each host reads into HF_TOKEN.
+    """
 
     words: list[str]
     gin_text: str | None = None
     needs: Needs = dataclasses.field(default_factory=Needs)
+    needs_vllm: bool = False
+    compiled: str | None = None
+    downloads: Sequence[str] = ()
+    token_file: str | None = None
 
     @property
     def setup(self) -> str:
         """Shell text to run before the words."""
-        return f"printf %s {shlex.quote(self.gin_text)} > {GIN_FILE} && " if self.gin_text else ""
+        steps = []
+        if self.gin_text:
+            steps.append(f"printf %s {shlex.quote(self.gin_text)} > {GIN_FILE}")
+        if self.compiled:  # A folder that the host or the image already names stays.
+            name = "JAX_COMPILATION_CACHE_DIR"
+            steps.append(f'{{ [ -n "${name}" ] || export {name}={shlex.quote(self.compiled)}; }}')
+        if self.needs_vllm:  # Joining the other hosts would open the chips before the server can.
+            steps.append("export JAX_PLATFORMS=cpu")
+        if self.token_file:
+            read = shlex.join(["python", "-c", _PRINT_FILE, self.token_file])
+            steps += [f"HF_TOKEN=$({read})", "export HF_TOKEN"]
+        return "".join(f"{step} && " for step in steps)
 
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """Where a job runs, and as whom."""
+    """Where a job runs, and as whom. On GKE, `zone` is the cluster's region or zone."""
 
     name: str
     pod: Slice
@@ -68,9 +103,10 @@ class Target:
         project: str | None,
         zone: str | None,
         account: str | None,
+        cluster: str | None,
         dry_run: bool,
     ) -> "Target":
-        """Takes a missing project or zone from gcloud's settings, or a placeholder in a dry run."""
+        """Asks gcloud for what is not given. A dry run asks nothing, and has placeholders."""
 
         def get_default(argument: str, setting: str) -> str:
             if dry_run:
@@ -83,7 +119,15 @@ class Target:
 
         project = project or get_default("project", "project")
         flags = [f"--service-account={account}"] if account else []
-        return cls(name, pod, project, zone or get_default("zone", "compute/zone"), flags)
+        if not cluster:
+            return cls(name, pod, project, zone or get_default("zone", "compute/zone"), flags)
+        found = {} if dry_run else _find_cluster(cluster, project, zone)
+        # Without word from the cluster, it is taken to be as Cluster Toolkit makes it: regional.
+        location = found.get("location") or _get_region(zone or "")
+        if not location:
+            location = "REGION" if dry_run else _get_region(get_default("zone", "compute/zone"))
+        machines = {pool["config"]["machineType"] for pool in found.get("nodePools", ())}
+        return cls(name, _choose_hosts(pod, machines), project, location, flags)
 
     def spell_gcloud(self, group: str, verb: str, *arguments: str) -> list[str]:
         where = [f"--project={self.project}", f"--zone={self.zone}"]
@@ -121,6 +165,12 @@ def start_on_queued_resource(
         f"{uv} pip install --python {_VENV} --compile-bytecode --reinstall-package crossvqa "
         f"./{bundle.NAME}"
     )
+    if job.needs_vllm:  # It pins a JAX of its own, so the job's environment gets only its program.
+        install += (
+            f" && {uv} venv --allow-existing --python {_VLLM_PYTHON} {_VLLM_VENV} && "
+            f"{uv} pip install --python {_VLLM_VENV} --compile-bytecode {VLLM} && "
+            f"ln -sf ../../{_VLLM_VENV}/bin/vllm {_VENV}/bin/vllm"
+        )
     start = (
         f". {_VENV}/bin/activate && {job.setup}"
         f"{{ nohup flock -n {_LOCK} {shlex.join(job.words)} >> {_LOG} 2>&1 < /dev/null & }}"
@@ -156,11 +206,14 @@ def start_on_gke(
             "Cluster Toolkit's blueprints make workload-identity-k8s-sa",
             spell_argument("service_account"),
         )
+    if job.needs_vllm:
+        _log.warning("the image must have vLLM: build it with --build-arg VLLM=yes")
     submit = ["gcluster", "job", "submit", f"--name={name}", *where, f"--image={image}"]
     submit += [
-        f"--compute-type={pod.chip.machine}-{pod.num_chips // pod.num_hosts}t",
+        f"--compute-type={pod.chip.machine}-{pod.host_chips}t",
         f"--topology={pod.topology}",
         f"--restarts={_GKE_RESTARTS}",
+        f"--restart-on-exit-codes={','.join(map(str, _INTERRUPTED))}",
         "--grace-period=2m",
         *target.account_flags,
     ]
@@ -174,6 +227,33 @@ def start_on_gke(
         "commands": [submit],
         "next": {aim: ["gcluster", "job", verb, name, *where] for aim, verb in later.items()},
     }
+
+
+def _find_cluster(cluster: str, project: str, zone: str | None) -> dict[str, Any]:
+    """Returns gcloud's description of the cluster, or nothing if it may not list them."""
+    command = ["gcloud", "container", "clusters", "list", f"--project={project}", "--format=json"]
+    if not (listing := _ask(command)):
+        return {}
+    found = [one for one in json.loads(listing) if one["name"] == cluster]
+    if zone:
+        found = [one for one in found if one["location"] in (zone, _get_region(zone))]
+    if not found:
+        raise InputError(f"{project} has no cluster {cluster}" + (f" in {zone}" if zone else ""))
+    if len(found) > 1:
+        places = list_some(one["location"] for one in found)
+        raise InputError(f"{places} each have a {cluster}; choose with {spell_argument('zone')}")
+    return found[0]
+
+
+def _get_region(location: str) -> str:
+    return re.sub(r"(?<=\d)-[a-z0-9]+$", "", location)
+
+
+def _choose_hosts(pod: Slice, machines: set[str]) -> Slice:
+    """Eight chips are one host or two, as the cluster has them. The v6e blueprints make two."""
+    if pod.host_chips != 8 or f"{pod.chip.machine}-8t" in machines:
+        return pod
+    return dataclasses.replace(pod, host_chips=4) if pod.generation == "v6e" else pod
 
 
 def _inline(needs: Needs) -> str:

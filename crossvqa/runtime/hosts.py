@@ -5,9 +5,12 @@ Without `jax.distributed` there is one host, and nothing here loads JAX.
 
 import contextvars
 import functools
+import inspect
 import itertools
 import json
+import logging
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
 
@@ -19,11 +22,12 @@ _Item = TypeVar("_Item")
 
 # A host may wait for hours while another works. JAX's heartbeat notices one that died.
 _PATIENCE_MS = 7 * 24 * 3600 * 1000
-# How long a host that fails alone waits for the others before it takes the job down.
-_SHUTDOWN_SECONDS = 30
+# What `_keep_own_programs` reads of the arguments with which JAX compiles.
+_COMPILING = ("backend", "executable_devices", "host_callbacks", "module_name", "cache_key")
 
 _meetings = itertools.count()
 _is_alone = contextvars.ContextVar("is_alone", default=False)
+_log = logging.getLogger(__name__)
 
 
 def connect(coordinator: str | None, num_hosts: int | None, host_index: int | None) -> None:
@@ -40,12 +44,13 @@ def connect(coordinator: str | None, num_hosts: int | None, host_index: int | No
             host_index,
             cluster_detection_method="deactivate" if coordinator else None,
             coordinator_bind_address=coordinator if is_loopback else None,
-            shutdown_timeout_seconds=_SHUTDOWN_SECONDS,
         )
         # A back end starts only once every host's does, and a host may get no work that needs it.
         jax.devices()
     except (ValueError, RuntimeError) as error:
         raise InputError(f"cannot join the other hosts: {error}") from error
+    if index():
+        _keep_own_programs()
 
 
 def count() -> int:
@@ -109,6 +114,37 @@ def run_on_each(work: Callable[[], Any]) -> list[Any]:
         if "error" in outcome:
             raise InputError(outcome["error"])
     return [outcome["result"] for outcome in outcomes]
+
+
+def _keep_own_programs() -> None:
+    """Has a host other than the lead add to JAX's cache the programs that only it runs.
+
+    JAX lets host 0 alone write. But a program's key holds its devices, so the others would never
+    find one for their own devices, such as a featurizer's or a `flax:` model's. JAX has no public
+    way to change that, and a release that compiles in another way is left as it is.
+    """
+    import jax
+    from jax._src import compilation_cache, compiler
+
+    compile_program: Any = getattr(compiler, "_compile_and_write_cache", lambda: None)
+    signature = inspect.signature(compile_program)
+    if not signature.parameters.keys() >= set(_COMPILING):
+        return
+
+    def compile_and_keep(*args: Any, **kwargs: Any) -> Any:
+        start, given = time.monotonic(), signature.bind(*args, **kwargs).arguments
+        backend, devices, callbacks, name, key = (given[name] for name in _COMPILING)
+        program = compile_program(*args, **kwargs)
+        seconds = time.monotonic() - start
+        is_slow = seconds >= jax.config.values["jax_persistent_cache_min_compile_time_secs"]
+        if is_slow and devices.is_fully_addressable and not callbacks:
+            try:
+                compilation_cache.put_executable_and_time(key, name, program, backend, int(seconds))
+            except Exception as error:  # As in JAX, a job does not need its cache.
+                _log.warning("cannot keep the compiled %s: %s", name, error)
+        return program
+
+    vars(compiler)["_compile_and_write_cache"] = compile_and_keep
 
 
 def _find_size_and_place() -> tuple[int, int]:

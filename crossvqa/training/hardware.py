@@ -93,12 +93,17 @@ _SOLID |= {256: "4x8x8", 512: "8x8x8", 1024: "8x8x16", 2048: "8x16x16"}
 
 @dataclasses.dataclass(frozen=True)
 class Slice:
-    """A TPU type such as `v4-32`."""
+    """A TPU type such as `v4-32`.
+
+    Attributes:
+        host_chips: Four, or up to eight if one host has a whole v5e or v6e slice.
+    """
 
     name: str
     chip: Chip
     num_chips: int
     topology: str
+    host_chips: int
 
     @classmethod
     def from_name(cls, name: str) -> "Slice":
@@ -118,7 +123,13 @@ class Slice:
         sizes = {chips * chip.cores: chips for chips in shapes if chips > 1 or chip.cores == 1}
         if not (num_chips := sizes.get(int(match[2]))):
             raise InputError(f"{name}: the sizes of {match[1]} are {', '.join(map(str, sizes))}")
-        return cls(spelled, chip, num_chips, shapes[num_chips])
+        host_chips = num_chips if chip.cores == 1 and num_chips <= 8 else 4
+        return cls(spelled, chip, num_chips, shapes[num_chips], host_chips)
+
+    @property
+    def generation(self) -> str:
+        """Its key in `CHIPS`."""
+        return self.name.partition("-")[0]
 
     @property
     def num_devices(self) -> int:
@@ -126,8 +137,7 @@ class Slice:
 
     @property
     def num_hosts(self) -> int:
-        """A host has four chips, or up to eight if it has a whole v5e or v6e slice."""
-        return 1 if self.chip.cores == 1 and self.num_chips <= 8 else self.num_chips // 4
+        return self.num_chips // self.host_chips
 
 
 def get_peak_flops(device_kind: str) -> float | None:

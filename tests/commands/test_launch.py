@@ -1,27 +1,42 @@
 """`launch`, with scripts of our own in place of Google's tools and of the hosts' programs."""
 
+import http.server
 import json
 import os
+import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
+import tarfile
+import threading
 import time
 import zipfile
 from importlib import metadata
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from promises import test_bucket
 
 import crossvqa
 from crossvqa import InputError
+from crossvqa.chat import specs
+from crossvqa.cli.main import build_parser
+from crossvqa.commands.launch import LOCAL_COMMANDS, POD_COMMANDS
 from crossvqa.config import parsing
-from crossvqa.pods import bundle, submitting
+from crossvqa.pods import bundle, preflight, submitting
 from crossvqa.runtime import paths, storage
 
 AWKWARD = ['--gin.NAME=it\'s a "b"', "{'a': [1, 2]}", "$HOME $(id) `id`; *", "", "two\nlines\\"]
 GKE = {"cluster": "c", "image": "i"}
 WHERE = {"project": "p", "zone": "z"}
+EVAL = ["MIXTURE_OR_TASK_NAME=t", "CHECKPOINT_PATH=/c", "EVAL_OUTPUT_DIR=gs://b/e"]
+EVAL = [f"--gin.{binding}" for binding in EVAL]
+DIAGNOSE = ["diagnose", "--source=a=gs://b/a", "--out=gs://b/r"]
+
+bucket = test_bucket.bucket
 
 RECORDER = """#!{python}
 import json, os, pathlib, subprocess, sys
@@ -34,6 +49,8 @@ if "scp" in sys.argv:
     here.with_suffix(".sent").write_bytes(pathlib.Path(sys.argv[5]).read_bytes())
 if "scp" in sys.argv and os.environ.get("MANY_HOSTS"):
     here.with_suffix(".keys").write_text(subprocess.getoutput("ssh-add -L"))
+if "clusters" in sys.argv:
+    print(os.environ.get("CLUSTERS", ""))
 if "describe" in sys.argv:
     state, *rest = here.with_suffix(".states").read_text().split(",")
     here.with_suffix(".states").write_text(",".join(rest))
@@ -124,7 +141,7 @@ def test_a_job_that_would_fail_costs_no_pod(calls, bindings, message):
 def test_a_local_gin_file_travels_with_what_it_includes(tmp_path):
     (tmp_path / "base.gin").write_text("include 'runs/eval.gin'\nSPLIT = \"it's\"\n")
     (mine := tmp_path / "mine.gin").write_text(f"include '{tmp_path}/base.gin'\nBATCH_SIZE = 8\n")
-    launched = crossvqa.launch("v4-8", ["eval", "--gin_file", str(mine)], dry_run=True)
+    launched = crossvqa.launch("v4-8", ["eval", "--gin_file", str(mine), *EVAL], dry_run=True)
     words = shlex.split(launched["commands"][-1][-1])
     assert {"--gin_file=crossvqa-job.gin", "--pod"} <= set(words) and str(mine) not in words
     (sent := tmp_path / "sent.gin").write_text(words[words.index("%s") + 1])
@@ -201,7 +218,7 @@ def project(tmp_path, monkeypatch):
         (tmp_path / "project" / name).write_text(text)
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setattr(sys, "path", [path for path in sys.path if path])
-    yield ["eval", "--gin_file=job.gin", "--gin.MIXTURE_OR_TASK_MODULE=sent_tasks"]
+    yield ["eval", "--gin_file=job.gin", "--gin.MIXTURE_OR_TASK_MODULE=sent_tasks", *EVAL]
     for name in [name for name in sys.modules if name.startswith("sent_")]:
         del sys.modules[name]
 
@@ -235,6 +252,9 @@ def test_the_users_modules_reach_a_gke_job(calls, project, tmp_path, caplog):
         (["generate", "r", "--writer=py:absent:f"], "the job needs the module absent"),
         (["study", "fidelity", "r", "--model", "py:sent_spec:f"], "sent_spec.py needs the module"),
         (["study", "fidelity", "r", "--model", "flax:a", "hf:b"], "hf:b needs torch"),
+        ([*DIAGNOSE, "--model=hf:b"], "hf:b needs torch"),
+        ([*DIAGNOSE, "--predictions=gs://b/p", "--judge", "py:absent:f"], "the module absent"),
+        (["diagnose", "--json", "with_module", "--model=classifier"], "the module absent"),
         (["generate", "--out", "o", "with_torch"], "hf:b needs torch"),
         (["study", "generator", "with_module"], "the job needs the module absent"),
         (["infer", "--gin.CHECKPOINT_PATH=with_module/checkpoint_5"], "needs the module gone"),
@@ -252,3 +272,233 @@ def test_what_the_pod_would_lack_costs_no_pod(calls, project, words, message):
     with pytest.raises(InputError, match=message):
         crossvqa.launch("v4-8", words, **WHERE)
     assert not calls("gcloud")
+
+
+def test_every_command_is_either_for_a_pod_or_not():
+    [commands] = (a.choices for a in vars(build_parser())["_actions"] if a.dest == "command")
+    assert sorted(commands) == sorted([*POD_COMMANDS, *LOCAL_COMMANDS])
+    assert not [name for name in LOCAL_COMMANDS if "--pod" in commands[name].format_usage()]
+    for name in POD_COMMANDS:
+        switches = set(re.findall(r"\[(--\w+)\]", commands[name].format_usage()))
+        assert switches and switches <= set(preflight.SWITCHES), name
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        *(([name, "gs://b/r"], "has no use for a pod") for name in LOCAL_COMMANDS),
+        (["python3.12", "-m", "crossvqa", "report", "r"], "has no use for a pod"),
+        (["diagnos", "gs://b/r"], "did you mean diagnose"),
+        (["crosvqa", "demo"], "did you mean crossvqa"),
+        (["/venv/bin/crossvqa", "fly"], "must start with one of demo, run"),
+        (["crossvqa"], "must start with one of"),
+        (["--gin_file=a.gin"], "must start with one of"),
+        (["run", "--out=gs://b/r", "--dry_run"], "needs no pod"),
+        (["demo", "--process_index", "0"], "leave out --process_index"),
+        (["self-check"], "4 hosts would write a runs/self-check"),
+        (["diagnose", "--source=a=gs://b/a", "--model=openai:m"], "only be printed"),
+        (DIAGNOSE, "--model or --predictions"),
+        ([*DIAGNOSE, "--model=flux:m"], "names no model"),
+        (["eval", "--gin_file=runs/eval.gin"], "set the gin macro CHECKPOINT_PATH"),
+        (["prepare", "--data_dir=gs://b/d", "--gin.STEPS=1"], "unknown gin macro STEPS"),
+    ],
+)
+def test_a_command_that_cannot_work_on_a_pod_costs_none(calls, words, message):
+    with pytest.raises(InputError, match=message):
+        crossvqa.launch("v4-32", words, **WHERE)
+    assert not calls("gcloud")
+
+
+def test_a_misspelt_flag_costs_no_pod(cli, calls):
+    with pytest.raises(SystemExit, match="2"):
+        cli("launch", "--tpu_type=v4-8", "--project=p", "--zone=z", "--", *DIAGNOSE, "--modle=m")
+    assert not calls("gcloud")
+
+
+def test_a_diagnosis_is_started_with_its_model(calls, project, tmp_path):
+    words = [*DIAGNOSE, "--model", "py:sent_by_gin:f", "--prompt", "hf:{question}"]
+    (tmp_path / "gcloud.states").write_text("ACTIVE")
+    crossvqa.launch("v4-8", words, **WHERE)
+    assert shlex.join(["crossvqa", *words, "--pod"]) in calls("gcloud")[-1][-1]
+    with tarfile.open(tmp_path / "gcloud.sent") as sent:
+        assert "crossvqa-job/sent_by_gin.py" in sent.getnames()
+
+
+def test_gke_restarts_only_a_job_that_was_interrupted():
+    [submit] = crossvqa.launch("v5e-16", ["job"], **GKE, dry_run=True)["commands"]
+    [codes] = (word.partition("=")[2] for word in submit if "--restart-on-exit-codes=" in word)
+    restarted = list(map(int, codes.split(",")))
+    assert {128 + signal.SIGTERM, 128 + signal.SIGKILL, 128 + signal.SIGABRT} <= set(restarted)
+    assert not {1, 2} & set(restarted)
+    assert restarted == sorted(restarted)  # Or Kubernetes refuses the job.
+
+
+def describe_cluster(name, location, machine="ct6e-standard-4t"):
+    pools = [{"config": {"machineType": one}} for one in ("n2-standard-8", machine)]
+    return {"name": name, "location": location, "nodePools": pools}
+
+
+@pytest.mark.parametrize(
+    ("clusters", "zone", "location", "chips"),
+    [
+        ([("d", "us-west1"), ("c", "us-east5")], None, "us-east5", 4),
+        ([("c", "us-west1"), ("c", "us-east5")], "us-east5-b", "us-east5", 4),
+        ([("c", "us-east5-b", "ct6e-standard-8t")], "us-east5-b", "us-east5-b", 8),
+        (None, "us-east5-b", "us-east5", 4),  # The account may not list clusters.
+    ],
+)
+def test_a_gke_job_goes_where_the_cluster_is_and_asks_for_its_machines(
+    calls, monkeypatch, clusters, zone, location, chips
+):
+    if clusters:
+        monkeypatch.setenv("CLUSTERS", json.dumps([describe_cluster(*one) for one in clusters]))
+    words = ["prepare", "--data_dir=gs://b/d"]
+    launched = crossvqa.launch("v6e-8", words, **GKE, project="p", zone=zone)
+    flags = {f"--location={location}", f"--compute-type=ct6e-standard-{chips}t", "--topology=2x4"}
+    assert flags <= set(calls("gcluster")[0]) and launched["plan"]["hosts"] == 8 // chips
+
+
+@pytest.mark.parametrize(("names", "message"), [("d", "no cluster c"), ("cc", "choose with")])
+def test_a_cluster_that_is_not_one_is_refused(calls, monkeypatch, names, message):
+    clusters = [describe_cluster(name, f"us-east{n}") for n, name in enumerate(names)]
+    monkeypatch.setenv("CLUSTERS", json.dumps(clusters))
+    with pytest.raises(InputError, match=message):
+        crossvqa.launch("v6e-8", ["job"], **GKE, project="p")
+
+
+def run_with_program(script, folder, name, text):
+    """Runs a host's script, with a shell script in place of one of its programs."""
+    (folder / name).write_text(f"#!/bin/sh\n{text}\n")
+    (folder / name).chmod(0o755)
+    done = subprocess.run(["bash", "-c", script], cwd=folder, check=True, capture_output=True)
+    return done.stdout.decode()
+
+
+@pytest.mark.parametrize("named", ["", "/their/folder"])
+def test_compiled_programs_are_kept_in_the_bucket(calls, tmp_path, monkeypatch, named):
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", named)
+    words = ["eval", "--gin_file=runs/eval.gin", *EVAL]
+    [submit] = crossvqa.launch("v5e-16", words, **GKE, dry_run=True)["commands"]
+    script = submit[-1].replace("$$", "$")
+    folder = run_with_program(script, tmp_path, "crossvqa", "echo $JAX_COMPILATION_CACHE_DIR")
+    assert folder.strip() == (named or "gs://b/crossvqa-compiled")
+
+
+@pytest.fixture
+def vllm_specs(monkeypatch):
+    kind = specs.BackendKind(".vllm", is_local=True, on_every_host=True)
+    monkeypatch.setitem(specs.BACKENDS, "vllm", specs.BACKENDS.get("vllm", kind))
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """A hub on which `org/open` is open and `org/gated` takes `hf_right`. It has no settings."""
+    tokens = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            tokens.append(token := self.headers["Authorization"])
+            name = self.path.partition("/resolve/")[0]
+            is_open = name == "/org/open" or (name, token) == ("/org/gated", "Bearer hf_right")
+            self.send_response(200 if is_open else 401)
+            self.send_header("X-Error-Code", "GatedRepo" if "gated" in name else "RepoNotFound")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+        def do_GET(self):
+            self.send_error(404)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        address = f"http://127.0.0.1:{server.server_port}"
+        template = address + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", address)
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", template)
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield tokens
+        server.shutdown()
+
+
+@pytest.mark.parametrize("how", ["flag", "judge", "binding", "macro", "saved run"])
+def test_vllm_gets_an_environment_of_its_own(calls, hub, vllm_specs, tmp_path, how):
+    run, out = ["run", "--source=a=gs://b/a", "--out=gs://b/r"], "--out=gs://b/new"
+    saved = "include 'recipes/base.gin'\nGeneration.writer = \\\n  'vllm:org/open'\n"
+    storage.write_text(paths.as_path(tmp_path / "run" / "config.gin"), saved)
+    words = {
+        "flag": [*DIAGNOSE, "--model=vllm:org/open"],
+        "judge": [*DIAGNOSE, "--predictions=gs://b/p", "--judge=vllm:org/open"],
+        "binding": [*run, "--gin.Generation.writer=vllm:org/open"],
+        "macro": [*run, "--gin.W=vllm:org/open", "--gin.Generation.writer=%W"],
+        "saved run": ["generate", str(tmp_path / "run"), "--source=a=gs://b/a", out],
+    }[how]
+    launched = crossvqa.launch("v6e-16", words, dry_run=True)
+    assert (
+        launched["plan"]["hours"] is None and "not estimated" in launched["plan"]["assumptions"][0]
+    )
+    uv = 'echo "$@"; for last; do :; done; [ "$4" != venv ] || mkdir -p $last/bin'
+    uv += "; case $last in vllm-tpu*) touch $7/bin/vllm;; esac"
+    lines = run_with_program(launched["commands"][2][-1], tmp_path, "python3", uv).splitlines()
+    assert lines[-2].endswith("--python 3.12 crossvqa-vllm") and lines[-1].endswith("==0.32.0")
+    [program] = (tmp_path / "crossvqa-venv" / "bin").iterdir()
+    assert program.resolve(strict=True) == tmp_path / "crossvqa-vllm" / "bin" / "vllm"
+    assert "export JAX_PLATFORMS=cpu && " in launched["commands"][3][-1]
+
+
+def test_vllm_is_refused_beside_a_saved_runs_generator(vllm_specs, tmp_path):
+    (tmp_path / "config.gin").write_text("include 'recipes/base.gin'\n")
+    with pytest.raises(InputError, match="the trained generator needs them too"):
+        crossvqa.launch("v6e-8", ["generate", str(tmp_path), "--checker=vllm:a/b"], dry_run=True)
+
+
+def test_only_a_job_that_asks_vllm_gets_it(hub, vllm_specs, caplog):
+    overridden = ["--gin.Generation.writer=vllm:org/open", "--writer=openai:m"]
+    launched = crossvqa.launch("v4-8", ["run", "--out=gs://b/r", *overridden], dry_run=True)
+    assert "vllm-tpu" not in str(launched["commands"])
+    crossvqa.launch("v6e-8", [*DIAGNOSE, "--model=vllm:org/open"], **GKE, dry_run=True)
+    assert "--build-arg VLLM=yes" in caplog.text
+    dockerfile = (Path(__file__).parents[2] / "tools" / "Dockerfile").read_text()
+    assert "ARG VLLM=" in dockerfile and submitting.VLLM in dockerfile
+
+
+@pytest.mark.parametrize(
+    ("tpu_type", "words", "message"),
+    [
+        ("v4-8", [*DIAGNOSE, "--model=vllm:org/open"], "needs v5e, v5p, v6e or tpu7x"),
+        ("v3-8", ["study", "fidelity", "r", "--model", "a", "vllm:org/open"], "needs v5e"),
+        ("v6e-8", ["run", "--checker=vllm:org/open"], "training needs them too"),
+        ("v6e-8", ["diagnose", "r", "--model=mine", "--judge=vllm:org/open"], "mine needs them"),
+        ("v6e-8", ["run", "--writer=vllm:org/open", "--checker=flax:a/b"], "flax:a/b needs"),
+        ("v6e-8", [*DIAGNOSE, "--model=vllm:org/gated"], "is gated.*hf_token_file"),
+        ("v6e-8", [*DIAGNOSE, "--model=vllm:org/opne"], "no such model"),
+    ],
+)
+def test_a_model_that_the_hosts_cannot_serve_costs_no_pod(
+    calls, hub, vllm_specs, monkeypatch, tpu_type, words, message
+):
+    monkeypatch.setenv("HF_TOKEN", "hf_right")  # The hosts will not have it.
+    with pytest.raises(InputError, match=message):
+        crossvqa.launch(tpu_type, words, **WHERE)
+    assert not calls("gcloud")
+
+
+def test_a_token_reaches_the_job_only_through_the_bucket(
+    calls, hub, bucket, vllm_specs, tmp_path, caplog
+):
+    def launch(file):
+        words = [*DIAGNOSE, "--model=vllm:org/gated"]
+        return crossvqa.launch("v6e-8", words, **GKE, **WHERE, hf_token_file=file)
+
+    caplog.set_level("INFO", "crossvqa")
+    for name in ("right", "wrong"):
+        paths.as_path(f"{bucket}/{name}").write_text(f"hf_{name}\n")
+    refused = {"hf_right": "takes the gs:// URL", f"{bucket}/wrong": "does not open it"}
+    for file, message in (refused | {f"{bucket}/none": "no such file"}).items():
+        with pytest.raises(InputError, match=message) as refusal:
+            launch(file)
+        assert not re.search("hf_(right|wrong)", str(refusal.value)) and not calls("gcluster")
+    launched = launch(f"{bucket}/right")
+    assert hub[-1] == "Bearer hf_right"
+    assert "hf_right" not in str([launched, calls("gcluster"), calls("gcloud"), caplog.text])
+    (tmp_path / "python").write_text(f'#!/bin/sh\nexec {sys.executable} "$@"\n')
+    (tmp_path / "python").chmod(0o755)
+    script = calls("gcluster")[0][-1].replace("$$", "$")
+    assert run_with_program(script, tmp_path, "crossvqa", 'echo "$HF_TOKEN"') == "hf_right\n"

@@ -6,6 +6,7 @@ import pytest
 
 import crossvqa
 from crossvqa import InputError
+from crossvqa.chat import specs
 from crossvqa.pods import planning
 from crossvqa.pods.lowering import lower_for_tpu
 
@@ -25,6 +26,11 @@ def test_every_paper_size_model_lowers(cli, tpu_type, devices):
     # Training takes about 6 FLOPs a parameter and token, and each token meets half of them.
     tokens = 4096 * (2 + 16 + 24 + 16 + 48) / 2
     assert plan["flops_per_step"] == pytest.approx(6 * plan["parameters"] * tokens, rel=0.15)
+    trained = [f"training the {name}" for name in (*plan["models"], "question-only model")]
+    assert list(plan["stages"]) == ["featurizing", *trained, "writing the grid"]
+    assert plan["stages"]["writing the grid"]["work"] == f"{2 * 2 * 3000 * 6 * 16:,} pairs"
+    assert plan["stages"]["writing the grid"]["bound"] != "FLOPs"
+    assert plan["hours"] == pytest.approx(sum(one["hours"] for one in plan["stages"].values()))
 
 
 def test_the_lowered_program_is_for_the_whole_mesh():
@@ -37,7 +43,9 @@ def test_the_lowered_program_is_for_the_whole_mesh():
 
 def test_a_model_file_alone_takes_bindings_of_the_run_file(python):
     flags = ["--tpu_type=v5e-4", f"--gin_file={TINY[0]}", "--gin.Partitioning.num_partitions=2"]
-    assert "2 x 2" in python("-m", "crossvqa", "plan", *flags).stdout
+    text = python("-m", "crossvqa", "plan", *flags).stdout
+    assert "2 x 2" in text and "1 ms of latency" in text
+    assert re.search(r"training the model +1,000 steps +0.00028 +0.0011 +latency", text)
 
 
 def test_a_model_that_cannot_fit_is_refused_with_advice_that_works():
@@ -100,3 +108,59 @@ def test_a_launch_takes_flax_models_and_refuses_those_that_need_torch(tiny_smolv
         with pytest.raises(InputError, match=r"needs torch.*flax:some/model"):
             launch(*words)
         assert launch(*words, cluster="c", image="with-torch")["commands"]
+
+
+def test_training_takes_its_steps_flops_at_the_stated_share_of_the_peak():
+    plan = crossvqa.plan("v5e-4", TINY, ["BATCH_SIZE = 8192", "TRAIN_STEPS = 36000"])
+    seconds = plan["flops_per_step"] / (4 * 197e12 * 0.4 / 6)  # It trains in float32.
+    assert plan["hours"] == pytest.approx(10 * seconds) == plan["chip_hours"] / 4
+    assert plan["examples_per_second"] == round(8192 / seconds)
+
+
+def test_a_beam_step_reads_all_the_decoders_weights_on_every_device():
+    sizes = {"width": 64, "mlp_width": 256, "num_layers": 2}
+    [stage] = planning.list_stages(
+        TINY, [f"GeneratorConfig.{k} = {v}" for k, v in sizes.items()], ()
+    )
+    job = planning.make_abstract_job(stage, stage.partitioning.make_abstract_mesh(4), 8)
+    one, two = (job.measure_decoding(job.trace_decode_step(4 * each)) for each in (1, 2))
+    # In each layer: self-attention, the query and output of cross-attention, and the MLP.
+    weights = 2 * (6 * 64 * 64 + 2 * 64 * 256) + 64 * stage.sizes.pieces
+    assert 2 * one.step_bytes - two.step_bytes == pytest.approx(4 * weights, rel=0.02)
+    assert two.step_bytes > one.step_bytes and two.step_flops == 2 * one.step_flops
+
+
+@pytest.fixture
+def resize(tiny_smolvlm, tmp_path):
+    """Returns the settings, without weights, of a SmolVLM whose decoder has so many parameters."""
+
+    def write(parameters):
+        config = json.loads((folder / "config.json").read_text())
+        inner = parameters / (3 * 1024 * config["text_config"]["num_hidden_layers"])
+        config["text_config"] |= {"hidden_size": 1024, "intermediate_size": int(inner) // 8 * 8}
+        (folder / "config.json").write_text(json.dumps(config))
+        return folder
+
+    folder = shutil.copytree(tiny_smolvlm, tmp_path / "m", ignore=lambda *_: ["model.safetensors"])
+    return write
+
+
+def test_a_vllm_model_gets_the_devices_that_it_needs_or_is_refused(resize, monkeypatch):
+    kind = specs.BackendKind(".vllm", is_local=True, on_every_host=True)
+    monkeypatch.setitem(specs.BACKENDS, "vllm", specs.BACKENDS.get("vllm", kind))
+    plan = crossvqa.plan("v5e-16", writer=f"vllm:{resize(8e9)}")
+    assert plan["mesh"] == {"data": 8, "model": 2}
+    assert plan["bytes_per_chip"] == pytest.approx(8e9, rel=0.01)
+    assert list(plan["stages"]) == ["writing the grid", "checking"] and plan["hours"] > 0
+    with pytest.raises(InputError, match="Take a smaller model"):
+        crossvqa.plan("v5e-16", writer=f"vllm:{resize(33e9)}")
+
+
+def test_a_diagnosis_plans_its_flax_model(resize):
+    words = ["diagnose", "gs://b/r", f"--model=flax:{resize(8e9)}"]
+    with pytest.raises(InputError, match=r"the model on .* Raise `num_partitions`"):
+        crossvqa.launch("v5e-16", words, dry_run=True)
+    words += ["--num_partitions=2", "--judge=openai:j"]
+    plan = crossvqa.launch("v5e-16", words, dry_run=True)["plan"]
+    assert plan["mesh"] == {"data": 8, "model": 2} and plan["stages"]["answering"]["hours"] > 0
+    assert plan["stages"]["judging"]["hours"] is None and plan["hours"] is None
