@@ -3,13 +3,14 @@
 Without `jax.distributed` there is one host, and nothing here loads JAX.
 """
 
+import contextlib
 import contextvars
 import functools
 import inspect
 import itertools
 import json
-import logging
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ParamSpec, TypeVar
@@ -23,11 +24,10 @@ _Item = TypeVar("_Item")
 # A host may wait for hours while another works. JAX's heartbeat notices one that died.
 _PATIENCE_MS = 7 * 24 * 3600 * 1000
 # What `_keep_own_programs` reads of the arguments with which JAX compiles.
-_COMPILING = ("backend", "executable_devices", "host_callbacks", "module_name", "cache_key")
+_COMPILING = ("backend", "host_callbacks", "module_name", "cache_key")
 
 _meetings = itertools.count()
 _is_alone = contextvars.ContextVar("is_alone", default=False)
-_log = logging.getLogger(__name__)
 
 
 def connect(coordinator: str | None, num_hosts: int | None, host_index: int | None) -> None:
@@ -117,11 +117,11 @@ def run_on_each(work: Callable[[], Any]) -> list[Any]:
 
 
 def _keep_own_programs() -> None:
-    """Has a host other than the lead add to JAX's cache the programs that only it runs.
+    """Has a host other than the lead add the programs that it compiles to JAX's cache.
 
-    JAX lets host 0 alone write. But a program's key holds its devices, so the others would never
-    find one for their own devices, such as a featurizer's or a `flax:` model's. JAX has no public
-    way to change that, and a release that compiles in another way is left as it is.
+    JAX lets host 0 alone write. But a key holds the program's devices, and on some back ends the
+    host too, so the others would compile again. JAX has no public way to change that, and a
+    release that compiles in another way is left as it is.
     """
     import jax
     from jax._src import compilation_cache, compiler
@@ -131,17 +131,19 @@ def _keep_own_programs() -> None:
     if not signature.parameters.keys() >= set(_COMPILING):
         return
 
+    def keep(*entry: Any) -> None:
+        with contextlib.suppress(Exception):  # The lead warns of a cache that cannot be written.
+            compilation_cache.put_executable_and_time(*entry)
+
     def compile_and_keep(*args: Any, **kwargs: Any) -> Any:
         start, given = time.monotonic(), signature.bind(*args, **kwargs).arguments
-        backend, devices, callbacks, name, key = (given[name] for name in _COMPILING)
+        backend, callbacks, name, key = (given[name] for name in _COMPILING)
         program = compile_program(*args, **kwargs)
         seconds = time.monotonic() - start
         is_slow = seconds >= jax.config.values["jax_persistent_cache_min_compile_time_secs"]
-        if is_slow and devices.is_fully_addressable and not callbacks:
-            try:
-                compilation_cache.put_executable_and_time(key, name, program, backend, int(seconds))
-            except Exception as error:  # As in JAX, a job does not need its cache.
-                _log.warning("cannot keep the compiled %s: %s", name, error)
+        # A bucket makes hosts that write the same key wait, so the job goes on meanwhile.
+        if is_slow and not callbacks:
+            threading.Thread(target=keep, args=(key, name, program, backend, int(seconds))).start()
         return program
 
     vars(compiler)["_compile_and_write_cache"] = compile_and_keep

@@ -157,7 +157,7 @@ def test_a_vllm_model_gets_the_devices_that_it_needs_or_is_refused(resize, monke
 
 
 def test_a_diagnosis_plans_its_flax_model(resize):
-    words = ["diagnose", "gs://b/r", f"--model=flax:{resize(8e9)}"]
+    words = ["diagnose", "gs://b/r", f"--model=flax:{resize(12e9)}"]
     with pytest.raises(InputError, match=r"the model on .* Raise `num_partitions`"):
         crossvqa.launch("v5e-16", words, dry_run=True)
     words += ["--num_partitions=2", "--judge=openai:j"]
