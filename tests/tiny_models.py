@@ -255,3 +255,15 @@ def tiny_smolvlm_gin(tiny_smolvlm):
         return [f"--gin.{name}={value!r}" for name, value in bindings.items()]
 
     return flags
+
+
+@pytest.fixture(scope="session")
+def tiny_gemma3_gin(tiny_gemma3):
+    """Flags that put the tiny model in the place of Gemma 3 4B, for one kind of network."""
+
+    def flags(kind="VlmGeneratorConfig"):
+        bindings = {f"{kind}.{name}": value for name, value in GEMMA_SIZES.items()}
+        bindings |= {"BACKBONE": tiny_gemma3, "VlmTower.image_size": 32, "VlmTower.num_regions": 4}
+        return [f"--gin.{name}={value!r}" for name, value in bindings.items()]
+
+    return flags

@@ -1,7 +1,6 @@
 """A model's real steps, lowered for a TPU that is not there, and what they would take."""
 
 import dataclasses
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,7 +11,13 @@ from jax.extend import core
 
 from crossvqa.models.model import DataInfo
 from crossvqa.training import device_store, inference
-from crossvqa.training.mesh import AnyMesh, check_batch_size, shard_by_device, shard_by_example
+from crossvqa.training.mesh import (
+    AnyMesh,
+    check_batch_size,
+    count_device_bytes,
+    shard_by_device,
+    shard_by_example,
+)
 from crossvqa.training.monitor import count_flops
 from crossvqa.training.steps import Learner, Training
 
@@ -185,12 +190,4 @@ def _place(arrays: Any, shardings: Any) -> Any:
         lambda x, sharding: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding),
         arrays,
         shardings,
-    )
-
-
-def count_device_bytes(arrays: Any) -> int:
-    """Returns how many bytes of the arrays lie on one device."""
-    return sum(
-        math.prod(x.sharding.shard_shape(x.shape) if x.sharding else x.shape) * x.dtype.itemsize
-        for x in jax.tree.leaves(arrays)
     )

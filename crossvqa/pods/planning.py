@@ -59,13 +59,16 @@ _PAIR_TOKENS = {
 }
 # No setting limits these, so their hours are for so many.
 _FEATURIZED_IMAGES, _TESTED_QUESTIONS = 1_000_000, 10_000
-# The published image towers that are a ViT-B: the side of a patch, and of an image if it is fixed.
-_BASE_TOWERS = {
-    "google/owlvit-base-patch32": (32, None),
-    "google/owlvit-base-patch16": (16, None),
-    "google/siglip-base-patch16-224": (16, 224),
-    "HuggingFaceTB/SmolVLM-256M-Instruct": (16, 512),
-    "HuggingFaceTB/SmolVLM-500M-Instruct": (16, 512),
+# The published image towers: the side of a patch, and of an image if it is fixed; then the layers,
+# their width and their MLP's.
+_VIT_B, _SO_400M = (12, 768, 3072), (27, 1152, 4304)
+_TOWERS = {
+    "google/owlvit-base-patch32": (32, None, _VIT_B),
+    "google/owlvit-base-patch16": (16, None, _VIT_B),
+    "google/siglip-base-patch16-224": (16, 224, _VIT_B),
+    "HuggingFaceTB/SmolVLM-256M-Instruct": (16, None, _VIT_B),
+    "HuggingFaceTB/SmolVLM-500M-Instruct": (16, None, _VIT_B),
+    **{f"google/gemma-3-{size}b-it": (14, None, _SO_400M) for size in (4, 12, 27)},
 }
 # vllm-tpu's attention kernel has block sizes for no earlier ones.
 _SERVING_CHIPS = ("v5litepod", "v5p", "v6e", "tpu7x")
@@ -228,7 +231,7 @@ def plan_stages(
 ) -> dict[str, Any]:
     """Estimates each stage, and returns what `plan` does."""
     networks = (stage.training.model for stage in found if isinstance(stage, Stage))
-    # A SmolVLM's features are as wide as its decoder.
+    # A vision-language model's features are as wide as its decoder.
     models, widths = {}, [one.width for one in networks if isinstance(one, VlmConfig)]
     asked = [stage.spec for stage in found if isinstance(stage, ChatStage)]
     check_servers(asked, pod, "training" if any(isinstance(s, Stage) for s in found) else None)
@@ -311,12 +314,12 @@ def _time_featurizing(featurizer: Featurizer, pod: Slice, has_chips: bool) -> Ti
     ]
     flops = 0
     for tower in filter(None, (getattr(featurizer, n, None) for n in ("model", "global_model"))):
-        if tower not in _BASE_TOWERS:
+        if tower not in _TOWERS:
             assumptions.append(f"The size of {tower} is not known, so its FLOPs are left out.")
             continue
-        patch, side = _BASE_TOWERS[tower]
-        tokens, layers, width = ((side or featurizer.image_size) // patch) ** 2, 12, 768
-        flops += layers * tokens * (24 * width**2 + 4 * tokens * width)
+        patch, side, (layers, width, mlp_width) = _TOWERS[tower]
+        tokens = ((side or featurizer.image_size) // patch) ** 2
+        flops += layers * tokens * width * (8 * width + 4 * mlp_width + 4 * tokens)
     return Timing(name, work, hours.time_images(count, flops, pod), assumptions)
 
 

@@ -18,7 +18,7 @@ def recipe(name, *bindings, files=(), paths=()):
     return load_recipe(name, files, bindings, paths)[0][0]
 
 
-@pytest.mark.parametrize("name", ["demo", "small", "base", "paper", "smolvlm"])
+@pytest.mark.parametrize("name", ["demo", "small", "base", "paper", "smolvlm", "gemma3"])
 def test_a_recipes_saved_config_gives_the_same_recipe(name, tmp_path):
     [loaded], text = load_recipe(name, (), (), ())
     (tmp_path / "config.gin").write_text(text)

@@ -6,6 +6,7 @@ import pytest
 
 import crossvqa
 from crossvqa import InputError
+from crossvqa.architectures import published
 from crossvqa.chat import specs
 from crossvqa.pods import planning
 from crossvqa.pods.lowering import lower_for_tpu
@@ -78,6 +79,53 @@ def test_a_tuned_smolvlm_lowers(rank):
     kernels = [(576, 576), (576, 192), (576, 192), (576, 576), *[(576, 1536)] * 3]
     trained = 2 * sum(rank * (a + b) if rank else a * b for a, b in kernels) + 2 * 576
     assert plan["parameters"] == trained + (0 if rank else 576 * (2 * 49_280 + 5))
+
+
+# The decoders' sizes as their published config.json files have them, and their parameters.
+GEMMA_3 = {
+    "4b": (dict(hidden_size=2560, intermediate_size=10240, num_hidden_layers=34), 3_209e6 + 675e6),
+    "27b": (
+        dict(hidden_size=5376, intermediate_size=21504, num_hidden_layers=62, head_dim=128)
+        | dict(num_attention_heads=32, num_key_value_heads=16, query_pre_attn_scalar=168),
+        25_600e6 + 1_416e6,
+    ),
+}
+
+
+def describe_gemma_3(size, tiny, folder):
+    shutil.copytree(tiny, folder, ignore=shutil.ignore_patterns("model*"))
+    text = dict(sliding_window=1024, rope_scaling={"factor": 8.0, "rope_type": "linear"})
+    vision = dict(hidden_size=1152, intermediate_size=4304, num_attention_heads=16)
+    vision |= dict(image_size=896, patch_size=14, num_hidden_layers=27)
+    config = dict(model_type="gemma3", text_config=text | GEMMA_3[size][0], vision_config=vision)
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)
+
+
+@pytest.mark.parametrize(("size", "partitions"), [("4b", 1), ("27b", 4)])
+def test_gemma_3_is_planned_and_lowered_as_a_writer(tiny_gemma3, tmp_path, size, partitions):
+    writer = f"flax:{describe_gemma_3(size, tiny_gemma3, tmp_path / 'm')}"
+    layout = [f"Partitioning.num_partitions = {partitions}"]
+    plan = crossvqa.plan("v6e-16", gin_bindings=layout, writer=writer)
+    assert plan["parameters"] == pytest.approx(GEMMA_3[size][1] + 417e6, rel=0.002)
+    assert plan["mesh"] == {"data": 16 // partitions, "model": partitions}
+    assert plan["stages"]["writing the grid"]["chip_hours"] > 0
+    if partitions > 1:
+        with pytest.raises(InputError, match=r"Raise Partitioning.num_partitions"):
+            crossvqa.plan("v6e-16", writer=writer)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "partitions"), [("4b", 1), ("27b", 4)])
+def test_gemma_3_is_planned_and_lowered_for_tuning(tiny_gemma3, tmp_path, size, partitions):
+    files = [f"models/vqag_gemma3_{size}.gin"]
+    layout = [f"Partitioning.num_partitions = {partitions}", "BATCH_SIZE = 64"]
+    plan = crossvqa.plan("v5p-32", files, layout)
+    assert plan["mesh"] == {"data": 16 // partitions, "model": partitions}
+    assert plan["bytes_per_chip"] > 4 * GEMMA_3[size][1] / partitions
+    [stage] = planning.list_stages(files, [], [])
+    with published.open_model(describe_gemma_3(size, tiny_gemma3, tmp_path / "m")) as model:
+        assert stage.training.model.size == model.decoder
 
 
 def test_a_flax_writer_is_planned_from_its_settings(oracle, tiny_smolvlm, tmp_path):

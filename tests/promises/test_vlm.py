@@ -1,4 +1,4 @@
-"""A SmolVLM in Flax: as a writer on any devices, and tuned as a generator or a VQA model."""
+"""Published models in Flax: as writers on any devices, and tuned as generators or VQA models."""
 
 import importlib
 import json
@@ -20,20 +20,32 @@ SHORT += ["tagger/Training.steps=20", "tagger/Training.batch_size=16", "LORA_RAN
 SHORT = [f"--gin.{binding}" for binding in SHORT]
 
 
-@pytest.fixture(scope="module")
-def arguments(scenes, tiny_smolvlm_gin):
+def list_arguments(scenes, recipe, flags):
     sources = [f"--source={name}={scenes[name]}" for name in ("clean", "blurred")]
-    others = ["--recipe=smolvlm", "--gin.Recipe.train_classifiers=False"]
-    return ["run", *sources, *others, *tiny_smolvlm_gin(), *SHORT]
+    others = [f"--recipe={recipe}", "--gin.Recipe.train_classifiers=False"]
+    return ["run", *sources, *others, *flags(), *SHORT]
 
 
 @pytest.fixture(scope="module")
-def tuned(start, arguments, tmp_path_factory):
+def tuned(start, scenes, tiny_smolvlm_gin, tmp_path_factory):
+    arguments = list_arguments(scenes, "smolvlm", tiny_smolvlm_gin)
     start(*arguments, "--out", run := tmp_path_factory.mktemp("tuned")).finish()
     return run
 
 
-def test_a_tuned_model_writes_the_grid_and_a_kill_changes_no_bit(start, arguments, tuned, tmp_path):
+@pytest.fixture(scope="module")
+def tuned_gemma3(start, scenes, tiny_gemma3_gin, tmp_path_factory):
+    arguments = list_arguments(scenes, "gemma3", tiny_gemma3_gin)
+    start(*arguments, "--out", run := tmp_path_factory.mktemp("tuned")).finish()
+    return run
+
+
+@pytest.mark.parametrize(("recipe", "run"), [("smolvlm", "tuned"), ("gemma3", "tuned_gemma3")])
+def test_a_tuned_model_writes_the_grid_and_a_kill_changes_no_bit(
+    start, scenes, request, recipe, run, tmp_path
+):
+    tuned, flags = map(request.getfixturevalue, (run, f"tiny_{recipe}_gin"))
+    arguments = list_arguments(scenes, recipe, flags)
     pairs = list(crossvqa.records(tuned))
     assert {pair["style"] for pair in pairs} == {"clean", "blurred"}
     job, folder = start(*arguments, "--out", tmp_path), Path(tmp_path / "models" / "generator")
@@ -83,11 +95,15 @@ def test_seqios_pipeline_gives_the_models_own_tokens(tuned):
         assert vocabulary.encode_tf(texts[0]).numpy().tolist() == vocabulary.encode(texts[0])
 
 
-def test_train_tunes_a_vqa_model_that_diagnose_takes(start, tuned, tiny_smolvlm_gin, tmp_path):
-    files = ["--gin_file=models/vqa_smolvlm_256m.gin", "--gin_file=runs/pretrain.gin"]
+@pytest.mark.parametrize(
+    ("model", "run", "rank"), [("smolvlm_256m", "tuned", None), ("gemma3_4b", "tuned_gemma3", 8)]
+)
+def test_train_tunes_a_vqa_model_that_diagnose_takes(start, request, model, run, rank, tmp_path):
+    tuned, make_flags = map(request.getfixturevalue, (run, f"tiny_{model.split('_')[0]}_gin"))
+    files = [f"--gin_file=models/vqa_{model}.gin", "--gin_file=runs/pretrain.gin"]
     macros = ["MIXTURE_OR_TASK_NAME=crossvqa_vqa_clean", f"MODEL_DIR={tmp_path}/vqa"]
-    macros += ["TRAIN_STEPS=150", "BATCH_SIZE=16", "LEARNING_RATE=0.02", "LORA_RANK=None"]
-    flags = [*tiny_smolvlm_gin("VlmAnswererConfig"), *(f"--gin.{macro}" for macro in macros)]
+    macros += ["TRAIN_STEPS=150", "BATCH_SIZE=16", "LEARNING_RATE=0.02", f"LORA_RANK={rank}"]
+    flags = [*make_flags("VlmAnswererConfig"), *(f"--gin.{macro}" for macro in macros)]
     start("train", *files, *flags, f"--data_dir={tuned}/data").finish()
     run = shutil.copytree(tuned, tmp_path / "run")
     start("diagnose", run, "--model", tmp_path / "vqa").finish()
@@ -106,8 +122,9 @@ def test_the_study_has_its_row_on_any_run(start, tuned, undisturbed, tiny_smolvl
         assert found[-1]["figures"]["bleu_1"] > 0.3 < found[-1]["predicted"]["clean"]["bleu_1"]
 
 
+@pytest.mark.parametrize("model", ["tiny_smolvlm", "tiny_gemma3"])
 def test_a_flax_writer_replies_alike_on_one_device_on_eight_and_on_two_hosts(
-    start, on_two_hosts, scenes, tiny_smolvlm, tmp_path
+    start, on_two_hosts, scenes, request, model, tmp_path
 ):
     def replies(name):
         files = (tmp_path / name / "replies").glob("*.jsonl")
@@ -115,7 +132,7 @@ def test_a_flax_writer_replies_alike_on_one_device_on_eight_and_on_two_hosts(
         return [{key: reply[:3] for key, *reply in own} for own in lines]
 
     sources = [f"--source={name}={scenes[name]}" for name in ("clean", "blurred")]
-    run = ["run", *sources, f"--writer=flax:{tiny_smolvlm}", "--max_images=3"]
+    run = ["run", *sources, f"--writer=flax:{request.getfixturevalue(model)}", "--max_images=3"]
     run += ["--gin.Generation.max_turns=1", "--gin.Generation.calibration_questions=30"]
     halves = "--gin.Partitioning.num_partitions=2"
     start(*run, "--out", tmp_path / "one").finish()

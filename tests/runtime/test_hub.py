@@ -17,7 +17,7 @@ ONE = "Partitioning.num_devices = 1"
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Serves `server.models`: by name, a folder or the status to refuse with."""
+    """Serves `server.models`: by name, a folder, "gated", or the status to refuse with."""
 
     def do_GET(self):
         parts = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
@@ -25,6 +25,10 @@ class Hub(http.server.BaseHTTPRequestHandler):
         model, headers = self.server.models.get(name, 404), {}
         if verb in ([], ["revision"]):  # A hub can know a model, and yet withhold its files.
             body = json.dumps({"id": name, "sha": COMMIT}).encode()
+        elif model == "gated":
+            self.send_response(401)
+            self.send_header("X-Error-Code", "GatedRepo")
+            return self.end_headers()
         elif isinstance(model, int):
             return self.send_error(model)
         elif verb == ["tree"]:
@@ -79,6 +83,13 @@ def test_a_refusal_names_the_model_the_answer_and_the_ways_on(
     assert f"'google/siglip-base-patch16-224': it answered {words}" in errors
     assert "--gin.OwlVit.global_model=None" in errors
     assert cli(*command, "--gin.OwlVit.global_model=None")[0] == 0
+
+
+def test_a_gated_models_refusal_says_how_to_get_access(cli, models, scenes):
+    models[name := "google/gemma-3-4b-it"] = "gated"
+    code, _, errors = cli("diagnose", f"--source=a={scenes['clean']}", f"--model=flax:{name}")
+    assert code == 2 and "HF_TOKEN" in errors
+    assert f"gated: sign in at https://huggingface.co/{name} and accept its terms" in errors
 
 
 def test_another_failure_is_no_refusal(models):

@@ -4,6 +4,7 @@ import argparse
 import collections
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import measuring  # isort: skip  (It sets up the libraries below.)
 
@@ -26,11 +27,13 @@ def choose_questions(source: str, count: int) -> list[tuple[str, str]]:
 
 
 def ask_with_logits(model: Any, images: Sequence[Any], requests: Sequence[Request]) -> Any:
-    """One image's requests are one pack, whose first choices are those of the first tokens."""
-    pool, outputs = model.pool, []
-    pool.predict = lambda x, given: outputs.append(x) or type(pool).predict(pool, x, given)
-    replies = model.complete(images, requests)
-    return zip(replies, np.asarray(pool.ends.logits(next(filter(len, outputs)))), strict=True)
+    """One image's requests are one pack, so the store still holds their prompts' outputs."""
+    with mock.patch.object(pool := model.pool, "reply", wraps=pool.reply) as reply:
+        replies = model.complete(images, requests)
+    slots = [turn.path[turn.length - len(turn.written) - 1] for turn in reply.call_args.args[0]]
+    [row] = [n for n, one in enumerate(pool.rows) if reply.call_args.args[0][0].head.key in one]
+    logits = pool.decoder.ends.logits(pool.store.outputs[row, np.array(slots)])
+    return zip(replies, np.asarray(logits), strict=True)
 
 
 def main() -> None:
