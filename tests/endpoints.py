@@ -1,9 +1,15 @@
-"""A local stand-in for a service with OpenAI's API, and small sources to ask it about."""
+"""Local stand-ins for a service with OpenAI's API and for `vllm`, and small sources for them."""
 
 import contextlib
 import http.server
 import json
+import os
+import shlex
+import sys
 import threading
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -81,3 +87,63 @@ def serve(cache, monkeypatch):
 
     with contextlib.ExitStack() as stack:
         yield start
+
+
+class _Vllm:
+    """The programs in `folder`, which `environment` puts on PATH, and what their servers saw."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        script = Path(__file__).with_name("vllm_stand_in.py")
+        self.add_program("vllm", f'exec {shlex.join([sys.executable, str(script)])} "$@"')
+        self.environment = {
+            "PATH": f"{folder}:{os.environ['PATH']}",
+            "STAND_IN_NOTES": str(folder),
+            "XDG_CACHE_HOME": os.environ["XDG_CACHE_HOME"],
+        }
+
+    def add_program(self, name, code):
+        (self.folder / name).write_text(f"#!/bin/sh\n{code}\n")
+        (self.folder / name).chmod(0o755)
+
+    def write_model(self, name="model", weight_bytes=8):
+        """Returns the SPEC of a folder that looks like a model's."""
+        (folder := self.folder / name).mkdir(exist_ok=True)
+        config = {"text_config": {"num_attention_heads": 32}, "vision_config": {}}
+        (folder / "config.json").write_text(json.dumps(config))
+        (folder / "tokenizer.json").write_text('{"added_tokens": [{"content": "<image>"}]}')
+        (folder / "model.safetensors").write_bytes(bytes(weight_bytes))
+        return f"vllm:{folder}"
+
+    def list_servers(self):
+        """Returns each one's `flags`, `environment`, `pids` and `requests`, the oldest first."""
+        notes = (file.read_text().split("\n")[:-1] for file in sorted(self.folder.glob("*.jsonl")))
+        return [
+            SimpleNamespace(**json.loads(first), requests=list(map(json.loads, rest)))
+            for first, *rest in filter(None, notes)
+        ]
+
+    def list_running(self):
+        """A process that has ended and awaits its parent does not count."""
+        running = []
+        for pid in (pid for server in self.list_servers() for pid in server.pids):
+            with contextlib.suppress(OSError):
+                if Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX":
+                    running.append(pid)
+        return running
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + 200
+        while not condition():
+            assert time.monotonic() < deadline
+            time.sleep(0.02)
+
+
+@pytest.fixture
+def vllm(cache, tmp_path_factory, monkeypatch):
+    """Puts `vllm_stand_in.py` on PATH as `vllm`. None of its processes may outlive the test."""
+    found = _Vllm(tmp_path_factory.mktemp("vllm"))
+    for name, value in found.environment.items():
+        monkeypatch.setenv(name, value)
+    yield found
+    found.wait_until(lambda: not found.list_running())

@@ -47,11 +47,11 @@ SHORT = {
 class Job:
     """A `crossvqa` command in a process of its own."""
 
-    def __init__(self, arguments, options):
+    def __init__(self, arguments, options, environment):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(LOADED)
         self._log = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
-        work = list(map(str, arguments)), options, self._log.name
+        work = list(map(str, arguments)), options, environment, self._log.name
         self._process = context.Process(target=_run, args=work)
         self._process.start()
         self.pid, self.kill = self._process.pid, self._process.kill
@@ -71,11 +71,15 @@ class Job:
         return self.output
 
 
-def _run(arguments, options, log):
+def _run(arguments, options, environment, log):
     import jax
 
     from crossvqa.cli.main import main
+    from crossvqa.diagnosis import samples
+    from crossvqa.vision.blobs import Blobs
 
+    samples.choose_network = Blobs  # As `usual_network` does for the tests' own process.
+    os.environ.update({name: str(value) for name, value in environment.items()})
     for stream in (sys.stdout, sys.stderr):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream.fileno())
     gc.freeze()
@@ -103,8 +107,8 @@ def start(jax_options):
     """Starts a command, with any of JAX's options. No job outlives the tests."""
     jobs = []
 
-    def start(*arguments, **options):
-        jobs.append(Job(arguments, jax_options | options))
+    def start(*arguments, environment=None, **options):
+        jobs.append(Job(arguments, jax_options | options, environment or {}))
         return jobs[-1]
 
     yield start
@@ -123,12 +127,16 @@ def free_port():
 
 @pytest.fixture(scope="session")
 def on_hosts(start, free_port):
-    def begin(count, *arguments):
+    """Starts a command on so many hosts. `environments` has more variables for each."""
+
+    def begin(count, *arguments, environments=None, **options):
         flags = [f"--coordinator_address=127.0.0.1:{free_port()}", f"--process_count={count}"]
         devices = {"jax_num_cpu_devices": 2, "jax_enable_compilation_cache": False}
         return [
-            start(*arguments, *flags, f"--process_index={index}", **devices)
-            for index in range(count)
+            start(
+                *arguments, *flags, f"--process_index={index}", environment=own, **devices | options
+            )
+            for index, own in enumerate(environments or [None] * count)
         ]
 
     return begin

@@ -12,7 +12,7 @@ import logging
 import queue
 import threading
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from crossvqa.chat import specs
@@ -26,6 +26,8 @@ from crossvqa.runtime.progress import show_progress
 # So many failures to ask, with no reply between them, mean that the model is down.
 MAX_FAILURES_IN_A_ROW = 64
 _MAX_WARNINGS = 5
+# With more requests in one call, as the blank image has, an image is worth encoding on every host.
+_MAX_REQUESTS_TOGETHER = 64
 
 _log = logging.getLogger(__name__)
 
@@ -75,7 +77,8 @@ class CachedModel:
         self.follows_prompts = True
         self.failed_calls = 0
         self._spec, self._cache, self._job = spec, cache, job
-        self._is_stale = refresh
+        self._refresh = refresh
+        self._stale_files: list[Path] = []
         self._failures = 0
         self._answered: ImageRequest | None = None
         self._seen_images: set[str] = set()
@@ -88,7 +91,9 @@ class CachedModel:
 
     def load(self, role: str | None = None) -> None:
         """Loads it now. A `role` that needs prompts refuses a model that only answers questions."""
-        self.follows_prompts = hosts.on_lead(lambda: self._backend.follows_prompts)()
+        self.follows_prompts, *_ = hosts.spread(
+            lambda _: self._backend.follows_prompts, range(self._num_hosts)
+        )
         if role and self.can_continue and not self.follows_prompts:
             raise InputError(f"{self.name} only answers questions; a {role} must be a chat model")
 
@@ -114,8 +119,11 @@ class CachedModel:
         self._failures = 0
         return self._share(asked, purpose)
 
-    def is_cached(self, asked: ImageRequest) -> bool:
-        return _fingerprint_request(asked) in self._known
+    def list_uncached(self, asked: Iterable[ImageRequest]) -> list[ImageRequest]:
+        """Returns the distinct requests to which no host has a reply."""
+        by_key = {_fingerprint_request(one): one for one in asked}
+        found = self._look_up(list(by_key))
+        return [one for key, one in by_key.items() if key not in found]
 
     @hosts.on_lead
     def finish(self) -> None:
@@ -124,7 +132,7 @@ class CachedModel:
         If the model is down, the job stays unfinished, so that the same command can go on.
         """
         if self._store and not self._has_version and not self._is_down():
-            self._store.clear()
+            self._store.remove(self._store.list_files())
 
     def _is_down(self) -> bool:
         """Tells an outage from requests that will always fail, by one that got a reply before."""
@@ -141,6 +149,10 @@ class CachedModel:
         return specs.identify(self._spec, self.settings)
 
     @property
+    def _num_hosts(self) -> int:
+        return hosts.count() if self.kind.on_every_host else 1
+
+    @property
     def _has_version(self) -> bool:
         return self._identity[1]
 
@@ -155,7 +167,9 @@ class CachedModel:
 
     @functools.cached_property
     def _known(self) -> dict[str, Reply]:
-        known = self._store.read() if self._store and not self._is_stale else {}
+        if self._store and self._refresh:  # No host has written a new one yet.
+            self._stale_files = self._store.list_files()
+        known = self._store.read() if self._store and not self._refresh else {}
         if known:
             why = "the same model" if self._has_version else "an unfinished job"
             _log.info("Reusing %s replies of %s, from %s", f"{len(known):,}", self.name, why)
@@ -163,33 +177,34 @@ class CachedModel:
 
     def _share(self, asked: Sequence[ImageRequest], purpose: str) -> list[Reply]:
         keys = list(map(_fingerprint_request, asked))
-        count = hosts.count() if self.kind.on_every_host else 1
-
-        def ask_share(host: int) -> dict[str, Reply]:
-            # An image always goes to the same host, which may remember its encoding.
-            places = (int(storage.hash_to_fraction(_get_image_key(one)) * count) for one in asked)
-            own = zip(keys, asked, places, strict=True)
-            return self._ask({key: one for key, one, place in own if place == host}, purpose)
-
-        found = collections.ChainMap(*hosts.spread(ask_share, range(count)))
-        replies = [Reply(*found[key]) for key in keys]
+        found = self._look_up(keys)
+        if new := {key: one for key, one in zip(keys, asked, strict=True) if key not in found}:
+            shares = _divide(new, self._num_hosts)
+            found |= _gather(lambda host: self._send(shares[host], purpose), len(shares))
+            if any(found[key].was_asked for key in new):
+                self._remove_stale()
+        replies = [found[key] for key in keys]
         self.failed_calls += sum(not reply.was_asked for reply in replies)
         answered = (one for one, reply in zip(asked, replies, strict=True) if reply.was_asked)
         self._answered = next(answered, self._answered)
         return replies
 
-    def _ask(self, asked: Mapping[str, ImageRequest], purpose: str) -> dict[str, Reply]:
-        new = sorted(  # An image's requests go together.
-            (item for item in asked.items() if item[0] not in self._known),
-            key=lambda item: _get_image_key(item[1]),
-        )
-        found = self._send(dict(new), purpose) if new else {}
-        return {key: found.get(key) or self._known[key] for key in asked}
+    def _look_up(self, keys: Sequence[str]) -> dict[str, Reply]:
+        """Asks the lead, and then the other hosts, which may have caches of their own."""
+        found: dict[str, Reply] = {}
+
+        def find_rest(_: int) -> dict[str, Reply]:
+            return {k: self._known[k] for k in keys if k not in found and k in self._known}
+
+        for count in sorted({1, self._num_hosts}):
+            found |= _gather(find_rest, count)
+        return found
 
     def _send(self, new: Mapping[str, ImageRequest], purpose: str) -> dict[str, Reply]:
         """Keeps each reply as it comes, and gives up after too many failures in a row."""
         found = dict.fromkeys(new, Reply(failure="not_asked"))
         backend = self._backend  # Loading it has progress of its own.
+        backend.start()  # Even with no share now, or the others would later wait for this host.
         with show_progress(purpose, total=len(new), unit=" calls", leave=False) as bar:
             for replies in _complete(backend, self._make_batches(new, found)):
                 found |= replies
@@ -237,11 +252,15 @@ class CachedModel:
         kept = {key: reply for key, reply in replies.items() if reply.was_asked}
         self._known.update(kept)
         if kept and self._store:
-            if self._is_stale:  # Only now is there something in the old replies' place.
-                self._store.clear()
-                self._is_stale = False
+            self._remove_stale()
             self._store.add(kept)
         return bool(kept)
+
+    def _remove_stale(self) -> None:
+        """Removes the replies from before a refresh, once there is something in their place."""
+        if self._stale_files and self._store:
+            self._store.remove(self._stale_files)
+            self._stale_files = []
 
 
 def find_replies(run: Path | None) -> Path:
@@ -261,7 +280,7 @@ class _ReplyStore:
 
     def read(self) -> dict[str, Reply]:
         found = {}
-        for content in paths.for_each_file(self._folder, _read_file, self._list_files()):
+        for content in paths.for_each_file(self._folder, _read_file, self.list_files()):
             for line in content.splitlines():
                 # A kill can cut a line, whose request is then simply made again.
                 with contextlib.suppress(ValueError, TypeError):
@@ -280,13 +299,31 @@ class _ReplyStore:
             lines.write(text)
         self._own = file
 
-    def clear(self) -> None:
-        paths.for_each_file(
-            self._folder, lambda file: file.unlink(missing_ok=True), self._list_files()
-        )
+    def remove(self, files: Sequence[Path]) -> None:
+        paths.for_each_file(self._folder, lambda file: file.unlink(missing_ok=True), files)
 
-    def _list_files(self) -> list[Path]:
+    def list_files(self) -> list[Path]:
         return paths.list_matching(self._folder, f"{self._name}-*.jsonl")
+
+
+def _divide(asked: Mapping[str, ImageRequest], count: int) -> list[dict[str, ImageRequest]]:
+    """Returns each host's share, in which an image's requests follow each other.
+
+    An image always goes to the same host, which may remember its encoding.
+    """
+    shares: list[dict[str, ImageRequest]] = [{} for _ in range(count)]
+    sizes = collections.Counter(map(_get_image_key, asked.values()))
+    for key, one in sorted(asked.items(), key=lambda item: _get_image_key(item[1])):
+        image = _get_image_key(one)
+        by = image if image and sizes[image] <= _MAX_REQUESTS_TOGETHER else key
+        shares[int(storage.hash_to_fraction(by) * count)][key] = one
+    return shares
+
+
+def _gather(work: Callable[[int], Mapping[str, Reply]], count: int) -> dict[str, Reply]:
+    """Returns to all hosts the replies that each of the first so many gives."""
+    found = hosts.spread(work, range(count))
+    return {key: Reply(*fields) for own in found for key, fields in own.items()}
 
 
 def _complete(backend: Backend, batches: Iterator[_Batch]) -> Iterator[dict[str, Reply]]:

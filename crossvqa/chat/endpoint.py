@@ -61,16 +61,26 @@ _log = logging.getLogger(__name__)
 
 def load(name: str, settings: ChatSettings) -> Backend:
     """Returns a client for the model. Nothing is sent yet."""
-    return Endpoint(name, settings)
+    spec = f"openai:{name}"
+    return Endpoint(
+        spec, settings, addresses.find_key(spec, settings.base_url, settings.api_key_env)
+    )
+
+
+def to_data_url(content: bytes) -> str:
+    """Returns an image's file as a request carries it."""
+    kind = "png" if guess_suffix(sent := make_sendable(content)) == ".png" else "jpeg"
+    return f"data:image/{kind};base64,{base64.b64encode(sent).decode()}"
 
 
 class Endpoint(Backend):
     """A client for one model. Of a request, it takes no `start` or `ends`."""
 
-    def __init__(self, model: str, settings: ChatSettings) -> None:
-        self._model, self._settings, self._name = model, settings, f"openai:{model}"
-        self._key = addresses.find_key(self._name, settings.base_url, settings.api_key_env)
-        self._url = addresses.resolve(settings.base_url)
+    def __init__(
+        self, spec: str, settings: ChatSettings, key: str | None, http_client: Any = None
+    ) -> None:
+        self._model, self._settings, self._name = spec.partition(":")[2], settings, spec
+        self._key, self._url = key, addresses.resolve(settings.base_url)
         headers = None if addresses.is_openais(self._url) else _omit_openai_headers(self._key)
         self._client = openai.OpenAI(
             api_key=self._key or "none",
@@ -78,24 +88,24 @@ class Endpoint(Backend):
             timeout=settings.timeout,
             max_retries=0,  # The client would not share a wait, or read one from a body.
             default_headers=headers,
+            http_client=http_client,
         )
         self._rate_limit, self._rejected_fields = _RateLimit(), set[str]()
         self.concurrency = settings.concurrency
 
     def open_image(self, content: bytes) -> str:
-        kind = "png" if guess_suffix(sent := make_sendable(content)) == ".png" else "jpeg"
-        return f"data:image/{kind};base64,{base64.b64encode(sent).decode()}"
+        return to_data_url(content)
 
     def complete(self, images: Sequence[str | None], requests: Sequence[Request]) -> list[Reply]:
         return [self._ask(url, request) for url, request in zip(images, requests, strict=True)]
 
     def _ask(self, url: str | None, request: Request) -> Reply:
-        messages, attempts = self._list_messages(url, request.prompt), 0
+        attempts = 0
         while True:
             self._rate_limit.wait()
             wait = None
             try:
-                reply = _read_reply(self._send(messages, request))
+                reply = _read_reply(self._send(url, request))
             except openai.APIStatusError as error:
                 wait = _read_wait(error.response.headers, _read_error(error.body))
                 reply = self._read_failure(error, wait)
@@ -130,18 +140,22 @@ class Endpoint(Backend):
         return Reply(failure="refused" if is_refusal else "rejected", cause=cause)
 
     def _list_messages(self, url: str | None, prompt: str) -> list[Any]:
+        """The image comes first, so that a server's prefix cache serves all its questions."""
         parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": prompt}]
         turns = {"system": self._settings.system, "user": parts if url else prompt}
         return [{"role": role, "content": content} for role, content in turns.items() if content]
 
-    def _send(self, messages: list[Any], request: Request, dropped: Sequence[str] = ()) -> Any:
+    def _send(self, url: str | None, request: Request, dropped: Sequence[str] = ()) -> Any:
         """Leaves out those of our own fields that the server turns down."""
         own = self._settings.extra_body or {}
         ours = self._choose_fields(request, {*self._rejected_fields, *dropped})
         body = {name: value for name, value in {**ours, **own}.items() if value is not None}
         try:
             completion = self._client.chat.completions.create(
-                model=self._model, messages=messages, extra_body=body
+                model=self._model,
+                messages=self._list_messages(url, request.prompt),
+                extra_body=body,
+                extra_headers=self._choose_headers(url),
             )
         except openai.APIStatusError as error:
             sent = [name for name in body if name not in own and error.status_code in _BAD_FIELD]
@@ -150,7 +164,7 @@ class Endpoint(Backend):
                 blamed = ["logprobs"]
             if not blamed:
                 raise
-            return self._send(messages, request, [*dropped, *blamed])
+            return self._send(url, request, [*dropped, *blamed])
         if "temperature" in dropped and "temperature" not in self._rejected_fields:
             _log.warning("%s takes no temperature, so its replies may vary", self._name)
         self._rejected_fields.update(dropped)  # Only now is it clear that they were the cause.
@@ -167,6 +181,9 @@ class Endpoint(Backend):
             name = _NEWER_LIMIT if _LIMIT in rejected else _LIMIT
             fields[name] = self._settings.max_tokens or needed
         return {name: value for name, value in fields.items() if name not in rejected}
+
+    def _choose_headers(self, url: str | None) -> Mapping[str, str]:
+        return {}
 
     def _is_blamed(self, error: openai.APIStatusError, field: str) -> bool:
         """A limit that the user set may change its name, but is never left out."""

@@ -41,7 +41,7 @@ MAX_CAUSE_LENGTH = 300
 
 _SETTING_TYPES: dict[str, Any] = {
     **dict.fromkeys(("base_url", "api_key_env", "version", "system"), str),
-    **dict.fromkeys(("max_tokens", "concurrency", "retries"), int),
+    **dict.fromkeys(("max_tokens", "concurrency", "retries", "num_partitions"), int),
     **dict.fromkeys(("extra_body", "processor"), Mapping),
     "timeout": int | float,
 }
@@ -149,8 +149,9 @@ class ChatSettings:
         version: The user's word that the model is the one that had this version before.
         max_tokens: The longest reply, reasoning included.
         extra_body: More fields for an endpoint's requests. A None leaves that field out.
-        processor: Arguments for the processor of a `flax:` or `hf:` model.
-        num_partitions: How many devices share one copy of a `flax:` model.
+        processor: Arguments for the processor of a `flax:`, `hf:` or `vllm:` model.
+        num_partitions: How many devices share one copy of a `flax:` model. A `vllm:` model
+            takes more if its weights need them.
     """
 
     base_url: str | None = None
@@ -171,6 +172,8 @@ class ChatSettings:
             raise InputError("concurrency and timeout must be above 0, and retries not below")
         if self.max_tokens is not None and self.max_tokens < 1:
             raise InputError("max_tokens must be above 0")
+        if self.num_partitions < 1:
+            raise InputError("num_partitions must be above 0")
         if ours := sorted({"model", "messages", "stream"} & {*(self.extra_body or ())}):
             raise InputError(f"extra_body cannot set {ours[0]}")
 
@@ -207,6 +210,9 @@ class Backend:
 
     batch_size, concurrency, follows_prompts = 1, 1, True
     new_images: int | None = None
+
+    def start(self) -> None:
+        """Gets ready, such as by starting a server. It is called before each round of requests."""
 
     def open_image(self, content: bytes) -> Any:
         """Returns an image's file in the form that `complete` takes."""

@@ -16,6 +16,7 @@ from crossvqa.chat.interface import (
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import compute_image_key, has_changed
 from crossvqa.errors import InputError
+from crossvqa.runtime import hosts
 from crossvqa.text.questions import add_options
 
 ImageName = tuple[str, str, str | None]
@@ -108,8 +109,7 @@ class ModelUnderTest:
 
     def list_uncached(self, queries: Sequence[Query]) -> list[ImageRequest]:
         """Returns the requests that a call would put to the model."""
-        distinct = {(one[0].key, one[1]): one for one in self._word(queries).values()}
-        return [one for one in distinct.values() if not self.model.is_cached(one)]
+        return self.model.list_uncached(self._word(queries).values())
 
     def count_tokens(self) -> dict[str, int] | None:
         """Returns what an endpoint counted for the queries so far, whenever it was asked them."""
@@ -118,16 +118,28 @@ class ModelUnderTest:
 
     def _word(self, queries: Sequence[Query]) -> dict[Query, tuple[_QueryImage, Request]]:
         """Returns each query as a request. One whose image is gone fails at once."""
-        images: dict[ImageName, _QueryImage] = {}
+        firsts = list({query.image: query for query in reversed(queries)}.values())
+        images = {
+            query.image: (_QueryImage(key, query), problem)
+            for query, (key, problem) in zip(firsts, _find_image_keys(firsts), strict=True)
+        }
         asked = {}
         for query in queries:
-            try:
-                if query.image not in images:
-                    key = query.image_key or compute_image_key(read_image_bytes(query))
-                    images[query.image] = _QueryImage(key, query)
-            except InputError as error:
-                self.replies[query] = Reply(failure="unreadable_image", cause=str(error))
+            image, problem = images[query.image]
+            if problem:
+                self.replies[query] = Reply(failure="unreadable_image", cause=problem)
             else:
-                request = word_question(query.question, query.options, self.prompt)
-                asked[query] = images[query.image], request
+                asked[query] = image, word_question(query.question, query.options, self.prompt)
         return asked
+
+
+@hosts.on_lead
+def _find_image_keys(queries: Sequence[Query]) -> list[tuple[str, str]]:
+    """Returns each one's key, or why it has none. All hosts must go by the same keys."""
+    found = []
+    for query in queries:
+        try:
+            found.append((query.image_key or compute_image_key(read_image_bytes(query)), ""))
+        except InputError as error:
+            found.append(("", str(error)))
+    return found

@@ -34,6 +34,7 @@ class BackendKind:
             user's `version` shows that it is the same model.
         can_continue: It can be made to start its reply with given words, and can score them.
         on_every_host: Each host loads it and takes a share of the images. Otherwise the lead does.
+        is_served: It runs in a server that takes all of a host's accelerators.
         extra, library: The extra of this package that it needs, and what that mainly installs.
     """
 
@@ -43,6 +44,7 @@ class BackendKind:
     is_endpoint: bool = False
     can_continue: bool = False
     on_every_host: bool = False
+    is_served: bool = False
     extra: str | None = None
     library: str = "a library"
 
@@ -53,6 +55,8 @@ BACKENDS = {
     "hf": BackendKind(
         ".huggingface", is_local=True, can_continue=True, extra="hf", library="torch"
     ),
+    # On a TPU, vLLM cannot score the given words of a prompt that has an image.
+    "vllm": BackendKind(".vllm", is_local=True, on_every_host=True, is_served=True),
     "openai": BackendKind(".endpoint", is_endpoint=True),
     "py": BackendKind(".function", "MODULE:FUNCTION"),
 }

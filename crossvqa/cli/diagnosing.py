@@ -10,7 +10,7 @@ from crossvqa.cli.summary import format_calls, format_findings
 
 _DIAGNOSE_OPTIONS = """model predictions home name rule max_images interval prompt base_url
 processor concurrency timeout retries refresh twins judge judge_url max_tokens system extra_body
-dry_run out api_key_env model_version judge_settings""".split()
+dry_run out api_key_env model_version judge_settings num_partitions""".split()
 _REVIEW_OPTIONS = "sample reviewers blind host port export verdicts by_model serve encoding".split()
 
 
@@ -52,7 +52,9 @@ def add_diagnose(parser: argparse.ArgumentParser) -> None:
     add("--max_tokens", type=int, metavar="N", help="of a reply (default: 64, or the endpoint's)")
     add("--extra_body", type=flags.parse_json, metavar="JSON", help="more fields for a request")
     add("--dry_run", action="store_true", help="count the calls and tokens, and ask nothing")
-    add("--processor", type=flags.parse_json, metavar="JSON", help="for a flax: or hf: processor")
+    add("--processor", type=flags.parse_json, metavar="JSON", help="for a local model's processor")
+    text = "devices that share one copy of a flax: or vllm: model (default: 1, or what vllm: needs)"
+    add("--num_partitions", type=int, default=1, metavar="N", help=text)
     flags.add_endpoint(add)
     add("--concurrency", type=int, default=8, metavar="N", help="requests at once (default: 8)")
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for a request (default: 60)")
@@ -64,6 +66,7 @@ def add_diagnose(parser: argparse.ArgumentParser) -> None:
         help="ask again, even a model that is known to be the same",
     )
     add("--no_twins", action="store_false", dest="twins", help="do not measure consistency")
+    flags.add_hosts(parser)
 
 
 def _diagnose(arguments: argparse.Namespace) -> None:

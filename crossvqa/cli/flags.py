@@ -5,9 +5,11 @@ Each `add_` function adds some to a parser. A `read_` function turns them into k
 
 import argparse
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from crossvqa.chat import accelerators
 from crossvqa.chat.specs import SPECS
 from crossvqa.config import gin_flags
 from crossvqa.data.example import RULES
@@ -17,6 +19,8 @@ from crossvqa.runtime import hosts
 Parser = argparse.ArgumentParser
 
 WRITING_ROLES = ("writer", "checker", "filter_model")
+_MODEL_FLAGS = (*WRITING_ROLES, "model", "judge")
+_BOUND_TEXT = re.compile(r"""=\s*['"](.*)['"]\s*$""")
 # For the arguments whose flag has another name.
 _FLAG_NAMES = {
     "sources": "source",
@@ -136,7 +140,7 @@ def add_generation(parser: Parser) -> None:
         help="sets the checker's threshold, on people's questions (default: 90)",
     )
     add("--max_images", type=int, metavar="N", help="to take from each source (default: 3000)")
-    add("--processor", type=parse_json, metavar="JSON", help="for a flax: or hf: processor")
+    add("--processor", type=parse_json, metavar="JSON", help="for a local model's processor")
     add("--filter_model", metavar="SPEC", help="keep only the pairs that this model agrees with")
     add_endpoint(add, WRITING_ROLES)
 
@@ -180,7 +184,17 @@ def join_hosts(arguments: argparse.Namespace) -> None:
     if None in given and any(value is not None for value in given):
         raise InputError(f"give all of --{', --'.join(names)}, or none")
     if getattr(arguments, "pod", False) or None not in given:
+        accelerators.leave_to_server(_list_models(arguments))  # Joining starts JAX's back end.
         hosts.connect(address, count, index)
+
+
+def _list_models(arguments: argparse.Namespace) -> list[str]:
+    """Returns what may be a SPEC, among the flags and the gin bindings."""
+    bindings = map(_BOUND_TEXT.search, getattr(arguments, "gin_bindings", ()))
+    found = [match[1] for match in bindings if match]
+    for value in (getattr(arguments, name, None) or [] for name in _MODEL_FLAGS):
+        found += value if isinstance(value, list) else [value]
+    return found
 
 
 def read_sources(arguments: argparse.Namespace) -> dict[str, Any]:

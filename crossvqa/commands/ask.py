@@ -7,6 +7,7 @@ from typing import cast
 
 from PIL import Image
 
+from crossvqa.chat import accelerators
 from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.data.example import Example
@@ -21,7 +22,7 @@ from crossvqa.preparation.featurizing import compute_image_keys, decode_and_comp
 from crossvqa.preparation.named_sources import Source
 from crossvqa.runs import trained
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import paths
+from crossvqa.runtime import paths, servers
 from crossvqa.runtime.paths import PathLike
 from crossvqa.text import questions
 from crossvqa.text.answers import rank_answers
@@ -46,12 +47,14 @@ class Asker:
         bindings = ["GeneratorConfig.whole_vocabulary = True", *gin_bindings]
         finished = FinishedRun(run)
         self._recipe = trained.read_recipe(finished, gin_bindings=bindings)
+        self._settings = dataclasses.replace(self._recipe.generation, writer=None, checker=None)
+        accelerators.leave_to_server(self._settings.models.values(), "the trained generator")
         self._networks = trained.open_run_networks(finished, self._recipe)
         trained.warn_of_lost_objects(finished, Overrides())
-        self._settings = dataclasses.replace(self._recipe.generation, writer=None, checker=None)
         self._models = ChatModels.load(self._settings)
         self.styles: list[str] = finished.summary["styles"]
 
+    @servers.stop_afterwards()
     def ask(
         self,
         image: PathLike | Image.Image,

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-from crossvqa.chat import specs
+from crossvqa.chat import accelerators, specs
 from crossvqa.chat.cache import CachedModel, find_replies
 from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest, check_prompt
@@ -15,7 +15,7 @@ from crossvqa.diagnosis import marking
 from crossvqa.diagnosis.predictions import read_for_grid, select_source_columns
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.samples import Sampler
-from crossvqa.diagnosis.scores import Scores
+from crossvqa.diagnosis.scores import Scores, Truth
 from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.metrics.accuracy import check_rule
 from crossvqa.metrics.intervals import format_interval, to_intervals
@@ -23,7 +23,7 @@ from crossvqa.preparation.named_sources import NamedPaths
 from crossvqa.runs import answering, gridless, inputs, results
 from crossvqa.runs.finished import FinishedRun, open_run
 from crossvqa.runs.results import StoredAnswers
-from crossvqa.runtime import paths
+from crossvqa.runtime import hosts, paths, servers
 from crossvqa.runtime.paths import Path, PathLike
 
 _log = logging.getLogger(__name__)
@@ -84,6 +84,10 @@ class _Questions:
     asked: QuestionSet
     digests: Mapping[str, str]
 
+    @property
+    def truth(self) -> Truth:
+        return self.run.truth if self.run else {}
+
 
 @dataclasses.dataclass(frozen=True)
 class _Models:
@@ -94,6 +98,7 @@ class _Models:
     judge: CachedModel | None
 
 
+@servers.stop_afterwards()
 def diagnose(
     run: PathLike | None = None,
     *,
@@ -126,13 +131,14 @@ def diagnose(
     api_key_env: str | None = None,
     model_version: str | None = None,
     judge_settings: Mapping[str, Any] | None = None,
+    num_partitions: int = 1,
 ) -> result_types.Diagnosis:
     """Says how much of a model's drop on each source is the images, and how much the questions.
 
     Args:
         run: What `run`, `generate` or `out` wrote. It keeps the result in `results/`.
-        model: A model of the run, a model folder, `flax:NAME`, `hf:NAME`, `openai:NAME` or
-            `py:MODULE:FUNCTION`; or an `Answerer` or a `ChatModel` itself.
+        model: A model of the run, a model folder, `flax:NAME`, `hf:NAME`, `vllm:NAME`,
+            `openai:NAME` or `py:MODULE:FUNCTION`; or an `Answerer` or a `ChatModel` itself.
         predictions: A file of them, or a folder of files, in place of `model`.
         sources: In place of `run`: by name, folders or files of questions with their answers.
         columns, encoding: As for `score`.
@@ -143,7 +149,7 @@ def diagnose(
         interval: Counts the reviews that would narrow each accuracy to so many points either way.
         prompt: One for the whole grid, with `{question}` in it.
         base_url, concurrency, timeout, retries: For an endpoint. The timeout is in seconds.
-        processor: Arguments for the processor of a `flax:` or `hf:` model.
+        processor: Arguments for the processor of a `flax:`, `hf:` or `vllm:` model.
         refresh: Asks the model and the judge again, even if they are known to be the same.
         twins: False saves asking an outside model the yes/no twins that measure consistency.
         source_rules: By source, the rule for its own questions and for the splits in its style.
@@ -156,6 +162,8 @@ def diagnose(
         api_key_env: The environment variable that holds the key for `base_url`.
         model_version: Any text. An `openai:` or `py:` model's replies are kept under it, and are
             reused whenever it is given again.
+        num_partitions: How many of a host's devices share one copy of a `flax:` model. A `vllm:`
+            model takes more if its weights need them.
 
     Returns:
         The keys that docs/diagnosis.md lists.
@@ -172,7 +180,12 @@ def diagnose(
     _check_arguments(files, scoring, has_model=model not in (None, ""))
     check_prompt(prompt)
     shared = ChatSettings(
-        base_url, api_key_env, concurrency=concurrency, timeout=timeout, retries=retries
+        base_url,
+        api_key_env,
+        concurrency=concurrency,
+        timeout=timeout,
+        retries=retries,
+        num_partitions=num_partitions,
     )
     judging = shared.for_role("judge", {"base_url": judge_url} if judge_url else None)
     asking = _Asking(
@@ -216,7 +229,9 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     name = scoring.name or results.choose_name(spec)
     results.check_name(name)
     origin = results.fingerprint_origin(file, spec, asking.settings.base_url)
-    own = answering.open_own(run, spec) if run and not (file or specs.is_spec(spec)) else None
+    is_own = run and not (file or specs.is_spec(spec))
+    accelerators.leave_to_server([asking.model, asking.judge], spec if is_own else None)
+    own = answering.open_own(run, spec) if run and is_own else None
     questions = _read_questions(run, own, files, scoring)
     models = _open_models(own, name, questions, files, asking)
     if dry_run:
@@ -248,11 +263,14 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
 
     sampler = results.open_sampler(questions.run)
     stored = _ask_model(models, questions, stored, sampler, asking.twins)
-    result = _judge_and_store(models.judge, questions, stored, sampler, scoring.interval)
+    if models.judge:
+        scores = stored.compute_scores(questions.whole, questions.truth)
+        stored = answering.add_verdicts(stored, scores, models.judge)
+    result = _compute_and_store(questions, stored, sampler, scoring.interval)
     if files.out:
         from crossvqa.commands.report import write_report  # It loads Matplotlib.
 
-        _log.info("The report: %s", write_report(files.out))
+        _log.info("The report: %s", hosts.on_lead(write_report)(files.out))
     if models.outside:
         models.outside.model.finish()
     if models.judge:
@@ -381,19 +399,13 @@ def _log_real_drops(scores: Scores, home: str) -> None:
             )
 
 
-def _judge_and_store(
-    judge: CachedModel | None,
-    questions: _Questions,
-    stored: StoredAnswers,
-    sampler: Sampler,
-    interval: float | None,
+@hosts.on_lead
+def _compute_and_store(
+    questions: _Questions, stored: StoredAnswers, sampler: Sampler, interval: float | None
 ) -> dict[str, Any]:
     """Returns the diagnosis. The run keeps it, unless it has a fuller one of that name."""
-    run, whole = questions.run, questions.whole
-    truth = run.truth if run else {}
+    run, whole, truth = questions.run, questions.whole, questions.truth
     others = results.read_current_answers(run) if run else {}
-    if judge:
-        stored = answering.add_verdicts(stored, stored.compute_scores(whole, truth), judge)
     result = results.compute_diagnosis(whole, truth, stored, others, sampler, interval)
     if lack := results.find_lack(stored, others.get(stored.name)):
         _log.warning(

@@ -14,7 +14,7 @@ from crossvqa.export import cards, official, parquet, training
 from crossvqa.export.contents import Contents
 from crossvqa.runs import inputs
 from crossvqa.runs.finished import FinishedRun, GeneratedFolder, open_run
-from crossvqa.runtime import folders, paths, storage
+from crossvqa.runtime import folders, paths, servers, storage
 from crossvqa.runtime.paths import Path, PathLike
 
 _WRITERS: dict[str, Callable[[Contents, Path], None]] = {
@@ -29,6 +29,7 @@ _TRAIN, _WORK, _SPLITS = "train", "_writing", "i_*_qa_*"
 _log = logging.getLogger(__name__)
 
 
+@servers.stop_afterwards()
 def export_splits(
     run: PathLike,
     format: str,

@@ -32,13 +32,14 @@ from crossvqa.report.correctness import list_split_warnings
 from crossvqa.runs import inputs, trained
 from crossvqa.runs.finished import GENERATED_SOURCES, FinishedRun, write_generated_manifest
 from crossvqa.runs.writing import REPLIES, WritingJob
-from crossvqa.runtime import paths, storage
+from crossvqa.runtime import paths, servers, storage
 from crossvqa.runtime.chunks import Shard
 from crossvqa.runtime.paths import Path, PathLike
 
 _log = logging.getLogger(__name__)
 
 
+@servers.stop_afterwards()
 def generate(
     run: PathLike,
     sources: NamedPaths,
@@ -96,6 +97,7 @@ def generate(
         )
     finished = FinishedRun(run)
     recipe = trained.read_recipe(finished, gin_files, gin_bindings, gin_search_paths, overrides)
+    trained.leave_accelerators_to_server(recipe)
     trained.warn_of_lost_objects(finished, overrides)
     settings, preparation = recipe.generation, recipe.preparation
     networks = None if settings.writer else trained.open_run_networks(finished, recipe)

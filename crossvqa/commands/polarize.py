@@ -22,7 +22,7 @@ from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.generation.split_files import write_derived_split
 from crossvqa.generation.twins import TwinWriter
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import paths, storage
+from crossvqa.runtime import paths, servers, storage
 from crossvqa.runtime.paths import Path, PathLike
 from crossvqa.text.english.polar_twins import NOT_ENGLISH
 from crossvqa.text.questions import find_prefix
@@ -34,6 +34,7 @@ _ABOUT = (
 _log = logging.getLogger(__name__)
 
 
+@servers.stop_afterwards()
 def polarize(
     path: PathLike,
     out: PathLike | None = None,

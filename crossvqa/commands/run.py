@@ -3,18 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+from crossvqa.chat import accelerators
 from crossvqa.chat.interface import Spec
 from crossvqa.commands import result_types
 from crossvqa.commands.report import write_report
 from crossvqa.config.overrides import Overrides
-from crossvqa.config.recipe import choose_default_recipe, load_recipe
+from crossvqa.config.recipe import Recipe, choose_default_recipe, load_recipe
 from crossvqa.generation.candidates import Filter, Writer
 from crossvqa.preparation.named_sources import NamedPaths, read_sources
 from crossvqa.report.correctness import list_split_warnings
-from crossvqa.runs import stages
+from crossvqa.runs import stages, trained
 from crossvqa.runs.plan import RunPlan
 from crossvqa.runs.writing import WritingJob
-from crossvqa.runtime import hosts, paths, progress
+from crossvqa.runtime import hosts, paths, progress, servers
 from crossvqa.runtime.paths import PathLike
 
 
@@ -63,7 +64,7 @@ def run(
         api_key_env: The environment variable that holds its key.
         writer_settings, checker_settings, filter_model_settings: For that model alone, as
             docs/models.md lists them.
-        processor: Arguments for the processor of a `flax:` or `hf:` model.
+        processor: Arguments for the processor of a `flax:`, `hf:` or `vllm:` model.
         filters: By name, or as objects of your own. They replace the usual ones.
         filter_model: A SPEC, or the model itself. Only the pairs that it agrees with stay.
         features: From a source's name to bottom-up TSV files, which replace the featurizer.
@@ -77,16 +78,25 @@ def run(
         the page's path. Nothing after a dry run.
     """
     overrides = Overrides.from_arguments(locals())
-    name, folder = recipe or choose_default_recipe(), paths.as_path(out)
-    [chosen], text = load_recipe(
-        name, gin_files, gin_bindings, gin_search_paths, overrides=overrides
+    name, folder = recipe or "base", paths.as_path(out)
+
+    def load(name: str) -> tuple[list[Recipe], str]:
+        return load_recipe(name, gin_files, gin_bindings, gin_search_paths, overrides=overrides)
+
+    # Choosing a recipe starts JAX's back end, which a model's server must forestall.
+    is_served = accelerators.find_local() and trained.leave_accelerators_to_server(
+        load(name)[0][0], trains=True
     )
+    if not (recipe or is_served):
+        name = choose_default_recipe()
+    [chosen], text = load(name)
     data = paths.as_path(data_dir or folder / "data")
     readers, trains = chosen.preparation.readers, chosen.needs_features or bool(features)
     read = read_sources(sources, features, columns, readers, [folder, data], encoding, trains)
     return carry_out(RunPlan(name, chosen, text, read, folder, data, [*overrides.objects]), dry_run)
 
 
+@servers.stop_afterwards()
 def carry_out(plan: RunPlan, dry_run: bool = False) -> result_types.RunSummary:
     """Announces a plan, goes through its stages, and writes the report."""
     if hosts.index() == 0:

@@ -19,7 +19,7 @@ from crossvqa.diagnosis.predictions import (
 )
 from crossvqa.errors import InputError, list_some
 from crossvqa.metrics.accuracy import Question, check_rule, mark
-from crossvqa.runtime import paths
+from crossvqa.runtime import paths, servers
 from crossvqa.runtime.paths import Path, PathLike
 from crossvqa.text.answers import rank_answers
 from crossvqa.text.english.categories import categorize
@@ -122,6 +122,7 @@ def _select_scored(
     return scored
 
 
+@servers.stop_afterwards()
 def _ask_judge(
     judge: Spec, settings: ChatSettings, file: Path, cases: Iterable[marking.Case], rule: str | None
 ) -> tuple[dict[str, bool], dict[str, Any]]:

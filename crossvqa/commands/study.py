@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from crossvqa.chat import specs
+from crossvqa.chat import accelerators, specs
 from crossvqa.chat.cache import CachedModel, find_replies
 from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest
@@ -15,13 +15,14 @@ from crossvqa.metrics.accuracy import check_rule
 from crossvqa.report.studies import draw_fidelity
 from crossvqa.runs import answering, inputs, results
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import storage
+from crossvqa.runtime import servers, storage
 from crossvqa.runtime.paths import PathLike
 from crossvqa.studies.fidelity import PanelModel, select_questions, study_fidelity
 
 STUDIES = ("generator", "polarity", "adaptation", "fidelity")
 
 
+@servers.stop_afterwards()
 def study(
     name: str,
     run: PathLike,
@@ -113,7 +114,9 @@ def _run_fidelity(run: FinishedRun, asked: _Panel) -> dict[str, Any]:
         for one in chosen
         if specs.is_spec(name := specs.format_spec(one))
     }
-    names = map(specs.format_spec, chosen)
+    names = list(map(specs.format_spec, chosen))
+    own = (name for name in names if name not in outside and name not in stored)
+    accelerators.leave_to_server(outside, next(own, None))
     panel = {
         name: _collect_answers(run, name, questions, stored, outside.get(name)) for name in names
     }

@@ -4,11 +4,12 @@ The flaws are added one on top of another, so their costs add up.
 """
 
 import dataclasses
+import functools
 import itertools
 import logging
 import statistics
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -20,7 +21,7 @@ from crossvqa.diagnosis.question_set import MIN_IMAGES, Item, QuestionSet, count
 from crossvqa.diagnosis.reweighted import find_matches, match_images, measure_side
 from crossvqa.diagnosis.samples import NoSampleError, Sample, Sampler
 from crossvqa.metrics.intervals import Estimate
-from crossvqa.runtime import storage
+from crossvqa.runtime import hosts, storage
 from crossvqa.runtime.paths import Path
 from crossvqa.vision import flaws
 from crossvqa.vision.flaws import FLAWS
@@ -107,17 +108,28 @@ class Alteration:
 
 
 def plan_alterations(
-    sampler: Sampler, question_set: QuestionSet, home: str, folder: Path
+    sampler: Sampler, question_set: QuestionSet, home: str, cache: Path, on_every_host: bool = False
 ) -> dict[str, Alteration]:
-    """Alters the home's images for each source whose drop reweighting cannot divide."""
+    """Alters the home's images for each source whose drop reweighting cannot divide.
+
+    Args:
+        on_every_host: Has each host make the images in its own `cache`, from what the lead
+            measured. Otherwise only the lead has them.
+    """
     found, real = {}, question_set.real
     for source in (name for name in real if name != home and home in real):
-        try:
-            ours, theirs = sampler.draw_both(real[home], real[source])
-            if not any(match.holds for match in find_matches(ours, theirs)):
-                found[source] = _alter_images(ours, theirs, sampler, folder)
-        except NoSampleError:
-            continue  # The result says why.
+        if not (fields := _measure_sources(sampler, real[home], real[source])):
+            continue
+        measured = _Measurements(*fields)
+        alter = functools.partial(_alter_images, measured, folder := cache / measured.name)
+        stored = hosts.run_on_each(alter)[0] if on_every_host else hosts.on_lead(alter)()
+        files = {
+            flaw: {image_id: str(folder / name) for image_id, name in own.items()}
+            for flaw, own in stored["files"].items()
+        }
+        if _embed_altered(sampler, files):
+            questions = [key for image in stored["images"] for key in measured.questions[image]]
+            found[source] = Alteration(questions, files, stored["keys"])
     return found
 
 
@@ -174,33 +186,71 @@ class _Version(NamedTuple):
     key: str | None = None
 
 
-def _alter_images(home: Sample, foreign: Sample, sampler: Sampler, cache: Path) -> Alteration:
-    """Writes the altered images and embeds them, unless the cache has them."""
-    groups = [own[:_MAX_QUESTIONS_AN_IMAGE] for own in home.items[:_MAX_IMAGES]]
-    images = {
-        own[0].query.image_id: _Version(str(own[0].query.image_path), row)
-        for own, row in zip(groups, home.flaws, strict=False)
-    }
+class _Measurements(NamedTuple):
+    """All that decides the altered images, as plain data.
+
+    Attributes:
+        name: A fingerprint of it.
+        images: By id, the file and the flaws of each of the home's images that is to be altered.
+        questions: By image, the ids of those that are asked again.
+        foreign, quality: The flaws of each foreign image, and their usual JPEG quality.
+    """
+
+    name: str
+    images: dict[str, tuple[str, list[float]]]
+    questions: dict[str, list[str]]
+    foreign: list[list[float]]
+    quality: float
+
+
+@hosts.on_lead
+def _measure_sources(
+    sampler: Sampler, ours: Sequence[Item], theirs: Sequence[Item]
+) -> _Measurements | None:
+    """Returns None if reweighting holds, or if the images cannot be compared."""
+    try:
+        home, foreign = sampler.draw_both(ours, theirs)
+        if any(match.holds for match in find_matches(home, foreign)):
+            return None
+    except NoSampleError:
+        return None  # The result says why.
+    groups = {own[0].query.image_id: own for own in home.items[:_MAX_IMAGES]}
+    rows = zip(groups.items(), home.flaws.tolist(), strict=False)
     measured = b"".join(x.tobytes() for x in (home.flaws, home.embeddings, foreign.flaws))
-    folder = cache / storage.fingerprint(storage.digest(measured), list(images), flaws.VERSION)
-    if not (stored := storage.read_manifest(folder / "altered.json")):
-        stored, quality = {"files": {}}, _find_quality(foreign)
-        for column, name in enumerate(FLAWS):
-            if changed := _add_flaw(images, name, foreign.flaws[:, column], quality, folder):
-                stored["files"][name] = {i: Path(images[i].file).name for i in changed}
-        stored["keys"] = {i: image.key for i, image in images.items() if image.key}
-        stored["images"] = list(images)
-        if len(images) == len(groups):
-            storage.write_manifest(folder / "altered.json", **stored)
-    files = {
-        flaw: {image_id: str(folder / name) for image_id, name in own.items()}
-        for flaw, own in stored["files"].items()
-    }
+    return _Measurements(
+        name=storage.fingerprint(storage.digest(measured), list(groups), flaws.VERSION),
+        images={i: (str(own[0].query.image_path), row) for (i, own), row in rows},
+        questions={i: [x.id for x in own[:_MAX_QUESTIONS_AN_IMAGE]] for i, own in groups.items()},
+        foreign=foreign.flaws.tolist(),
+        quality=_find_quality(foreign),
+    )
+
+
+def _alter_images(measured: _Measurements, folder: Path) -> dict[str, Any]:
+    """Writes the altered images, unless the folder has them, and returns its manifest."""
+    if stored := storage.read_manifest(folder / "altered.json"):
+        return stored
+    images = {i: _Version(file, np.array(row)) for i, (file, row) in measured.images.items()}
+    files = {}
+    for name, foreign in zip(FLAWS, np.transpose(measured.foreign), strict=True):
+        if changed := _add_flaw(images, name, foreign, measured.quality, folder):
+            files[name] = {i: Path(images[i].file).name for i in changed}
+    keys = {i: image.key for i, image in images.items() if image.key}
+    stored = {"files": files, "keys": keys, "images": list(images)}
+    if len(images) == len(measured.images):
+        storage.write_manifest(folder / "altered.json", **stored)
+    return stored
+
+
+@hosts.on_lead
+def _embed_altered(sampler: Sampler, files: Mapping[str, Mapping[str, str]]) -> bool:
+    """Embeds each image as it is with all its flaws, and returns whether that could be done."""
     last = {image_id: file for own in files.values() for image_id, file in own.items()}
-    sampler.describe([(ALTERED, image_id, file) for image_id, file in last.items()])
-    readable = set(stored["images"])
-    questions = [item.id for own in groups for item in own if item.query.image_id in readable]
-    return Alteration(questions, files, stored["keys"])
+    try:
+        sampler.describe([(ALTERED, image_id, file) for image_id, file in last.items()])
+    except NoSampleError:
+        return False
+    return True
 
 
 def _find_quality(sample: Sample) -> float:

@@ -42,9 +42,7 @@ class ChatModels:
         def load_one(role: str, spec: Spec | None) -> CachedModel | None:
             if not spec:
                 return None
-            own = dataclasses.replace(
-                settings.build_chat_settings(role), num_partitions=num_partitions
-            )
+            own = settings.build_chat_settings(role, num_partitions)
             model = CachedModel(spec, own, cache, job)
             model.load(role if role == "writer" else None)
             return model

@@ -1,6 +1,7 @@
 """How the splits are written."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -50,13 +51,13 @@ class Generation:
         calibration_questions: The most of each source's own on which it is set.
         max_turns: A chat writer is asked again, up to so many times in all, until half of an
             image's `questions_per_image` have passed.
-        processor: Arguments for the processor of a `flax:` or `hf:` model. By default an image is
-            one tile.
+        processor: Arguments for the processor of a `flax:`, `hf:` or `vllm:` model. By default a
+            SmolVLM's image is one tile.
         base_url, concurrency, timeout, retries: For every `openai:` model.
         api_key_env: The environment variable that holds the key for `base_url`.
         writer_settings, checker_settings, filter_model_settings: For that model alone, any of
-            the six above, and `version`, `max_tokens`, `system` and `extra_body`. A writer that
-            checks its own answers starts from its own.
+            the six above, and `version`, `max_tokens`, `system`, `extra_body` and
+            `num_partitions`. A writer that checks its own answers starts from its own.
     """
 
     max_images: int = 3000
@@ -103,8 +104,9 @@ class Generation:
         for role in ROLES:
             self.build_chat_settings(role)
         self._check_filters()
+        self._check_servers()
 
-    def build_chat_settings(self, role: str) -> ChatSettings:
+    def build_chat_settings(self, role: str, num_partitions: int = 1) -> ChatSettings:
         """Returns how the model in one of the `ROLES` is asked."""
         shared = ChatSettings(
             self.base_url,
@@ -113,10 +115,16 @@ class Generation:
             concurrency=self.concurrency,
             timeout=self.timeout,
             retries=self.retries,
+            num_partitions=num_partitions,
         )
         if role == "checker" and self.checker in (None, self.writer):
-            shared = self.build_chat_settings("writer")
+            shared = self.build_chat_settings("writer", num_partitions)
         return shared.for_role(role, getattr(self, f"{role}_settings"))
+
+    @property
+    def models(self) -> dict[str, Any]:
+        """What is named in each of the `ROLES`, if anything is."""
+        return {role: model for role in ROLES if (model := getattr(self, role))}
 
     @property
     def writer_kind(self) -> str:
@@ -143,6 +151,21 @@ class Generation:
             raise InputError(
                 f"{writer!r} is no writer; write {SPECS}, or give a chat model or an object "
                 "with a `write` method, as in @mine.Writer()"
+            )
+
+    def _check_servers(self) -> None:
+        """The roles take turns all the time, and a server takes minutes to start."""
+        served = {}
+        for role, model in ({"checker": self.writer} | self.models).items():
+            if specs.find_kind(model).is_served:
+                own = self.build_chat_settings(role)
+                served[role] = model, own.processor, own.num_partitions
+        if any(one != other for one, other in itertools.pairwise(served.values())):
+            named = " and ".join(role for role in ROLES if role in served)
+            raise InputError(
+                f"a host runs one vllm: server at a time, so the {named} must have the same "
+                "model, processor and num_partitions. Serve another model on another machine, and "
+                "name it as openai:"
             )
 
     def _check_filters(self) -> None:

@@ -74,7 +74,7 @@ def ask_outside_again(
     answerer: ModelUnderTest, stored: StoredAnswers, asked: QuestionSet, sampler: Sampler
 ) -> StoredAnswers:
     """Adds an outside model's answers about altered images, where a drop needs them."""
-    planned = _plan_outside(sampler, asked, stored.home)
+    planned = _plan_outside(answerer, sampler, asked, stored.home)
     found = _ask_again(stored, planned, asked, lambda items: answerer([i.query for i in items]))
     causes = {
         f"{query.question!r} about the altered {Path(query.image_id).name}": _explain(reply)
@@ -104,7 +104,7 @@ def count_calls(
     }
     if answerer:
         new = answerer.list_uncached([item.query for item in asked.items])
-        planned = _plan_outside(sampler, asked, home)
+        planned = _plan_outside(answerer, sampler, asked, home)
         altered = [item.query for one in planned.values() for _, item in one.list_items(asked)]
         new_altered = answerer.list_uncached(altered)
         new += new_altered
@@ -163,13 +163,7 @@ def ask_own_again(
     if any((s.manifest["featurizer"] or {}).get("type") == IMPORTED for s in run.sources.values()):
         return stored  # Nothing here could make such features of an altered image.
     folder = run.results_folder / "_altered"
-
-    @hosts.on_lead
-    def plan() -> dict[str, Any]:
-        found = plan_alterations(sampler, asked, stored.home, folder)
-        return {source: vars(alteration) for source, alteration in found.items()}
-
-    planned = {source: Alteration(**fields) for source, fields in plan().items()}
+    planned = plan_alterations(sampler, asked, stored.home, folder)
     ask = functools.partial(answer_from_files, own.saved, folder / "features", own.recipe)
     return _ask_again(stored, planned, asked, ask)
 
@@ -214,8 +208,11 @@ def _explain(reply: Reply) -> tuple[str, str]:
     return str(reply.failure), reply.cause or reply.text
 
 
-def _plan_outside(sampler: Sampler, asked: QuestionSet, home: str) -> dict[str, Alteration]:
-    return plan_alterations(sampler, asked, home, paths.find_user_cache() / "altered")
+def _plan_outside(
+    answerer: ModelUnderTest, sampler: Sampler, asked: QuestionSet, home: str
+) -> dict[str, Alteration]:
+    cache = paths.find_user_cache() / "altered"
+    return plan_alterations(sampler, asked, home, cache, answerer.model.kind.on_every_host)
 
 
 def _ask_again(

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from crossvqa.chat import accelerators
 from crossvqa.config import parsing
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import Recipe
@@ -34,6 +35,16 @@ def read_recipe(
     files = [run.folder / "config.gin", *gin_files]
     [recipe], _ = parsing.configure([Recipe], files, gin_bindings, gin_search_paths)
     return recipe.override(overrides or Overrides())
+
+
+def leave_accelerators_to_server(recipe: Recipe, trains: bool = False) -> bool:
+    """Does as `accelerators.leave_to_server`, for a job that writes pairs by this recipe."""
+    jax_work = None
+    if trains and recipe.trainings:
+        jax_work = "training"
+    elif not recipe.generation.writer:
+        jax_work = "the trained generator"
+    return accelerators.leave_to_server(recipe.generation.models.values(), jax_work)
 
 
 def warn_of_lost_objects(run: FinishedRun, overrides: Overrides) -> None:

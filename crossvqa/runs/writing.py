@@ -114,6 +114,7 @@ def write_training_pairs(run: FinishedRun, work: Path, overrides: Overrides) -> 
     if lost := run.summary.get("python_objects"):
         raise InputError(f"{run.folder}: its {list_some(lost)} came from Python, and is not stored")
     recipe = trained.read_recipe(run, overrides=overrides)
+    trained.leave_accelerators_to_server(recipe)
     settings = dataclasses.replace(recipe.generation, include_images=False)
     recipe = dataclasses.replace(recipe, generation=settings)
     networks = None if settings.writer else trained.open_run_networks(run, recipe)

@@ -36,7 +36,7 @@ from crossvqa.generation.screening import Filters, Screening
 from crossvqa.generation.settings import Generation
 from crossvqa.generation.style import UNANSWERABLE, Style
 from crossvqa.generation.writers.policy import BaseWriter, Policy
-from crossvqa.runtime import storage
+from crossvqa.runtime import hosts, storage
 from crossvqa.text.answers import normalize, strip_reply
 
 # A local model can hold the encodings of so many images.
@@ -75,6 +75,8 @@ class ChatPolicy(Policy):
 
     @property
     def chunk_size(self) -> int:
+        if specs.find_kind(self.writer_spec).is_served:  # It has one request for each image.
+            return self.settings.chunk_size * hosts.count()
         return min(self.settings.chunk_size, _MAX_CHUNK)
 
     @property
