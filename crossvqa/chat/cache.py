@@ -78,7 +78,7 @@ class CachedModel:
         self.failed_calls = 0
         self._spec, self._cache, self._job = spec, cache, job
         self._refresh = refresh
-        self._stale_files: list[Path] = []
+        self._stale_files: list[Path] | None = None
         self._failures = 0
         self._answered: ImageRequest | None = None
         self._seen_images: set[str] = set()
@@ -91,9 +91,12 @@ class CachedModel:
 
     def load(self, role: str | None = None) -> None:
         """Loads it now. A `role` that needs prompts refuses a model that only answers questions."""
-        self.follows_prompts, *_ = hosts.spread(
-            lambda _: self._backend.follows_prompts, range(self._num_hosts)
-        )
+
+        def load_here(_: int) -> bool:
+            self._note_stale()
+            return self._backend.follows_prompts
+
+        self.follows_prompts, *_ = hosts.spread(load_here, range(self._num_hosts))
         if role and self.can_continue and not self.follows_prompts:
             raise InputError(f"{self.name} only answers questions; a {role} must be a chat model")
 
@@ -167,8 +170,7 @@ class CachedModel:
 
     @functools.cached_property
     def _known(self) -> dict[str, Reply]:
-        if self._store and self._refresh:  # No host has written a new one yet.
-            self._stale_files = self._store.list_files()
+        self._note_stale()
         known = self._store.read() if self._store and not self._refresh else {}
         if known:
             why = "the same model" if self._has_version else "an unfinished job"
@@ -255,6 +257,11 @@ class CachedModel:
             self._remove_stale()
             self._store.add(kept)
         return bool(kept)
+
+    def _note_stale(self) -> None:
+        """Lists what a refresh replaces, before another host or role adds this model's replies."""
+        if self._refresh and self._store and self._stale_files is None:
+            self._stale_files = self._store.list_files()
 
     def _remove_stale(self) -> None:
         """Removes the replies from before a refresh, once there is something in their place."""

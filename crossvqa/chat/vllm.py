@@ -151,7 +151,10 @@ class ServedModel(Backend):
         ]
         if self._sees:
             flags += ['--limit-mm-per-prompt={"image": 1, "video": 0, "audio": 0}']
-            flags += ["--disable-chunked-mm-input"]
+            # A TPU asks for this, and vLLM refuses it for a model with recurrent layers.
+            is_recurrent = "linear_attention" in (self._decoder.get("layer_types") or ())
+            if self._chips and self._chips.tpu_chips and not is_recurrent:
+                flags += ["--disable-chunked-mm-input"]
             if self._settings.processor:
                 flags += [f"--mm-processor-kwargs={json.dumps(dict(self._settings.processor))}"]
         return flags

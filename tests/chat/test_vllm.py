@@ -86,6 +86,7 @@ def test_a_host_of_a_slice_gives_its_own_chips_to_its_server(vllm, sources, tpus
     [server] = vllm.list_servers()
     assert (server.flags["tensor_parallel_size"], server.flags["data_parallel_size"]) == (1, 4)
     assert server.environment["TPU_PROCESS_BOUNDS"] == "1,1,1"
+    assert server.flags["disable_chunked_mm_input"] and server.flags["enable_prefix_caching"]
     assert not {"JAX_PLATFORMS", "TPU_LIBRARY_PATH"} & server.environment.keys()
     placed = {(image_of(r), r["headers"]["x-data-parallel-rank"]) for r in server.requests}
     assert len(placed) == 9 and len({rank for _, rank in placed} & set("0123")) > 1

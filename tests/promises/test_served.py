@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 
 import pytest
 from PIL import Image, ImageFilter
@@ -61,11 +62,11 @@ def read_result(output):
     return json.loads(line)
 
 
-@pytest.fixture
-def color_model(oracle, tiny_smolvlm, tmp_path):
+@pytest.fixture(scope="module")
+def color_model(oracle, tiny_smolvlm, tmp_path_factory):
     """The tiny SmolVLM, taught to ask for an image's colour, to approve of that, and to answer."""
     torch, transformers = oracle
-    folder = shutil.copytree(tiny_smolvlm, tmp_path / "model")
+    folder = shutil.copytree(tiny_smolvlm, tmp_path_factory.mktemp("color") / "model")
     (folder / "chat_template.jinja").write_text(TEMPLATE)
     processor = transformers.AutoProcessor.from_pretrained(folder, do_image_splitting=False)
     processor.save_pretrained(folder)
@@ -111,6 +112,16 @@ def test_each_host_has_a_real_server_for_one_grid_and_one_diagnosis(
     for both in (servers[:2], servers[2:]):
         first, second = ({json.dumps(r["body"]) for r in one.requests} for one in both)
         assert not first & second
+
+
+def test_a_real_server_ends_with_a_killed_command(vllm, start, color_model, tmp_path):
+    command = ["diagnose", *write_sources(tmp_path, 60), "--model", f"vllm:{color_model}"]
+    job = start(*command, environment=vllm.environment | {"STAND_IN": "real"})
+    vllm.wait_until(lambda: any(server.requests for server in vllm.list_servers()))
+    assert len(vllm.list_running()) == 4
+    job.kill()
+    job.finish(-signal.SIGKILL)
+    vllm.wait_until(lambda: not vllm.list_running())
 
 
 def test_hosts_share_the_altered_images_and_the_judge_and_agree_with_one_process(
