@@ -1,6 +1,6 @@
 """Beam search with T5X's length penalty, for use under `jax.jit`."""
 
-import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
+from crossvqa.models.packing import agree_on_most
 from crossvqa.text.pieces import EOS_ID, PAD_ID
 
 # From the newest tokens, the number of steps before this one, the beams' ancestors and a cache,
@@ -18,8 +19,11 @@ Step = Callable[
 ]
 
 _BLOCK = 128
-# When half the items are done, the rest go on as a smaller batch. Each halving compiles a loop.
-_MAX_HALVINGS, _MIN_BATCH = 2, 8
+# The unfinished items go on in a batch of a half, then of an eighth. Each size compiles a loop.
+_DIVISORS, _MIN_BATCH = (2, 8), 4
+# Attention reads all of a cache's room, and most items need under half. If too many need more,
+# they go on in two halves, which is slow unless the batch has this size.
+_MIN_BATCH_TO_GROW = 64
 
 
 class Beams(NamedTuple):
@@ -33,7 +37,10 @@ class Beams(NamedTuple):
 
 
 class Start(NamedTuple):
-    """The tokens that all of an item's beams begin with, padded; their log p; the next logits."""
+    """The tokens that all of an item's beams begin with, padded; their log p; the next logits.
+
+    An item whose log p is -inf keeps no search going.
+    """
 
     tokens: Int[Array, "B T"]
     log_p: Float[Array, " B"]
@@ -57,6 +64,7 @@ def beam_search(
     width: int,
     alpha: float,
     pieces: Int[Array, " V"] | None = None,
+    grow: Callable[[Any, int], Any] | None = None,
 ) -> Beams:
     """Returns the best sequences that end in EOS, by log p / ((5 + length) / 6) ** alpha.
 
@@ -69,6 +77,8 @@ def beam_search(
         width: Beams an item.
         alpha: The length penalty's power, at least 0.
         pieces: The token of each logit, if the logits are for only some tokens.
+        grow: Gives a cache room for so many entries: one for each beam and each step in
+            `ancestors`. With it, a large batch begins with room for half the steps.
     """
     size, max_length = start.tokens.shape
     slots = jnp.arange(width)
@@ -80,6 +90,9 @@ def beam_search(
         # log p only falls, so no live beam can beat its present value at the largest penalty.
         bound = items.live.scores[:, 0] / penalty(max_length)
         return (items.length < max_length) & (bound > items.finished.scores[:, -1])
+
+    def count_open(items: _Items) -> Array:
+        return agree_on_most(can_improve(items).sum())
 
     def extend(items: _Items, logits: Array) -> _Items:
         length, live, finished = items.length[:, None], items.live, items.finished
@@ -110,33 +123,43 @@ def beam_search(
         logits, cache = step(items.newest, steps, ancestors, items.cache)
         return steps + 1, extend(items._replace(ancestors=ancestors, cache=cache), logits)
 
-    def finish(steps: Array, items: _Items, halvings: int) -> Beams:
-        half = len(items.length) // 2
-        left = half if halvings and half >= _MIN_BATCH else 0
+    def finish(steps: Array, items: _Items, room: int, smaller: list[int]) -> Beams:
+        """Searches until the items left fit a smaller batch, or the room for steps is used up."""
+        more = room - items.ancestors.shape[-1]
+        items = items._replace(
+            ancestors=jnp.pad(items.ancestors, [(0, 0), (0, 0), (0, more)]),
+            cache=grow(items.cache, width * room) if grow else items.cache,
+        )
+        left = smaller[0] if smaller else 0
         steps, items = jax.lax.while_loop(
-            lambda state: can_improve(state[1]).sum() > left, advance, (steps, items)
+            lambda state: (count_open(state[1]) > left) & (state[0] < room),
+            advance,
+            (steps, items),
         )
         beams = _collect_beams(items)
-        if not left:
+        if not smaller:
             return beams
-        rest = jnp.argsort(~can_improve(items), stable=True)[:left]
-        later = finish(steps, jax.tree.map(lambda x: x[rest], items), halvings - 1)
-        return Beams(*(old.at[rest].set(new) for old, new in zip(beams, later, strict=True)))
+        order = jnp.argsort(~can_improve(items), stable=True)
 
-    each_beam = functools.partial(jnp.repeat, repeats=width, axis=1)
+        def finish_group(index: Array, beams: Beams) -> Beams:
+            group = jax.lax.dynamic_slice_in_dim(order, index * left, left)
+            later = finish(steps, jax.tree.map(lambda x: x[group], items), max_length, smaller[1:])
+            return jax.tree.map(lambda old, new: old.at[group].set(new), beams, later)
+
+        return jax.lax.fori_loop(0, (count_open(items) + left - 1) // left, finish_group, beams)
+
     blank = jnp.zeros((size, width, max_length), jnp.int32)
     first = _Items(
         length=(start.tokens != PAD_ID).sum(axis=1),
-        live=Beams(
-            each_beam(start.tokens[:, None]), jnp.where(slots, -jnp.inf, start.log_p[:, None])
-        ),
+        live=Beams(start.tokens[:, None], start.log_p[:, None]),
         finished=Beams(blank, jnp.full((size, width), -jnp.inf, jnp.float32)),
         newest=blank[..., 0],
-        ancestors=blank,
+        ancestors=blank[..., :0],
         cache=cache,
     )
-    items = extend(first, each_beam(start.logits[:, None]))
-    return finish(jnp.int32(0), items, _MAX_HALVINGS)
+    smaller = [size // divisor for divisor in _DIVISORS if size // divisor >= _MIN_BATCH]
+    room = math.ceil(max_length / 2) if grow and size >= _MIN_BATCH_TO_GROW else max_length
+    return finish(jnp.int32(0), extend(first, start.logits[:, None]), room, smaller)
 
 
 def _collect_beams(items: _Items) -> Beams:
@@ -154,7 +177,8 @@ def _find_best_tokens(
     The best `count` lie in the `count` blocks with the highest maxima, so only those are sorted.
     """
     size, width, columns = logits.shape
-    padded = jnp.pad(logits, [(0, 0), (0, 0), (0, -columns % _BLOCK)], constant_values=-jnp.inf)
+    more = _BLOCK * math.ceil(max(columns, count) / _BLOCK) - columns
+    padded = jnp.pad(logits, [(0, 0), (0, 0), (0, more)], constant_values=-jnp.inf)
     blocks = padded.reshape(size, -1, _BLOCK)
     maxima = blocks.max(axis=-1).reshape(size, width, -1)
     peak = maxima.max(axis=-1, keepdims=True)

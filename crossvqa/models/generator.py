@@ -14,6 +14,7 @@ from crossvqa.models import t5
 from crossvqa.models.beam_search import Beams, Start, beam_search
 from crossvqa.models.layers import Embed, ImageEmbed, dropout, matmul
 from crossvqa.models.model import Batch, DataInfo, Mean
+from crossvqa.models.packing import Packing
 from crossvqa.models.pairs import (
     check_controls,
     compute_pair_metrics,
@@ -21,7 +22,7 @@ from crossvqa.models.pairs import (
     select_controls,
     shift_right,
 )
-from crossvqa.models.t5 import Cache, Decoder, Encoder, KeysValues, StackSize
+from crossvqa.models.t5 import Cache, Decoder, Encoder, StackSize
 from crossvqa.text.pieces import PAD_ID
 from crossvqa.text.questions import CONTROLS
 from crossvqa.text.vocabulary import NO_STYLE, Vocabulary
@@ -117,52 +118,68 @@ class Generator(nnx.Module):
     def logits(
         self, batch: Batch, previous: Int[Array, "B T"], rngs: nnx.Rngs | None
     ) -> Float[Array, "B T V"]:
-        memories, mask = self._encode(batch, rngs)
+        inputs, mask, unordered = self._embed(batch, rngs)
+        memories = self.decoder.remember(self.encoder(inputs, mask, unordered, rngs))
         x = dropout(self.tokens(previous), self.config.dropout_rate, rngs)
         return (self.output or self.tokens).attend(self.decoder(x, memories, mask, rngs))
 
     def predict(self, batch: Batch) -> dict[str, Array]:
         """Returns beams of `tokens` as long as `targets`, which is not read, and their `scores`."""
         prefix = find_forced_prefix(batch, self.config.controls, self.sep_id)
-        memories, mask = self._encode(batch, None)
-        return self.search(memories, mask, prefix, batch["targets"].shape[1])._asdict()
+        inputs, mask, unordered = self._embed(batch, None)
+        if "weight" in batch:  # A row that only fills the batch then costs little.
+            mask &= batch["weight"][:, None] > 0
+        return self.search(inputs, mask, unordered, prefix, batch["targets"].shape[1])._asdict()
 
     def search(
         self,
-        memories: list[KeysValues],
+        inputs: Float[Array, "B M D"],
         mask: Bool[Array, "B M"],
+        unordered: int,
         prefix: Int[Array, "B P"],
         length: int,
     ) -> Beams:
-        """Returns beams of up to `length` tokens. Their padded `prefix` is decoded only once."""
+        """Encodes the inputs, and returns beams of up to `length` tokens.
+
+        Their padded `prefix` is decoded only once. A row whose `mask` is empty is not searched.
+        """
+        packing = Packing(mask)
+        encoded = self.encoder.encode_packed(inputs, mask, unordered, packing)
+        memories = self.decoder.remember_packed(encoded, packing)
         output = (self.output or self.tokens).table[...]
         pieces = None if self.pieces is None else jnp.array(self.pieces)
-        kernel = (output if pieces is None else output[pieces]).T
+        table = output if pieces is None else output[pieces]
 
         def step(
             tokens: Array, steps: Array, ancestors: Array, cache: Cache
         ) -> tuple[Array, Cache]:
             x, cache = self.decoder.step(self.tokens(tokens), steps, ancestors, cache)
-            return matmul(x, kernel), cache
+            return matmul(x, table.T), cache  # Within the loop, XLA makes no transposed copy.
 
         # The padding goes to the left of the start token, so that all prefixes end together.
         gaps = (prefix == PAD_ID).sum(axis=1)
         given = jax.vmap(jnp.roll)(jnp.pad(prefix, [(0, 0), (1, 0)]), gaps)
         is_token = jnp.arange(given.shape[1]) >= gaps[:, None]
-        room = self.beam_width * length
-        x, cache = self.decoder.begin(self.tokens(given), is_token, memories, mask, room)
-        logits = matmul(x, kernel)
+        x, cache = self.decoder.begin(self.tokens(given), is_token, memories, mask)
+        logits = matmul(x, table.T)
         forced = (x[:, :-1] * output[given[:, 1:]]).sum(axis=-1)
         log_p = (forced - jax.nn.logsumexp(logits[:, :-1], axis=-1)).sum(1, where=is_token[:, :-1])
         tokens = jnp.pad(prefix, [(0, 0), (0, length - prefix.shape[1])])
-        start = Start(tokens, log_p, logits[:, -1])
+        start = Start(tokens, jnp.where(mask.any(axis=1), log_p, -jnp.inf), logits[:, -1])
         return beam_search(
-            step, cache, start, width=self.beam_width, alpha=self.beam_alpha, pieces=pieces
+            step,
+            cache,
+            start,
+            width=self.beam_width,
+            alpha=self.beam_alpha,
+            pieces=pieces,
+            grow=Cache.grow,
         )
 
-    def _encode(
+    def _embed(
         self, batch: Batch, rngs: nnx.Rngs | None
-    ) -> tuple[list[KeysValues], Bool[Array, "B M"]]:
+    ) -> tuple[Float[Array, "B M D"], Bool[Array, "B M"], int]:
+        """Returns the encoder's inputs, their mask, and how many of the first have no order."""
         seen, style = batch["has_image"][:, None], batch["style"][:, None]
         if rngs is not None:
             seen &= ~jax.random.bernoulli(rngs.dropout(), self.config.image_mask_rate, seen.shape)
@@ -180,6 +197,4 @@ class Generator(nnx.Module):
             strict=True,
         )
         x = dropout(jnp.concatenate(embeddings, axis=1), self.config.dropout_rate, rngs)
-        mask = jnp.concatenate(masks, axis=1)
-        encoded = self.encoder(x, mask, 2 + regions.shape[1], rngs)
-        return self.decoder.remember(encoded), mask
+        return x, jnp.concatenate(masks, axis=1), 2 + regions.shape[1]

@@ -19,6 +19,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from crossvqa.errors import InputError, spell_argument
 from crossvqa.models.layers import Dense, Key, RmsNorm, draw_key, draw_parameter, drop, mask_logits
+from crossvqa.models.packing import Packing
 from crossvqa.runtime import hub
 from crossvqa.text.pieces import WITHOUT_T5, load_t5_pieces
 from crossvqa.text.vocabulary import Vocabulary
@@ -68,6 +69,15 @@ class Cache(NamedTuple):
     memories: list[KeysValues]
     mask: Bool[Array, "B M"]
 
+    def grow(self, room: int) -> "Cache":
+        """Returns the cache with room for so many entries after the shared ones."""
+
+        def pad(x: Array, axis: int) -> Array:
+            more = self.is_token.shape[1] + room - x.shape[axis]
+            return jnp.pad(x, [(0, more if one == axis else 0) for one in range(x.ndim)])
+
+        return self._replace(written=[(pad(k, 3), pad(v, 2)) for k, v in self.written])
+
 
 class RelativePositions(nnx.Module):
     """A learned bias for each head and distance."""
@@ -104,15 +114,24 @@ class Attention(nnx.Module):
         self.out = Dense(size.joined_width, size.width, ("joined_kv", "embed"), rngs)
 
     def project_memory(self, memory: Float[Array, "... M D"]) -> KeysValues:
-        return self._split_heads(self.key(memory)).mT, self._split_heads(self.value(memory))
+        return self.arrange(self.key(memory), self.value(memory))
+
+    def arrange(self, keys: Float[Array, "... M D"], values: Float[Array, "... M D"]) -> KeysValues:
+        return self._split_heads(keys).mT, self._split_heads(values)
 
     def __call__(
         self, x: Float[Array, "... T D"], memory: KeysValues, bias: Float[Array, "... H T M"]
     ) -> Float[Array, "... T D"]:
-        q, (k, v) = self._split_heads(self.query(x)), memory
+        return self.out(self.mix(self.query(x), memory, bias))
+
+    def mix(
+        self, queries: Float[Array, "... T D"], memory: KeysValues, bias: Float[Array, "... H T M"]
+    ) -> Float[Array, "... T D"]:
+        """Returns each query's weighted sum of the values, with the heads joined."""
+        q, (k, v) = self._split_heads(queries), memory
         logits = jnp.matmul(q, k, preferred_element_type=jnp.float32)
         weights = jax.nn.softmax(logits / q.shape[-1] ** 0.5 + bias).astype(v.dtype)
-        return self.out((weights @ v).swapaxes(-2, -3).reshape(*x.shape[:-1], -1))
+        return (weights @ v).swapaxes(-2, -3).reshape(queries.shape)
 
     def _split_heads(self, x: Float[Array, "... T D"]) -> Float[Array, "... H T E"]:
         return x.reshape(*x.shape[:-1], self.num_heads, -1).swapaxes(-2, -3)
@@ -140,6 +159,21 @@ class Layer(nnx.Module):
         y = self.mlp_norm(x)
         y = jax.nn.gelu(self.gate(y)) * self.expand(y) if self.gate else jax.nn.relu(self.expand(y))
         return x + drop(self.contract(y), self.dropout_rate, key)
+
+    def encode_packed(self, x: Float[Array, "N C D"], bias: Array, packing: Packing) -> Array:
+        """Applies an encoder's layer without dropout. Only the attention sees the padding."""
+        attention = self.attention
+
+        def project(x: Array) -> list[Array]:
+            y = attention.norm(x)
+            return [attention.query(y), attention.key(y), attention.value(y)]
+
+        def finish(x: Array, mixed: Array) -> Array:
+            return self.feed_forward(x + attention.out(mixed), None)
+
+        queries, keys, values = map(packing.unpack, packing.map(project, x))
+        mixed = attention.mix(queries, attention.arrange(keys, values), bias)
+        return packing.map(finish, x, packing.pack(mixed))
 
 
 class DecoderLayer(Layer):
@@ -169,8 +203,7 @@ class Encoder(nnx.Module):
         rngs: nnx.Rngs | None,
     ) -> Float[Array, "B M D"]:
         """The first `unordered` positions are a set, and get no position bias."""
-        positions = self.positions(x.shape[1] - unordered)
-        bias = jnp.pad(positions, [(0, 0), (unordered, 0), (unordered, 0)]) + _mask_padding(mask)
+        bias = self._compute_bias(mask, unordered)
 
         def apply(layer: Layer, x: Array, keys: list[Key]) -> Array:
             return layer.feed_forward(layer.attend_to_self(x, bias, keys[0]), keys[1])
@@ -178,6 +211,19 @@ class Encoder(nnx.Module):
         for layer in self.layers:
             x = self.size.wrap(apply)(layer, x, self.size.draw_keys(2, rngs))
         return self.norm(x)
+
+    def encode_packed(
+        self, x: Float[Array, "B M D"], mask: Bool[Array, "B M"], unordered: int, packing: Packing
+    ) -> Float[Array, "N C D"]:
+        """Returns the packed tokens of what a call without dropout would."""
+        x, bias = packing.pack(x), self._compute_bias(mask, unordered)
+        for layer in self.layers:
+            x = layer.encode_packed(x, bias, packing)
+        return self.norm(x)
+
+    def _compute_bias(self, mask: Bool[Array, "B M"], unordered: int) -> Float[Array, "B H M M"]:
+        positions = self.positions(mask.shape[1] - unordered)
+        return jnp.pad(positions, [(0, 0), (unordered, 0), (unordered, 0)]) + _mask_padding(mask)
 
 
 class Decoder(nnx.Module):
@@ -189,6 +235,13 @@ class Decoder(nnx.Module):
 
     def remember(self, encoded: Float[Array, "B M D"]) -> list[KeysValues]:
         return [layer.cross.project_memory(encoded) for layer in self.layers]
+
+    def remember_packed(self, encoded: Float[Array, "N C D"], packing: Packing) -> list[KeysValues]:
+        def remember(cross: Attention) -> KeysValues:
+            projected = packing.map(lambda x: (cross.key(x), cross.value(x)), encoded)
+            return cross.arrange(*map(packing.unpack, projected))
+
+        return [remember(layer.cross) for layer in self.layers]
 
     def __call__(
         self,
@@ -213,19 +266,15 @@ class Decoder(nnx.Module):
         is_token: Bool[Array, "B P"],
         memories: list[KeysValues],
         mask: Bool[Array, "B M"],
-        room: int,
     ) -> tuple[Float[Array, "B P D"], Cache]:
-        """Decodes the positions that all beams share, and leaves `room` for more entries.
+        """Decodes the positions that all beams share. The cache must grow before a step.
 
         Positions are relative, so padding on the left changes nothing.
         """
         size, heads, _, width = memories[0][1].shape
-        zeros = jnp.zeros((size, heads, x.shape[1] + room, width))
+        zeros = jnp.zeros((size, heads, x.shape[1], width))
         cache = Cache([(zeros.mT, zeros) for _ in self.layers], is_token, memories, mask)
-        bias = self.positions(x.shape[1]) + _mask_padding(is_token)
-        unwritten = jnp.zeros((*bias.shape[:-1], room))
-        bias = jnp.concatenate([bias, mask_logits(unwritten, unwritten != 0)], axis=-1)
-        return self._extend(x, bias, 0, cache)
+        return self._extend(x, self.positions(x.shape[1]) + _mask_padding(is_token), 0, cache)
 
     def step(
         self,

@@ -15,7 +15,7 @@ def toy_tables(seed, items):
     return 2 * np.random.default_rng(seed).normal(size=(items, STATES, VOCABULARY)).astype("f")
 
 
-def search(tables, width, alpha=0.6, length=LENGTH):
+def search(tables, width, alpha=0.6, length=LENGTH, grow=None):
     def step(tokens, steps, ancestors, cache):
         tables, states = cache
         states = jnp.take_along_axis(states, ancestors[:, :, steps - 1], axis=1)
@@ -25,7 +25,9 @@ def search(tables, width, alpha=0.6, length=LENGTH):
     size = len(tables)
     cache = jnp.asarray(tables), jnp.ones((size, width), jnp.int32)
     start = Start(jnp.zeros((size, length), jnp.int32), jnp.zeros(size), tables[:, 1])
-    run = jax.jit(lambda cache: beam_search(step, cache, start, width=width, alpha=alpha))
+    run = jax.jit(
+        lambda cache: beam_search(step, cache, start, width=width, alpha=alpha, grow=grow)
+    )
     return jax.device_get(run(cache))
 
 
@@ -71,6 +73,22 @@ def test_a_batch_equals_its_items_alone():
         alone = search(tables[index : index + 1], width=5, length=12)
         np.testing.assert_array_equal(together.tokens[index], alone.tokens[0])
         np.testing.assert_allclose(together.scores[index], alone.scores[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("slow", [3, 20, 65])  # They go on in a batch of 8, one of 32, or three.
+def test_a_cache_that_grows_changes_no_beam(slow):
+    tables, rooms = toy_tables(5, items=65), []
+    tables[..., EOS] += np.where(np.random.default_rng(0).permutation(65) < slow, -np.inf, 9)[:, None]
+
+    def grow(cache, room):
+        rooms.append(room)
+        return cache
+
+    grown, plain = (search(tables, width=2, length=12, grow=one) for one in (grow, None))
+    assert (rooms[0], rooms[-1]) == (2 * 6, 2 * 12)
+    assert plain.tokens[..., 8:].any(axis=(1, 2)).sum() == slow
+    np.testing.assert_array_equal(grown.tokens, plain.tokens)
+    np.testing.assert_allclose(grown.scores, plain.scores, rtol=1e-6)
 
 
 def test_blocks_lose_none_of_the_best_tokens():

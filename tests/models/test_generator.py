@@ -42,6 +42,22 @@ def test_cached_decoding_scores_as_the_full_decoder_does(info, batch):
         assert scores[item, beam] == pytest.approx(total / ((5 + length) / 6) ** 4, rel=1e-4)
 
 
+def test_a_packed_batch_with_filler_rows_equals_its_items_alone(info, batch):
+    model = GeneratorConfig(**SIZE | {"beam_alpha": 4}).build(info, nnx.Rngs(0))
+    rng, many = np.random.default_rng(0), {n: x.repeat(32, axis=0) for n, x in batch.items()}
+    many["labels"] = rng.integers(4, 12, (64, 30)) * (
+        np.arange(30) < rng.integers(31, size=(64, 1))
+    )
+    many["weight"][50:] = 0
+    together = jax.device_get(predict(model, many))
+    assert (together["tokens"][:50, :, -1] != 0).any(axis=1).sum() > 32  # The cache had to grow.
+    assert np.isneginf(together["scores"][50:]).all()
+    for row in range(50):
+        alone = predict(model, {name: x[row : row + 1] for name, x in many.items()})
+        np.testing.assert_array_equal(together["tokens"][row], alone["tokens"][0])
+        np.testing.assert_allclose(together["scores"][row], alone["scores"][0], rtol=1e-4)
+
+
 def test_beams_begin_with_the_prefix_and_use_only_the_texts_pieces(info, batch):
     info = dataclasses.replace(info, used_pieces=(1, 3, 7, 10))
     model = GeneratorConfig(**SIZE).build(info, nnx.Rngs(0))

@@ -53,7 +53,7 @@ def assert_matches_transformers(oracle, name, sizes, is_trained=True):
         mask = tokens != 0
         memories = model.decoder.remember(model.encoder(model.tokens(tokens), mask, 0, None))
         states = model.decoder(model.tokens(previous), memories, mask, None)
-        beams = model.search(memories, mask, tokens[:, :0], 16)
+        beams = model.search(model.tokens(tokens), mask, 0, tokens[:, :0], 16)
         return (model.output or model.tokens).attend(states), beams
 
     given = transformers.AutoTokenizer.from_pretrained(name)(PROMPTS, padding=True)

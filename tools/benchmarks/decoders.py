@@ -125,9 +125,7 @@ def percent_alike(ours: Sequence[list[int]], theirs: Sequence[list[int]]) -> flo
 
 @functools.partial(jax.jit, static_argnums=3)
 def _search(model: Generator, tokens: jax.Array, prefixes: jax.Array, length: int) -> jax.Array:
-    mask = tokens != PAD_ID
-    memories = model.decoder.remember(model.encoder(model.tokens(tokens), mask, 0, None))
-    return model.search(memories, mask, prefixes, length).tokens[:, 0]
+    return model.search(model.tokens(tokens), tokens != PAD_ID, 0, prefixes, length).tokens[:, 0]
 
 
 def _unpadded(rows: np.ndarray) -> list[list[int]]:
