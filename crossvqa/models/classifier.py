@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Array, Float
 
 from crossvqa.errors import InputError, blame
-from crossvqa.models.layers import Dense, Gru, ImageEmbed, dropout, mask_logits
+from crossvqa.models.layers import Dense, Gru, ImageEmbed, dropout, mask_logits, matmul
 from crossvqa.models.model import Batch, DataInfo, Mean
 from crossvqa.runtime import paths
 from crossvqa.text.pieces import WORD_START
@@ -84,13 +84,23 @@ class TopDownAttention(nnx.Module):
     def __call__(
         self, batch: Batch, question: Float[Array, "B D"], rngs: nnx.Rngs | None
     ) -> Float[Array, "B D"]:
-        whole, regions = self.image(batch, rngs)
-        # Projection is linear, so projecting before the weighted sum equals projecting after it.
-        keys, values = jnp.split(jnp.concatenate([whole[:, None], regions], axis=1), 2, axis=-1)
+        image, width = self.image, self.score.kernel.shape[0]
+        whole, regions, boxes = image.standardize(batch, rngs)
+        whole_key, whole_value = jnp.split(image.whole(whole), 2, axis=-1)
+
+        def project(regions: Array, boxes: Array, half: slice) -> Array:
+            """The kernels' first half gives keys, and their second values."""
+            region, box = image.region.kernel[:, half], image.box.kernel[:, half]
+            return matmul(regions, region) + matmul(boxes, box)
+
+        keys = jnp.hstack([whole_key[:, None], project(regions, boxes, slice(width))])
         mask = jnp.pad(batch["region_mask"], [(0, 0), (1, 0)], constant_values=True)
         product = jax.nn.relu(keys) * jax.nn.relu(self.query(question))[:, None]
         logits = self.score(dropout(product, self.dropout_rate, rngs))[..., 0]
-        return jnp.einsum("br,brd->bd", jax.nn.softmax(mask_logits(logits, mask)), values)
+        weights = jax.nn.softmax(mask_logits(logits, mask))
+        # Projection is linear, so only the regions' weighted sum needs a value.
+        regions, boxes = (jnp.einsum("br,brf->bf", weights[:, 1:], x) for x in (regions, boxes))
+        return weights[:, :1] * whole_value + project(regions, boxes, slice(width, None))
 
 
 class JointEmbedding(nnx.Module):

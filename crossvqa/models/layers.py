@@ -143,14 +143,17 @@ class ImageEmbed(nnx.Module):
     def __call__(
         self, batch: Batch, rngs: nnx.Rngs | None
     ) -> tuple[Float[Array, "B D"], Float[Array, "B R D"]]:
+        whole, regions, boxes = self.standardize(batch, rngs)
+        return self.whole(whole), self.region(regions) + self.box(boxes)
+
+    def standardize(self, batch: Batch, rngs: nnx.Rngs | None) -> tuple[Array, Array, Array]:
+        """Returns the global vector, the regions and the boxes, ready to be projected."""
         (whole_mean, whole_spread), (region_mean, region_spread) = self.moments[...]
         whole = (batch["global_vector"] - whole_mean) / whole_spread
         regions = (batch["regions"] - region_mean) / region_spread
         boxes = 4 * batch["boxes"].astype(regions.dtype) - 2  # From [0, 1] to about unit scale.
-        return (
-            self.whole(dropout(whole, self.dropout_rate, rngs)),
-            self.region(dropout(regions, self.dropout_rate, rngs)) + self.box(boxes),
-        )
+        rate = self.dropout_rate
+        return dropout(whole, rate, rngs), dropout(regions, rate, rngs), boxes
 
 
 def mask_logits(logits: Array, mask: Array) -> Array:

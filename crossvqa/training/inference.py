@@ -90,6 +90,17 @@ def _compute_loss(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
 
 @functools.partial(jax.jit, static_argnums=2)
 def predict(model: Model, batch: Batch, mesh: AnyMesh) -> Any:
-    """Returns a batch's predictions, whole on every device."""
+    """Returns a batch's predictions, whole on every device.
+
+    Each share of the `data` axis is predicted by itself, so a search moves no rows between devices.
+    """
+    by_share: Any = jax.shard_map(
+        lambda model, share: model.predict(share),
+        mesh=mesh,
+        in_specs=(jax.P(), jax.P("data")),
+        out_specs=jax.P("data"),
+        axis_names={"data"},
+        check_vma=False,
+    )
     with steps.use_precision("float32"):
-        return jax.lax.with_sharding_constraint(model.predict(batch), replicate(mesh))
+        return jax.lax.with_sharding_constraint(by_share(model, batch), replicate(mesh))

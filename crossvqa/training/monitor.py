@@ -121,6 +121,9 @@ def count_flops(jaxpr: core.Jaxpr, loop_trips: int = 1) -> int:
             repeats = equation.params["length"]
         elif name == "while":
             repeats = loop_trips
+        elif name == "shard_map":  # Its body has the shapes of one share.
+            whole, share = equation.outvars[0], equation.params["jaxpr"].outvars[0]
+            repeats = math.prod(_get_shape(whole)) // math.prod(_get_shape(share))
         inner = core.jaxprs_in_params(equation.params)
         total += repeats * sum(count_flops(body, loop_trips) for body in inner)
         if name == "while":

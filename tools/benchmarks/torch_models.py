@@ -133,15 +133,26 @@ class Classifier(Network):
         states, _ = self.gru(self.embed("phi/question/words", batch["inputs"]))
         last = (batch["inputs"] != PAD_ID).sum(1) - 1
         question = states[torch.arange(len(states)), last]
-        keys, values = self.image("phi/attention/image", batch).chunk(2, -1)
-        product = keys.relu() * self.dense("phi/attention/query", question).relu()[:, None]
-        logits = self.dense("phi/attention/score", self.drop(product))[..., 0]
-        is_absent = ~functional.pad(batch["region_mask"], (1, 0), value=True)
-        attended = (logits.masked_fill(is_absent, -1e4).softmax(-1)[:, None] @ values)[:, 0]
-        image = (self.weights["phi/image_bias"] + attended).relu()
+        image = (self.weights["phi/image_bias"] + self._attend(batch, question)).relu()
         x = self.dense("phi/project", question).relu() * image
         for name in ("f/first", "f/second"):
             x = self.drop(self.dense(name, x).relu())
         answers = (batch["answer_ids"].long() - 1).clamp(min=0)
         log_p = self.dense("f/output", x).log_softmax(-1).gather(1, answers)
         return -(batch["answer_scores"] * log_p).sum(1).mean()
+
+    def _attend(self, batch: Batch, question: Tensor) -> Tensor:
+        """As in crossvqa, only the regions' weighted sum is projected to a value."""
+        name, rate = "phi/attention/image", self.config.feature_dropout_rate
+        whole = self.dense(f"{name}/whole", self.drop(batch["global_vector"].float(), rate))
+        regions, boxes = self.drop(batch["regions"].float(), rate), 4 * batch["boxes"].float() - 2
+        whole_key, whole_value = whole.chunk(2, -1)
+        region_key, region_value = self.weights[f"{name}/region/kernel"].chunk(2, -1)
+        box_key, box_value = self.weights[f"{name}/box/kernel"].chunk(2, -1)
+        keys = torch.cat([whole_key[:, None], regions @ region_key + boxes @ box_key], 1)
+        product = keys.relu() * self.dense("phi/attention/query", question).relu()[:, None]
+        logits = self.dense("phi/attention/score", self.drop(product))[..., 0]
+        is_absent = ~functional.pad(batch["region_mask"], (1, 0), value=True)
+        weights = logits.masked_fill(is_absent, -1e4).softmax(-1)
+        regions, boxes = ((weights[:, None, 1:] @ x)[:, 0] for x in (regions, boxes))
+        return weights[:, :1] * whole_value + regions @ region_value + boxes @ box_value
