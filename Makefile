@@ -26,7 +26,7 @@ bench-install: oracle-install
 	$(BIN)/python -m pip install --quiet ctranslate2==4.9.4
 
 bench: bench-install
-	for name in decode generate train featurize grid vlm; do \
+	for name in decode generate train featurize grid vlm host_work accelerator; do \
 		echo "== $$name" && $(BIN)/python tools/benchmarks/$$name.py || exit; \
 	done
 

@@ -115,7 +115,8 @@ class Gemma3(Architecture):
         self.factor = patches // math.isqrt(config.get("mm_tokens_per_image", 256))
 
     def make_tiling(self, options: Mapping[str, Any]) -> Tiling:
-        check_options(options, "do_image_splitting")  # Which means nothing to this family.
+        # It makes one tile in one step, whatever these say.
+        check_options(options, "do_image_splitting", "do_resize")
         settings, side = self.read_image_settings(), self.vision["image_size"]
         refuse_unusual(settings, do_pan_and_scan=False)
         resample = settings.get("resample", _BILINEAR)

@@ -18,8 +18,10 @@ from crossvqa.errors import InputError
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 _GOOGLE = "0x1ae0"
-# The TPUs that vLLM runs on, by their PCI ids, and as `hardware.CHIPS` names them.
+# By their PCI ids, and as `hardware.CHIPS` names them.
 _TPUS = {"0x005e": "v4", "0x0062": "v5p", "0x0063": "v5litepod", "0x006f": "v6e", "0x0076": "tpu7x"}
+# Of a device's memory. The rest is for the cache and the activations.
+_WEIGHTS_SHARE = 0.6
 _LIST_GPUS = ("--query-gpu=memory.total", "--format=csv,noheader,nounits")
 
 _log = logging.getLogger(__name__)
@@ -45,6 +47,31 @@ def find_local() -> Accelerators | None:
     return _find_tpus() or _find_gpus()
 
 
+def divide_devices(
+    chips: Accelerators | None, weight_bytes: int, heads: int | None, at_least: int = 1
+) -> tuple[int, int]:
+    """Returns how many devices share one copy of a model, and how many copies a host then has.
+
+    Copies need not talk to each other, so a copy gets the fewest devices that hold it.
+
+    >>> four = Accelerators(devices=4, memory=32e9)
+    >>> [divide_devices(four, size, heads=32) for size in (9e9, 24e9, 55e9)]
+    [(1, 4), (2, 2), (4, 1)]
+    """
+    if not chips:
+        return at_least, 1
+    count = chips.devices
+    sizes = [n for n in range(at_least, count + 1) if count % n == 0 and (heads or n) % n == 0]
+    if not sizes:
+        raise InputError(
+            f"num_partitions is {at_least}, and must divide this host's {count} devices and the "
+            "model's attention heads"
+        )
+    roomy = (n for n in sizes if weight_bytes <= _WEIGHTS_SHARE * n * chips.memory)
+    partitions = next(roomy, sizes[-1])
+    return partitions, count // partitions
+
+
 def leave_to_server(models: Iterable[Any], jax_work: str | None = None) -> bool:
     """Keeps JAX on the CPU from now on, if one of a job's models has a server that needs them.
 
@@ -57,7 +84,7 @@ def leave_to_server(models: Iterable[Any], jax_work: str | None = None) -> bool:
         Whether there are accelerators, and they are the server's.
     """
     models = list(models)
-    served = next((model for model in models if specs.find_kind(model).is_served), None)
+    served = next(filter(specs.is_served, models), None)
     if not (served and find_local()):
         return False
     if rival := jax_work or next(filter(specs.find_flax_name, models), None):

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from crossvqa.chat import addresses
-from crossvqa.chat.interface import Backend, ChatModel, ChatSettings, Spec
+from crossvqa.chat.interface import ONE_TILE, Backend, ChatModel, ChatSettings, Spec
 from crossvqa.errors import InputError
 from crossvqa.runtime import hub, user_code
 
@@ -85,6 +85,20 @@ def is_spec(value: Any) -> bool:
 def can_continue(spec: Spec) -> bool:
     """Returns whether a model can be made to start its reply with given words, and score them."""
     return find_kind(spec).can_continue
+
+
+def is_served(spec: Any) -> bool:
+    """Returns whether each host starts a server for a model, which takes all its accelerators."""
+    return find_kind(spec).is_served
+
+
+def choose_one_tile(spec: Any) -> dict[str, bool]:
+    """Returns the processor's arguments by which a model that writes splits sees an image.
+
+    A SmolVLM's processor enlarges an image before it makes a tile of it, for ten times the work.
+    Only `flax:` can be told not to, since other processors would then not resize at all.
+    """
+    return ONE_TILE | {"do_resize": False} if find_flax_name(spec) else ONE_TILE
 
 
 def find_flax_name(spec: Any) -> str | None:

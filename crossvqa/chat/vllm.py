@@ -22,7 +22,7 @@ from typing import Any, NoReturn
 import openai
 
 from crossvqa.chat import accelerators
-from crossvqa.chat.accelerators import Accelerators
+from crossvqa.chat.accelerators import Accelerators, divide_devices
 from crossvqa.chat.endpoint import Endpoint, to_data_url
 from crossvqa.chat.interface import TEMPERATURE, Backend, ChatSettings, Reply, Request
 from crossvqa.errors import InputError
@@ -39,8 +39,6 @@ _FILES = ("*.json", "*.jinja", "*.model", "*.txt", _WEIGHTS)
 _MAX_TOKENS = 16384
 # Replies under way in one copy of the model; and in all, within the usual limit on open files.
 _REPLIES_A_COPY, _MAX_CONCURRENCY = 128, 512
-# Of a device's memory. The rest is for the cache and the activations.
-_WEIGHTS_SHARE = 0.6
 # In seconds. A request waits its turn, and on a TPU a new size of image is compiled for.
 _TIMEOUT, _LONGEST_SILENCE = 900, 1800
 
@@ -158,31 +156,6 @@ class ServedModel(Backend):
             if self._settings.processor:
                 flags += [f"--mm-processor-kwargs={json.dumps(dict(self._settings.processor))}"]
         return flags
-
-
-def divide_devices(
-    chips: Accelerators | None, weight_bytes: int, heads: int | None, at_least: int = 1
-) -> tuple[int, int]:
-    """Returns how many devices share one copy of a model, and how many copies a host then has.
-
-    Copies need not talk to each other, so a copy gets the fewest devices that hold it.
-
-    >>> four = Accelerators(devices=4, memory=32e9)
-    >>> [divide_devices(four, size, heads=32) for size in (9e9, 24e9, 55e9)]
-    [(1, 4), (2, 2), (4, 1)]
-    """
-    if not chips:
-        return at_least, 1
-    count = chips.devices
-    sizes = [n for n in range(at_least, count + 1) if count % n == 0 and (heads or n) % n == 0]
-    if not sizes:
-        raise InputError(
-            f"num_partitions is {at_least}, and must divide this host's {count} devices and the "
-            "model's attention heads"
-        )
-    roomy = (n for n in sizes if weight_bytes <= _WEIGHTS_SHARE * n * chips.memory)
-    partitions = next(roomy, sizes[-1])
-    return partitions, count // partitions
 
 
 def select_useful_lines(log: Iterable[str]) -> list[str]:

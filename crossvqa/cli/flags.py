@@ -124,7 +124,8 @@ def add_sources(parser: Parser) -> None:
 
 def add_recipe(parser: Parser) -> None:
     parser.add_argument(
-        "--recipe", help="small, base, paper or smolvlm (default: small on a CPU, else base)"
+        "--recipe",
+        help="small, base, paper, smolvlm or gemma3 (default: small on a CPU, else base)",
     )
 
 

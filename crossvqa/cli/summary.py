@@ -48,7 +48,7 @@ def format_plan(plan: Mapping[str, Any]) -> str:
         "  which hold, in images": lambda m: f"{m['images_on_devices']:,}",
         "FLOPs a step": lambda m: f"{m['flops_per_step']:.3g}",
         "FLOPs a decoded batch": lambda m: f"{m['flops_per_decode']:.3g}",
-        "Examples/s at 40% of peak": lambda m: f"{m['examples_per_second']:,}",
+        "Examples/s, estimated": lambda m: f"{m['examples_per_second']:,}",
         "  input a host, if streamed": lambda m: (
             f"{m['input_bytes_per_second_per_host'] / 1e6:,.0f} MB/s"
         ),

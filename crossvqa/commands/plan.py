@@ -7,7 +7,8 @@ from crossvqa.commands import result_types
 from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import find_recipe_file
 from crossvqa.errors import InputError
-from crossvqa.pods.planning import FEATURE_SIZE, can_plan, list_stages, plan_stages
+from crossvqa.pods.job_stages import can_plan, list_stages
+from crossvqa.pods.planning import FEATURE_SIZE, plan_stages
 from crossvqa.runtime.paths import PathLike
 from crossvqa.training.hardware import Slice
 

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
+from crossvqa.chat import specs
 from crossvqa.chat.cache import CachedModel, find_replies
-from crossvqa.chat.interface import ONE_TILE, ChatSettings, Spec
+from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.commands import result_types
 from crossvqa.data import splits
 from crossvqa.data.example import Example
@@ -66,7 +67,7 @@ def polarize(
         `skipped`, from reason to count; and `splits`, from name to folder.
     """
     records, skipped, written = [], Counter[str](), {}
-    shared = ChatSettings(base_url, api_key_env, processor=ONE_TILE)
+    shared = ChatSettings(base_url, api_key_env, processor=specs.choose_one_tile(writer))
     settings = shared.for_role("writer", writer_settings)
     write = _open_writer(writer, settings, str(paths.as_path(path))) if writer else None
     for part in _make_twins(_Questions(path, split, data_dir, columns, encoding), write):

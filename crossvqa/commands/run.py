@@ -52,7 +52,8 @@ def run(
     Args:
         sources: From a name to a folder or file, or to a list of them. The first is the home.
         out: The run's folder.
-        recipe: `small` on a CPU and `base` on an accelerator by default; or `paper` or `smolvlm`.
+        recipe: `small` on a CPU and `base` on an accelerator by default; or `paper`, `smolvlm`
+            or `gemma3`.
         data_dir: Keeps the examples and features here, for other runs too, not in `out`.
         writer: A SPEC, a chat model or a `Writer`, which proposes the pairs in place of the
             generator. Nothing is then featurized or trained.

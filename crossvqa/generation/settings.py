@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from crossvqa.chat import specs
-from crossvqa.chat.interface import ONE_TILE, ChatSettings, Spec
+from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.specs import SPECS, is_spec
 from crossvqa.errors import InputError, list_some
 from crossvqa.generation.candidates import BUILT_IN, OF_CHAT_MODELS, RULES, Filter, Writer
@@ -108,10 +108,11 @@ class Generation:
 
     def build_chat_settings(self, role: str, num_partitions: int = 1) -> ChatSettings:
         """Returns how the model in one of the `ROLES` is asked."""
+        one_tile = specs.choose_one_tile(getattr(self, role))
         shared = ChatSettings(
             self.base_url,
             self.api_key_env,
-            processor=ONE_TILE if self.processor is None else self.processor,
+            processor=one_tile if self.processor is None else self.processor,
             concurrency=self.concurrency,
             timeout=self.timeout,
             retries=self.retries,
@@ -157,7 +158,7 @@ class Generation:
         """The roles take turns all the time, and a server takes minutes to start."""
         served = {}
         for role, model in ({"checker": self.writer} | self.models).items():
-            if specs.find_kind(model).is_served:
+            if specs.is_served(model):
                 own = self.build_chat_settings(role)
                 served[role] = model, own.processor, own.num_partitions
         if any(one != other for one, other in itertools.pairwise(served.values())):

@@ -103,25 +103,11 @@ class AbstractJob:
 
     def count_flops(self, traced: Any) -> int:
         """Counts a traced step's operations, as if decoding always ran to the full length."""
-        return count_flops(traced.jaxpr.jaxpr, self._longest)
-
-    def measure_decoding(self, traced: Any) -> Decoding:
-        """Divides a traced decode step into its start and the steps of its loop."""
-        jaxpr, mesh = traced.jaxpr.jaxpr, self._mesh
-        start, once = (count_flops(jaxpr, trips) / mesh.size for trips in (0, 1))
-        loop = next((one for one, _ in _walk(jaxpr) if one.primitive.name == "while"), None)
-        read = 0.0
-        for one, repeats in _walk(loop.params["body_jaxpr"].jaxpr) if loop else ():
-            if one.primitive.name == "dot_general":
-                left, right = map(_count_bytes, one.invars)
-                # Attention's factors belong to examples. Each row of the mesh reads all weights.
-                is_attention = any(one.params["dimension_numbers"][1])
-                sharing = mesh.size if is_attention else mesh.shape["model"]
-                read += repeats * (left / mesh.size + right / sharing)
-        return Decoding(start, self._longest, once - start, read)
+        return count_flops(traced.jaxpr.jaxpr, self.longest)
 
     @property
-    def _longest(self) -> int:
+    def longest(self) -> int:
+        """The most steps that decoding takes."""
         return self._shapes["targets"].size if "targets" in self._shapes else 1
 
     def estimate_memory(self) -> Memory:
@@ -165,6 +151,22 @@ class AbstractJob:
             )
             for name, x in {**self._shapes, "image": image}.items()
         }
+
+
+def measure_decoding(traced: Any, mesh: AnyMesh, steps: int) -> Decoding:
+    """Divides a traced decode step into its start and the steps of its loop."""
+    jaxpr = traced.jaxpr.jaxpr
+    start, once = (count_flops(jaxpr, trips) / mesh.size for trips in (0, 1))
+    loop = next((one for one, _ in _walk(jaxpr) if one.primitive.name == "while"), None)
+    read = 0.0
+    for one, repeats in _walk(loop.params["body_jaxpr"].jaxpr) if loop else ():
+        if one.primitive.name == "dot_general":
+            left, right = map(_count_bytes, one.invars)
+            # Attention's factors belong to examples. Each row of the mesh reads all weights.
+            is_attention = any(one.params["dimension_numbers"][1])
+            sharing = mesh.size if is_attention else mesh.shape["model"]
+            read += repeats * (left / mesh.size + right / sharing)
+    return Decoding(start, steps, once - start, read)
 
 
 def lower_for_tpu(traced: Any) -> Any:

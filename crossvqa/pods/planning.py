@@ -1,64 +1,57 @@
-"""The stages of a gin configuration, and the memory and time that each takes of a TPU type."""
+"""The memory and the time that each stage of a job takes of a TPU type."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
-from crossvqa.chat import specs
-from crossvqa.config import parsing
-from crossvqa.config.jobs import TrainJob, import_tasks
-from crossvqa.config.recipe import Recipe
+from crossvqa.chat import accelerators, specs
 from crossvqa.data.feature_store import RowLayout
 from crossvqa.errors import InputError, list_some, spell_argument
-from crossvqa.generation.prompts import TOKENS_A_PAIR
 from crossvqa.generation.settings import ROLES, Generation
-from crossvqa.generation.writers.policy import choose_policy
 from crossvqa.models.model import DataInfo
 from crossvqa.models.vlm import VlmConfig
 from crossvqa.pods import hours
 from crossvqa.pods.chat_lowering import ChatCosts, measure_chat_model
 from crossvqa.pods.hours import Requests, Timing
-from crossvqa.pods.lowering import AbstractJob, Decoding, Memory, Shapes, lower_for_tpu
-from crossvqa.runtime.paths import PathLike
+from crossvqa.pods.job_stages import (
+    ANSWER_TOKENS,
+    NUM_STYLES,
+    PROMPT_TOKENS,
+    AnyStage,
+    ChatStage,
+    FeatureStage,
+    Stage,
+    check_servers,
+    measure_grid,
+)
+from crossvqa.pods.lowering import (
+    AbstractJob,
+    Decoding,
+    Memory,
+    Shapes,
+    lower_for_tpu,
+    measure_decoding,
+)
 from crossvqa.tasks import registry
 from crossvqa.text.chat_format import Turn
 from crossvqa.text.english.categories import CATEGORIES
 from crossvqa.text.pieces import UNK_ID
-from crossvqa.text.vocabulary import VocabularySizes
 from crossvqa.training.hardware import Slice
 from crossvqa.training.mesh import Partitioning
-from crossvqa.training.steps import Training
 from crossvqa.training.task_data import resolve_lengths
 from crossvqa.vision.featurizer import Featurizer
 
 # OWL-ViT's.
 FEATURE_SIZE = 768
 
-# What `plan` does not read, and so need not be told.
-_STAND_INS = {
-    "MIXTURE_OR_TASK_NAME": "''",
-    "MODEL_DIR": "''",
-    "INITIAL_CHECKPOINT_PATH": "''",
-    "TRAIN_STEPS": "1000",
-}
-_NUM_STYLES = 2
 _T5_PIECES = 32_100
-_STORED_REGIONS = 36
 # As long as the parts of SmolVLM's template.
 _TURN = Turn((0,) * 5, (0,), (0,) * 5)
-# The tokens of a short question with its instruction, and of an answer.
-_PROMPT, _ANSWER = 32, 4
-# For each role, its stage, and the tokens that it reads and writes for a pair.
-_PAIR_TOKENS = {
-    "writer": ("writing the grid", 100, TOKENS_A_PAIR),
-    "checker": ("checking", 500, 5 * _ANSWER),  # Five requests, most with examples.
-    "filter_model": ("filtering", _PROMPT, _ANSWER),
-}
-# No setting limits these, so their hours are for so many.
-_FEATURIZED_IMAGES, _TESTED_QUESTIONS = 1_000_000, 10_000
+# No setting limits them, so their hours are for so many.
+_FEATURIZED_IMAGES = 1_000_000
 # The published image towers: the side of a patch, and of an image if it is fixed; then the layers,
 # their width and their MLP's.
 _VIT_B, _SO_400M = (12, 768, 3072), (27, 1152, 4304)
@@ -70,160 +63,8 @@ _TOWERS = {
     "HuggingFaceTB/SmolVLM-500M-Instruct": (16, None, _VIT_B),
     **{f"google/gemma-3-{size}b-it": (14, None, _SO_400M) for size in (4, 12, 27)},
 }
-# vllm-tpu's attention kernel has block sizes for no earlier ones.
-_SERVING_CHIPS = ("v5litepod", "v5p", "v6e", "tpu7x")
-# Of a device's memory: what a vLLM server takes for its weights and cache, and the most that its
-# weights take before a copy gets more devices.
-_SERVER_SHARE, _ROOMY_SHARE = 0.92, 0.6
-
-
-@dataclasses.dataclass(frozen=True)
-class Stage:
-    """A model to train, with what its data would decide.
-
-    Attributes:
-        grid: The settings of the grid that it writes, if it does.
-    """
-
-    name: str
-    training: Training
-    partitioning: Partitioning
-    decode_batch_size: int
-    task: str = ""
-    sizes: VocabularySizes = dataclasses.field(default_factory=VocabularySizes)
-    stored_regions: int = _STORED_REGIONS
-    grid: Generation | None = None
-
-
-@dataclasses.dataclass(frozen=True)
-class ChatStage:
-    """A chat model, named after the first role that it has in a job.
-
-    Attributes:
-        work: By stage, its amount in words, and the requests.
-    """
-
-    name: str
-    spec: str
-    partitioning: Partitioning
-    work: Mapping[str, tuple[str, Requests]]
-    assumptions: Sequence[str]
-
-    @property
-    def is_on_chips(self) -> bool:
-        return is_served(self.spec) or bool(specs.find_flax_name(self.spec))
-
-
-@dataclasses.dataclass(frozen=True)
-class FeatureStage:
-    """The featurizing of a job's images."""
-
-    featurizer: Featurizer
-
-
-AnyStage = Stage | ChatStage | FeatureStage
-
-
-def list_stages(
-    files: Sequence[PathLike],
-    bindings: Sequence[str],
-    search_paths: Sequence[PathLike],
-    overrides: Sequence[str] = (),
-) -> Iterator[AnyStage]:
-    """Yields the stages of a recipe, or the one model of a `train` job."""
-    # The bindings are not parsed yet, since they may name what only a run file brings in.
-    text = "\n".join([parsing.render_config(files, (), search_paths), *bindings])
-    if ".Recipe." in text:
-        [whole], _ = parsing.configure([Recipe], files, bindings, search_paths, overrides=overrides)
-        data = {
-            "sizes": whole.preparation.sizes,
-            "stored_regions": whole.preparation.featurizer.num_regions,
-        }
-        if whole.needs_features:
-            yield FeatureStage(whole.preparation.featurizer)
-        for name, training in whole.trainings.items():
-            decoding = training if name == "classifier" else whole.generation
-            grid = whole.generation if name == "generator" else None
-            yield Stage(name, training, whole.partitioning, decoding.batch_size, grid=grid, **data)
-        yield from list_chat_stages(whole)
-        return
-    if ".TrainJob." not in text:
-        files = ["runs/pretrain.gin", *files]
-    unset = parsing.find_unset_macros(parsing.render_config(files, bindings, search_paths))
-    stand_ins = [f"{name} = {_STAND_INS[name]}" for name in unset if name in _STAND_INS]
-    [job], _ = parsing.configure([TrainJob], files, [*bindings, *stand_ins], search_paths)
-    if registry.find_features(job.training.model.features) is None:
-        import_tasks(job.module)
-    yield Stage("model", job.training, job.partitioning, job.training.batch_size, job.task)
-
-
-def list_chat_stages(recipe: Recipe) -> Iterator[ChatStage]:
-    """Yields the chat models that write, check and filter a recipe's grid."""
-    settings, policy = recipe.generation, choose_policy(recipe.generation)
-    chosen = {
-        "writer": policy.writer_spec,
-        "checker": policy.checker_spec,
-        "filter_model": settings.filter_model,
-    }
-    images, pairs, of_grid = _measure_grid(settings)
-    for role, spec in chosen.items():
-        if not spec or (role, spec) == ("checker", chosen["writer"]):
-            continue
-        roles = [role, "checker"] if (role, spec) == ("writer", chosen["checker"]) else [role]
-        work, assumptions = {}, [of_grid]
-        for stage, read, written in (_PAIR_TOKENS[one] for one in roles):
-            work[stage] = f"{pairs:,} pairs", Requests(images, pairs * read, pairs * written)
-            assumptions.append(
-                f"In {stage}, a pair takes {read} tokens to read and {written} to write, and an "
-                "image is encoded once for each split, as one tile."
-            )
-        yield ChatStage(role, specs.format_spec(spec), recipe.partitioning, work, assumptions)
-
-
-def list_tested_stages(models: Mapping[str, str], num_partitions: int) -> Iterator[ChatStage]:
-    """Yields the stages of `diagnose`, from the SPECs of its `model` and any `judge`."""
-    count = _TESTED_QUESTIONS
-    assumption = (
-        f"The number of questions is not known, so the hours are for {count:,}, each with an image "
-        f"of one tile, {_PROMPT} tokens to read and {_ANSWER} to write. Twins and altered images "
-        "count as questions."
-    )
-    work = f"{count:,} questions", Requests(count, count * _PROMPT, count * _ANSWER)
-    for role, spec in models.items():
-        stage = "judging" if role == "judge" else "answering"
-        yield ChatStage(role, spec, Partitioning(num_partitions), {stage: work}, [assumption])
-
-
-def is_served(spec: str) -> bool:
-    """Returns whether a SPEC is one for which each host starts a vLLM server."""
-    return spec.startswith("vllm:")
-
-
-def check_servers(models: Sequence[str], pod: Slice, other_work: str | None) -> None:
-    """Refuses a `vllm:` model on chips that it cannot run on, or cannot have to itself.
-
-    Args:
-        models: The SPECs of a job's chat models.
-        other_work: Names anything else of the job that needs the chips.
-    """
-    if not (served := next(filter(is_served, models), None)):
-        return
-    as_flax = f"flax:{served.partition(':')[2]}"
-    if pod.generation not in _SERVING_CHIPS:
-        raise InputError(
-            f"{served} cannot run on {pod.name}, since vllm-tpu needs v5e, v5p, v6e or tpu7x. Take "
-            f"one of those, or write {as_flax}"
-        )
-    if rival := other_work or next(filter(specs.find_flax_name, models), None):
-        raise InputError(
-            f"{served} takes all the chips, and {rival} needs them too. Write {as_flax}, or serve "
-            "it on another machine and name it as openai:"
-        )
-
-
-def can_plan(found: Sequence[AnyStage]) -> bool:
-    """Returns whether any of the stages would use the chips."""
-    return any(not isinstance(stage, ChatStage) or stage.is_on_chips for stage in found)
+# Of a device's memory, what a vLLM server takes for its weights and its cache.
+_SERVER_SHARE = 0.92
 
 
 def plan_stages(
@@ -235,7 +76,7 @@ def plan_stages(
     models, widths = {}, [one.width for one in networks if isinstance(one, VlmConfig)]
     asked = [stage.spec for stage in found if isinstance(stage, ChatStage)]
     check_servers(asked, pod, "training" if any(isinstance(s, Stage) for s in found) else None)
-    timings, has_chips = [], not any(map(is_served, asked))
+    timings, has_chips = [], not any(map(specs.is_served, asked))
     for stage in found:
         if isinstance(stage, FeatureStage):
             timings.append(_time_featurizing(stage.featurizer, pod, has_chips))
@@ -266,8 +107,8 @@ def make_abstract_job(stage: Stage, mesh: Any, feature_size: int) -> AbstractJob
     info = DataInfo(
         num_pieces=_T5_PIECES if is_pretrained else sizes.pieces,
         sep_id=UNK_ID + 1,
-        num_styles=_NUM_STYLES,
-        num_prefixes=_NUM_STYLES * sizes.prefixes,
+        num_styles=NUM_STYLES,
+        num_prefixes=NUM_STYLES * sizes.prefixes,
         num_categories=len(CATEGORIES),
         num_answers=sizes.answers,
         feature_moments=np.ones((2, 2, feature_size), np.float32),
@@ -292,17 +133,6 @@ def _find_shapes(stage: Stage) -> Shapes:
     }
 
 
-def _measure_grid(settings: Generation) -> tuple[int, int, str]:
-    """Returns the most images and pairs that a grid's splits can try, and what that assumes."""
-    images, tries = _NUM_STYLES**2 * settings.max_images, choose_policy(settings).max_tries
-    assumption = (
-        f"The grid has {_NUM_STYLES} x {_NUM_STYLES} splits of {settings.max_images:,} images, "
-        f"with {settings.slots_per_image} questions an image. Each takes all its {tries} tries and "
-        "reaches every check, which is the most that the settings allow."
-    )
-    return images, images * settings.slots_per_image * tries, assumption
-
-
 def _time_featurizing(featurizer: Featurizer, pod: Slice, has_chips: bool) -> Timing:
     count = _FEATURIZED_IMAGES
     name, work = "featurizing", f"{count:,} images"
@@ -324,7 +154,7 @@ def _time_featurizing(featurizer: Featurizer, pod: Slice, has_chips: bool) -> Ti
 
 
 def _time_grid(settings: Generation, decoding: Decoding, pod: Slice) -> Timing:
-    _, pairs, assumption = _measure_grid(settings)
+    _, pairs, assumption = measure_grid(settings)
     batches, chip = pairs / settings.batch_size, pod.chip
     seconds = hours.add(
         hours.time_steps(batches, decoding.start_flops, decoding.step_bytes, chip, "float32"),
@@ -362,7 +192,7 @@ def _estimate(stage: Stage, pod: Slice, feature_size: int) -> tuple[dict[str, An
     work = f"{training.steps:,} steps"
     timings = [Timing(f"training the {name}", work, seconds, of_training) for name in names]
     if stage.grid:
-        timings.append(_time_grid(stage.grid, job.measure_decoding(decoding), pod))
+        timings.append(_time_grid(stage.grid, measure_decoding(decoding, mesh, job.longest), pod))
     stored = RowLayout(
         feature_size, max(stage.stored_regions, training.model.num_regions)
     ).num_bytes
@@ -406,7 +236,7 @@ def _estimate_chat(stage: ChatStage, pod: Slice) -> tuple[dict[str, Any] | None,
     if not stage.is_on_chips:
         return leave_out("it does not run on the chips")
     devices, memory = pod.num_devices // pod.num_hosts, pod.chip.memory // pod.chip.devices
-    has_server, assumptions = is_served(stage.spec), [*stage.assumptions, hours.OF_FEEDING]
+    has_server, assumptions = specs.is_served(stage.spec), [*stage.assumptions, hours.OF_FEEDING]
     mesh = stage.partitioning.make_abstract_mesh(devices)
     partitions = mesh.shape["model"]
     if has_server:  # It divides the weights in its own way.
@@ -420,8 +250,8 @@ def _estimate_chat(stage: ChatStage, pod: Slice) -> tuple[dict[str, Any] | None,
     setting = "Partitioning.num_partitions"
     advice = f"Raise {setting if stage.name in ROLES else spell_argument('num_partitions')}"
     if has_server:
-        while partitions < devices and costs.weight_bytes > _ROOMY_SHARE * partitions * memory:
-            partitions *= 2
+        chips = accelerators.Accelerators(devices, memory)
+        partitions, _ = accelerators.divide_devices(chips, costs.weight_bytes, None, partitions)
         costs = _divide_server(costs, partitions, memory)
         advice = "Take a smaller model, or a type whose hosts have more memory"
         assumptions.append("A vLLM server is as fast as flax:, and its start is left out.")
@@ -434,7 +264,9 @@ def _estimate_chat(stage: ChatStage, pod: Slice) -> tuple[dict[str, Any] | None,
         )
     rows = pod.num_devices // partitions
     rate = 1 / sum(
-        hours.time_requests(Requests(1, _PROMPT, _ANSWER), costs, partitions, pod).values()
+        hours.time_requests(
+            Requests(1, PROMPT_TOKENS, ANSWER_TOKENS), costs, partitions, pod
+        ).values()
     )
     timings = [
         Timing(name, work, hours.time_requests(requests, costs, partitions, pod), assumptions)

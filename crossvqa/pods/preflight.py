@@ -18,7 +18,7 @@ from crossvqa.config.overrides import Overrides
 from crossvqa.config.recipe import Recipe, find_recipe_file
 from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.generation.settings import ROLES
-from crossvqa.pods import planning
+from crossvqa.pods import job_stages, planning
 from crossvqa.pods.bundle import find_modules, find_needs
 from crossvqa.pods.submitting import GIN_FILE, Job
 from crossvqa.runtime import paths, storage
@@ -112,12 +112,12 @@ def check_job(
         own = "the trained generator"
     elif command.name == "diagnose":
         own = next((name for name in command.flags.model if name not in models), None)
-    planning.check_servers(models, pod, own)
+    job_stages.check_servers(models, pod, own)
     found = _list_stages(command, given, models, is_saved=bool(saved) and not needs.missing)
-    planned = planning.plan_stages(found, pod) if planning.can_plan(found) else None
+    planned = planning.plan_stages(found, pod) if job_stages.can_plan(found) else None
     output = _find_output(command, settings)
     _check_paths(command, output, pod)
-    has_server = any(map(planning.is_served, models))
+    has_server = any(map(specs.is_served, models))
     bucket = re.match("gs://[^/]+", output)
     job = Job(
         words,
@@ -202,7 +202,7 @@ def _refuse_what_the_pod_lacks(missing: dict[str, str], models: Sequence[str]) -
             f"{needed_by} needs the module {module}, which is not installed, on PYTHONPATH or in "
             "the working directory, and so cannot be sent to the pod"
         )
-    for spec in (spec for spec in models if not planning.is_served(spec)):
+    for spec in models:
         if (kind := specs.find_kind(spec)).extra:
             name = spec.partition(":")[2]
             raise InputError(
@@ -216,38 +216,34 @@ def _refuse_what_the_pod_lacks(missing: dict[str, str], models: Sequence[str]) -
 
 def _list_stages(
     command: _Command, gin_text: str, models: Sequence[str], is_saved: bool
-) -> list[planning.AnyStage]:
+) -> list[job_stages.AnyStage]:
     """Builds the job's settings, which refuses bad ones, and returns the stages to plan."""
     name, files = command.name, command.files
     rest = command.bindings, command.search_paths
     if name in ("demo", "run", "train"):
         if unset := parsing.find_unset_macros(gin_text):
             raise InputError(f"set the gin macro {list_some(unset)}")
-        return list(planning.list_stages(files, *rest, command.overrides))
+        return list(job_stages.list_stages(files, *rest, command.overrides))
     if name in ("eval", "infer"):
         load_predict_job(files, *rest)
     elif name == "prepare":
         [recipe], _ = parsing.configure([Recipe], files, *rest)
-        return [planning.FeatureStage(recipe.preparation.featurizer)]
+        return [job_stages.FeatureStage(recipe.preparation.featurizer)]
     elif name == "generate" and is_saved:
         files = [paths.as_path(str(command.run)) / "config.gin", *files]
         [recipe], _ = parsing.configure([Recipe], files, *rest, overrides=command.overrides)
-        return list(planning.list_chat_stages(recipe))
+        return list(job_stages.list_chat_stages(recipe))
     elif name == "diagnose":
         roles = {"model": command.flags.model[-1:], "judge": [command.flags.judge]}
         asked = {role: spec for role, own in roles.items() for spec in own if spec in models}
-        return list(planning.list_tested_stages(asked, command.flags.num_partitions))
+        return list(job_stages.list_tested_stages(asked, command.flags.num_partitions))
     return []
 
 
-def _list_downloads(models: Sequence[str], found: Sequence[planning.AnyStage]) -> list[str]:
+def _list_downloads(models: Sequence[str], found: Sequence[job_stages.AnyStage]) -> list[str]:
     """Returns the hub's names of the chat models, and of the models that training starts from."""
-    names: list[Any] = [
-        spec.partition(":")[2]
-        for spec in models
-        if specs.find_kind(spec).is_local or planning.is_served(spec)
-    ]
-    trained = (stage.training.model for stage in found if isinstance(stage, planning.Stage))
+    names: list[Any] = [spec.partition(":")[2] for spec in models if specs.find_kind(spec).is_local]
+    trained = (stage.training.model for stage in found if isinstance(stage, job_stages.Stage))
     names += (getattr(network, "pretrained", None) for network in trained)
     return [name for name in dict.fromkeys(names) if _HUB_NAME.fullmatch(str(name))]
 

@@ -14,8 +14,7 @@ from crossvqa.models.model import Batch, DataInfo
 from crossvqa.text.pieces import UNK_ID
 from crossvqa.training import device_store
 from crossvqa.training.batches import select
-from crossvqa.training.loop import make_votes
-from crossvqa.training.mesh import Partitioning, find_local_places, shard_batch
+from crossvqa.training.mesh import Partitioning, find_local_places, make_votes, shard_batch
 from crossvqa.training.steps import Learner, Training, TrainState
 
 EXAMPLES = 16

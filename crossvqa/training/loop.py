@@ -25,7 +25,7 @@ from crossvqa.training.batches import TaskData, TrainingData, digest_examples, s
 from crossvqa.training.checkpoints import PREFIX, Checkpoints, list_steps
 from crossvqa.training.feed import Feed
 from crossvqa.training.inference import Runner, average_metrics
-from crossvqa.training.mesh import Partitioning, check_batch_size, shard_by_device
+from crossvqa.training.mesh import Partitioning, check_batch_size, make_votes
 from crossvqa.training.monitor import Monitor, Speedometer, count_flops
 from crossvqa.training.saved_model import SavedModel, carry_over
 from crossvqa.training.steps import Learner, Training, TrainState, overwrite
@@ -122,13 +122,6 @@ class StopRequest(contextlib.ExitStack):
 
     def _ask(self, *_: object) -> None:
         self._is_asked = True
-
-
-def make_votes(vote: bool, mesh: jax.sharding.Mesh) -> jax.Array:
-    """Returns an array that holds each host's vote on each of its devices."""
-    return jax.make_array_from_callback(
-        (mesh.size,), shard_by_device(mesh), lambda _: np.array([vote])
-    )
 
 
 def _loop(

@@ -108,6 +108,13 @@ def shard_by_device(mesh: AnyMesh) -> jax.NamedSharding:
     return jax.NamedSharding(mesh, jax.P(AXES))
 
 
+def make_votes(vote: bool, mesh: jax.sharding.Mesh) -> jax.Array:
+    """Returns an array that holds each host's vote to stop, on each of its devices."""
+    return jax.make_array_from_callback(
+        (mesh.size,), shard_by_device(mesh), lambda _: np.array([vote])
+    )
+
+
 def replicate(mesh: AnyMesh) -> jax.NamedSharding:
     """Returns the sharding that puts a whole array on every device."""
     return jax.NamedSharding(mesh, jax.P())

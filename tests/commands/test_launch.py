@@ -22,7 +22,6 @@ from promises import test_bucket
 
 import crossvqa
 from crossvqa import InputError
-from crossvqa.chat import specs
 from crossvqa.cli.main import build_parser
 from crossvqa.commands.launch import LOCAL_COMMANDS, POD_COMMANDS
 from crossvqa.config import parsing
@@ -280,7 +279,7 @@ def test_every_command_is_either_for_a_pod_or_not():
     assert not [name for name in LOCAL_COMMANDS if "--pod" in commands[name].format_usage()]
     for name in POD_COMMANDS:
         switches = set(re.findall(r"\[(--\w+)\]", commands[name].format_usage()))
-        assert switches and switches <= set(preflight.SWITCHES), name
+        assert "--pod" in switches and switches <= set(preflight.SWITCHES), name
 
 
 @pytest.mark.parametrize(
@@ -385,12 +384,6 @@ def test_compiled_programs_are_kept_in_the_bucket(calls, tmp_path, monkeypatch, 
 
 
 @pytest.fixture
-def vllm_specs(monkeypatch):
-    kind = specs.BackendKind(".vllm", is_local=True, on_every_host=True)
-    monkeypatch.setitem(specs.BACKENDS, "vllm", specs.BACKENDS.get("vllm", kind))
-
-
-@pytest.fixture
 def hub(monkeypatch):
     """A hub on which `org/open` is open and `org/gated` takes `hf_right`. It has no settings."""
     tokens = []
@@ -419,7 +412,7 @@ def hub(monkeypatch):
 
 
 @pytest.mark.parametrize("how", ["flag", "judge", "binding", "macro", "saved run"])
-def test_vllm_gets_an_environment_of_its_own(calls, hub, vllm_specs, tmp_path, how):
+def test_vllm_gets_an_environment_of_its_own(calls, hub, tmp_path, how):
     run, out = ["run", "--source=a=gs://b/a", "--out=gs://b/r"], "--out=gs://b/new"
     saved = "include 'recipes/base.gin'\nGeneration.writer = \\\n  'vllm:org/open'\n"
     storage.write_text(paths.as_path(tmp_path / "run" / "config.gin"), saved)
@@ -443,13 +436,13 @@ def test_vllm_gets_an_environment_of_its_own(calls, hub, vllm_specs, tmp_path, h
     assert "export JAX_PLATFORMS=cpu && " in launched["commands"][3][-1]
 
 
-def test_vllm_is_refused_beside_a_saved_runs_generator(vllm_specs, tmp_path):
+def test_vllm_is_refused_beside_a_saved_runs_generator(tmp_path):
     (tmp_path / "config.gin").write_text("include 'recipes/base.gin'\n")
     with pytest.raises(InputError, match="the trained generator needs them too"):
         crossvqa.launch("v6e-8", ["generate", str(tmp_path), "--checker=vllm:a/b"], dry_run=True)
 
 
-def test_only_a_job_that_asks_vllm_gets_it(hub, vllm_specs, caplog):
+def test_only_a_job_that_asks_vllm_gets_it(hub, caplog):
     overridden = ["--gin.Generation.writer=vllm:org/open", "--writer=openai:m"]
     launched = crossvqa.launch("v4-8", ["run", "--out=gs://b/r", *overridden], dry_run=True)
     assert "vllm-tpu" not in str(launched["commands"])
@@ -472,7 +465,7 @@ def test_only_a_job_that_asks_vllm_gets_it(hub, vllm_specs, caplog):
     ],
 )
 def test_a_model_that_the_hosts_cannot_serve_costs_no_pod(
-    calls, hub, vllm_specs, monkeypatch, tpu_type, words, message
+    calls, hub, monkeypatch, tpu_type, words, message
 ):
     monkeypatch.setenv("HF_TOKEN", "hf_right")  # The hosts will not have it.
     with pytest.raises(InputError, match=message):
@@ -480,9 +473,7 @@ def test_a_model_that_the_hosts_cannot_serve_costs_no_pod(
     assert not calls("gcloud")
 
 
-def test_a_token_reaches_the_job_only_through_the_bucket(
-    calls, hub, bucket, vllm_specs, tmp_path, caplog
-):
+def test_a_token_reaches_the_job_only_through_the_bucket(calls, hub, bucket, tmp_path, caplog):
     def launch(file):
         words = [*DIAGNOSE, "--model=vllm:org/gated"]
         return crossvqa.launch("v6e-8", words, **GKE, **WHERE, hf_token_file=file)

@@ -78,7 +78,9 @@ def test_a_batch_equals_its_items_alone():
 @pytest.mark.parametrize("slow", [3, 20, 65])  # They go on in a batch of 8, one of 32, or three.
 def test_a_cache_that_grows_changes_no_beam(slow):
     tables, rooms = toy_tables(5, items=65), []
-    tables[..., EOS] += np.where(np.random.default_rng(0).permutation(65) < slow, -np.inf, 9)[:, None]
+    tables[..., EOS] += np.where(np.random.default_rng(0).permutation(65) < slow, -np.inf, 9)[
+        :, None
+    ]
 
     def grow(cache, room):
         rooms.append(room)

@@ -7,9 +7,8 @@ import pytest
 import crossvqa
 from crossvqa import InputError
 from crossvqa.architectures import published
-from crossvqa.chat import specs
-from crossvqa.pods import planning
-from crossvqa.pods.lowering import lower_for_tpu
+from crossvqa.pods import job_stages, planning
+from crossvqa.pods.lowering import lower_for_tpu, measure_decoding
 
 TINY = ["models/vqag_tiny.gin"]
 
@@ -36,7 +35,7 @@ def test_every_paper_size_model_lowers(cli, tpu_type, devices):
 
 def test_the_lowered_program_is_for_the_whole_mesh():
     layout = ["Partitioning.num_partitions = 2", "Partitioning.fully_sharded = True"]
-    [stage] = planning.list_stages(TINY, [*layout, "BATCH_SIZE = 256"], ())
+    [stage] = job_stages.list_stages(TINY, [*layout, "BATCH_SIZE = 256"], ())
     job = planning.make_abstract_job(stage, stage.partitioning.make_abstract_mesh(256), 8)
     text = lower_for_tpu(job.trace_train_step(10_000)).as_text()
     assert "num_partitions = 256" in text and '"data"=128, "model"=2' in text
@@ -123,7 +122,7 @@ def test_gemma_3_is_planned_and_lowered_for_tuning(tiny_gemma3, tmp_path, size, 
     plan = crossvqa.plan("v5p-32", files, layout)
     assert plan["mesh"] == {"data": 16 // partitions, "model": partitions}
     assert plan["bytes_per_chip"] > 4 * GEMMA_3[size][1] / partitions
-    [stage] = planning.list_stages(files, [], [])
+    [stage] = job_stages.list_stages(files, [], [])
     with published.open_model(describe_gemma_3(size, tiny_gemma3, tmp_path / "m")) as model:
         assert stage.training.model.size == model.decoder
 
@@ -167,11 +166,11 @@ def test_training_takes_its_steps_flops_at_the_stated_share_of_the_peak():
 
 def test_a_beam_step_reads_all_the_decoders_weights_on_every_device():
     sizes = {"width": 64, "mlp_width": 256, "num_layers": 2}
-    [stage] = planning.list_stages(
+    [stage] = job_stages.list_stages(
         TINY, [f"GeneratorConfig.{k} = {v}" for k, v in sizes.items()], ()
     )
-    job = planning.make_abstract_job(stage, stage.partitioning.make_abstract_mesh(4), 8)
-    one, two = (job.measure_decoding(job.trace_decode_step(4 * each)) for each in (1, 2))
+    job = planning.make_abstract_job(stage, mesh := stage.partitioning.make_abstract_mesh(4), 8)
+    one, two = (measure_decoding(job.trace_decode_step(4 * each), mesh, 1) for each in (1, 2))
     # In each layer: self-attention, the query and output of cross-attention, and the MLP.
     weights = 2 * (6 * 64 * 64 + 2 * 64 * 256) + 64 * stage.sizes.pieces
     assert 2 * one.step_bytes - two.step_bytes == pytest.approx(4 * weights, rel=0.02)
@@ -193,9 +192,7 @@ def resize(tiny_smolvlm, tmp_path):
     return write
 
 
-def test_a_vllm_model_gets_the_devices_that_it_needs_or_is_refused(resize, monkeypatch):
-    kind = specs.BackendKind(".vllm", is_local=True, on_every_host=True)
-    monkeypatch.setitem(specs.BACKENDS, "vllm", specs.BACKENDS.get("vllm", kind))
+def test_a_vllm_model_gets_the_devices_that_it_needs_or_is_refused(resize):
     plan = crossvqa.plan("v5e-16", writer=f"vllm:{resize(8e9)}")
     assert plan["mesh"] == {"data": 8, "model": 2}
     assert plan["bytes_per_chip"] == pytest.approx(8e9, rel=0.01)

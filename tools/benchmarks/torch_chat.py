@@ -1,7 +1,7 @@
 """A SmolVLM through transformers' own `generate`, in left-padded batches of like length."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
@@ -23,9 +23,9 @@ transformers.logging.disable_progress_bar()
 
 
 @functools.cache
-def _load(name: str) -> tuple[Any, Any]:
+def _load(name: str, **options: bool) -> tuple[Any, Any]:
     model = transformers.AutoModelForImageTextToText.from_pretrained(name, dtype=DTYPE)
-    processor = transformers.AutoProcessor.from_pretrained(name, do_image_splitting=False)
+    processor = transformers.AutoProcessor.from_pretrained(name, **options)
     processor.tokenizer.padding_side = "left"
     return model.to(DEVICE), processor
 
@@ -34,6 +34,7 @@ class BatchedModel:
     """A back end that takes the likeliest token. A call's requests must be of one kind.
 
     Args:
+        options: For the processor, which must make one tile of an image.
         encodes_once: Runs the processor and the tower once an image, which transformers leaves to
             its user. Otherwise they run once a request.
 
@@ -41,8 +42,8 @@ class BatchedModel:
         first_logits: Those of each reply's first token, in the last call.
     """
 
-    def __init__(self, name: str, encodes_once: bool) -> None:
-        self._model, self._processor = _load(name)
+    def __init__(self, name: str, options: Mapping[str, bool], encodes_once: bool) -> None:
+        self._model, self._processor = _load(name, **options)
         self._encodes_once, self._encoded = encodes_once, {}
         self.first_logits: dict[int, Any] = {}
 

@@ -21,7 +21,7 @@ from PIL import Image
 import crossvqa
 from crossvqa.architectures import idefics3
 from crossvqa.chat import specs
-from crossvqa.chat.interface import CHAT_PROMPT, ONE_TILE, QUESTION, ChatSettings, Reply, Request
+from crossvqa.chat.interface import CHAT_PROMPT, QUESTION, ChatSettings, Reply, Request
 from crossvqa.data.example import Example
 from crossvqa.data.image_files import read_image
 from crossvqa.data.images import load_image, make_blank_image
@@ -31,6 +31,8 @@ from crossvqa.runtime import paths
 from crossvqa.scenes.sources import Scenes
 
 _OPENINGS = 3
+# As for a writer. The peers get these too.
+_PROCESSOR = specs.choose_one_tile("flax:any")
 
 Workload = Callable[[Any, Sequence[Image.Image]], list[Reply]]
 
@@ -72,7 +74,7 @@ def rounds(work: Workload, model: Any, images: Sequence[Image.Image]) -> Callabl
 
 
 def answer_many(name: str, image: Image.Image, question: str, count: int) -> dict[str, float]:
-    model = specs.load_backend(f"flax:{name}", ChatSettings(processor=ONE_TILE))
+    model = specs.load_backend(f"flax:{name}", ChatSettings(processor=_PROCESSOR))
     for start in range(0, count, 8):
         answer([question] * 8, 1, model, [fresh([image], start + n)[0] for n in range(8)])
     return {"images": count}
@@ -114,9 +116,9 @@ def main() -> None:
     import torch_chat  # Only now, so that the memory is ours alone.
 
     models = {
-        measuring.OURS: specs.load_backend(f"flax:{name}", ChatSettings(processor=ONE_TILE)),
-        "transformers": torch_chat.BatchedModel(name, encodes_once=False),
-        "transformers_encoding_once": torch_chat.BatchedModel(name, encodes_once=True),
+        measuring.OURS: specs.load_backend(f"flax:{name}", ChatSettings(processor=_PROCESSOR)),
+        "transformers": torch_chat.BatchedModel(name, _PROCESSOR, encodes_once=False),
+        "transformers_encoding_once": torch_chat.BatchedModel(name, _PROCESSOR, encodes_once=True),
     }
     workloads: dict[str, tuple[Workload, Sequence[Image.Image]]] = {
         "one_question": (functools.partial(answer, questions, 1), images[:count]),

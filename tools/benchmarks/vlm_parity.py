@@ -52,7 +52,7 @@ def main() -> None:
             by_image[file].append(Request(prompt, max_tokens=10))
     ours, peer = (
         specs.load_backend(f"flax:{name}", ChatSettings(processor=ONE_TILE)),
-        torch_chat.BatchedModel(name, True),
+        torch_chat.BatchedModel(name, ONE_TILE, True),
     )
     same, gaps = [], []
     for file, requests in by_image.items():

@@ -75,7 +75,7 @@ class ChatPolicy(Policy):
 
     @property
     def chunk_size(self) -> int:
-        if specs.find_kind(self.writer_spec).is_served:  # It has one request for each image.
+        if specs.is_served(self.writer_spec):  # It has one request for each image.
             return self.settings.chunk_size * hosts.count()
         return min(self.settings.chunk_size, _MAX_CHUNK)
 
