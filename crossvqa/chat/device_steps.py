@@ -207,7 +207,8 @@ def _run_layers(
     views = _make_views(size, layout, slots.reshape(*pages.shape[:2], -1), pages)
 
     def run_layer(state: tuple[Array, Array], each: Any) -> tuple[tuple[Array, Array], None]:
-        (x, stored), (layer, number, is_local) = state, each
+        (x, stored), (number, is_local) = state, each
+        layer = decoder.take_layer(number)
         view = jax.tree.map(functools.partial(jnp.where, is_local), views[-1], views[0])
         queries, own = layer.project(x, view)
         new = jnp.stack(own, axis=3).swapaxes(1, 2).reshape(*slots.shape, -1)
@@ -218,7 +219,7 @@ def _run_layers(
         seen = seen.reshape(blocks, -1, size.num_key_heads, 2, size.head_width)
         return (layer(x, queries, KeysValues(*seen.transpose(3, 0, 2, 1, 4)), view), stored), None
 
-    layers = decoder.layers, np.arange(size.num_layers), np.array(size.list_local_layers())
+    layers = np.arange(size.num_layers), np.array(size.list_local_layers())
     first = x.reshape(blocks, -1, size.width), store.keys_values
     (last, keys_values), _ = jax.lax.scan(run_layer, first, layers)
     outputs = jax.vmap(lambda row, at, new: row.at[at].set(new))(

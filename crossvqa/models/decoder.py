@@ -80,7 +80,7 @@ class Layer(nnx.Module):
         self,
         size: DecoderSize,
         lora: Lora | None,
-        make_projection: Callable[..., Callable[[Array], Array]] = Projection,
+        make_projection: Callable[..., Callable[..., Array]] = Projection,
     ) -> None:
         self.size = size
         width, inward = size.width, ("embed", "joined_kv")

@@ -93,12 +93,15 @@ def attend(query: Array, key: Array, value: Array, num_heads: int, causal: bool)
     """Computes softmax(QKᵀ / √E) V in each head."""
     # With heads before tokens, attention takes under half the time on a CPU.
     q, k, v = (x.reshape(*x.shape[:2], num_heads, -1).swapaxes(1, 2) for x in (query, key, value))
+    q /= q.shape[-1] ** 0.5
 
     def attend_in_heads(q: Array, k: Array, v: Array) -> Array:
-        logits = q @ k.mT / q.shape[-1] ** 0.5
+        """The logits far outnumber the queries and the results, so those are divided instead."""
+        logits = q @ k.mT
         if causal:
             logits = jnp.where(jnp.tri(q.shape[-2], dtype=bool), logits, -jnp.inf)
-        return jax.nn.softmax(logits) @ v
+        weights = jnp.exp(logits - logits.max(axis=-1, keepdims=True))
+        return weights @ v / weights.sum(axis=-1, keepdims=True)
 
     if q.shape[2] < (_LONG_FOR_CPU if jax.default_backend() == "cpu" else _LONG):
         return attend_in_heads(q, k, v).swapaxes(1, 2).reshape(query.shape)
