@@ -115,9 +115,11 @@ def _multiply_on_cpu(x: Float[Array, "... I"], kernels: Sequence[Array], number:
     XLA first repacks the right factor, so that must be `x` if it has few rows. Without the
     barriers XLA would swap them back.
     """
-    rows, barrier = x.reshape(-1, x.shape[-1]), jax.lax.optimization_barrier
+    rows = x.reshape(-1, x.shape[-1])
     if len(rows) >= _MANY_ROWS:
         y = jax.lax.switch(number, [functools.partial(jnp.inner, b=k) for k in kernels], rows)
     else:
-        y = barrier(jax.lax.switch(number, [k.__matmul__ for k in kernels], barrier(rows.T))).T
+        columns = jax.lax.optimization_barrier(rows.T)
+        y = jax.lax.switch(number, [functools.partial(jnp.matmul, k) for k in kernels], columns)
+        y = jax.lax.optimization_barrier(y).T
     return y.reshape(*x.shape[:-1], -1)
