@@ -1,5 +1,6 @@
 """Each published architecture with tiny random weights, in a folder that transformers saved."""
 
+import functools
 import io
 import json
 import re
@@ -245,25 +246,18 @@ def tiny_gemma3(oracle, made_once, scenes):
     return str(made_once("gemma3", lambda folder: save_gemma3(folder, list_texts(scenes))))
 
 
+def list_gin_flags(folder, sizes, tower, kind="VlmGeneratorConfig"):
+    """Flags that put a tiny model in the place of a published one, for one kind of network."""
+    bindings = {f"{kind}.{name}": value for name, value in sizes.items()}
+    bindings |= {"BACKBONE": folder, f"{tower}.image_size": 32, f"{tower}.num_regions": 4}
+    return [f"--gin.{name}={value!r}" for name, value in bindings.items()]
+
+
 @pytest.fixture(scope="session")
 def tiny_smolvlm_gin(tiny_smolvlm):
-    """Flags that put the tiny model in the place of SmolVLM-256M, for one kind of network."""
-
-    def flags(kind="VlmGeneratorConfig"):
-        bindings = {f"{kind}.{name}": value for name, value in VLM_SIZES.items()}
-        bindings |= {"BACKBONE": tiny_smolvlm, "SmolVlm.image_size": 32, "SmolVlm.num_regions": 4}
-        return [f"--gin.{name}={value!r}" for name, value in bindings.items()]
-
-    return flags
+    return functools.partial(list_gin_flags, tiny_smolvlm, VLM_SIZES, "SmolVlm")
 
 
 @pytest.fixture(scope="session")
 def tiny_gemma3_gin(tiny_gemma3):
-    """Flags that put the tiny model in the place of Gemma 3 4B, for one kind of network."""
-
-    def flags(kind="VlmGeneratorConfig"):
-        bindings = {f"{kind}.{name}": value for name, value in GEMMA_SIZES.items()}
-        bindings |= {"BACKBONE": tiny_gemma3, "VlmTower.image_size": 32, "VlmTower.num_regions": 4}
-        return [f"--gin.{name}={value!r}" for name, value in bindings.items()]
-
-    return flags
+    return functools.partial(list_gin_flags, tiny_gemma3, GEMMA_SIZES, "VlmTower")

@@ -5,10 +5,6 @@ import json
 import shlex
 import sys
 import textwrap
-from collections.abc import Mapping
-from typing import Any
-
-from tabulate import tabulate
 
 import crossvqa
 from crossvqa.cli import flags
@@ -54,30 +50,7 @@ def _plan(arguments: argparse.Namespace) -> None:
         checker=arguments.checker,
         **gin_flags.read(arguments),
     )
-    print(json.dumps(plan, indent=1) if arguments.json else _format_with_hours(plan))
-
-
-def _format_with_hours(plan: Mapping[str, Any]) -> str:
-    def format_time(stage: Mapping[str, Any]) -> list[str]:
-        if stage["hours"] is None:
-            return ["not estimated", ""]
-        return [f"{x:{'.2g' if x < 1 else ',.1f'}}" for x in (stage["hours"], stage["chip_hours"])]
-
-    rows = [
-        [name, stage["work"], *format_time(stage), stage["bound"] or ""]
-        for name, stage in plan["stages"].items()
-    ]
-    table = tabulate(
-        [*rows, ["in all", "", *format_time(plan), ""]],
-        ["stage", "work", "hours", "chip-hours", "bound by"],
-        colalign=["left", "left", "right", "right", "left"],
-        disable_numparse=True,
-    )
-    notes = (
-        textwrap.fill(f"- {text}", 100, subsequent_indent="  ") for text in plan["assumptions"]
-    )
-    sizes = [format_plan(plan)] if plan["models"] else []
-    return "\n\n".join([*sizes, table, "\n".join(["The hours assume this:", *notes])])
+    print(json.dumps(plan, indent=1) if arguments.json else format_plan(plan))
 
 
 def add_launch(parser: argparse.ArgumentParser) -> None:
@@ -98,7 +71,7 @@ def _launch(arguments: argparse.Namespace) -> None:
     options = {name: getattr(arguments, name) for name in (*_LAUNCH_OPTIONS, "spot", "dry_run")}
     launched = crossvqa.launch(arguments.tpu_type, arguments.words, **options)
     if launched["plan"]:
-        print(_format_with_hours(launched["plan"]), end="\n\n", file=sys.stderr)
+        print(format_plan(launched["plan"]), end="\n\n", file=sys.stderr)
     if arguments.dry_run:
         print(*map(shlex.join, launched["commands"]), sep="\n")
         return

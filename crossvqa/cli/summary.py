@@ -1,5 +1,6 @@
 """Results as text."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,6 +40,29 @@ def format_splits(summary: Mapping[str, Any]) -> str:
 
 
 def format_plan(plan: Mapping[str, Any]) -> str:
+    def format_time(stage: Mapping[str, Any]) -> list[str]:
+        if stage["hours"] is None:
+            return ["not estimated", ""]
+        return [f"{x:{'.2g' if x < 1 else ',.1f'}}" for x in (stage["hours"], stage["chip_hours"])]
+
+    rows = [
+        [name, stage["work"], *format_time(stage), stage["bound"] or ""]
+        for name, stage in plan["stages"].items()
+    ]
+    table = tabulate(
+        [*rows, ["in all", "", *format_time(plan), ""]],
+        ["stage", "work", "hours", "chip-hours", "bound by"],
+        colalign=["left", "left", "right", "right", "left"],
+        disable_numparse=True,
+    )
+    notes = (
+        textwrap.fill(f"- {text}", 100, subsequent_indent="  ") for text in plan["assumptions"]
+    )
+    sizes = [_format_sizes(plan)] if plan["models"] else []
+    return "\n\n".join([*sizes, table, "\n".join(["The hours assume this:", *notes])])
+
+
+def _format_sizes(plan: Mapping[str, Any]) -> str:
     lines = {
         "Mesh, data x model": lambda m: "{data} x {model}".format(**m["mesh"]),
         "Batch": lambda m: f"{m['batch_size']:,}",

@@ -1,5 +1,6 @@
 """`run`: the whole job on the user's data."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
@@ -81,6 +82,7 @@ def run(
     overrides = Overrides.from_arguments(locals())
     name, folder = recipe or "base", paths.as_path(out)
 
+    @functools.cache
     def load(name: str) -> tuple[list[Recipe], str]:
         return load_recipe(name, gin_files, gin_bindings, gin_search_paths, overrides=overrides)
 
