@@ -139,7 +139,7 @@ def test_eight_devices_reply_as_one_does(load, request, name, num_partitions):
     model = load(folder, 8, num_partitions=num_partitions)
     assert_alike(ask(model, noise(11), requests), expected)
     kernel = model.pool.decoder.layers.gate.kernel.get_value()[0]
-    assert kernel.addressable_shards[0].data.size == kernel.size // num_partitions
+    assert kernel.addressable_shards[0].data.shape == (32 // num_partitions, 32)
 
 
 def test_an_image_is_read_once_and_a_draw_follows_its_seed(load, tiny_smolvlm, monkeypatch):

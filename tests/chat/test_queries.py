@@ -44,7 +44,10 @@ def test_a_chat_model_answers_in_a_word(downloads, oracle, queries):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ("Salesforce/blip-vqa-base", "write flax:NAME, hf:NAME, vllm:NAME, openai:NAME or py:MO"),
+        (
+            "Salesforce/blip-vqa-base",
+            "write flax:NAME, hf:NAME, vllm:NAME, openai:NAME or py:MODULE:FUNCTION",
+        ),
         ("py:nowhere:answer", "is it on PYTHONPATH"),
         ("py:operator:eq", "must return a list with one text for each question"),
     ],

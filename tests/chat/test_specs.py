@@ -8,6 +8,7 @@ import crossvqa
 from crossvqa import InputError
 from crossvqa.chat import specs
 from crossvqa.chat.interface import ChatSettings
+from crossvqa.generation.settings import Generation
 from crossvqa.runtime import hub
 
 BACKEND = """
@@ -80,3 +81,10 @@ def test_only_a_local_back_end_claims_a_download(monkeypatch, tmp_path):
     for prefix in ("flax", "hf", "new"):
         assert specs.list_downloads([f"{prefix}:a/claimed", None, [3]]) == ["a/claimed@abc"]
     assert specs.list_downloads(["openai:a/claimed"]) == []
+
+
+def test_only_a_flax_model_that_writes_splits_skips_enlarging_an_image():
+    settings = Generation(writer="flax:a/b", filter_model="hf:a/b")
+    for role, more in dict(writer={"do_resize": False}, filter_model={}).items():
+        assert settings.build_chat_settings(role).processor == {"do_image_splitting": False} | more
+    assert settings.build_chat_settings("checker") == settings.build_chat_settings("writer")
