@@ -4,7 +4,7 @@ import contextlib
 import csv
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -55,6 +55,16 @@ def spell_arguments_with(spell: Callable[[str, Any], str]) -> Iterator[None]:
         yield
     finally:
         _spellings.pop()
+
+
+def join_words(texts: Sequence[str], word: str = "and") -> str:
+    """Lists texts as a sentence does.
+
+    >>> join_words(["a", "b"]), join_words(["a", "b", "c"], "or")
+    ('a and b', 'a, b, or c')
+    """
+    *first, last = texts
+    return f"{', '.join(first)}{',' if len(first) > 1 else ''} {word} {last}" if first else last
 
 
 def list_some(names: Iterable[object], limit: int = 5) -> str:

@@ -10,7 +10,7 @@ from crossvqa.cli.summary import format_calls, format_findings
 
 _DIAGNOSE_OPTIONS = """model predictions home name rule max_images interval prompt base_url
 processor concurrency timeout retries refresh twins judge judge_url max_tokens system extra_body
-dry_run out api_key_env model_version judge_settings num_partitions""".split()
+dry_run out api_key_env model_version judge_settings num_partitions baseline tolerance""".split()
 _REVIEW_OPTIONS = "sample reviewers blind host port export verdicts by_model serve encoding".split()
 
 
@@ -32,8 +32,12 @@ def add_diagnose(parser: argparse.ArgumentParser) -> None:
     )
     add("--home", metavar="SOURCE", help="the source from which drops are measured")
     add("--name", help="the name of the result (default: the model's or the file's)")
-    flags.add_source(parser, "questions with their answers; the first is the home", False)
+    flags.add_source(parser, "questions, with any answers; the first is the home", False)
     add("--out", metavar="RUN", help="with --source: keep the result here, and write a report")
+    text = "a stored result, by name or file; exit 1 if the model is clearly worse"
+    add("--baseline", metavar="RESULT", help=text)
+    text = "by which it may be worse than the baseline (default: 0)"
+    add("--tolerance", type=float, default=0, metavar="POINTS", help=text)
     flags.add_table_flags(parser)
     flags.add_rule(parser)
     flags.add_source_rules(parser)
@@ -86,6 +90,8 @@ def _diagnose(arguments: argparse.Namespace) -> None:
     else:
         tables = (table.to_text() for table in diagnosis_tables.build_tables(result))
         print(*tables, format_findings(result), sep="\n\n")
+    if (gate := result.get("baseline")) and gate["regressed"]:
+        raise SystemExit(1)
 
 
 def add_score(parser: argparse.ArgumentParser) -> None:
@@ -173,7 +179,7 @@ def add_review(parser: argparse.ArgumentParser) -> None:
         "--sample",
         type=int,
         metavar="N",
-        help="questions from each split (default: 200, or as last given)",
+        help="questions from each split or source (default: 200, or as last given)",
     )
     add(
         "--reviewers",

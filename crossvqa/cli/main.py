@@ -28,9 +28,12 @@ _COMMANDS = {
     ),
     "diagnose": (
         diagnosing.add_diagnose,
-        "Say how much of a model's drop is the images, and how much the questions.",
+        "Say how much of a model's drop is the images or the questions, and name its causes.",
     ),
-    "review": (diagnosing.add_review, "Let people check a sample of each split."),
+    "review": (
+        diagnosing.add_review,
+        "Let people check a sample of each split, or answer a sample of real traffic.",
+    ),
     "report": (
         diagnosing.add_report,
         "Write a run's findings, figures and gallery as one page that opens offline.",

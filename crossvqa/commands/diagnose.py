@@ -11,8 +11,11 @@ from crossvqa.chat.cache import CachedModel, find_replies
 from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest, check_prompt
 from crossvqa.commands import result_types
+from crossvqa.commands.shown_diagnosis import ShownDiagnosis
+from crossvqa.data import in_memory
+from crossvqa.data.in_memory import TableLike
 from crossvqa.diagnosis import marking
-from crossvqa.diagnosis.predictions import read_for_grid, select_source_columns
+from crossvqa.diagnosis.predictions import check_coverage, read_for_diagnosis, select_source_columns
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores, Truth
@@ -43,7 +46,7 @@ class _Files:
 
 @dataclasses.dataclass(frozen=True)
 class _Scoring:
-    """Which questions count, how they are marked, and what the result is called."""
+    """Which questions count, how they are marked, what the result is called and compared with."""
 
     home: str | None
     name: str | None
@@ -51,6 +54,8 @@ class _Scoring:
     source_rules: Mapping[str, str]
     max_images: int | None
     interval: float | None
+    baseline: StoredAnswers | None
+    tolerance: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +108,7 @@ def diagnose(
     run: PathLike | None = None,
     *,
     model: Spec | PathLike | None = None,
-    predictions: PathLike | None = None,
+    predictions: PathLike | TableLike | Mapping[str, str | None] | None = None,
     sources: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
@@ -132,15 +137,19 @@ def diagnose(
     model_version: str | None = None,
     judge_settings: Mapping[str, Any] | None = None,
     num_partitions: int = 1,
+    baseline: PathLike | result_types.Diagnosis | None = None,
+    tolerance: float = 0,
 ) -> result_types.Diagnosis:
-    """Says how much of a model's drop on each source is the images, and how much the questions.
+    """Says what a model's drop on each source costs: the images, the questions, and which ones.
 
     Args:
         run: What `run`, `generate` or `out` wrote. It keeps the result in `results/`.
         model: A model of the run, a model folder, `flax:NAME`, `hf:NAME`, `vllm:NAME`,
             `openai:NAME` or `py:MODULE:FUNCTION`; or an `Answerer` or a `ChatModel` itself.
-        predictions: A file of them, or a folder of files, in place of `model`.
-        sources: In place of `run`: by name, folders or files of questions with their answers.
+        predictions: A file of them, or a folder of files, in place of `model`; or a table, or a
+            dict by id.
+        sources: In place of `run`: by name, folders, files or tables of questions. A table is a
+            data frame, a `datasets` object or a list of dicts.
         columns, encoding: As for `score`.
         home: The source that the model was trained on. By default the first of the `sources`.
         name: The result's. By default it follows the model's or the file's.
@@ -164,19 +173,24 @@ def diagnose(
             reused whenever it is given again.
         num_partitions: How many of a host's devices share one copy of a `flax:` model. A `vllm:`
             model takes more if its weights need them.
+        baseline: A result to compare with: its name in the run, its file, or what this returned.
+        tolerance: The points by which a source may be worse than in the `baseline`.
 
     Returns:
-        The keys that docs/diagnosis.md lists.
+        The keys that docs/diagnosis.md lists, in a dict that also has `rows` and `to_pandas()`.
     """
+    if isinstance(predictions, str) and not predictions:
+        predictions = None
     files = _Files(
         run=paths.as_path(run) if run else None,
         sources=sources or {},
-        predictions=paths.as_path(predictions) if predictions else None,
+        predictions=None if predictions is None else in_memory.locate_predictions(predictions),
         columns=columns,
         encoding=encoding,
         out=paths.as_path(out) if out else None,
     )
-    scoring = _Scoring(home, name, rule, dict(source_rules or {}), max_images, interval)
+    earlier, rules = _open_baseline(baseline, files), dict(source_rules or {})
+    scoring = _Scoring(home, name, rule, rules, max_images, interval, earlier, tolerance)
     _check_arguments(files, scoring, has_model=model not in (None, ""))
     check_prompt(prompt)
     shared = ChatSettings(
@@ -220,6 +234,16 @@ def _check_arguments(files: _Files, scoring: _Scoring, has_model: bool) -> None:
         )
     if any(value is not None and value <= 0 for value in (scoring.max_images, scoring.interval)):
         raise InputError(f"{spell('max_images')} and {spell('interval')} must be above 0")
+    if scoring.tolerance and not (scoring.baseline and 0 < scoring.tolerance <= 100):
+        raise InputError(f"{spell('tolerance')} is from 0 to 100, and needs a {spell('baseline')}")
+
+
+def _open_baseline(given: Any, files: _Files) -> StoredAnswers | None:
+    if isinstance(given, ShownDiagnosis):
+        return given.answers
+    if isinstance(given, Mapping):
+        raise InputError(f"{spell_argument('baseline')} must be just what `diagnose` returned")
+    return None if given is None else results.open_baseline(given, files.run or files.out)
 
 
 def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) -> dict[str, Any]:
@@ -234,14 +258,15 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     own = answering.open_own(run, spec) if run and is_own else None
     questions = _read_questions(run, own, files, scoring)
     models = _open_models(own, name, questions, files, asking)
+    if scoring.baseline and not scoring.baseline.is_current(questions.whole):
+        raise InputError(
+            f"the baseline {scoring.baseline.name} answered other questions or images; diagnose "
+            "that model on these first"
+        )
     if dry_run:
         return {"model": spec, **_count_calls(models, questions, asking.twins)}
 
-    predictions: Predictions = {}
-    if file:
-        predictions = read_for_grid(
-            file, questions.whole, questions.asked, files.columns, files.encoding
-        )
+    predictions, skips_grid = _read_predictions(file, questions, files) if file else ({}, False)
     if files.out:
         questions = _keep_sources(files.out, questions, scoring, can_ask=bool(models.outside))
     stored = StoredAnswers(
@@ -254,6 +279,7 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
         source_rules=scoring.source_rules,
         origin=origin,
         questions_digests=questions.digests,
+        skips_grid=skips_grid,
     )
     if questions.run:
         name = results.find_free_name(
@@ -266,7 +292,7 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     if models.judge:
         scores = stored.compute_scores(questions.whole, questions.truth)
         stored = answering.add_verdicts(stored, scores, models.judge)
-    result = _compute_and_store(questions, stored, sampler, scoring.interval)
+    result = _compute_and_store(questions, stored, sampler, scoring)
     if files.out:
         from crossvqa.commands.report import write_report  # It loads Matplotlib.
 
@@ -275,7 +301,21 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
         models.outside.model.finish()
     if models.judge:
         models.judge.finish()
-    return result
+    return ShownDiagnosis.of(
+        result, dataclasses.replace(stored, name=result["name"]), questions.whole
+    )
+
+
+def _read_predictions(file: Path, questions: _Questions, files: _Files) -> tuple[Predictions, bool]:
+    """Returns them, and whether they leave the grid out."""
+    if run := questions.run:
+        listed = {name: source.read_questions() for name, source in run.sources.items()}
+    else:
+        sources = (tested.source for tested in questions.sources)
+        listed = {one.name: [e for e in one.examples if e.question] for one in sources}
+    answers = read_for_diagnosis(file, questions.whole, listed, files.columns, files.encoding)
+    has_grid = check_coverage(file, answers, questions.asked, questions.home, needs_all=not run)
+    return answers, bool(questions.asked.kept) and not has_grid
 
 
 def _read_questions(
@@ -297,7 +337,7 @@ def _read_questions(
     _check_rules(asked, scoring)
     asked = asked.with_rules(scoring.source_rules)
     if run:
-        inputs.check_images(run, asked.items)
+        inputs.check_images(run, asked.to_ask)
     return _Questions(run, sources, home, whole, asked, inputs.digest_real(asked))
 
 
@@ -309,7 +349,7 @@ def _find_usual_home(run: FinishedRun, own: answering.OwnModel | None) -> str | 
 
 
 def _check_home(home: str | None, whole: QuestionSet) -> str:
-    known = dict.fromkeys([*(name for cell in whole.kept for name in cell), *whole.real])
+    known = dict.fromkeys([*(name for cell in whole.kept for name in cell), *whole.own])
     if home is None or home not in known:
         raise InputError(
             f"{spell_argument('home')} must name the source that the model was trained on: "
@@ -321,20 +361,20 @@ def _check_home(home: str | None, whole: QuestionSet) -> str:
 def _check_rules(asked: QuestionSet, scoring: _Scoring) -> None:
     for rule in (scoring.rule, *scoring.source_rules.values()):
         check_rule(rule)
-    known = dict.fromkeys([*(style for _, style in asked.kept), *asked.real])
+    known = dict.fromkeys([*(style for _, style in asked.kept), *asked.own])
     if unknown := [name for name in scoring.source_rules if name not in known]:
         raise InputError(
             f"{spell_argument('source_rules')} names {unknown[0]}; those with questions are "
             f"{list_some(known, 20)}"
         )
-    marking.count_rules([item.to_question() for item in asked.items], scoring.rule)
+    marking.count_rules([item.to_question() for item in asked.to_ask], scoring.rule)
 
 
 def _open_models(
     own: answering.OwnModel | None, name: str, questions: _Questions, files: _Files, asking: _Asking
 ) -> _Models:
     """Loads none of them yet. `job` lets a command that was cut off reuse its replies."""
-    job = os.getcwd(), name, [item.id for item in questions.asked.items], questions.digests
+    job = os.getcwd(), name, [item.id for item in questions.asked.to_ask], questions.digests
     cache = find_replies(files.run or files.out)
     outside = judge = None
     if not (own or files.predictions):
@@ -401,12 +441,17 @@ def _log_real_drops(scores: Scores, home: str) -> None:
 
 @hosts.on_lead
 def _compute_and_store(
-    questions: _Questions, stored: StoredAnswers, sampler: Sampler, interval: float | None
+    questions: _Questions, stored: StoredAnswers, sampler: Sampler, scoring: _Scoring
 ) -> dict[str, Any]:
     """Returns the diagnosis. The run keeps it, unless it has a fuller one of that name."""
     run, whole, truth = questions.run, questions.whole, questions.truth
     others = results.read_current_answers(run) if run else {}
-    result = results.compute_diagnosis(whole, truth, stored, others, sampler, interval)
+    compared = scoring.interval, scoring.baseline, scoring.tolerance
+    result = results.compute_diagnosis(whole, truth, stored, others, sampler, *compared)
+    if (gate := result["baseline"]) and gate["regressed"] and gate["name"] == stored.name and run:
+        # Or repeating the command would compare the model with itself, and pass.
+        stored = dataclasses.replace(stored, name=f"{stored.name}_worse")
+        result = results.compute_diagnosis(whole, truth, stored, others, sampler, *compared)
     if lack := results.find_lack(stored, others.get(stored.name)):
         _log.warning(
             "Not stored, since %s %s; give a %s", stored.name, lack, spell_argument("name")

@@ -1,4 +1,4 @@
-"""What the commands return. Each is a plain dict, whose keys a type checker knows.
+"""What the commands return. Each is a dict, whose keys a type checker knows.
 
 The docs say what each key means. Accuracies and drops are in points.
 """
@@ -87,6 +87,78 @@ class Slices(TypedDict):
     named: list[Slice]
 
 
+class Failed(TypedDict):
+    """A question that a model got wrong."""
+
+    id: str
+    question: str
+    reply: str
+    answer: str
+
+
+class Cause(TypedDict):
+    """A group of questions that costs some of a drop."""
+
+    source: str
+    name: str
+    cost: Interval
+    change: str | None
+    percent: float
+    accuracy: Interval
+    rest: Interval
+    home_percent: float | None
+    home_accuracy: Interval | None
+    ids: list[str]
+    is_generated: bool
+    advice: str
+    examples: list[Failed]
+
+
+class Commoner(TypedDict):
+    name: str
+    percent: Interval
+    home_percent: Interval
+
+
+class Traffic(TypedDict):
+    """Of a source that came without answers."""
+
+    questions: int
+    answered: int
+    commoner: list[Commoner]
+
+
+class Change(TypedDict):
+    questions: int
+    failed: int
+    before: Interval
+    now: Interval
+    change: Interval
+    regressed: bool
+
+
+class WorseGroup(TypedDict):
+    source: str
+    name: str
+    cost: Interval
+    before: Interval
+    now: Interval
+    ids: list[str]
+    examples: list[Failed]
+
+
+class Baseline(TypedDict):
+    """How a model compares with an earlier result."""
+
+    name: str
+    regressed: bool
+    tolerance: float
+    rule: str
+    sources: dict[str, Change]
+    groups: list[WorseGroup]
+    not_compared: list[str]
+
+
 class Accuracy(TypedDict):
     """Of a split, which has the first optional keys; or of a source's own questions."""
 
@@ -112,6 +184,8 @@ class Accuracy(TypedDict):
     divisions: NotRequired[dict[str, Division]]
     agreement: NotRequired[Agreement | None]
     flaws: NotRequired[dict[str, Flaw]]
+    advice: NotRequired[list[str]]
+    traffic: NotRequired[Traffic | None]
 
 
 class Check(TypedDict):
@@ -178,6 +252,8 @@ class Diagnosis(TypedDict):
     shift: Shift
     consistency: Interval | None
     real: dict[str, Accuracy]
+    causes: list[Cause]
+    baseline: Baseline | None
     left_out: dict[str, dict[str, int]]
     bounds: dict[str, dict[str, Bounds]]
     slices: Slices
@@ -379,6 +455,7 @@ class ReviewTables(TypedDict):
 
 class Review(ReviewTables):
     reviewers: int
+    answered: dict[str, int]
     model_labelled: ReviewTables | None
 
 

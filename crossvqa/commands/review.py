@@ -1,15 +1,16 @@
 """`review`: people check the splits, on a page of ours or on a crowd platform."""
 
 import logging
+from collections.abc import Mapping
 from typing import cast
 
 from crossvqa.commands import result_types
 from crossvqa.errors import InputError, spell_argument
-from crossvqa.review import crowd, validated
-from crossvqa.review.sample import ReviewQueue, draw_samples, find_unanswered
+from crossvqa.review import crowd, traffic, validated
+from crossvqa.review.sample import ReviewQueue, draw_sample, find_unanswered, take_turns
 from crossvqa.review.verdicts import group_peoples_verdicts
-from crossvqa.runs import inputs
-from crossvqa.runs.finished import open_run
+from crossvqa.runs import inputs, results
+from crossvqa.runs.finished import FinishedRun, open_run
 from crossvqa.runtime import paths, storage
 from crossvqa.runtime.paths import PathLike
 
@@ -35,7 +36,7 @@ def review_splits(
     Args:
         run: What `run`, `generate` or `diagnose` wrote. The last has only its sources' unanswered
             questions to review.
-        sample: Questions from each split: 200 at first, and then as last given.
+        sample: Questions from each split or source: 200 at first, and then as last given.
         reviewers: Different people for each question: 3 at first, and then as last given.
         blind: Asks for the reviewer's answer before showing ours, and also collects answers to
             the sources' unanswered questions. False at first, and then as last given.
@@ -69,13 +70,18 @@ def review_splits(
         read = crowd.read_verdicts(paths.as_path(verdicts), known, by_model, encoding)
     if not finished.grid:  # It has no answer of ours to show.
         settings["blind"] = True
-    further = unanswered.values() if settings["blind"] else ()
-    groups = [*finished.question_set.unfiltered.values(), *further]
-    queue = draw_samples(groups, settings["sample"])
+    asked, size, plans = finished.question_set, settings["sample"], {}
+    samples = [draw_sample(items, size) for items in asked.unfiltered.values()]
+    if settings["blind"]:
+        plans = {name: _find_plan(finished, name) for name in asked.traffic}
+        samples += [plan.order(asked.traffic[name])[:size] for name, plan in plans.items()]
+        samples += [draw_sample(own, size) for n, own in unanswered.items() if n not in plans]
+    queue = take_turns(samples)
     if export or (serve and not verdicts):
         inputs.check_images(finished, queue)
     if export:
         crowd.export_sample(queue, paths.as_path(export))
+        _keep_plans(finished, plans)
         _log.info("Wrote %d questions to %s", len(queue), export)
     # The store changes only once nothing is left that could refuse the command.
     if verdicts:
@@ -92,6 +98,7 @@ def review_splits(
         store.configure()  # A run that cannot be written is refused before anyone starts.
         with storage.lock(store.file.parent), server.listen(host, port) as listener:
             store.configure(**changes)
+            _keep_plans(finished, plans)
             shared = ReviewQueue(store, queue, settings["reviewers"], bool(settings["blind"]))
             server.serve(shared, host, listener)
     elif changes:
@@ -102,3 +109,20 @@ def review_splits(
     for name, items in unanswered.items():
         validated.write_answers(store.file.with_name(f"answers_{name}.csv"), items, judged)
     return cast(result_types.Review, finished.tabulate_reviews())
+
+
+def _find_plan(run: FinishedRun, source: str) -> traffic.Plan:
+    """Answers that were collected before there was a plan came from one stratum."""
+    if plan := run.read_plan(source):
+        return plan
+    if any(verdict.id.rpartition("-")[0] == source for verdict in run.store.read_verdicts()):
+        return traffic.Plan()
+    stored = results.read_current_answers(run).values()
+    scores = [one.compute_scores(run.question_set) for one in stored]
+    return traffic.make_plan(run.question_set.traffic[source], scores)
+
+
+def _keep_plans(run: FinishedRun, plans: Mapping[str, traffic.Plan]) -> None:
+    for source, plan in plans.items():
+        if not run.read_plan(source):
+            traffic.write_plan(run.store.file.parent, source, plan)

@@ -1,6 +1,7 @@
 """`score`: a file of predictions against its questions. It loads neither JAX nor TensorFlow."""
 
 import logging
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
@@ -8,7 +9,9 @@ from typing import Any, cast
 
 from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.commands import result_types
+from crossvqa.data import in_memory
 from crossvqa.data.example import Example
+from crossvqa.data.in_memory import TableLike
 from crossvqa.data.sources import read_parts
 from crossvqa.diagnosis import marking
 from crossvqa.diagnosis.predictions import (
@@ -30,8 +33,8 @@ _log = logging.getLogger(__name__)
 
 
 def score(
-    path: PathLike,
-    predictions: PathLike,
+    path: PathLike | TableLike,
+    predictions: PathLike | TableLike | Mapping[str, str | None],
     *,
     split: str | None = None,
     rule: str | None = None,
@@ -44,8 +47,8 @@ def score(
     """Returns the accuracy of a file of predictions, from 0 to 100.
 
     Args:
-        path: A source, an annotation file or a generated split.
-        predictions: A file or folder of them, in a form that docs/scoring.md lists.
+        path: A source, an annotation file or a generated split; or a table, as for `diagnose`.
+        predictions: A file or folder of them, in a form that docs/scoring.md lists; or a table.
         split: The part to score. By default, every part that the predictions touch.
         rule: `normalized`, `vqa`, `vqa2016`, `vizwiz`, `chat`, `exact`, `anls`, `relaxed` or
             `choice`. By default the source's own, or else `normalized`.
@@ -59,7 +62,9 @@ def score(
         The keys that docs/scoring.md lists.
     """
     check_rule(rule)
-    file = paths.as_path(predictions)
+    file = in_memory.locate_predictions(predictions)
+    if not isinstance(path, str | os.PathLike):
+        path = in_memory.save(path, "source")
     parts = read_parts(path, split, select_source_columns(columns), False, encoding, apart=[file])
     asked = {name: [e for e in examples if e.question] for name, examples in parts.items()}
     if not any(e.answers for examples in asked.values() for e in examples):

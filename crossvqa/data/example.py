@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+from collections.abc import Mapping
 
 from crossvqa.errors import InputError
 
@@ -38,6 +39,7 @@ class Example:
         choices: A query's, or a multiple-choice question's options.
         right_choice: A place in a query's `choices`, or None if it is not published.
         rule: The scoring rule that its source names, one of `RULES`.
+        columns: The other cells of its row, by header. `diagnose` looks among them for causes.
     """
 
     id: str
@@ -54,6 +56,7 @@ class Example:
     choices: tuple[str, ...] = ()
     right_choice: int | None = None
     rule: str | None = None
+    columns: Mapping[str, str] | None = dataclasses.field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         for text in (self.question, self.caption, self.query, *self.answers, *self.choices):

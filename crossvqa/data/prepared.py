@@ -112,6 +112,13 @@ class PreparedSource:
     def read_all_examples(self) -> list[Example]:
         return [example for part in PARTS for example in self.read_examples(part)]
 
+    def read_questions(self) -> list[Example]:
+        """Returns all in the order of the source's files, or by part if that was not recorded."""
+        if order := self.manifest.get("order"):
+            parts = [self.read_examples(part) for part in PARTS]
+            return [e for place in order if (e := next(parts[int(place)])).question]
+        return [example for example in self.read_all_examples() if example.question]
+
     def find_style_questions(self) -> list[Example]:
         """Returns the questions from which its style is learned."""
         if training := [example for example in self.read_examples("train") if example.question]:

@@ -12,14 +12,14 @@ from crossvqa.metrics.intervals import to_intervals
 from crossvqa.metrics.shift import attribute_drop
 
 # From a question's id to its kind of failure and the cause.
-Causes = Mapping[str, Sequence[str]]
+WhyFailed = Mapping[str, Sequence[str]]
 
 
-def count_failures(causes: Causes, predictions: Predictions) -> dict[str, dict[str, Any]]:
+def count_failures(why: WhyFailed, predictions: Predictions) -> dict[str, dict[str, Any]]:
     """Returns, by kind, how many `questions` failed, with the `first` and its `reason`."""
     found: dict[str, dict[str, Any]] = {}
     blank = (key for key, text in predictions.items() if text is not None and not text.strip())
-    for key, (kind, cause) in {**dict.fromkeys(blank, ("empty", "")), **causes}.items():
+    for key, (kind, cause) in {**dict.fromkeys(blank, ("empty", "")), **why}.items():
         found.setdefault(
             kind, {"questions": 0, "first": key, "reason": explain_failure(kind, cause)}
         )

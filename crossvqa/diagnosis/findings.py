@@ -1,12 +1,11 @@
 """What a diagnosis found, in sentences."""
 
-from collections.abc import Sequence
-
 from crossvqa.data.splits import name_split
+from crossvqa.diagnosis.cause_findings import describe_causes, get_drop
 from crossvqa.diagnosis.division import Result
 from crossvqa.diagnosis.question_set import MIN_IMAGES
 from crossvqa.diagnosis.real_drop import load_ways
-from crossvqa.errors import list_some
+from crossvqa.errors import join_words, list_some
 from crossvqa.metrics.intervals import excludes_zero, format_interval
 from crossvqa.vision.flaws import FLAWS
 
@@ -25,24 +24,45 @@ _BOUNDED = {
 }
 # Between two groups' shares of failed questions.
 _UNEVEN_FAILURES = 0.02
-_SLICES_SAID = 3
+# An accuracy under this is no working model's.
+_HARDLY_ANY = 2
 
 
 def list_findings(result: Result) -> list[str]:
-    """Returns, for each foreign source, its drop and then what the parts of that rest on."""
+    """Returns, for each foreign source, its drop and causes, and then what its parts rest on."""
     steps = (
-        _describe_drop,
+        _describe_traffic,
         _describe_unanswerable,
         _describe_flaws,
         explain_evidence,
         _advise,
         describe_uneven_failures,
     )
-    found = [step(result, source) for source in list_foreign_sources(result) for step in steps]
+    found: list[str | None] = []
+    for source in list_foreign_sources(result):
+        found += [_describe_drop(result, source), *describe_causes(result, source)]
+        found += [step(result, source) for step in steps]
+    found.append(_describe_traffic(result, result["home"]))
     if not any(found):
         found.append(_describe_overall(result))
-    found.append(_describe_slices(result))
-    return [sentence for sentence in found if sentence]
+    return [sentence for sentence in (_describe_broken(result), *found) if sentence]
+
+
+def state_headline(result: Result) -> str:
+    """Says what matters most in a result: its largest drop, and which side costs more of that."""
+    if broken := _describe_broken(result):
+        return broken
+    drops = {source: get_drop(result, source) for source in list_foreign_sources(result)}
+    if not (known := {source: drop for source, drop in drops.items() if drop}):
+        return result["findings"][0]
+    source = max(known, key=lambda source: known[source]["low"])
+    real, said = result["real"].get(source, {}), _begin_sentence(result, source, known[source])
+    if not real.get("drop"):
+        return f"{said} on generated questions."
+    if not excludes_zero(real["drop"]):
+        return f"{said}."
+    at_home, abroad = (result["real"][n]["accuracy"]["value"] for n in (result["home"], source))
+    return f"{said}, from {at_home:.1f} on {result['home']} to {abroad:.1f}.{_rank_sides(real)}"
 
 
 def get_splits(result: Result) -> Result:
@@ -101,7 +121,7 @@ def explain_evidence(result: Result, source: str) -> str | None:
 
 def describe_ways() -> str:
     """Says in a few words what each way of dividing a drop does."""
-    return _join([f"{name} {way.gloss}" for name, way in load_ways().items()])
+    return join_words([f"{name} {way.gloss}" for name, way in load_ways().items()])
 
 
 def describe_uneven_failures(result: Result, source: str) -> str | None:
@@ -145,7 +165,7 @@ def _describe_drop(result: Result, source: str) -> str | None:
     parts = [
         f"{format_interval(part)} {said[name]}" for name, part in real["parts"].items() if part
     ]
-    return f"{start}: {_join(parts)}.{_rank_sides(real)}"
+    return f"{start}: {join_words(parts)}.{_rank_sides(real)}"
 
 
 def _describe_generated_drop(result: Result, source: str) -> str | None:
@@ -192,7 +212,8 @@ def _rank_sides(real: Result) -> str:
 
 def _describe_unanswerable(result: Result, source: str) -> str | None:
     cost = (result["real"].get(source, {}).get("parts") or {}).get("answerability")
-    if not (cost and excludes_zero(cost)):
+    # The shares among the answers about traffic are not those of the traffic.
+    if not (cost and excludes_zero(cost)) or result["real"][source]["traffic"]:
         return None
     kinds = {name: result["real"][name]["kinds"] for name in (source, result["home"])}
     shares = {
@@ -201,12 +222,10 @@ def _describe_unanswerable(result: Result, source: str) -> str | None:
         for name, own in kinds.items()
     }
     more, fewer = sorted(shares, key=shares.__getitem__, reverse=True)
-    advice = ' Teaching it when to say "unanswerable" could win those points back.'
     return (
         f"{shares[more]:.0%} of the questions of {more} are unanswerable, against "
         f"{shares[fewer]:.0%} in {fewer}, and {result['name']} scores "
         f"{format_interval(kinds[more]['unanswerable']['accuracy'])} on them."
-        f"{advice if more == source and cost['value'] > 0 else ''}"
     )
 
 
@@ -219,11 +238,11 @@ def _describe_flaws(result: Result, source: str) -> str | None:
     ]
     if not seen:
         return None
-    said = f"On average, the images of {source} are {_join(seen)}."
+    said = f"On average, the images of {source} are {join_words(seen)}."
     if costs := [
         f"{name} {format_interval(flaw['cost'])}" for name, flaw in flaws.items() if flaw["cost"]
     ]:
-        said += f" Given to the images of {result['home']}, these cost: {_join(costs)}."
+        said += f" Given to the images of {result['home']}, these cost: {join_words(costs)}."
     return said
 
 
@@ -242,18 +261,41 @@ def _advise(result: Result, source: str) -> str | None:
     return f"To settle it, {'; or '.join(filter(None, steps))}."
 
 
-def _describe_slices(result: Result) -> str | None:
-    forms = {"opening": 'questions that start "{}"', "kind": "{} questions"}
+def _describe_traffic(result: Result, source: str) -> str | None:
+    real = result["real"].get(source, {})
+    if not (traffic := real.get("traffic")):
+        return None
+    if real["accuracy"]:
+        said = (
+            f"The accuracy on {source} is estimated from the {traffic['answered']:,} of its "
+            f"{traffic['questions']:,} questions that people answered in the review."
+        )
+    else:
+        command = f"crossvqa review RUN{' --blind' if get_splits(result) else ''}"
+        said = (
+            f"The {traffic['questions']:,} questions of {source} have no answers yet, so there is "
+            f"no accuracy. `{command}` collects the ones that will tell most."
+        )
     each = [
-        f"{forms[one['by']].format(one['name'])} in {one['split']}, {format_interval(one['cost'])}"
-        for one in result["slices"]["named"][:_SLICES_SAID]
+        "{name} ({percent[value]:.0f}% against {home_percent[value]:.0f}%)".format(**one)
+        for one in traffic["commoner"]
     ]
-    return f"The slices that cost most points: {'; '.join(each)}." if each else None
+    return (
+        f"{said} It has more of these than {result['home']}: {'; '.join(each)}." if each else said
+    )
 
 
-def _join(texts: Sequence[str]) -> str:
-    *first, last = texts
-    return f"{', '.join(first)}{',' if len(first) > 1 else ''} and {last}" if first else last
+def _describe_broken(result: Result) -> str | None:
+    """A model that fails at home too has nothing to lose, and its drops say nothing."""
+    home = result["home"]
+    own = result["real"].get(home) or get_splits(result).get(name_split(home, home), {})
+    if not own.get("accuracy") or own["accuracy"]["value"] >= _HARDLY_ANY:
+        return None
+    return (
+        f"{result['name']} gets almost nothing right, even at home: "
+        f"{format_interval(own['accuracy'])} on {home}. Check the checkpoint, the prompt and the "
+        "scoring rule before you read any drop."
+    )
 
 
 def _select_splits(result: Result, source: str) -> dict[str, Result]:

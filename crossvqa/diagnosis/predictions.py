@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from crossvqa.data.example import PARTS, Example
 from crossvqa.data.readers.question_tables import COLUMNS
 from crossvqa.data.splits import hash_id
 from crossvqa.data.tables import cells, json_files
@@ -37,13 +38,17 @@ _log = logging.getLogger(__name__)
 
 
 class KnownQuestion(NamedTuple):
-    """A question, with the other ids that an export or its own source gives it."""
+    """A question, with the other ids that an export or its own source gives it.
+
+    One that is not asked may still be answered, by a file that covers all of its source.
+    """
 
     id: str
     image_id: str
     question: str
     aliases: Sequence[str] = ()
     source: str = ""
+    is_asked: bool = True
 
 
 class _Prediction(NamedTuple):
@@ -94,36 +99,64 @@ def read_predictions(
     return answers
 
 
-def read_for_grid(
+def read_for_diagnosis(
     file: Path,
     whole: "QuestionSet",
-    question_set: "QuestionSet",
+    listed: Mapping[str, Sequence[Example]],
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
 ) -> "Predictions":
-    """Returns the answers by id, and refuses a file that lacks a question that is needed.
+    """Returns the answers to a set's questions, by id.
 
     A question goes by its id, or by what an export or its own source calls it.
+
+    Args:
+        listed: All of each source's questions, in the order of its files.
     """
+    asked, parts = {item.id for items in whole.own.values() for item in items}, []
+    for source, examples in listed.items():
+        known = [
+            KnownQuestion(key, e.image_id, e.question, [e.id], source, key in asked)
+            for e in examples
+            for key in [f"{source}/{e.id}"]
+        ]
+        # A harness may have read one part, the whole source, or an export of what is asked.
+        for part in PARTS:
+            parts.append([one for one, e in zip(known, examples, strict=True) if e.part == part])
+        parts += [known, [one for one in known if one.is_asked]]
     generated = [*whole.kept.values(), *whole.unfiltered.values(), *whole.twins.values()]
-    parts = [list(map(_name_real, items)) for items in whole.real.values()]
     parts += [list(map(_name_generated, items)) for items in generated]
     answers = read_predictions(file, parts, columns, encoding, may_fail=True)
-    if unknown := sorted(answers.keys() - {one.id for part in parts for one in part}):
+    is_asked = {one.id: one.is_asked for part in parts for one in part}
+    if unknown := sorted(answers.keys() - is_asked.keys()):
         raise InputError(
             f"{file}: no one question is called {list_some(unknown)}. A source's own is SOURCE/ID"
         )
-    begun = [
-        items for items in question_set.real.values() if any(item.id in answers for item in items)
-    ]
-    needed = list(question_set.real.values())
-    if question_set.kept:  # Beside a grid, a source's own questions can be left out as a whole.
-        needed = [*question_set.kept.values(), *begun]
-    if missing := [item.id for items in needed for item in items if item.id not in answers]:
+    return {key: answer for key, answer in answers.items() if is_asked[key]}
+
+
+def check_coverage(
+    file: Path, answers: "Predictions", asked: "QuestionSet", home: str, needs_all: bool
+) -> bool:
+    """Refuses a file that has only some of a source or of the grid. Says if it has the grid.
+
+    Args:
+        needs_all: Whether no source may be left out as a whole, since the user just named each.
+    """
+    grid = [item for items in asked.kept.values() for item in items]
+    has_grid = any(item.id in answers for item in grid)
+    needed = [grid] if has_grid else []
+    for source, items in asked.own.items():
+        is_begun = any(item.id in answers for item in items)
+        if needs_all or is_begun or (source == home and not has_grid):
+            needed.append(list(items))
+    if missing := [
+        item.id for items in needed or [grid] for item in items if item.id not in answers
+    ]:
         raise InputError(
             f"{file}: no prediction for {list_some(missing)}. It is blank if the model gave none"
         )
-    return answers
+    return has_grid
 
 
 def select_source_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
@@ -134,11 +167,6 @@ def select_source_columns(columns: Mapping[str, str] | None) -> dict[str, str]:
 def get_original_id(question_id: str) -> str:
     """Returns what its file calls a question that was renamed, as another file has the same id."""
     return re.sub(r"@\d+$", "", question_id)
-
-
-def _name_real(item: "Item") -> KnownQuestion:
-    source, _, own_id = item.id.partition("/")
-    return KnownQuestion(item.id, item.image_name, item.query.question, [own_id], source)
 
 
 def _name_generated(item: "Item") -> KnownQuestion:
@@ -244,17 +272,24 @@ class _Matcher:
         for record in records:
             with blame(record.where):
                 found.append(self._match_id(record.ids) or self._match_image(record))
-        if records[0].place is not None and not all(found):
+        if records[0].place is not None and not all(map(self._fits_prompt, records, found)):
             return self._match_places(records)
         given = (next(iter(record.ids), record.image) for record in records)
         return [name or other for name, other in zip(found, given, strict=True)]
+
+    def _fits_prompt(self, record: _Prediction, name: str | None) -> bool:
+        """A harness's own id for a question may be another's here."""
+        if not name or not record.prompt or name in record.ids:
+            return bool(name)
+        return _squash(self._asked[name].question) in _squash(record.prompt)
 
     def _match_id(self, ids: Iterable[str]) -> str | None:
         for name in (spelling for given in ids for spelling in _list_spellings(given)):
             if name in self._asked:
                 return name
-            if len(known := self._aliases.get(name, ())) == 1:
-                return next(iter(known))
+            known = self._aliases.get(name, ())
+            if len(found := [key for key in known if self._asked[key].is_asked] or [*known]) == 1:
+                return found[0]
         return None
 
     def _match_image(self, record: _Prediction) -> str | None:
@@ -262,9 +297,11 @@ class _Matcher:
             return None
         image = PurePosixPath(record.image.replace("\\", "/"))
         asked = self._on_image.get(str(image)) or self._on_image.get(image.name, [])
-        if record.question:
+        if not record.question:
+            asked = [one for one in asked if one.is_asked] or asked
+        else:
             same = [one for one in asked if one.question.split() == record.question.split()]
-            asked = same or asked
+            asked = same or [one for one in asked if one.is_asked] or asked
         if len(asked) > 1:
             raise InputError(f"{record.image} has several questions; give question_id")
         # VizWiz's layout knows a question by its image's name.

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from crossvqa.chat.queries import Query, QueryAnswerer
 from crossvqa.data.example import Example
@@ -23,7 +25,8 @@ LeftOut = Mapping[str, Mapping[str, int]]
 # No drop is divided on fewer, of a source or of a split.
 MIN_IMAGES = 30
 
-_GROUPS = ("kept", "unfiltered", "real")
+_OWN = ("real", "traffic")
+_GROUPS = ("kept", "unfiltered", *_OWN)
 _REASONS = {
     "train_part": "in the train part",
     "no_answer": "without an answer",
@@ -40,7 +43,8 @@ _REASONS = {
 class Item:
     """A question to answer. Its id is unique in its set, and its rule is its source's.
 
-    Copies of an image share one id in `query`. `image_name` is what this question called it.
+    Copies of an image share one id in `query`. `image_name` is what this question called it,
+    and `columns` are the other cells of its row.
     """
 
     id: str
@@ -48,6 +52,7 @@ class Item:
     answers: Sequence[str]
     rule: str | None = None
     image_name: str = ""
+    columns: Mapping[str, str] | None = None
 
     @classmethod
     def from_pair(cls, pair: GeneratedPair) -> "Item":
@@ -58,9 +63,11 @@ class Item:
         query = Query(
             source, example.image_id, example.image_path, example.question, example.choices
         )
-        return cls(
-            id_prefix + example.id, query, list(example.answers), example.rule, example.image_id
-        )
+        columns = example.columns
+        if example.category:
+            columns = {**(columns or {}), "category": example.category}
+        key, answers = id_prefix + example.id, list(example.answers)
+        return cls(key, query, answers, example.rule, example.image_id, columns)
 
     def to_question(self, answers: Sequence[str] | None = None) -> Question:
         """Returns it as a rule marks it, against its own answers or these."""
@@ -83,6 +90,9 @@ class QuestionSet:
         is_reworded: As `Split.is_reworded`.
         left_out: The sources' other questions.
         trained: By source, the keys of the images that its `train` part has.
+        traffic: The held-out questions of each source that has no answers. Those that people
+            answer in a review are then in `real` too.
+        strata: By id, the stratum of each question of the traffic that has such answers.
     """
 
     kept: Mapping[Cell, Sequence[Item]]
@@ -96,6 +106,8 @@ class QuestionSet:
     is_reworded: bool = False
     left_out: LeftOut = dataclasses.field(default_factory=dict)
     trained: Mapping[str, Collection[str]] = dataclasses.field(default_factory=dict)
+    traffic: Mapping[str, Sequence[Item]] = dataclasses.field(default_factory=dict)
+    strata: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     @classmethod
     def of(
@@ -105,20 +117,16 @@ class QuestionSet:
         twins: Sequence[Mapping[str, Sequence[Example]]] = (),
         unfiltered: Callable[[Split], Iterable[GeneratedPair]] = Split.read_pairs,
     ) -> "QuestionSet":
-        """Gathers a grid's questions, and those of each source's examples that have answers."""
+        """Gathers a grid's questions, and each source's as `sort_questions` gives them."""
         splits = {(s.manifest["image_source"], s.manifest["style"]): s for s in grid}
         asked = {
-            source: [
-                Item.from_example(source, e, f"{source}/")
-                for e in examples
-                if e.question and e.answers
-            ]
+            source: [Item.from_example(source, e, f"{source}/") for e in examples]
             for source, examples in real.items()
         }
         return cls(
             {cell: _list_items(split, split.read_pairs()) for cell, split in splits.items()},
             {cell: _list_items(split, unfiltered(split)) for cell, split in splits.items()},
-            {source: items for source, items in asked.items() if items},
+            {source: items for source, items in asked.items() if items and items[0].answers},
             {cell: split.retained for cell, split in splits.items()},
             next((split.manifest["filter_model"] for split in grid), None),
             {
@@ -129,14 +137,27 @@ class QuestionSet:
             next((split.chat_models for split in grid), {}),
             {cell: s.manifest["check"] for cell, s in splits.items() if "check" in s.manifest},
             any(split.is_reworded for split in grid),
+            traffic={name: own for name, own in asked.items() if own and not own[0].answers},
         )
 
     @functools.cached_property
     def items(self) -> list[Item]:
-        """Each once, with an image's questions side by side."""
+        """Those that have answers, each once, with an image's questions side by side."""
         groups = (*self.kept.values(), *self.unfiltered.values(), *self.real.values())
         distinct = {item.id: item for group in groups for item in group}
         return sorted(distinct.values(), key=lambda item: item.query[:2])
+
+    @functools.cached_property
+    def to_ask(self) -> list[Item]:
+        """The `items` and the traffic, in an order that a review's answers do not change."""
+        answered = {item.id: item for item in self.items}
+        traffic = [answered.pop(i.id, i) for items in self.traffic.values() for i in items]
+        return sorted([*answered.values(), *traffic], key=lambda item: item.query[:2])
+
+    @property
+    def own(self) -> dict[str, Sequence[Item]]:
+        """By source, its own questions that are asked."""
+        return {**self.real, **self.traffic}
 
     @property
     def sources(self) -> list[str]:
@@ -146,6 +167,14 @@ class QuestionSet:
     @functools.cached_property
     def resamplers(self) -> dict[str, Resampler]:
         return {source: Resampler(source, found) for source, found in self._images.items()}
+
+    def count_uses(self, items: Sequence[Item]) -> np.ndarray:
+        """As `Resampler.count_uses`. An answer about traffic stands for some of its stratum."""
+        resampler = self.resamplers[source := items[0].query.image_source]
+        uses = resampler.count_uses([item.query.image_id for item in items])
+        if items[0].id not in self.strata:
+            return uses
+        return uses * np.transpose([self._weights[source, self.strata[item.id]] for item in items])
 
     def with_rules(self, rules: Mapping[str, str]) -> "QuestionSet":
         """Returns one in which a source's rule marks its questions, and the splits in its style."""
@@ -191,8 +220,8 @@ class QuestionSet:
     def select(self, home: str, max_images: int | None = None) -> "QuestionSet":
         """Returns what a model is tested on: none of its home's training images, in any source."""
         seen, tested = self.trained.get(home, ()), self
-        if any(item.query.image_key in seen for items in self.real.values() for item in items):
-            tested = self._keep(lambda i: i.query.image_key not in seen, "trained_image", ["real"])
+        if any(item.query.image_key in seen for items in self.own.values() for item in items):
+            tested = self._keep(lambda i: i.query.image_key not in seen, "trained_image", _OWN)
         if not max_images:
             return tested
         chosen = {
@@ -204,10 +233,23 @@ class QuestionSet:
 
     def select_sample(self, ids: Collection[str]) -> "QuestionSet":
         """Returns, of each source that has some of these ids, only the real questions that do."""
-        begun = {name for name, items in self.real.items() if any(i.id in ids for i in items)}
+        begun = {name for name, items in self.own.items() if any(i.id in ids for i in items)}
         return self._keep(
-            lambda i: i.id in ids or i.query.image_source not in begun, "not_sampled", ["real"]
+            lambda i: i.id in ids or i.query.image_source not in begun, "not_sampled", _OWN
         )
+
+    def select_ids(self, ids: Collection[str]) -> "QuestionSet":
+        """Returns only the questions that have these ids."""
+        if all(item.id in ids for item in self.to_ask):
+            return self
+        return self._keep(lambda item: item.id in ids, "not_sampled", _GROUPS)
+
+    def without_grid(self) -> "QuestionSet":
+        """Returns the sources' own questions alone."""
+        own: dict[str, Any] = {
+            k: getattr(self, k) for k in (*_OWN, "left_out", "trained", "strata")
+        }
+        return QuestionSet({}, {}, **own)
 
     def _keep(
         self, is_kept: Callable[[Item], bool], reason: str, names: Sequence[str]
@@ -217,16 +259,28 @@ class QuestionSet:
             for name in names
         }
         left_out = dict(self.left_out)
-        for source, items in self.real.items():
-            if fewer := len(items) - len(groups["real"][source]):
+        for source, items in self.own.items():
+            if fewer := len(items) - sum(map(is_kept, items)):
                 left_out[source] = Counter(left_out.get(source)) + Counter({reason: fewer})
-        groups["real"] = {source: items for source, items in groups["real"].items() if items}
+        for name in groups.keys() & _OWN:
+            groups[name] = {source: items for source, items in groups[name].items() if items}
         return dataclasses.replace(self, **groups, left_out=left_out)
+
+    @functools.cached_property
+    def _weights(self) -> dict[tuple[str, int], np.ndarray]:
+        """By source and stratum, its questions for each that has an answer, in each resample."""
+        images = defaultdict[tuple[str, int], tuple[list[str], list[str]]](lambda: ([], []))
+        for side, groups in enumerate((self.traffic, self.real)):
+            for item in (i for own in groups.values() for i in own if i.id in self.strata):
+                key = item.query.image_source, self.strata[item.id]
+                images[key][side].append(item.query.image_id)
+        counts = {k: [*map(self.resamplers[k[0]].count, both)] for k, both in images.items()}
+        return {key: size / answered.clip(1) for key, (size, answered) in counts.items()}
 
     @functools.cached_property
     def _images(self) -> dict[str, set[str]]:
         images: dict[str, set[str]] = {}
-        for item in self.items:
+        for item in self.to_ask:
             images.setdefault(item.query.image_source, set()).add(item.query.image_id)
         return images
 
@@ -249,6 +303,8 @@ def sort_questions(
 ) -> tuple[list[Example], dict[str, int]]:
     """Returns the questions of a source that can be asked, and by reason the count of the others.
 
+    All of them have answers, unless the source is traffic, which has no held-out answer at all.
+
     Args:
         images: Those of the source that can be read. A copy of a training image counts as one.
         explain_absence: Gives the reason for a question whose image is not among them.
@@ -256,10 +312,12 @@ def sort_questions(
     keys = {image.image_id: image.key for image in images}
     trained = {image.key for image in images if image.trained}
     usable, counts = [], Counter[str]()
-    for example in (example for example in examples if example.question):
+    questions = [example for example in examples if example.question]
+    has_answers = any(example.answers for example in questions if example.part != "train")
+    for example in questions:
         if example.part == "train":
             counts["train_part"] += 1
-        elif not example.answers:
+        elif has_answers and not example.answers:
             counts["no_answer"] += 1
         elif not example.image_id:
             counts["no_image"] += 1

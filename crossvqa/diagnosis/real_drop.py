@@ -11,7 +11,7 @@ from crossvqa.diagnosis.division import Division, Evidence, Gap, Side, Way
 from crossvqa.diagnosis.question_set import Item
 from crossvqa.diagnosis.samples import NoNetworkError, NoSampleError
 from crossvqa.diagnosis.scores import Scores, is_answerable
-from crossvqa.metrics.intervals import Estimate, excludes_zero, to_intervals
+from crossvqa.metrics.intervals import Estimate, is_positive
 from crossvqa.vision.flaws import Difference, compare_flaws
 
 # The ways of dividing a drop. Each is a `Way`, whose `rank` gives its place among the others.
@@ -61,9 +61,9 @@ class RealDrop:
         parts = self.parts
         image, language = (0 * self.drop if x is None else x for x in (parts.image, parts.language))
         undivided = sum(np.sign(x[0]) * x for x in (parts.both, parts.unexplained) if x is not None)
-        if _is_positive(image) and _is_positive(image - language - undivided):
+        if is_positive(image) and is_positive(image - language - undivided):
             return "image"
-        if _is_positive(language) and _is_positive(language - image - undivided):
+        if is_positive(language) and is_positive(language - image - undivided):
             return "language"
         return None
 
@@ -78,12 +78,17 @@ class RealDrop:
         difference = images[on_grid[0]] - images[on_real[0]]
         # The flaws alone may cost less than the images do, but no more.
         is_whole = not self.divisions[on_real[0]].obstacle
-        differ = _is_positive(-difference) or (is_whole and _is_positive(difference))
+        differ = is_positive(-difference) or (is_whole and is_positive(difference))
         return {"evidence": on_real[0], "difference": difference, "agree": not differ}
+
+    @property
+    def flaw_costs(self) -> Mapping[str, Estimate]:
+        """By name, what each flaw costs when the home's images are given it."""
+        return next((one.flaws for one in self.divisions.values() if one.flaws), {})
 
     def describe(self) -> dict[str, Any]:
         """Returns the keys that it gives to a result's `real`."""
-        costs = next((one.flaws for one in self.divisions.values() if one.flaws), {})
+        costs = self.flaw_costs
         return {
             "drop": self.drop,
             "evidence": self.evidence,
@@ -224,7 +229,3 @@ def _measure_unanswerable(
 
 def _subtract(whole: Estimate, *parts: Estimate | None) -> Estimate:
     return whole - sum(part for part in parts if part is not None)
-
-
-def _is_positive(estimate: Estimate) -> bool:
-    return bool(estimate[0] > 0 and excludes_zero(to_intervals(estimate)))

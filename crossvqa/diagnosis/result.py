@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from crossvqa.data.splits import name_split
-from crossvqa.diagnosis import caveats, findings, marking, slices
+from crossvqa.diagnosis import advice, causes, caveats, findings, marking, slices, traffic
+from crossvqa.diagnosis.causes import Answered
 from crossvqa.diagnosis.division import Evidence
 from crossvqa.diagnosis.failures import compute_bounds
-from crossvqa.diagnosis.question_set import Predictions, describe_left_out
-from crossvqa.diagnosis.real_drop import NO_DROP, divide_real_drop
+from crossvqa.diagnosis.question_set import describe_left_out
+from crossvqa.diagnosis.real_drop import NO_DROP, RealDrop, divide_real_drop
 from crossvqa.diagnosis.scores import Grid, Scores
 from crossvqa.metrics.intervals import Estimate, to_intervals
 from crossvqa.metrics.shift import Cell, attribute_drop, average_known
@@ -26,9 +27,9 @@ class Model(NamedTuple):
 
 
 class Rival(NamedTuple):
-    """Another model's answers to the same questions."""
+    """Another model's answers, on the questions that it was asked."""
 
-    predictions: Predictions
+    scores: Scores
     home: str
 
 
@@ -49,22 +50,29 @@ def diagnose_scores(
     # Correcting only some splits would itself look like a shift.
     is_corrected = bool(scores.truth) and not short and has_unfiltered
     grid = _measure_grid(scores, is_corrected)
-    real = _describe_real(scores, home, evidence, is_corrected)
+    drops = {
+        source: divide_real_drop(scores, home, source, evidence, is_corrected)
+        for source, items in asked.real.items()
+        if source != home and scores.has_predictions(items)
+    }
+    real = _describe_real(scores, home, drops, evidence)
+    found_causes, general = _explain_drops(scores, home, drops, evidence)
     shift = attribute_drop(grid, home)
     for source, found in real.items():
         drop, total = found["drop"], shift["by_source"].get(source, {}).get("total")
+        found["advice"] = general.get(source, [])
         found["excess"] = None if drop is None or total is None else drop - total
         if not asked.kept and source != home:
             parts = {key: (found["parts"] or {}).get(key) for key in ("image", "language")}
             shift["by_source"][source] = {"total": drop, **parts, "interaction": None}
-    compared = _compare_rivals(scores, grid, rivals, is_corrected)
+    compared = _compare_rivals(model.name, scores, grid, rivals, is_corrected)
     blind = compared.get(QUESTION_ONLY)
     checks = _measure_checks(
         scores, blind.theirs if blind and blind.home == home else {}, is_corrected
     )
     splits = _describe_splits(scores, grid, is_corrected, half_width)
     groups = {_name_split(cell): items for cell, items in asked.kept.items()}
-    groups |= {f"the real questions of {source}": asked.real[source] for source in real}
+    groups |= {f"the real questions of {source}": asked.real.get(source, ()) for source in real}
     estimator = "generated" if splits else "real"
     result = to_intervals(
         {
@@ -79,6 +87,7 @@ def diagnose_scores(
             "shift": shift,
             "consistency": average_known(split["consistency"] for split in splits.values()),
             "real": real,
+            "causes": found_causes,
             "bounds": compute_bounds(scores, home),
             "slices": slices.find_costliest(scores, groups),
             "mix": scores.mix,
@@ -126,22 +135,59 @@ def _measure_checks(scores: Scores, question_only: Grid, is_corrected: bool) -> 
 
 
 def _describe_real(
-    scores: Scores, home: str, evidence: Evidence, is_corrected: bool
+    scores: Scores, home: str, drops: Mapping[str, RealDrop | None], evidence: Evidence
 ) -> dict[str, dict[str, Any]]:
-    real = {}
-    for source, items in scores.question_set.real.items():
-        if not scores.has_predictions(items):
+    asked, real = scores.question_set, {}
+    for source, own in asked.own.items():
+        if not scores.has_predictions(own):
             continue
-        found = None
-        if source != home:
-            found = divide_real_drop(scores, home, source, evidence, is_corrected)
+        items, found = asked.real.get(source, ()), drops.get(source)
         real[source] = {
-            **scores.count_questions(items),
+            **scores.count_questions(items or own),
             "accuracy": scores.estimate_accuracy(items),
             **(found.describe() if found else NO_DROP),
             "kinds": slices.score_by_kind(scores, items),
+            "traffic": None,
         }
+        if source in asked.traffic:
+            commoner = traffic.find_commoner(asked, home, source, evidence.sampler)
+            counts = {"questions": len(own), "answered": len(items)}
+            real[source]["traffic"] = counts | {"commoner": commoner}
     return real
+
+
+def _explain_drops(
+    scores: Scores, home: str, drops: Mapping[str, RealDrop | None], evidence: Evidence
+) -> tuple[list[dict[str, Any]], dict[str, list[str]]]:
+    """Returns the causes, and by source any other advice.
+
+    The splits stand in for a source that has no drop on people's questions.
+    """
+    asked, found, general = scores.question_set, [], {}
+    sides = {
+        source: (asked.kept.get((home, home), ()), items)
+        for (source, style), items in asked.kept.items()
+        if source != home and style == (source if (source, source) in asked.kept else home)
+    }
+    sides |= {name: (asked.real[home], asked.real[name]) for name, drop in drops.items() if drop}
+    for source, both in sides.items():
+        ours, theirs = (Answered(scores, scores.select_answered(items)) for items in both)
+        if not (ours.items and theirs.items):
+            continue
+        own = causes.find_causes(ours, theirs, evidence.sampler, causes.LEVEL / len(sides))
+        flaws = drop.flaw_costs if (drop := drops.get(source)) else {}
+        each, general[source] = advice.advise(ours, theirs, own, flaws)
+        found += [
+            {
+                "source": source,
+                **cause.describe(),
+                "is_generated": not drop,
+                "advice": text,
+                "examples": advice.list_examples(scores, cause.items),
+            }
+            for cause, text in zip(own, each, strict=True)
+        ]
+    return sorted(found, key=lambda cause: -cause["cost"][0]), general
 
 
 def _describe_splits(
@@ -180,15 +226,24 @@ class _Comparison(NamedTuple):
 
 
 def _compare_rivals(
-    scores: Scores, grid: Grid, rivals: Mapping[str, Rival], is_corrected: bool
+    own_name: str, scores: Scores, grid: Grid, rivals: Mapping[str, Rival], is_corrected: bool
 ) -> dict[str, _Comparison]:
-    """`grid` is that of `scores`, and serves unless a comparison marks them otherwise."""
+    """Compares on the questions that both were asked, so that swapping two only changes a sign.
+
+    `grid` is that of `scores`, and serves unless a comparison takes others or marks them otherwise.
+    """
     compared = {}
     for name, rival in rivals.items():
-        theirs = dataclasses.replace(scores, predictions=rival.predictions, verdicts={})
-        if is_corrected and not _has_unfiltered(theirs):
+        first, second = (scores, rival.scores) if own_name < name else (rival.scores, scores)
+        ids = {item.id for item in second.question_set.to_ask if item.id in second.predictions}
+        shared = first.question_set.select_ids(ids & first.predictions.keys())
+        if not shared.items or (is_corrected and not _has_unfiltered(rival.scores)):
             continue
-        ours, theirs = scores.align_with(theirs)
+        ours, theirs = (
+            one if one.question_set is shared else dataclasses.replace(one, question_set=shared)
+            for one in (scores, rival.scores)
+        )
+        ours, theirs = ours.align_with(theirs)
         compared[name] = _Comparison(
             home=rival.home,
             ours=grid if ours is scores else _measure_grid(ours, is_corrected),

@@ -151,8 +151,7 @@ def _match_questions(home: Sample, foreign: Sample) -> Match:
 def _tally(gap: Gap, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
     """Returns each image's mean score, and how many of its questions count in each resample."""
     marks = [[gap.marks[i.id] for i in own if i.id in gap.marks] for own in sample.items]
-    resampler = gap.scores.question_set.resamplers[sample.items[0][0].query.image_source]
-    uses = resampler.count_uses([own[0].query.image_id for own in sample.items])
+    uses = gap.scores.question_set.count_uses([own[0] for own in sample.items])
     sizes = np.array(list(map(len, marks)))
     return np.array(list(map(sum, marks))) / sizes.clip(1), uses * sizes
 

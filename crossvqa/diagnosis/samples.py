@@ -13,6 +13,7 @@ from jaxtyping import Float
 from crossvqa.chat.queries import ImageName
 from crossvqa.data.image_files import map_images
 from crossvqa.data.images import compute_image_key
+from crossvqa.diagnosis.meanings import Captioned, Meanings
 from crossvqa.diagnosis.question_set import MIN_IMAGES, Item
 from crossvqa.diagnosis.scores import is_answerable
 from crossvqa.errors import InputError, list_some
@@ -92,6 +93,28 @@ class Sampler:
             for chosen in [_choose_images(home), _choose_images(foreign)]
         )
         return ours, theirs
+
+    def describe_sample(self, items: Sequence[Item]) -> list[np.ndarray | None]:
+        """Returns the row of each question's image, for up to `MAX_IMAGES` of each source's."""
+        by_source: dict[str, dict[str, ImageName]] = {}
+        for query in (item.query for item in items):
+            by_source.setdefault(query.image_source, {})[query.image_id] = query.image
+        images = [
+            own[key]
+            for own in by_source.values()
+            for key in sorted(own, key=storage.hash_to_fraction)[:MAX_IMAGES]
+        ]
+        try:
+            rows = dict(zip(images, self.describe(images), strict=True))
+        except NoNetworkError:
+            rows = {}
+        return [rows.get(item.query.image) for item in items]
+
+    @functools.cached_property
+    def meanings(self) -> Meanings | None:
+        """None beside a network that knows no words, so that the demo downloads nothing."""
+        network = self._network
+        return Meanings(network, self._caches) if isinstance(network, Captioned) else None
 
     def describe(self, images: Sequence[ImageName]) -> list[np.ndarray | None]:
         """Returns each image's flaws and then its embedding, or None if it cannot be read."""

@@ -63,7 +63,8 @@ class Scores:
 
     def align_with(self, other: "Scores") -> tuple["Scores", "Scores"]:
         """Returns both under one rule and without a judge, so that they can be compared."""
-        rule = self.rule or other.rule
+        named = filter(None, (self.rule, other.rule))
+        rule = min(named, key=lambda name: (name != CHAT, name), default=None)
 
         def align(scores: Scores) -> Scores:
             if scores.rule == rule and not scores.verdicts:
@@ -103,8 +104,10 @@ class Scores:
         self, values: Sequence[float], items: Sequence[Item], of: str = "score"
     ) -> Estimate:
         """Averages a percentage for each of some questions about one source's images."""
-        resampler = self.question_set.resamplers[items[0].query.image_source]
-        return resampler.mean(values, _list_images(items), self._make_key(of, items))
+        asked = self.question_set
+        weights = asked.count_uses(items) if items[0].id in asked.strata else None
+        resampler = asked.resamplers[items[0].query.image_source]
+        return resampler.mean(values, _list_images(items), self._make_key(of, items), weights)
 
     def count_questions(self, items: Sequence[Item]) -> dict[str, Any]:
         """Returns the counts that a result gives for a group of questions."""
@@ -240,7 +243,7 @@ class Scores:
         """Counts the answers that are too wordy to match, however right, under their rule."""
         return sum(
             len(str(self._find_answer(item)).split())
-            > max(_MAX_WORDS, *(len(answer.split()) for answer in item.answers))
+            > max([_MAX_WORDS, *(len(answer.split()) for answer in item.answers)])
             for item in self.select_answered(items)
         )
 

@@ -29,15 +29,32 @@ class Resampler:
         for row in self._uses:
             row[:] = np.bincount(rng.integers(count, size=count), minlength=count)
 
-    def mean(self, scores: ArrayLike, images: Sequence[str], key: str = "") -> Estimate:
+    def mean(
+        self,
+        scores: ArrayLike,
+        images: Sequence[str],
+        key: str = "",
+        weights: np.ndarray | None = None,
+    ) -> Estimate:
         """Estimates the mean of scores from 0 to 100, each with its image.
 
         Args:
             key: Names a mean that will be compared with others. It then gets some doubt of its
                 own, so that two whose scores happen to agree do not differ by exactly 0.
+            weights: In place of `count_uses`, how much each score counts in each of its rows.
         """
-        estimate = self._resample_mean(np.asarray(scores, float), images)
+        values = np.asarray(scores, float)
+        if weights is None:
+            estimate = self._resample_mean(values, images)
+        else:
+            sums, sizes = weights @ values, weights.sum(axis=1)
+            estimate = np.divide(sums, sizes, out=0 * sums + sums[0] / sizes[0], where=sizes > 0)
         return self._widen_for_few(estimate, len(set(images)), key)
+
+    def count(self, images: Sequence[str]) -> Estimate:
+        """Returns how many things are drawn, of which each has an image."""
+        each = np.bincount([self._place[image] for image in images], minlength=len(self._place))
+        return np.concatenate([[len(images)], self._uses @ each.astype(np.float32)])
 
     def count_uses(self, images: Sequence[str]) -> np.ndarray:
         """Returns how often each image is drawn: once in the first row, then in each resample."""
@@ -152,6 +169,11 @@ def to_intervals(tree: Any) -> Any:
 def excludes_zero(interval: dict[str, float] | None) -> bool:
     """Tells whether there is an interval, and it lies to one side of 0."""
     return interval is not None and not interval["low"] <= 0 <= interval["high"]
+
+
+def is_positive(estimate: Estimate) -> bool:
+    """Tells whether an estimate's interval lies above 0."""
+    return bool(to_intervals(estimate)["low"] > 0)
 
 
 def format_interval(interval: Mapping[str, float] | None, digits: int = 1) -> str:

@@ -140,6 +140,7 @@ def _write_examples(
         **features,
         rule=max(rules, key=rules.__getitem__, default=None),
         training_text=digests["train"] if any(e.part == "train" for e in texts) else None,
+        order="".join(str(PARTS.index(str(e.part))) for e in texts),
         lines={target.images_path.name: len(images)}
         | {
             target.locate_examples(p).name: n
@@ -168,8 +169,9 @@ def _list_absent(
 
 
 def _to_record(example: Example) -> dict[str, Any]:
-    """Paths stay in `pictures.jsonl`, so that moving the images changes no fingerprint."""
-    fields = (field for field in dataclasses.fields(example) if field.name != "image_path")
+    """Leaves out what training does not read, so that a change to it trains nothing again."""
+    unread = ("image_path", "columns") if example.part == "train" else ("image_path",)
+    fields = (field for field in dataclasses.fields(example) if field.name not in unread)
     return {f.name: value for f in fields if (value := getattr(example, f.name)) != f.default}
 
 

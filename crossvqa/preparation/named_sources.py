@@ -4,16 +4,18 @@ import dataclasses
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from crossvqa.data import bottom_up
+from crossvqa.data import bottom_up, in_memory
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import choose_style_questions
 from crossvqa.data.sources import Reader, check_name, hold_out, read_source, resolve_paths
 from crossvqa.errors import InputError, list_some, spell_argument
 from crossvqa.runtime.paths import Path, PathLike
 
-# From a source's name to its one path, or to several.
-NamedPaths = Mapping[str, PathLike | Sequence[PathLike]]
+# A source's one path or table, or several.
+Given = PathLike | in_memory.TableLike | Sequence[PathLike | in_memory.TableLike]
+NamedPaths = Mapping[str, Given]
 
 _log = logging.getLogger(__name__)
 
@@ -82,7 +84,7 @@ def read_sources(
     for name in sources:
         named = locate_source(name, sources[name], outputs)
         _log.info("Reading %s", name)
-        files = bottom_up.find_tsv_files(_list_paths(features.get(name, ())))
+        files = bottom_up.find_tsv_files(_list_paths(features.get(name, ()), name))
         part = None if for_training else "val"
         examples = read_source(
             named, columns, readers, default_part=part, encoding=encoding, apart=files
@@ -103,12 +105,10 @@ def read_sources(
     return read
 
 
-def locate_source(
-    name: str, given: PathLike | Sequence[PathLike], outputs: Sequence[Path]
-) -> list[Path]:
+def locate_source(name: str, given: Given, outputs: Sequence[Path]) -> list[Path]:
     """Returns its paths. None may be one of the `outputs`, or it would read what we write."""
     check_name(name)
-    named, written = _list_paths(given), set(map(os.path.realpath, outputs))
+    named, written = _list_paths(given, name), set(map(os.path.realpath, outputs))
     if shared := [path for path in named if os.path.realpath(path) in written]:
         raise InputError(f"{list_some(shared)}: is a source, so write the output to another folder")
     return named
@@ -126,6 +126,10 @@ def warn_of_missing(name: str, examples: Sequence[Example], consequence: str) ->
         )
 
 
-def _list_paths(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    named = [given] if isinstance(given, str | os.PathLike) else given
+def _list_paths(given: Any, name: str) -> list[Path]:
+    is_one = isinstance(given, str | os.PathLike) or in_memory.is_in_memory(given)
+    named = (
+        in_memory.save(one, name) if in_memory.is_in_memory(one) else one
+        for one in ([given] if is_one else given)
+    )
     return [path for one in named for path in resolve_paths(one)]

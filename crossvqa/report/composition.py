@@ -24,11 +24,6 @@ _Distances = Mapping[tuple[str, str], Mapping[str, Any]]
 _MAX_STYLE_QUESTIONS = 10_000
 _LONGEST = 20
 _NUM_WORDS = 25
-# The chart of openings shows these, and they would crowd the chart of words.
-_GRAMMAR = {
-    *(grammar.AUXILIARIES | grammar.DETERMINERS | grammar.PREPOSITIONS | grammar.PRONOUNS),
-    *"what what's which who whose where when why how me and or not any".split(),
-}
 
 
 def build_section(
@@ -99,7 +94,9 @@ def _draw_wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Cha
     yield charts.draw_lines("lengths", "Question lengths", lengths, "words", "% of questions")
     questions = [question for own in said.values() for question in own]
     counted = {
-        "questions": Counter(w[:30] for q in questions for w in q if w not in _GRAMMAR),
+        "questions": Counter(
+            w[:30] for q in questions for w in q if w not in grammar.FUNCTION_WORDS
+        ),
         "answers": Counter(
             pair.answers[0][:30].lower() for pairs in splits.values() for pair in pairs
         ),

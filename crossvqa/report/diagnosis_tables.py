@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from crossvqa.diagnosis.cause_findings import name_cause
 from crossvqa.diagnosis.caveats import CHECKS
 from crossvqa.diagnosis.findings import PARTS, describe_ways, get_splits
 from crossvqa.diagnosis.marking import cite_rule
@@ -14,6 +15,8 @@ Result = Mapping[str, Any]
 # Where these cannot divide the whole drop, they measure only what the images' flaws cost.
 _EVIDENCE_OF_FLAWS = {"altered"}
 
+# Elsewhere, an open question is any that is not answered by yes or no.
+_KINDS = {"open": "any other"}
 _SIDES = {"image": "the images", "language": "the questions"}
 _PARTS = ("total", "image", "language", "interaction")
 _COUNTS = ("questions", "images", "failed", "overlong")
@@ -28,10 +31,11 @@ def build_tables(result: Result) -> list[Table]:
     """Returns those of a diagnosis's tables that have rows."""
     tables = [
         _tabulate_real(result),
+        _tabulate_gate(result),
         _tabulate_parts(result),
+        _tabulate_causes(result),
         _tabulate_evidence(result),
         _tabulate_flaws(result),
-        _tabulate_slices(result),
         _tabulate_kinds(result),
     ]
     if result["estimator"] != "real":
@@ -153,18 +157,30 @@ def _tabulate_flaws(result: Result) -> Table:
     return Table("flaws", "How the images differ, on average", headers, rows, digits=2)
 
 
-def _tabulate_slices(result: Result) -> Table:
-    keys = ("split", "by", "name", "questions", "accuracy", "rest", "cost")
-    rows = [list(map(one.get, keys)) for one in result["slices"]["named"]]
-    title = f"The slices that cost most, corrected for the {result['slices']['tried']:,} tried"
-    return Table("slices", title, keys, rows)
+def _tabulate_causes(result: Result) -> Table:
+    keys = ("change", "percent", "home_percent", "accuracy", "home_accuracy", "cost")
+    rows = [[c["source"], name_cause(c), *map(c.get, keys)] for c in result["causes"]]
+    headers = ["source", "cause", "there they are", "% there", "% at home"]
+    headers += ["accuracy there", "accuracy at home", "cost"]
+    title = "The causes, measured on other images than those on which they were found"
+    return Table("causes", title, headers, rows)
+
+
+def _tabulate_gate(result: Result) -> Table:
+    gate, keys = result["baseline"] or {"name": "", "sources": {}}, ["before", "now", "change"]
+    rows = [
+        [name, one["questions"], *map(one.get, keys), "yes" if one["regressed"] else "no"]
+        for name, one in gate["sources"].items()
+    ]
+    title = f"Accuracy against the baseline {gate['name']}, on the same questions"
+    return Table("baseline", title, ["source", "questions", *keys, "clearly worse"], rows)
 
 
 def _tabulate_kinds(result: Result) -> Table:
     groups = dict(get_splits(result))
     groups |= {f"{name} (real questions)": real for name, real in result["real"].items()}
     rows = [
-        [name, kind, *found.values()]
+        [name, _KINDS.get(kind, kind), *found.values()]
         for name, group in groups.items()
         for kind, found in group["kinds"].items()
     ]
@@ -188,7 +204,9 @@ def _tabulate_consistency(result: Result) -> Table:
     ]
     if rows:
         rows.append(["mean", None, result["consistency"]])
-    title = "Consistency: of the open questions answered right, those with both yes/no twins right"
+    title = (
+        "Consistency: of the right answers other than yes or no, those whose yes/no twins are too"
+    )
     return Table("consistency", title, ["split", "questions", "%"], rows)
 
 

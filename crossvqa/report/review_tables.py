@@ -12,6 +12,9 @@ _WEAK = 30  # The paper's Table 5 names the categories with fewer right answers.
 def build_tables(result: Mapping[str, Any]) -> list[Table]:
     """Returns the tables of people's verdicts, and then those of any model's."""
     tables = _tabulate_verdicts(result, "review", f"Judged by people ({result['reviewers']})")
+    if answered := result["answered"]:
+        title = "Answers that people gave to the sources' own questions"
+        tables.append(Table("answered", title, ["source", "answered"], list(answered.items())))
     if labelled := result["model_labelled"]:
         tables += _tabulate_verdicts(
             labelled, "model_labelled", "Model-labelled, and used in no figure"

@@ -26,10 +26,14 @@ _HOLD_SECONDS = 300
 _log = logging.getLogger(__name__)
 
 
-def draw_samples(groups: Iterable[Sequence[Item]], size: int) -> list[Item]:
-    """Returns the groups' samples in turns, so that a review which stops early has some of each."""
-    turns = itertools.zip_longest(*(_draw_sample(items, size) for items in groups))
-    return [item for turn in turns for item in turn if item]
+def take_turns(samples: Iterable[Sequence[Item]]) -> list[Item]:
+    """Returns the samples in turns, so that a review which stops early has some of each."""
+    return [item for turn in itertools.zip_longest(*samples) for item in turn if item]
+
+
+def name_unanswered(source: str, image_key: str, question: str) -> str:
+    """Returns the id that a source's unanswered question has in a review."""
+    return f"{source}-{storage.fingerprint(image_key, question)}"
 
 
 def find_unanswered(sources: Mapping[str, PreparedSource]) -> dict[str, list[Item]]:
@@ -39,7 +43,7 @@ def find_unanswered(sources: Mapping[str, PreparedSource]) -> dict[str, list[Ite
         for e in itertools.chain(*map(source.read_examples, ("train", "val", "test"))):
             if e.question and e.image_path and not e.answers:
                 image = source.images[e.image_id].key
-                key = f"{name}-{storage.fingerprint(image, e.question)}"
+                key = name_unanswered(name, image, e.question)
                 query = Query(name, e.image_id, e.image_path, e.question, image_key=image)
                 found.setdefault(name, {})[key] = Item(key, query, ())
     return {name: list(items.values()) for name, items in found.items()}
@@ -50,8 +54,8 @@ def find_truth(question_set: QuestionSet, verdicts: Iterable[Verdict], size: int
     people = group_peoples_verdicts(verdicts)
     found: dict[str, Sequence[str]] = {}
     for (source, style), items in question_set.unfiltered.items():
-        drawn = _draw_sample(items, size)
-        usable = _keep_complete_start(drawn, people)
+        drawn = draw_sample(items, size)
+        usable = keep_complete_start(drawn, people)
         for item in usable:
             found[item.id] = Consensus.from_verdicts(item.answers, people[item.id]).answers
         if (left := sum(item.id in people for item in drawn) - len(usable)) > len(usable):
@@ -159,12 +163,13 @@ class ReviewQueue:
         }
 
 
-def _draw_sample(items: Iterable[Item], size: int) -> list[Item]:
+def draw_sample(items: Iterable[Item], size: int) -> list[Item]:
     """Draws in an order that the questions seed, so a larger sample starts with a smaller one."""
     return sorted(items, key=lambda item: storage.hash_to_fraction(f"review {item.id}"))[:size]
 
 
-def _keep_complete_start(drawn: Sequence[Item], reviewed: Container[str]) -> list[Item]:
+def keep_complete_start(drawn: Sequence[Item], reviewed: Container[str]) -> list[Item]:
+    """Returns the reviewed questions of the longest beginning that has few gaps."""
     counts = enumerate(itertools.accumulate(item.id in reviewed for item in drawn), 1)
     end = max((length for length, done in counts if done >= _MIN_COMPLETE * length), default=0)
     return [item for item in drawn[:end] if item.id in reviewed]

@@ -48,8 +48,8 @@ def ask_outside(
     answerer: ModelUnderTest, unanswered: StoredAnswers, asked: QuestionSet, twins: bool
 ) -> StoredAnswers:
     """Adds an outside model's answers, and with `twins` those that measure its consistency."""
-    answers = ask_items(asked.items, answerer)
-    replies = {item.id: answerer.replies[item.query] for item in asked.items}
+    answers = ask_items(asked.to_ask, answerer)
+    replies = {item.id: answerer.replies[item.query] for item in asked.to_ask}
     if all(reply.failure for reply in replies.values()):
         answerer.model.finish()  # Whoever mends the model must not get these again.
         reasons = (
@@ -64,7 +64,7 @@ def ask_outside(
     return dataclasses.replace(
         unanswered,
         predictions=answers | ask_items(twinned, answerer),
-        causes={key: _explain(reply) for key, reply in replies.items() if reply.failure},
+        why_failed={key: _explain(reply) for key, reply in replies.items() if reply.failure},
         downloads=specs.list_downloads([answerer.model.name]),
         tokens=answerer.count_tokens(),
     )
@@ -76,13 +76,13 @@ def ask_outside_again(
     """Adds an outside model's answers about altered images, where a drop needs them."""
     planned = _plan_outside(answerer, sampler, asked, stored.home)
     found = _ask_again(stored, planned, asked, lambda items: answerer([i.query for i in items]))
-    causes = {
+    why = {
         f"{query.question!r} about the altered {Path(query.image_id).name}": _explain(reply)
         for query, reply in answerer.replies.items()
         if reply.failure and query.image_source == ALTERED
     }
     tokens = answerer.count_tokens()
-    return dataclasses.replace(found, tokens=tokens, causes={**stored.causes, **causes})
+    return dataclasses.replace(found, tokens=tokens, why_failed={**stored.why_failed, **why})
 
 
 def count_calls(
@@ -95,7 +95,7 @@ def count_calls(
 ) -> dict[str, Any]:
     """Returns the keys of a dry run, but for `model`. What is cached does not count."""
     counts: dict[str, Any] = {
-        "questions": len(asked.items),
+        "questions": len(asked.to_ask),
         "calls": 0,
         "altered_calls": 0,
         "prompt_tokens": 0,
@@ -103,7 +103,7 @@ def count_calls(
         "max_twin_calls": 0,
     }
     if answerer:
-        new = answerer.list_uncached([item.query for item in asked.items])
+        new = answerer.list_uncached([item.query for item in asked.to_ask])
         planned = _plan_outside(answerer, sampler, asked, home)
         altered = [item.query for one in planned.values() for _, item in one.list_items(asked)]
         new_altered = answerer.list_uncached(altered)

@@ -27,9 +27,9 @@ from crossvqa.diagnosis.question_set import QuestionSet, sort_questions
 from crossvqa.diagnosis.scores import Truth
 from crossvqa.errors import InputError
 from crossvqa.generation.filters.balance import undo_filter_model
-from crossvqa.review import rates, sample
-from crossvqa.review.verdicts import VerdictStore
-from crossvqa.runtime import paths, storage
+from crossvqa.review import rates, sample, traffic
+from crossvqa.review.verdicts import Consensus, VerdictStore, group_peoples_verdicts
+from crossvqa.runtime import formats, paths, storage
 from crossvqa.runtime.paths import Path, PathLike
 from crossvqa.text.english.polar_twins import TwinFallback
 from crossvqa.text.questions import split_words
@@ -101,7 +101,17 @@ class FinishedRun:
         found = found.with_images({name: s.images.values() for name, s in self.sources.items()})
         left_out = {name: counts for name, (_, counts) in own.items() if counts}
         # A source's own questions keep the rules that their rows name.
-        return dataclasses.replace(found.with_rules(self.rules), real=found.real, left_out=left_out)
+        found = dataclasses.replace(
+            found.with_rules(self.rules), real=found.real, left_out=left_out
+        )
+        if not found.traffic:
+            return found
+        plans = {name: self.read_plan(name) or traffic.Plan() for name in found.traffic}
+        return traffic.add_answers(found, plans, group_peoples_verdicts(self.store.read_verdicts()))
+
+    def read_plan(self, source: str) -> traffic.Plan | None:
+        """Reads how a source's traffic is offered, if a review of it has begun."""
+        return traffic.read_plan(self.store.file.parent, source)
 
     @property
     def rules(self) -> Mapping[str, str]:
@@ -151,7 +161,13 @@ class FinishedRun:
         }
         people = [verdict for verdict in verdicts if not verdict.is_models]
         models = [verdict for verdict in verdicts if verdict.is_models]
+        answered = Counter(
+            key.rpartition("-")[0]
+            for key, own in group_peoples_verdicts(people).items()
+            if Consensus.from_verdicts((), own).answers
+        )
         return rates.summarize_review(self.pairs, people, trained) | {
+            "answered": {name: count for name, count in answered.items() if name in self.sources},
             "reviewers": len({verdict.reviewer for verdict in people}),
             "model_labelled": rates.summarize_review(self.pairs, models, trained)
             if models
@@ -161,7 +177,7 @@ class FinishedRun:
     def read_results(self) -> dict[str, dict[str, Any]]:
         """Reads every stored result, by name."""
         files = paths.list_matching(self.results_folder, "[!.]*.json")
-        return {file.stem: storage.read_manifest(file) for file in files}
+        return {file.stem: formats.upgrade_result(storage.read_manifest(file)) for file in files}
 
 
 class GeneratedFolder(FinishedRun):

@@ -48,8 +48,11 @@ def read_tested(
     for name, given in sources.items():
         named = locate_source(name, given, [out] if out else [])
         read = read_source(named, columns, default_part="val", encoding=encoding, apart=apart)
-        warn_of_missing(name, [e for e in read if e.part != "train" and e.answers], "left out")
-        source = Source(name, read, for_training=False)
+        source, held_out = (
+            Source(name, read, for_training=False),
+            [e for e in read if e.part != "train"],
+        )
+        warn_of_missing(name, source.find_tested_questions() or held_out, "left out")
         keys, skipped = compute_image_keys(source, source.get_image_files())
         found.append(TestedSource(source, keys, skipped))
     return found
@@ -129,16 +132,15 @@ def _find_usable(tested: TestedSource) -> tuple[list[Example], dict[str, int]]:
     )
     if not usable:
         found = f"; it has {format_left_out(counts)}" if counts else ""
-        raise InputError(
-            f"{tested.source.name}: no held-out question has both an image and an answer{found}"
-        )
+        raise InputError(f"{tested.source.name}: no held-out question can be asked{found}")
     return usable, counts
 
 
 def _fingerprint(tested: TestedSource) -> str:
-    """Hashes only the answered questions, so that a source can gain others."""
+    """Hashes only the questions that are asked, so that a source can gain others."""
+    traffic = (e for e in tested.source.examples if e.question and e.part != "train")
     rows = (
         (e.id, tested.keys.get(e.image_id), e.question, e.answers, e.choices, e.rule)
-        for e in tested.source.find_tested_questions()
+        for e in tested.source.find_tested_questions() or traffic
     )
     return storage.fingerprint(sorted(map(ascii, rows)))

@@ -20,12 +20,7 @@ _log = logging.getLogger(__name__)
 
 def digest_real(asked: QuestionSet) -> dict[str, str]:
     """Returns, by source, a digest of what each id asks. A generated id is such a digest itself."""
-    return {
-        source: storage.fingerprint(
-            sorted((i.id, i.query.image_key or "", i.query.question, i.query.options) for i in own)
-        )
-        for source, own in asked.real.items()
-    }
+    return _digest_each(asked.own)
 
 
 @hosts.on_lead
@@ -88,4 +83,14 @@ def _list_studies(run: FinishedRun) -> Sequence[Path]:
 
 def _digest_all(run: FinishedRun) -> str:
     whole = run.question_set
-    return storage.fingerprint(digest_real(whole), sorted((i.id, i.answers) for i in whole.items))
+    answers = sorted((item.id, item.answers) for item in whole.items)
+    return storage.fingerprint(_digest_each(whole.real), answers)
+
+
+def _digest_each(sources: Mapping[str, Sequence[Item]]) -> dict[str, str]:
+    return {
+        source: storage.fingerprint(
+            sorted((i.id, i.query.image_key or "", i.query.question, i.query.options) for i in own)
+        )
+        for source, own in sources.items()
+    }

@@ -1,6 +1,7 @@
 """A run's results: each model's answers, the diagnosis that follows from them, and their names.
 
-A new result never takes the place of another model's, or of a fuller one.
+A new result never takes the place of another model's, or of a fuller one. One that it
+does replace is kept.
 """
 
 import dataclasses
@@ -13,17 +14,17 @@ from typing import Any
 
 from crossvqa.chat import addresses
 from crossvqa.chat.specs import find_kind
-from crossvqa.diagnosis import failures, marking
+from crossvqa.diagnosis import failures, gate, marking
 from crossvqa.diagnosis.division import AlteredAnswers, Evidence, Result
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.result import Model, Rival, diagnose_scores
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores, Truth
 from crossvqa.errors import InputError, spell_argument
-from crossvqa.runs import inputs
+from crossvqa.runs import history, inputs
 from crossvqa.runs.finished import FinishedRun
-from crossvqa.runtime import formats, paths, storage
-from crossvqa.runtime.paths import Path
+from crossvqa.runtime import formats, hosts, paths, storage
+from crossvqa.runtime.paths import Path, PathLike
 from crossvqa.vision.blobs import Blobs
 
 _log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class StoredAnswers:
         judge, judge_verdicts: As `marking.judge_replies` gives them.
         altered: By foreign source, the fields of its `AlteredAnswers`.
         questions_digests: What the sources' ids asked, as `inputs.digest_real` gives it.
+        skips_grid: Whether a file answered only the sources' own questions of a run with a grid.
     """
 
     name: str
@@ -51,29 +53,35 @@ class StoredAnswers:
     max_images: int | None = None
     source_rules: Mapping[str, str] = dataclasses.field(default_factory=dict)
     downloads: Sequence[str] = ()
-    causes: failures.Causes = dataclasses.field(default_factory=dict)
+    why_failed: failures.WhyFailed = dataclasses.field(default_factory=dict)
     tokens: Mapping[str, int] | None = None
     judge: Mapping[str, Any] | None = None
     judge_verdicts: marking.Verdicts = dataclasses.field(default_factory=dict)
     origin: str | None = None
     altered: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     questions_digests: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    skips_grid: bool = False
 
-    def covers(self, question_set: QuestionSet) -> bool:
-        """Says whether it has a prediction for every question of the splits."""
-        return all(
-            item.id in self.predictions for items in question_set.kept.values() for item in items
-        )
+    @classmethod
+    def from_result(cls, name: str, result: Result) -> "StoredAnswers":
+        fields = {field.name for field in dataclasses.fields(cls)} - {"name"}
+        return cls(name, **{key: result[key] for key in fields & result.keys()})
 
     def is_current(self, whole: QuestionSet) -> bool:
         """Says whether the questions that it answered are still those that have their ids."""
-        asked = whole.select(self.home, self.max_images)
+        asked = self.select(whole)
         now, then = inputs.digest_real(asked), self.questions_digests
-        return self.covers(asked) and all(now.get(name, then[name]) == then[name] for name in then)
+        covers = all(item.id in self.predictions for own in asked.kept.values() for item in own)
+        return covers and all(now.get(name, then[name]) == then[name] for name in then)
+
+    def select(self, whole: QuestionSet) -> QuestionSet:
+        """Returns the part of a run's questions that it is tested on."""
+        asked = whole.select(self.home, self.max_images)
+        return asked.without_grid() if self.skips_grid else asked
 
     def compute_scores(self, whole: QuestionSet, truth: Truth | None = None) -> Scores:
         """Returns its scores on the part of a run's questions that it was asked."""
-        asked = whole.select(self.home, self.max_images).with_rules(self.source_rules)
+        asked = self.select(whole).with_rules(self.source_rules)
         if self.max_images:  # Format 2 drew its sample with copies and training images in it.
             asked = asked.select_sample(self.predictions)
         return Scores(asked, self.predictions, self.given_rule, truth or {}, self.judge_verdicts)
@@ -81,15 +89,20 @@ class StoredAnswers:
 
 def read_current_answers(run: FinishedRun) -> dict[str, StoredAnswers]:
     """Returns, by name, the stored answers that were made on the run's present questions."""
-    fields, current = {field.name for field in dataclasses.fields(StoredAnswers)} - {"name"}, {}
+    current = {}
     for name, result in run.read_results().items():
-        formats.upgrade_result(result)
-        stored = StoredAnswers(name, **{key: result[key] for key in fields & result.keys()})
+        stored = StoredAnswers.from_result(name, result)
         if stored.is_current(run.question_set):
             current[name] = stored
         else:
             _log.info("Leaving out %s, which answered older questions; diagnose it again", name)
     return current
+
+
+def open_baseline(given: PathLike, run: Path | None) -> StoredAnswers:
+    """Reads a result's answers from its file, or by its name in a run."""
+    name, result = history.find_baseline(given, run and run / "results")
+    return StoredAnswers.from_result(name, formats.upgrade_result(result))
 
 
 def open_sampler(run: FinishedRun | None) -> Sampler:
@@ -114,14 +127,16 @@ def compute_diagnosis(
     others: Mapping[str, StoredAnswers],
     sampler: Sampler,
     half_width: float | None = None,
+    baseline: StoredAnswers | None = None,
+    tolerance: float = 0,
 ) -> dict[str, Any]:
-    """Returns a model's result, compared with those of `others` that answered the same splits."""
+    """Returns a model's result, compared with `others` on the questions that both answered."""
     scores = stored.compute_scores(whole, truth)
     asked = scores.question_set
     rivals = {
-        name: Rival(other.predictions, other.home)
+        name: Rival(other.compute_scores(whole, truth), other.home)
         for name, other in others.items()
-        if name != stored.name and other.covers(asked)
+        if name != stored.name
     }
     evidence = Evidence(sampler, {n: AlteredAnswers(**own) for n, own in stored.altered.items()})
     model = Model(stored.name, stored.model, stored.home)
@@ -129,20 +144,28 @@ def compute_diagnosis(
     found |= {
         "downloads": list(stored.downloads),
         "failures": failures.count_failures(
-            stored.causes, {i.id: stored.predictions.get(i.id) for i in asked.items}
+            stored.why_failed, {i.id: stored.predictions.get(i.id) for i in asked.to_ask}
         ),
         "tokens": stored.tokens,
         "judge": stored.judge,
+        "baseline": baseline
+        and gate.compare_with_baseline(
+            scores, baseline.name, baseline.predictions, tolerance, sampler
+        ),
     }
+    found["findings"][:0] = gate.describe_gate(found)
     found["warnings"] += failures.describe_asking(found)
     if stored.judge:
         found["warnings"] += marking.describe_judge(stored.judge)
     return found
 
 
+@hosts.on_lead
 def save(run: FinishedRun, stored: StoredAnswers, result: dict[str, Any]) -> None:
     """Writes a result into the run, with the answers that it follows from."""
-    storage.write_manifest(run.results_folder / f"{stored.name}.json", **result | vars(stored))
+    history.keep_replaced(file := run.results_folder / f"{stored.name}.json", vars(stored))
+    storage.write_manifest(file, **result | vars(stored))
+    history.write_events(file, result)
 
 
 def choose_name(spec: str) -> str:
@@ -191,6 +214,8 @@ def find_lack(new: StoredAnswers, earlier: StoredAnswers | None) -> str | None:
         return None
     if new.max_images and (not earlier.max_images or earlier.max_images > new.max_images):
         return "has a result on more images"
+    if new.skips_grid and not earlier.skips_grid:
+        return "has a result on the splits too"
     ours, theirs = map(_list_answers, (new, earlier))
     lost = sum((ours[key] is None) - (theirs[key] is None) for key in ours.keys() & theirs)
     return f"has a result with {lost:,} more answers" if lost > 0 else None

@@ -112,17 +112,23 @@ def upgrade_split(manifest: dict[str, Any]) -> dict[str, Any]:
     return manifest | {"check": check}
 
 
-def upgrade_result(result: dict[str, Any]) -> None:
-    """Fills in what a stored result of an earlier format lacks."""
+def upgrade_result(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns a stored result with what an earlier release left out, or named otherwise."""
+    result = dict(stored)
     # Format 1 did not say whether the user had named the default rule.
-    result.setdefault("given_rule", None if result["rule"] == "normalized" else result["rule"])
-    # Format 2 gave no prediction where the model had given no answer.
-    for key, (kind, _) in result.get("causes", {}).items():
-        if (
-            kind in ("empty", "refused", "cut_off", "reasoning_only")
-            and key in result["predictions"]
-        ):
-            result["predictions"][key] = ""
+    if rule := result.get("rule"):
+        result.setdefault("given_rule", None if rule == "normalized" else rule)
+    # Format 2 had why each question failed under `causes`, and no prediction for a blank answer.
+    if isinstance(result.get("causes"), dict):
+        result["why_failed"], result["predictions"] = (
+            result.pop("causes"),
+            {**stored["predictions"]},
+        )
+        for key, (kind, _) in result["why_failed"].items():
+            is_blank = kind in ("empty", "refused", "cut_off", "reasoning_only")
+            if is_blank and key in result["predictions"]:
+                result["predictions"][key] = ""
+    return result
 
 
 def upgrade_config(text: str, file: str) -> str:

@@ -71,6 +71,10 @@ class Siglip:
         directions = vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
         return directions @ self._texts(texts).T * self._scale + self._bias
 
+    def embed_texts(self, texts: Sequence[str]) -> Float[np.ndarray, "L F"]:
+        """Returns a unit vector for each text."""
+        return self._texts(texts)
+
     def _tokenize(self, texts: Sequence[str]) -> Int[np.ndarray, "L T"]:
         """The model reads the last position, so texts are padded to the length it was taught."""
         length = self._text_tower.positions.shape[0]
@@ -95,10 +99,8 @@ class SiglipVectors:
     batch_size: int = dataclasses.field(default=8, compare=False)
 
     def featurize(self, pixels: np.ndarray) -> list[ImageFeatures]:
-        network = load(
-            self.model, self.image_size, "copy it into this machine's Hugging Face cache"
-        )
-        vectors = np.asarray(network.embed(shard_pixels(pixels, self.batch_size)))[: len(pixels)]
+        embedded = self._load().embed(shard_pixels(pixels, self.batch_size))
+        vectors = np.asarray(embedded)[: len(pixels)]
         return [ImageFeatures(one, np.empty((0, len(one))), np.empty((0, 4))) for one in vectors]
 
     def score_regions(self, regions: np.ndarray, labels: Sequence[str]) -> None:
@@ -106,6 +108,13 @@ class SiglipVectors:
 
     def score_whole(self, vectors: np.ndarray, labels: Sequence[str]) -> None:
         """Returns None, since its vectors only compare images."""
+
+    def embed_captions(self, captions: Sequence[str]) -> Float[np.ndarray, "L F"]:
+        """Returns for each a unit vector, which points towards those of the images that it fits."""
+        return self._load().embed_texts(captions)
+
+    def _load(self) -> Siglip:
+        return load(self.model, self.image_size, "copy it into this machine's Hugging Face cache")
 
 
 class _TextTower(nnx.Module):

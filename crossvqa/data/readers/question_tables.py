@@ -118,7 +118,9 @@ def _read_table(
     if matched.get("answer") == "label" and any(re.match("answer.", name) for name in matched):
         del matched["answer"]
     _check_unread(file, table, layout, matched)
-    if not (rows := reading.extract_rows(file, table, matched, listing.encoding)):
+    plain = (simplify_header(h) for h in table.headers if h and h not in table.bulky)
+    others = [header for header in plain if header not in matched.values()]
+    if not (rows := reading.extract_rows(file, table, matched, listing.encoding, others)):
         raise NotATableError(table.where, "has a header and no rows")
     for column in matched:
         if table.is_text and re.fullmatch(r"id|image_id|answers?(_\d+)?", column):

@@ -17,7 +17,7 @@ from crossvqa.data.example import MAX_TEXT_LENGTH, RULES, Example, parse_part
 from crossvqa.data.listing import Listing, find_folder_part, make_image_id
 from crossvqa.data.tables import cells
 from crossvqa.data.tables.json_files import parse_json
-from crossvqa.data.tables.reading import get_embedded_digest
+from crossvqa.data.tables.reading import OTHERS, get_embedded_digest
 from crossvqa.data.tables.table import Row
 from crossvqa.errors import InputError, blame, list_some, spell_argument
 from crossvqa.runtime import storage
@@ -151,6 +151,7 @@ class RowReader:
             part=parse_part(split) or self.part or folders_part,
             category=_read_text(row, "category").lower() or None,
             rule=self.rule,
+            columns=row.get(OTHERS),
         )
 
     def _find_image(self, name: str) -> tuple[str, str | None, str | None]:

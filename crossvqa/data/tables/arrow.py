@@ -18,6 +18,7 @@ def read_arrow(file: Path) -> Table:
     """Returns a file's table, having read only its schema."""
     with _open_batches(file, ()) as (schema, _):
         headers, classes = list(schema.names), _read_class_names(schema)
+    bulky = [one.name for one in schema if one.type.num_fields or "binary" in str(one.type)]
 
     def read_records(wanted: Collection[str]) -> Iterator[Row]:
         names, number = [name for name in headers if simplify_header(name) in wanted], 0
@@ -29,7 +30,7 @@ def read_arrow(file: Path) -> Table:
                     where = f"{file}, row {number}"
                     yield where, dict(zip(map(simplify_header, names), cells, strict=True))
 
-    return Table(str(file), headers, read_records)
+    return Table(str(file), headers, read_records, bulky=bulky)
 
 
 @contextlib.contextmanager

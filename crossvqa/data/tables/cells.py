@@ -11,6 +11,7 @@ from crossvqa.data.tables.json_files import parse_json
 from crossvqa.errors import InputError
 
 _TRUTH = {"true": "yes", "false": "no"}
+_LONGEST_LABEL = 80
 _FLOAT = re.compile(r"-?(0|[1-9]\d*)\.(0|\d*[1-9])")
 _RESPELT = re.compile(
     r"""-?\d(\.\d+)?[eE][+-]?\d+                   # 1.20E+03
@@ -48,6 +49,18 @@ def to_text(value: Any, column: str = "a cell") -> str:
     if isinstance(value, bytes):
         return value.decode().strip()
     return "" if value is None else str(value).strip()
+
+
+def to_label(value: Any) -> str:
+    """Returns a cell in one spelling for all kinds of file, or nothing if it is no short value.
+
+    >>> [to_label(value) for value in (True, "TRUE", "2.0", " a  b", ["c"], "d" * 200)]
+    ['yes', 'yes', '2', 'a b', '', '']
+    """
+    if isinstance(value, list | dict | bytes) or len(text := to_text(value)) > _LONGEST_LABEL:
+        return ""
+    text = " ".join(text.encode(errors="replace").decode().split())
+    return text.removesuffix(".0") if _FLOAT.fullmatch(text) else _TRUTH.get(text.lower(), text)
 
 
 def restore_column(column: Sequence[str]) -> Sequence[str]:

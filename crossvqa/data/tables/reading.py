@@ -8,7 +8,7 @@ import base64
 import logging
 import re
 import urllib.parse
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from crossvqa.data.tables import cells, json_files
@@ -23,6 +23,7 @@ from crossvqa.runtime.paths import Path
 
 # For a lower-case file name.
 TABLE_NAME = r".*\.((csv|tsv|json|jsonl|ndjson)(\.gz)?|xlsx|xlsm|parquet|arrow|feather)"
+OTHERS = "other columns"
 _LOCATION = re.compile(r"(.*)#image=(([0-9a-f]{32})(?:\.\w+)?)&([^/#]*)", re.S)
 _SUFFIXES = {b"\x89P": ".png", b"\xff\xd8": ".jpg"}
 # How JPEG, PNG, GIF and WebP start. Other kinds are longer than any path.
@@ -80,16 +81,26 @@ def open_tables(file: Path, layout: Layout, encoding: str | None = None) -> Iter
 
 
 def extract_rows(
-    file: Path, table: Table, columns: Mapping[str, str], encoding: str | None
+    file: Path,
+    table: Table,
+    columns: Mapping[str, str],
+    encoding: str | None,
+    others: Collection[str] = (),
 ) -> list[Row]:
-    """Returns a table's rows that are not empty. An `image` is a list of names or locations."""
+    """Returns a table's rows that are not empty. An `image` is a list of names or locations.
+
+    Args:
+        others: Headers whose short cells each row gets as text, under `OTHERS`.
+    """
     rows = []
-    for where, record in table.records(set(columns.values())):
+    for where, record in table.records({*columns.values(), *others}):
         row = {column: record.get(header) for column, header in columns.items()}
         if "image" in row:
             with blame(where):
                 row["image"] = locate_images(row["image"], file, columns["image"], encoding)
         if any(cell not in (None, "", []) for cell in row.values()):
+            if labels := {h: text for h in others if (text := cells.to_label(record.get(h)))}:
+                row[OTHERS] = labels
             rows.append((where, row))
     return rows
 

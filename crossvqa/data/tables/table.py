@@ -21,6 +21,7 @@ class Table:
         records: Streams the rows, by simplified header. They have at least the headers given.
         name: The sheet's or the key's.
         is_text: Whether the file spells numbers as it does text.
+        bulky: The headers of the columns that are known to hold bytes, lists or records.
     """
 
     where: str
@@ -28,6 +29,7 @@ class Table:
     records: Callable[[Collection[str]], Iterator[Row]]
     name: str = ""
     is_text: bool = False
+    bulky: Collection[str] = ()
 
 
 class NotATableError(InputError):

@@ -41,6 +41,10 @@ PREPOSITIONS = COMMON_PREPOSITIONS | to_word_set(
     across along against atop towards toward off next like upon alongside"""
 )
 ADVERBS = to_word_set("here today now currently")
+# They say nothing of what a question is about.
+FUNCTION_WORDS = to_word_set(
+    "what what's which who whose where when why how me and or not any"
+).union(AUXILIARIES, DETERMINERS, PREPOSITIONS, PRONOUNS)
 
 # Verbs that take the answer as their object, after "do".
 VERBS = to_word_set(

@@ -1,0 +1,189 @@
+"""What to do about a drop. Each piece of advice rests on something that was measured."""
+
+import json
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from rapidfuzz.distance import Levenshtein
+
+from crossvqa.diagnosis import traits
+from crossvqa.diagnosis.causes import Answered, Cause
+from crossvqa.diagnosis.question_set import Item
+from crossvqa.diagnosis.scores import PASS_MARK, Scores, classify_answer, is_answerable
+from crossvqa.metrics.accuracy import CHAT, mark
+from crossvqa.metrics.intervals import Estimate, format_interval, is_positive, to_intervals
+from crossvqa.runtime import storage
+from crossvqa.text.answers import rank_answers
+from crossvqa.text.english.categories import classify_references
+from crossvqa.text.english.grammar import split_singulars
+
+# A kind of error is worth advice if it has this share of a cause's errors, or else costs so many
+# more points in a whole source than at home.
+_MANY, _MIN_POINTS = 0.4, 2
+_HARDLY_EVER = 0.02
+_ALIKE, _MAX_EXAMPLES, _QUOTED = 0.8, 3, 60
+_DECLINING_PROMPT = '{question} Answer in a word or phrase, or say "unanswerable".'
+
+# It tells whether a wrong reply is of one kind.
+_IsError = Callable[[Scores, Item], bool]
+# It takes the errors of its kind, among all of a source's questions.
+_Remedy = Callable[[Answered, Sequence[Item]], str]
+
+
+def advise(
+    home: Answered, foreign: Answered, causes: Sequence[Cause], flaws: Mapping[str, Estimate]
+) -> tuple[list[str], list[str]]:
+    """Returns advice on each cause, and any on the whole source that those do not give.
+
+    Args:
+        flaws: What each costs when the home's images are given it.
+    """
+    costly = {name: cost for name, cost in flaws.items() if is_positive(cost)}
+    given, each = set[object](), []
+    for cause in causes:
+        failed, said = _select_failed(foreign.scores, cause.items), []
+        for is_error, remedy in _ERRORS.items():
+            own = [item for item in failed if is_error(foreign.scores, item)]
+            if own and len(own) >= _MANY * len(failed):
+                given.add(is_error)
+                said.append(
+                    f"In {len(own) / len(failed):.0%} of these errors, {remedy(foreign, own)}"
+                )
+        flawed = [t.of for t in cause.group.traits if t.kind == traits.FLAW and t.of in costly]
+        given |= set(flawed)
+        said += [_advise_on_flaw(name, costly[name]) for name in flawed]
+        each.append(" ".join(said) or _advise_on_data(cause))
+    rest = [_advise_on_flaw(name, cost) for name, cost in costly.items() if name not in given]
+    return each, [*_advise_on_source(home, foreign, given), *rest]
+
+
+def list_examples(scores: Scores, items: Sequence[Item]) -> list[dict[str, Any]]:
+    """Returns a few of the questions that the model got wrong, in a fixed random order."""
+    return [
+        {
+            "id": item.id,
+            "question": item.query.question,
+            "reply": scores.predictions[item.id],
+            "answer": next(iter(rank_answers(item.answers)), item.answers[0]),
+        }
+        for item in sort_failed(scores, items)[:_MAX_EXAMPLES]
+    ]
+
+
+def sort_failed(scores: Scores, items: Sequence[Item]) -> list[Item]:
+    """Returns the questions that the model got wrong, in a fixed random order."""
+    return sorted(_select_failed(scores, items), key=lambda item: storage.hash_to_fraction(item.id))
+
+
+def quote(text: str) -> str:
+    """Puts a user's text into a sentence, on one line and with no control character."""
+    short = textwrap.wrap(text.replace("`", "'"), _QUOTED, max_lines=1, placeholder="…")
+    return json.dumps("".join(short), ensure_ascii=False)
+
+
+def _advise_on_source(home: Answered, foreign: Answered, given: set[object]) -> Iterator[str]:
+    for is_error, remedy in _ERRORS.items():
+        if is_error in given:
+            continue
+        (_, at_home), (errors, abroad) = (_count_errors(side, is_error) for side in (home, foreign))
+        if (cost := abroad - at_home)[0] >= _MIN_POINTS and is_positive(cost):
+            share = format_interval(to_intervals(abroad))
+            yield f"In {share} percent of the questions, {remedy(foreign, errors)}"
+
+
+def _count_errors(side: Answered, is_error: _IsError) -> tuple[list[Item], Estimate]:
+    errors = [item for item in _select_failed(*side) if is_error(side.scores, item)]
+    ids = {item.id for item in errors}
+    return errors, side.scores.average(
+        [100 * (i.id in ids) for i in side.items], side.items, "kind"
+    )
+
+
+def _advise_on_flaw(name: str, cost: Estimate) -> str:
+    return (
+        f"Given to the home's images, the {name} alone costs {format_interval(to_intervals(cost))} "
+        "points. Train on images that have it, or mend it where they are taken."
+    )
+
+
+def _advise_on_data(cause: Cause) -> str:
+    kinds = {trait.kind for trait in cause.group.traits}
+    if kinds <= {traits.FLAW, traits.SUBJECT}:
+        return "Collect such images, with their questions and answers, and train on them."
+    if traits.COLUMN in kinds:
+        return "Look at how these rows differ from the others, and collect more to train on."
+    if cause.change == "harder":
+        return "The home has such questions too, so collect them from this source to train on."
+    return (
+        "Collect questions like these to train on, or generate some in this source's style: "
+        "`crossvqa run`, and then `crossvqa export RUN --format train`."
+    )
+
+
+def _select_failed(scores: Scores, items: Sequence[Item]) -> list[Item]:
+    return [item for item in scores.select_answered(items) if scores.score(item) < PASS_MARK]
+
+
+def _get_reply(scores: Scores, item: Item) -> str:
+    return str(scores.predictions[item.id])
+
+
+def _is_in_another_form(scores: Scores, item: Item) -> bool:
+    """The reply holds the commonest answer, or is spelt nearly like it."""
+    if _is_right_as_chat(scores, item):
+        return True
+    if item.query.options or classify_answer(item) != "other":
+        return False
+    said = " ".join(split_singulars(_get_reply(scores, item)))
+    answer = " ".join(split_singulars(next(iter(rank_answers(item.answers)), "")))
+    # A reply that repeats the question, or the choice that it offers, has not chosen.
+    if not answer or f" {answer} " in " {} ".format(" ".join(split_singulars(item.query.question))):
+        return False
+    is_alike = Levenshtein.normalized_similarity(said, answer) >= _ALIKE
+    return f" {answer} " in f" {said} " or (is_alike and not any(map(str.isdigit, answer)))
+
+
+def _is_right_as_chat(scores: Scores, item: Item) -> bool:
+    return mark(_get_reply(scores, item), item.to_question(), CHAT) >= PASS_MARK
+
+
+def _remedy_form(source: Answered, errors: Sequence[Item]) -> str:
+    [example, *_] = list_examples(source.scores, errors)
+    is_chat = 2 * sum(_is_right_as_chat(source.scores, item) for item in errors) > len(errors)
+    return (
+        f"the right answer seems to be there in another form, as {quote(example['reply'])} for "
+        f"{quote(example['answer'])}. Mark the replies with "
+        f"`diagnose {'--rule chat' if is_chat else '--judge SPEC'}`, or ask for shorter ones."
+    )
+
+
+def _declines(scores: Scores, item: Item) -> bool:
+    return classify_references([_get_reply(scores, item)]) == "unanswerable"
+
+
+def _remedy_guessing(source: Answered, _: Sequence[Item]) -> str:
+    due = [item for item in source.items if not is_answerable(item)]
+    share = sum(_declines(source.scores, item) for item in due) / len(due)
+    if share > _HARDLY_EVER:
+        return (
+            f'the answer is "unanswerable", which the model says to only {share:.0%} of such '
+            "questions. Train it on more of them."
+        )
+    how_often = "hardly ever" if share else "never"
+    return (
+        f'the answer is "unanswerable", which the model {how_often} says. Train it to, or allow it '
+        f"in a chat model's prompt: `diagnose --prompt '{_DECLINING_PROMPT}'`."
+    )
+
+
+_ERRORS: dict[_IsError, _Remedy] = {
+    _is_in_another_form: _remedy_form,
+    lambda scores, item: not (is_answerable(item) or _declines(scores, item)): _remedy_guessing,
+    lambda scores, item: is_answerable(item) and _declines(scores, item): lambda *_: (
+        'the model says "unanswerable" where people could answer. Have it decline less readily.'
+    ),
+    lambda scores, item: not _get_reply(scores, item).strip(): lambda *_: (
+        "the model gave no answer. If its replies were cut off, raise `diagnose --max_tokens`."
+    ),
+}
