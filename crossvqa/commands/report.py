@@ -12,6 +12,7 @@ from crossvqa.report import (
     composition,
     correctness,
     diagnosis_tables,
+    first_screen,
     gallery,
     page,
     plots,
@@ -49,42 +50,46 @@ def write_report(run: PathLike) -> str:
     names = sorted(stored, key=lambda name: (name == QUESTION_ONLY, name == "classifier"))
     diagnose = functools.partial(results.compute_diagnosis, finished.question_set, finished.truth)
     sampler = results.open_sampler(finished)
-    diagnoses = {n: paths.hide_folders(diagnose(stored[n], stored, sampler)) for n in names}
+    whole = {name: diagnose(stored[name], stored, sampler) for name in names}
+    diagnoses, review = paths.hide_folders(whole), finished.tabulate_reviews()
     scores = {name: stored[name].compute_scores(finished.question_set) for name in names}
     studied = paths.hide_folders(inputs.read_studies(finished))
-    of_models = [
-        _build_model_section(result) for name, result in diagnoses.items() if name != QUESTION_ONLY
-    ]
-    of_run = list(_build_run_sections(finished, studied))
+    of_models = {name: _build_model_section(result) for name, result in diagnoses.items()}
+    details = [section for name, section in of_models.items() if name != QUESTION_ONLY]
+    of_run = list(_build_run_sections(finished, studied, review))
+    compared = [plots.build_comparison_section(diagnoses)] if len(names) > 1 else []
     text = page.render_page(
         finished.folder.name,
         # The first screen has each model's figure.
-        [*(dataclasses.replace(section, charts=()) for section in of_models), *of_run],
+        [*(dataclasses.replace(section, charts=()) for section in details), *of_run],
         models={
-            name: _describe_model(result, scores[name].question_set, finished, studied)
+            name: _describe_model(result, scores[name].question_set, finished, studied, review)
             for name, result in diagnoses.items()
         },
         comparison={
             "plots": plots.plot_comparison(diagnoses),
+            "tables": [table for section in compared for table in section.tables],
             "differences": plots.describe_differences(diagnoses),
         },
-        gallery=gallery.build_gallery(finished.question_set, scores, _read_reviews(finished)),
+        gallery=gallery.build_gallery(
+            finished.question_set, scores, whole, _read_reviews(finished)
+        ),
     )
-    compared = [plots.build_comparison_section(diagnoses)] if len(names) > 1 else []
     with storage.lock(finished.folder, wait=True):
-        return str(page.write_files(finished.folder, text, [*of_models, *compared, *of_run]))
+        sections = [*of_models.values(), *compared, *of_run]
+        return str(page.write_files(finished.folder, text, sections))
 
 
 def _describe_model(
-    result: Result, asked: QuestionSet, run: FinishedRun, studied: Mapping[str, Result]
+    result: Result, asked: QuestionSet, run: FinishedRun, studied: Result, review: Result
 ) -> dict[str, Any]:
     """Returns what the page's first screen says of one model."""
     asked = dataclasses.replace(asked, chat_models=paths.hide_folders(asked.chat_models))
-    checks = trust.run_checks(result, asked, studied.get("fidelity"))
+    checks = trust.run_checks(result, asked, studied.get("fidelity"), review["splits"])
     return {
         "home": result["home"],
         "plot": plots.plot_drops(result),
-        "findings": result["findings"],
+        **first_screen.describe_finding(result),
         "method": trust.describe_method(
             result, asked, paths.hide_folders(run.summary.get("writer"))
         ),
@@ -104,8 +109,8 @@ def _build_model_section(result: Result) -> Section:
     )
 
 
-def _build_run_sections(run: FinishedRun, studied: Mapping[str, Result]) -> Iterator[Section]:
-    if tables := review_tables.build_tables(run.tabulate_reviews()):
+def _build_run_sections(run: FinishedRun, studied: Result, review: Result) -> Iterator[Section]:
+    if tables := review_tables.build_tables(review):
         yield Section("review", "The review", tables)
     yield from correctness.build_sections(
         {s.name: paths.hide_folders(s.summarize()) for s in run.grid}

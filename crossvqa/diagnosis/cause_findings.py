@@ -20,8 +20,17 @@ def describe_causes(result: Result, source: str) -> Iterator[str]:
                 *(quote(one[key]) for key in ("question", "reply", "answer")),
             )
         yield f"{said} {cause['advice']}"
-    if not causes and (none := explain_no_cause(result, source)):
-        yield none
+    yield from list_other_advice(result, source)
+
+
+def list_other_advice(result: Result, source: str) -> Iterator[str]:
+    """Yields the advice that no cause gives, and says if a clear drop has no cause."""
+    drop = get_drop(result, source)
+    if drop and drop["low"] > 0 and all(cause["source"] != source for cause in result["causes"]):
+        yield (
+            f"No group of questions stands out on {source}: the drop is spread over them, or there "
+            "are too few to tell."
+        )
     yield from (f"On {source}: {text}" for text in result["real"].get(source, {}).get("advice", ()))
 
 
@@ -52,13 +61,3 @@ def describe_change(cause: Result) -> str:
         return f"They are {share}, and the home has no such column. {scores}"
     at_home = f"{cause['home_percent']:.0f}% at home"
     return f"They are {cause['change']} there: {share}, against {at_home}. {scores}"
-
-
-def explain_no_cause(result: Result, source: str) -> str | None:
-    """Says that no cause of a clear drop was found."""
-    if not (drop := get_drop(result, source)) or drop["low"] <= 0:
-        return None
-    return (
-        f"No group of questions stands out on {source}: the drop is spread over them, or there "
-        "are too few to tell."
-    )

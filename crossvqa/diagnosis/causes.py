@@ -106,12 +106,14 @@ def find_causes(
     both = _Both(home, foreign, sampler)
     proposed = both.propose()
     chances = [both.test(*measured) for measured in both.measure(proposed)]
-    passed = []
-    for rank, place in enumerate(np.argsort(chances)):  # Holm's correction.
-        if chances[place] > level / (len(chances) - rank):
-            break
-        passed.append(place)
-    kept = [proposed[place] for place in sorted(passed)]
+    kept, spare = [], 0.0
+    # Each takes half of the level that is left, and hands it on if it passes (Wiens, 2003).
+    for place, (group, chance) in enumerate(zip(proposed, chances, strict=True), 1):
+        spare += level / 2 ** min(place, len(proposed) - 1)
+        if chance <= spare:
+            kept.append(group)
+        else:
+            spare = 0
     found = [
         both.make_cause(group, *measured)
         for group, measured in zip(kept, both.measure(kept), strict=True)
@@ -171,7 +173,7 @@ class _Both:
     ) -> Cause | None:
         if not (foreign and home):
             return None
-        columns = {t.of for t in (*group.traits, group.within) if t and t.kind == traits.COLUMN}
+        columns = {trait.of for trait in group.traits if trait.kind == traits.COLUMN}
         at_home = {name for item in self._home.items for name in item.columns or ()}
         name, items = (
             group.name(self._items, self._is_foreign),

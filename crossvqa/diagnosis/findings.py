@@ -31,7 +31,7 @@ _HARDLY_ANY = 2
 def list_findings(result: Result) -> list[str]:
     """Returns, for each foreign source, its drop and causes, and then what its parts rest on."""
     steps = (
-        _describe_traffic,
+        describe_traffic,
         _describe_unanswerable,
         _describe_flaws,
         explain_evidence,
@@ -42,7 +42,7 @@ def list_findings(result: Result) -> list[str]:
     for source in list_foreign_sources(result):
         found += [_describe_drop(result, source), *describe_causes(result, source)]
         found += [step(result, source) for step in steps]
-    found.append(_describe_traffic(result, result["home"]))
+    found.append(describe_traffic(result, result["home"]))
     if not any(found):
         found.append(_describe_overall(result))
     return [sentence for sentence in (_describe_broken(result), *found) if sentence]
@@ -261,7 +261,8 @@ def _advise(result: Result, source: str) -> str | None:
     return f"To settle it, {'; or '.join(filter(None, steps))}."
 
 
-def _describe_traffic(result: Result, source: str) -> str | None:
+def describe_traffic(result: Result, source: str) -> str | None:
+    """Says what is known of a source that came without answers."""
     real = result["real"].get(source, {})
     if not (traffic := real.get("traffic")):
         return None

@@ -20,45 +20,39 @@ from crossvqa.diagnosis.traits import Trait
 from crossvqa.runtime import storage
 
 # tools/benchmarks/causes.py measures these. They were set on its faults for development.
-_FINDING_SHARE = 0.6
-_MIN_GAIN, _FURTHER_PRICE = 1.0, 0.6
+_FINDING_SHARE = 0.7
+_MIN_GAIN, _MIN_FURTHER_GAIN, _FURTHER_PRICE = -1.0, 0.0, 0.8
+_MIN_LIKENESS = 0.4
 # A group's accuracy at home is drawn towards the rest's, as if by so many more questions.
-_PRIOR_QUESTIONS = 10
+_PRIOR_QUESTIONS = 40
 
 _MAX_GROUPS, _MAX_TRAITS, _MAX_SEARCHED = 5, 8, 20_000
 _MIN_SHARED = 10
 # A group that is most of the questions says little, unless the user's own column marks it.
 _MAX_SHARE, _MAX_COLUMN_SHARE = 0.6, 0.9
-_TEXT = {traits.WORDS, traits.OPENING, traits.TOPIC}
+_TEXT = (traits.WORDS, traits.OPENING)
+_MEANINGS = [traits.WORDS, traits.TOPIC, traits.SUBJECT]
 
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """The questions that have any of some traits, and also the one `within`, if there is one."""
+    """The questions that have any of some traits."""
 
     traits: Sequence[Trait]
-    within: Trait | None = None
 
     def select(self, count: int) -> Bool[np.ndarray, " N"]:
         """Marks its questions among all."""
-        found = _mark(np.concatenate([trait.rows for trait in self.traits]), count)
-        return found & _mark(self.within.rows, count) if self.within else found
+        return _mark(np.concatenate([trait.rows for trait in self.traits]), count)
 
     def select_known(self, count: int) -> Bool[np.ndarray, " N"]:
         """Marks the questions of which it is known whether they are in it."""
-        masks = (t.known for t in (*self.traits, self.within) if t and t.known is not None)
-        return next(masks, np.ones(count, bool))
+        return next((t.known for t in self.traits if t.known is not None), np.ones(count, bool))
 
     def name(self, items: Sequence[Item], among: Bool[np.ndarray, " N"]) -> str:
         """Says in a few words which questions it has."""
-
-        def name_part(own: Sequence[Trait]) -> str:
-            inside = Group(own).select(len(items))
-            sides = ([*itertools.compress(items, among & m)] for m in (inside, ~inside))
-            return traits.name_traits(own, *sides)
-
-        name = name_part(self.traits)
-        return f"{name}, among {name_part([self.within])}" if self.within else name
+        inside = self.select(len(items))
+        sides = ([*itertools.compress(items, among & side)] for side in (inside, ~inside))
+        return traits.name_traits(self.traits, *sides)
 
 
 def choose_finding_images(items: Sequence[Item]) -> Bool[np.ndarray, " N"]:
@@ -105,6 +99,11 @@ class _Search:
         self._left = np.ones(len(rows), bool)
         sizes = Counter((trait.kind, trait.family) for trait in known)
         self._prices = np.log([sizes[trait.kind, trait.family] for trait in known])
+        # A common word is a likelier cause than a rare one, so it costs less.
+        families = np.array([trait.family if trait.kind in _TEXT else "" for trait in known])
+        counts = (self._table @ self._sides[0]).clip(1)
+        for own in (families == family for family in set(families) - {""}):
+            self._prices[own] = np.log(counts[own].sum() / counts[own])
         self._kinds = np.array([_name_kind(trait) for trait in known])
         self._limits = np.array(
             [_MAX_COLUMN_SHARE if t.kind == traits.COLUMN else _MAX_SHARE for t in known]
@@ -117,34 +116,45 @@ class _Search:
         starts = [
             int(np.where(self._kinds == k, gains, -np.inf).argmax()) for k in np.unique(self._kinds)
         ]
-        grown = [self._grow(start, gains[start]) for start in starts if np.isfinite(gains[start])]
+        grown = [self._grow(start) for start in starts if np.isfinite(gains[start])]
         if not grown:
             return None
         gain, group, inside = max(grown, key=lambda one: one[0])
         self._left &= ~inside
         return group if gain >= _MIN_GAIN else None
 
-    def _grow(self, start: int, gain: float) -> tuple[float, Group, np.ndarray]:
-        chosen, price = [start], self._prices[start]
-        inside = self._mark(start)
-        whole = self._tally(self._left)
+    def _grow(self, start: int) -> tuple[float, Group, np.ndarray]:
+        start = self._sharpen(start)
+        chosen, price, inside = [start], self._prices[start], self._mark(start)
+        gain = self._rate(self._tally(self._left))[start] - price
+        whole, is_meaning = self._tally(self._left), np.isin(self._kinds, _MEANINGS)
+        is_meaning &= is_meaning[start]
         while len(chosen) < _MAX_TRAITS:
             more = self._tally(self._left & ~inside)
-            # A trait of another kind may join only if the two are much the same questions.
-            shared = whole[0] - more[0]
-            joins = (self._kinds == self._kinds[start]) | (shared > more[0].clip(_MIN_SHARED))
+            # Words, a topic and a subject may be one thing, if they are much the same questions.
+            is_alike = whole[0] - more[0] > (2 * more[0]).clip(_MIN_SHARED)
+            joins = (self._kinds == self._kinds[start]) | (is_alike & is_meaning)
             gains = self._rate(more + self._weigh(inside).sum(axis=0)[:, None])
             gains = np.where(joins, gains - price - _FURTHER_PRICE * self._prices, -np.inf)
-            if gains[best := int(gains.argmax())] <= gain + _MIN_GAIN:
+            if gains[best := int(gains.argmax())] <= gain + _MIN_FURTHER_GAIN:
                 break
             chosen.append(best)
             gain, price = gains[best], price + _FURTHER_PRICE * self._prices[best]
             inside |= self._mark(best)
-        own = [self._traits[place] for place in chosen]
-        gains = self._rate(self._tally(inside)) - price - self._prices
-        if gains[best := int(gains.argmax())] > gain + np.log(len(self._traits)) / 2:
-            return gains[best], Group(own, self._traits[best]), inside & self._mark(best)
-        return gain, Group(own), inside
+        return gain, Group([self._traits[place] for place in chosen]), inside
+
+    def _sharpen(self, trait: int) -> int:
+        """Returns, of the traits that are much like one, that which best fits the foreign marks.
+
+        The home shows whether a group costs anything, and only adds noise to where it ends.
+        """
+        whole, inside = self._tally(self._left), self._mark(trait)
+        shared = self._tally(inside)[0]
+        likeness = shared / (whole[0] + whole[0, trait] - shared)
+        cost, variance = _compare_with_rest(whole[:2], self._marks[self._left & self._sides[0]])
+        is_like = (likeness >= _MIN_LIKENESS) & (self._kinds == self._kinds[trait])
+        fit = cost**2 / (2 * variance + 1e-12) - self._prices
+        return int(np.where(is_like & np.isfinite(self._rate(whole)), fit, -np.inf).argmax())
 
     def _mark(self, trait: int) -> np.ndarray:
         return _mark(self._members[trait], len(self._left)) & self._left
@@ -182,9 +192,7 @@ def _compare_with_rest(
 
 
 def _name_kind(trait: Trait) -> str:
-    if trait.kind in _TEXT:
-        return traits.TOPIC if trait.kind == traits.TOPIC else traits.WORDS
-    return f"{trait.kind} {trait.of}"
+    return traits.WORDS if trait.kind == traits.OPENING else f"{trait.kind} {trait.of}".strip()
 
 
 def _mark(places: np.ndarray, count: int) -> Bool[np.ndarray, " N"]:

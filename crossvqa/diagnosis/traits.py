@@ -44,7 +44,7 @@ _FORMS = {
     OPENING: "questions that start with {}",
     TOPIC: "questions on the topic of {}",
     SUBJECT: "images that look like {}",
-    FLAW: "the {} images",
+    FLAW: "images that are {} than the rest",
     _ANSWER: "questions whose answer is {}",
     _LENGTH: "questions of {} words",
 }

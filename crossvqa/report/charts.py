@@ -1,4 +1,4 @@
-"""The kinds of figure in a report, each as SVG and PDF."""
+"""The kinds of figure in a report, each as SVG and PDF, at the width of a paper's column."""
 
 import contextlib
 import io
@@ -21,27 +21,26 @@ _STYLE: Any = {
     "svg.hashsalt": "crossvqa",  # The same figure then has the same bytes.
     "pdf.fonttype": 42,  # Many conferences refuse the default, Type 3.
     "text.parse_math": False,
-    "font.size": 9,
+    "font.size": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
 }
-_MIN_WEDGE, _MIN_LABELLED = 0.01, 0.02
-# In characters: a line of a tick's label, and of the legend.
-_TICK_WIDTH, _LEGEND_WIDTH = 28, 60
-_LINE_INCHES = 0.15
+_MIN_WEDGE, _MIN_LABELLED = 0.01, 0.025
+# In characters: a line of a tick's label, of a group's title, and of the legend.
+_TICK_WIDTH, _TITLE_WIDTH, _LEGEND_WIDTH = 18, 26, 40
+_INCHES, _LINE_INCHES = 3.3, 0.135
 _RING = 0.29
 _MARKS = "os^Dv*PX"
 # Series are told apart by these too, once the colors repeat.
 _NUM_COLORS, _DASHES, _HATCHES = 10, ("-", "--", ":", "-."), ("", "////", "....", "xxxx")
 
 
-def draw_bars(name: str, title: str, series: Mapping[str, Mapping[str, Any]], unit: str) -> Chart:
+def draw_bars(chart: Chart, series: Mapping[str, Mapping[str, Any]], unit: str) -> Chart:
     """Draws a bar for each series in each group. An interval gets whiskers, and None no bar."""
     groups = list(dict.fromkeys(group for values in series.values() for group in values))
     ticks, height = [wrap_text(group, _TICK_WIDTH) for group in groups], 0.8 / len(series)
     rows = max(0.8 * len(series), 1, *map(len, ticks)) + 0.4
-    chart = Chart(name, title)
     with _open_axes(chart, 0.8 + _LINE_INCHES * rows * len(groups)) as axes:
         for place, (label, values) in enumerate(series.items()):
             known = {
@@ -60,12 +59,47 @@ def draw_bars(name: str, title: str, series: Mapping[str, Mapping[str, Any]], un
     return chart
 
 
+def draw_panels(
+    chart: Chart,
+    panels: Mapping[str, Mapping[str, Sequence[tuple[Any, str, str]]]],
+    ticks: Sequence[float],
+    unit: str,
+) -> Chart:
+    """Draws titled groups of rows on one axis. A bar is an interval, a color and any owner."""
+    places, labels, titles, bars, at = [], [], [], [], 0.0
+    for title, rows in panels.items():
+        titles.append((at, lines := wrap_text(title, _TITLE_WIDTH)))
+        at += len(lines) + 0.2
+        for label, own in rows.items():
+            height = max(0.8 * len(own), len(lines := wrap_text(label, _TICK_WIDTH)), 1.2)
+            middle = at + height / 2
+            bars += [(middle + 0.8 * (n - (len(own) - 1) / 2), *bar) for n, bar in enumerate(own)]
+            places.append(middle)
+            labels.append("\n".join(lines))
+            at += height + 0.3
+        at += 0.4
+    with _open_axes(chart, 0.5 + _LINE_INCHES * at) as axes:
+        owners = {owner: color for _, _, color, owner in bars if owner}
+        for place, interval, color, _ in (bar for bar in bars if bar[1]):
+            value, low, high = _unpack_interval(interval)
+            whiskers, thin = [[value - low], [high - value]], {"elinewidth": 0.8}
+            axes.barh(place, value, 0.75, color=color, xerr=whiskers, error_kw=thin)
+        for owner, color in owners.items():
+            axes.barh(0, 0, 0, color=color, label=owner)
+        for place, lines in titles:
+            style: Any = {"va": "top", "weight": "bold", "backgroundcolor": "white"}
+            axes.text(0.03, place, "\n".join(lines), transform=axes.get_yaxis_transform(), **style)
+        axes.set_yticks(places, labels)
+        axes.set(xlabel=unit, xticks=ticks, xlim=(ticks[0], ticks[-1]), ylim=(at, -0.4))
+        axes.axvline(0, color="black", linewidth=0.8, zorder=2)
+    return chart
+
+
 def draw_lines(
-    name: str, title: str, series: Mapping[str, Mapping[int, float]], x: str, y: str, **options: Any
+    chart: Chart, series: Mapping[str, Mapping[int, float]], x: str, y: str, **options: Any
 ) -> Chart:
     """Draws a line for each series. `options` are further properties of the axes."""
-    chart = Chart(name, title)
-    with _open_axes(chart, 3) as axes:
+    with _open_axes(chart, 2.2) as axes:
         for place, (label, points) in enumerate(series.items()):
             dashes = _DASHES[place // _NUM_COLORS % len(_DASHES)]
             axes.plot(*np.array(sorted(points.items())).reshape(-1, 2).T, dashes, label=label)
@@ -73,14 +107,11 @@ def draw_lines(
     return chart
 
 
-def draw_scatter(
-    name: str, title: str, series: Mapping[str, Sequence[Any]], x: str, y: str
-) -> Chart:
+def draw_scatter(chart: Chart, series: Mapping[str, Sequence[Any]], x: str, y: str) -> Chart:
     """Draws two percentages that should be equal. A point is two intervals and a marker group."""
     groups = list(dict.fromkeys(group for points in series.values() for *_, group in points))
     marks = dict(zip(groups, itertools.cycle(_MARKS)))
-    chart = Chart(name, title)
-    with _open_axes(chart, 5) as axes:
+    with _open_axes(chart, _INCHES) as axes:
         axes.axline((0, 0), (100, 100), color="black", linewidth=0.8)
         for place, (label, points) in enumerate(series.items()):
             axes.plot([], [], color=f"C{place}", label=label)
@@ -101,7 +132,7 @@ def draw_scatter(
     return chart
 
 
-def draw_sunburst(name: str, title: str, openings: Mapping[str, int]) -> Chart:
+def draw_sunburst(chart: Chart, openings: Mapping[str, int]) -> Chart:
     """Draws a ring for each of the first three words. A rare word leaves a gap."""
     total, counts = sum(openings.values()), Counter[tuple[str, ...]]()
     for opening, count in openings.items():
@@ -118,12 +149,11 @@ def draw_sunburst(name: str, title: str, openings: Mapping[str, int]) -> Chart:
             if count >= _MIN_LABELLED * total:
                 turn = (math.degrees(middle := start + angle / 2) + 90) % 180 - 90
                 centred: Any = {"ha": "center", "va": "center", "rotation_mode": "anchor"}
-                axes.text(middle, inner + _RING / 2, words[-1][:12], rotation=turn, **centred)
+                axes.text(middle, inner + _RING / 2, words[-1][:9], rotation=turn, **centred)
             draw_ring(axes, words, start, own)
             start += angle
 
-    chart = Chart(name, title)
-    with _open_axes(chart, 5, "polar") as axes:
+    with _open_axes(chart, _INCHES, "polar") as axes:
         draw_ring(axes, (), 0, None)
         axes.set_ylim(0, 1)
         axes.set_axis_off()
@@ -136,7 +166,7 @@ def _open_axes(chart: Chart, height: float, projection: str | None = None) -> It
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # A browser sets an SVG's text with fonts of its own, so there no letter is missing.
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently")
-        figure = Figure((5.4, height), layout="constrained")
+        figure = Figure((_INCHES, height), layout="constrained")
         yield (axes := figure.add_subplot(projection=projection))
         _add_legend(figure, axes)
         figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None})

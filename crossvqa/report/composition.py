@@ -23,7 +23,23 @@ _Distances = Mapping[tuple[str, str], Mapping[str, Any]]
 
 _MAX_STYLE_QUESTIONS = 10_000
 _LONGEST = 20
-_NUM_WORDS = 25
+_NUM_WORDS = 20
+_RINGS = (
+    "Read a question's beginning from the centre outwards. A wedge is as wide as its share of the "
+    "generated questions, and a rare word leaves a gap."
+)
+_NO_CONTROLS = "With no controls, the generator is not told how to begin or what to answer."
+_CAPTIONS = {
+    "categories": "What the generated answers are. More bits mean a more even spread.",
+    "lengths": f"How many words each split's questions have. The last step is {_LONGEST} or more.",
+    "cloud_questions": 'The commonest words of the generated questions, but for such as "the".',
+    "cloud_answers": "The commonest answers in all the splits together.",
+    "spatial": "Which words say where a thing is, among the generated questions that have one.",
+    "diversity": "How many of a split's questions differ from each other, and how many of those "
+    "the generator had not seen. Longer bars mean less repetition.",
+    "divergence": "How far a split's words are from those of people's questions in each style. Its "
+    "own style should be nearest. The floor is what people's own questions would score.",
+}
 
 
 def build_section(
@@ -54,6 +70,10 @@ def build_section(
     return Section("splits", "The splits", tables, figures)
 
 
+def _explain(name: str, title: str) -> Chart:
+    return Chart(name, title, _CAPTIONS[name])
+
+
 def _tabulate_manifests(grid: Sequence[Split], key: str, title: str) -> Table:
     names = list(grid[0].manifest[key])
     rows = [[split.name, *map(split.manifest[key].get, names)] for split in grid]
@@ -68,21 +88,21 @@ def _draw_controls(
     for style in dict.fromkeys(pairs[0].style for pairs in splits.values()):
         own = [pair for pairs in splits.values() for pair in pairs if pair.style == style]
         categories[f"{style} style"] = Counter(pair.category for pair in own)
-        title = f"The first three words, in the {style} style"
-        yield charts.draw_sunburst(
-            f"openings_{style}", title, Counter(take_first_words(p.question) for p in own)
-        )
-    title = "Answer categories, with controls"
+        chart = Chart(f"openings_{style}", f"The first three words, in the {style} style", _RINGS)
+        yield charts.draw_sunburst(chart, Counter(take_first_words(p.question) for p in own))
+    title, caption = "Answer categories", _CAPTIONS["categories"]
     if uncontrolled.get("categories"):
-        title = "Answer categories, with and without controls"
+        caption += f" {_NO_CONTROLS}"
         categories["no controls"] = Counter(uncontrolled["categories"])
         about = "The first three words, from a generator with no controls"
-        yield charts.draw_sunburst("openings", about, uncontrolled["openings"])
+        yield charts.draw_sunburst(
+            Chart("openings", about, f"{_RINGS} {_NO_CONTROLS}"), uncontrolled["openings"]
+        )
     series = {
         f"{n} ({measure_entropy(c.elements()):.1f} bits)": _to_percent(c)
         for n, c in categories.items()
     }
-    yield charts.draw_bars("categories", title, series, "% of answers")
+    yield charts.draw_bars(Chart("categories", title, caption), series, "% of answers")
 
 
 def _draw_wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Chart]:
@@ -91,7 +111,9 @@ def _draw_wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Cha
     for name, questions in said.items():
         found = _to_percent(Counter(min(len(question), _LONGEST) for question in questions))
         lengths[name] = {length: found.get(length, 0) for length in range(1, max(found) + 2)}
-    yield charts.draw_lines("lengths", "Question lengths", lengths, "words", "% of questions")
+    yield charts.draw_lines(
+        _explain("lengths", "Question lengths"), lengths, "words", "% of questions"
+    )
     questions = [question for own in said.values() for question in own]
     counted = {
         "questions": Counter(
@@ -104,11 +126,13 @@ def _draw_wording(splits: Mapping[str, Sequence[GeneratedPair]]) -> Iterator[Cha
     for name, counts in counted.items():
         if counts:
             commonest = {f"{len(counts):,} distinct": dict(counts.most_common(_NUM_WORDS))}
-            yield charts.draw_bars(f"cloud_{name}", f"The words of the {name}", commonest, "uses")
+            yield charts.draw_bars(
+                _explain(f"cloud_{name}", f"The words of the {name}"), commonest, "uses"
+            )
     relations = Counter(found for q in questions for found in find_spatial_relations(q))
     series = {f"{relations.total():,} uses in {len(questions):,} questions": _to_percent(relations)}
     if relations:
-        yield charts.draw_bars("spatial", "Spatial relations", series, "% of uses")
+        yield charts.draw_bars(_explain("spatial", "Spatial relations"), series, "% of uses")
 
 
 def _draw_diversity(
@@ -122,7 +146,9 @@ def _draw_diversity(
             n: measure_inventiveness(own, trained) for n, own in said.items()
         },
     }
-    return charts.draw_bars("diversity", "Diversity and novelty", series, "% of questions")
+    return charts.draw_bars(
+        _explain("diversity", "Diversity and novelty"), series, "% of questions"
+    )
 
 
 def _to_percent(counts: Counter[_T]) -> dict[_T, float]:
@@ -155,4 +181,4 @@ def _draw_distances(splits: Mapping[str, Sequence[GeneratedPair]], distances: _D
         name: distances.get((name, pairs[0].style), {}).get("unigram_floor")
         for name, pairs in splits.items()
     }
-    return charts.draw_bars("divergence", "Style divergence", series, "bits, over words")
+    return charts.draw_bars(_explain("divergence", "Style divergence"), series, "bits, over words")

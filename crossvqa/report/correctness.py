@@ -6,7 +6,7 @@ from typing import Any
 from crossvqa.errors import list_some
 from crossvqa.generation.candidates import BY_FEATURES
 from crossvqa.report import charts
-from crossvqa.report.section import Section, Table
+from crossvqa.report.section import Chart, Section, Table
 
 # By name, each split's summary.
 Splits = Mapping[str, Mapping[str, Any]]
@@ -24,7 +24,9 @@ def build_sections(splits: Splits) -> list[Section]:
         for source, found in _get_calibrations(splits).items()
     }
     title = "Correctness against share kept, on people's questions"
-    figures = [charts.draw_lines("curve", title, curves, "% kept", "% right")] if curves else []
+    caption = "The checker keeps the answers of which it is surest, so fewer are more often right."
+    chart = Chart("curve", title, caption)
+    figures = [charts.draw_lines(chart, curves, "% kept", "% right")] if curves else []
     found, notes = build_tables(splits), list_split_warnings(splits)
     title = "Checks of the answers"
     return [Section("correctness", title, found, figures, notes=notes)] if found or notes else []

@@ -3,90 +3,135 @@
 import base64
 import itertools
 import logging
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from crossvqa.chat.queries import ChangedImageError, Query, read_image_bytes
 from crossvqa.data.image_files import UnreadableImageError
 from crossvqa.data.images import encode_preview, load_image
+from crossvqa.diagnosis.cause_findings import name_cause
+from crossvqa.diagnosis.division import Result
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.scores import PASS_MARK, Scores
 from crossvqa.errors import InputError
 from crossvqa.runtime import paths, storage
 
-_IMAGES_PER_SOURCE, _MAX_OWN_QUESTIONS, _MAX_ANSWERS = 40, 5, 3
+# Of a source's images, so many have a failure, if there are enough.
+_IMAGES_PER_SOURCE, _FAILING_PER_SOURCE = 40, 30
+_EXAMPLES_PER_CAUSE, _MAX_OWN_QUESTIONS, _MAX_ANSWERS = 8, 5, 3
 _SIDE, _QUALITY = 320, 70
 _OWN = "people's own"
 
 # By id: whether a question is relevant, whether its answer is right, and the true answers.
 Reviews = Mapping[str, tuple[bool, bool | None, Sequence[str]]]
+_Row = dict[str, Any]
 
 _log = logging.getLogger(__name__)
 
 
 def build_gallery(
-    question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
+    question_set: QuestionSet,
+    models: Mapping[str, Scores],
+    results: Mapping[str, Result],
+    reviews: Reviews,
 ) -> dict[str, Any]:
-    """Returns what gallery.html shows: a card for each image.
+    """Returns what gallery.html shows: a card for some images, and how many questions all have."""
+    rows = list(_make_rows(question_set, models, reviews))
+    causes = {}
+    for model, result in results.items():
+        for place, cause in enumerate(result["causes"], 1):
+            causes[key := name_cause_filter(model, place)] = (
+                f"{model} on {cause['source']}: {name_cause(cause)}"
+            )
+            ids = set(cause["ids"])
+            failed = [row for row in rows if row["id"] in ids and model in row["fails"]]
+            for count, row in enumerate(sorted(failed, key=lambda r: _shuffle(r["id"]))):
+                row["causes"].append(key)
+                row["is_example"] |= count < _EXAMPLES_PER_CAUSE
+    by_source: dict[str, dict[str, list[_Row]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        by_source[row["source"]][row["query"].image_id].append(row)
+    turns = itertools.zip_longest(*map(_choose_images, by_source.values()))
+    totals = Counter((r["source"], r["style"], tuple(r["fails"]), tuple(r["causes"])) for r in rows)
+    return {
+        "cards": [_make_card(own) for turn in turns for own in turn if own],
+        "sources": list(by_source),
+        "styles": list(dict.fromkeys(row["style"] for row in rows)),
+        "causes": causes,
+        "totals": [[*key, count] for key, count in totals.items()],
+    }
 
-    The sources take turns, each in the order in which `max_images` takes its images.
-    """
-    asked = _group_questions(question_set)
-    chosen = (
-        [images[key] for key in sorted(images, key=storage.hash_to_fraction)[:_IMAGES_PER_SOURCE]]
-        for images in asked.values()
-    )
-    shown = [styles for turn in itertools.zip_longest(*chosen) for styles in turn if styles]
+
+def name_cause_filter(model: str, place: int) -> str:
+    """Returns what the page's address calls a model's first, second or later cause."""
+    return f"{model}~{place}"
+
+
+def _make_rows(
+    question_set: QuestionSet, models: Mapping[str, Scores], reviews: Reviews
+) -> Iterator[_Row]:
     # A model's own items carry the rules that it was scored by.
-    ruled = {name: {i.id: i for i in one.question_set.items} for name, one in models.items()}
-
-    def make_row(item: Item) -> dict[str, Any]:
+    ruled = {name: {i.id: i for i in one.question_set.to_ask} for name, one in models.items()}
+    asked = {item.id: item for item in question_set.to_ask}
+    groups = [(f"{style} style", items) for (_, style), items in question_set.kept.items()]
+    groups += [(_OWN, [asked[item.id] for item in items]) for items in question_set.own.values()]
+    for style, item in ((style, item) for style, items in groups for item in items):
         review, answers = _read_review(item, reviews)
         given = {
             name: _mark_prediction(scores, ruled[name][item.id], answers)
             for name, scores in models.items()
             if item.id in scores.predictions and item.id in ruled[name]
         }
-        return {
-            "question": item.query.question,
-            "options": item.query.options,
+        is_corrected = list(answers) != list(item.answers)
+        yield {
+            "id": item.id,
+            "query": item.query,
+            "source": item.query.image_source,
+            "style": style,
             "review": review,
+            "is_generated": style != _OWN and not (is_corrected and answers),
             "answers": [answer for answer, _ in Counter(answers).most_common(_MAX_ANSWERS)],
-            "rejected": [] if list(answers) == list(item.answers) else item.answers[:1],
+            "rejected": item.answers[:1] if is_corrected else [],
             "predictions": given,
+            "fails": [name for name, one in given.items() if one["mark"] == "fails"],
+            "causes": [],
+            "is_example": False,
         }
 
-    cards = []
-    for styles in shown:
-        first = next(iter(styles.values()))[0]
-        rows = {name: [make_row(item) for item in items] for name, items in styles.items()}
-        cards.append(_embed_image(first.query) | {"styles": rows})
-    return {
-        "cards": cards,
-        "limit": _IMAGES_PER_SOURCE,
-        "own_limit": _MAX_OWN_QUESTIONS,
-        "sources": list(asked),
-        "styles": list(dict.fromkeys(name for styles in shown for name in styles)),
-    }
+
+def _choose_images(images: Mapping[str, Sequence[_Row]]) -> list[Sequence[_Row]]:
+    """Returns mostly those with a failure, and then any others that show a cause."""
+
+    def rank(key: str) -> tuple[bool, bool, float]:
+        """An image that has generated questions can be seen in several styles."""
+        own = images[key]
+        is_plain = all(row["style"] == _OWN for row in own)
+        return (
+            is_plain,
+            not any(row["predictions"] and row["answers"] for row in own),
+            _shuffle(key),
+        )
+
+    ordered = sorted(images, key=rank)
+    failing = [key for key in ordered if any(row["fails"] for row in images[key])]
+    chosen = list(dict.fromkeys([*failing[:_FAILING_PER_SOURCE], *ordered]))[:_IMAGES_PER_SOURCE]
+    examples = [key for key in failing if any(row["is_example"] for row in images[key])]
+    return [images[key] for key in dict.fromkeys([*chosen, *examples])]
 
 
-def _group_questions(question_set: QuestionSet) -> dict[str, dict[str, dict[str, list[Item]]]]:
-    """Returns the questions to show, by source, then by image, then by style."""
-    asked: dict[str, dict[str, dict[str, list[Item]]]] = {}
-    for (source, style), items in question_set.kept.items():
-        for item in items:
-            styles = asked.setdefault(source, {}).setdefault(item.query.image_id, {})
-            styles.setdefault(f"{style} style", []).append(item)
-    for source, items in question_set.real.items():
-        images = asked.get(source) or {item.query.image_id: {} for item in items}
-        for item in items:
-            if item.query.image_id in images:
-                own = images[item.query.image_id].setdefault(_OWN, [])
-                if len(own) < _MAX_OWN_QUESTIONS:
-                    own.append(item)
-        asked[source] = images
-    return asked
+def _make_card(rows: Sequence[_Row]) -> dict[str, Any]:
+    styles = defaultdict(list)
+    for row in rows:
+        styles[row["style"]].append(row)
+    if _OWN in styles:
+        own = sorted(styles[_OWN], key=lambda row: (not row["is_example"], not row["fails"]))
+        styles[_OWN] = own[:_MAX_OWN_QUESTIONS]
+    return _embed_image(rows[0]["query"]) | {"styles": styles}
+
+
+def _shuffle(key: str) -> float:
+    return storage.hash_to_fraction(key)
 
 
 def _read_review(item: Item, reviews: Reviews) -> tuple[str, Sequence[str]]:
@@ -105,9 +150,9 @@ def _read_review(item: Item, reviews: Reviews) -> tuple[str, Sequence[str]]:
 
 def _mark_prediction(scores: Scores, item: Item, answers: Sequence[str]) -> dict[str, Any]:
     reply = scores.predictions[item.id]
-    if not answers:
+    if reply is None or not answers:
         return {"answer": reply, "mark": "unmarked"}
-    is_right = reply is not None and scores.score(item, answers) >= PASS_MARK
+    is_right = scores.score(item, answers) >= PASS_MARK
     return {"answer": reply, "mark": "right" if is_right else "fails"}
 
 

@@ -6,6 +6,7 @@ chart for a paper.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,13 +36,24 @@ _LABELS = {
     "both": "both together",
     "unexplained": "unexplained",
 }
+_COLORS = {
+    **dict.fromkeys(("real", "total"), "#7b8794"),
+    **dict.fromkeys(("image", "flaws"), "#56a3dc"),
+    "answerability": "#63bb9c",
+    "language": "#eda042",
+    "both": "#b391cf",
+    "unexplained": "#ccd3db",
+}
+_MODEL_COLORS = "#4e79a7 #f28e2b #59a14f #e15759 #b07aa1 #76b7b2 #edc948 #9c755f".split()
+_WHISKERS = "Each bar is an estimate, and the line across it a 95% interval."
 
 
 @dataclasses.dataclass(frozen=True)
 class Bar:
-    """A bar. `kind` chooses its color, and `model` is its owner, where models are compared."""
+    """A bar. It has a `kind` of drop, or where models are compared, its `model`."""
 
     interval: Interval | None
+    color: str
     kind: str = ""
     model: str = ""
 
@@ -57,9 +69,12 @@ class Group:
 
 @dataclasses.dataclass(frozen=True)
 class Plot:
-    """Groups of bars on one axis."""
+    """Groups of bars on one axis. `name` is that of its files, and `caption` explains it."""
 
+    name: str
     title: str
+    caption: str
+    unit: str
     groups: Sequence[Group]
 
     @functools.cached_property
@@ -74,34 +89,40 @@ class Plot:
         """Returns where a value lies, in percent of the axis."""
         return round(100 * (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0]), 2)
 
+    def draw(self) -> Chart:
+        """Draws the same bars for a paper."""
+        panels = {
+            group.title: {
+                label: [(bar.interval, bar.color, bar.model) for bar in bars]
+                for label, bars in group.rows.items()
+            }
+            for group in self.groups
+            if group.rows
+        }
+        chart = Chart(self.name, self.title, self.caption)
+        return charts.draw_panels(chart, panels, self.ticks, self.unit)
+
 
 def plot_drops(result: Result) -> Plot:
     """Returns the plot of one model's drop on each foreign source, with its parts."""
     groups = []
     for source in list_foreign_sources(result):
         rows = {
-            _LABELS[key]: [Bar(found, key)] for key, found in _collect_drops(result, source).items()
+            _LABELS[key]: [Bar(found, _COLORS[key], key)]
+            for key, found in _collect_drops(result, source).items()
         }
         remark = _describe_drop(result, source) if rows else "No drop could be measured."
         groups.append(Group(source, rows, remark))
-    return Plot(_make_title(result), groups if any(group.rows for group in groups) else [])
+    caption = (
+        f"{_WHISKERS} If that crosses 0, the drop may be chance. The parts add up to the drop."
+    )
+    shown = groups if any(group.rows for group in groups) else []
+    return Plot("shift", _make_title(result), caption, "points of accuracy lost", shown)
 
 
 def draw_drops(result: Result) -> list[Chart]:
     """Draws the plot of one model's drops for a paper, if it has any bar."""
-    found = {
-        source: own
-        for source in list_foreign_sources(result)
-        if (own := _collect_drops(result, source))
-    }
-    if not found:
-        return []
-    series = {
-        label: {source: own.get(key) for source, own in found.items()}
-        for key, label in _LABELS.items()
-        if any(key in own for own in found.values())
-    }
-    return [charts.draw_bars("shift", _make_title(result), series, "points of accuracy lost")]
+    return [plot.draw()] if (plot := plot_drops(result)).groups else []
 
 
 def plot_comparison(results: Results) -> list[Plot]:
@@ -111,13 +132,15 @@ def plot_comparison(results: Results) -> list[Plot]:
         for source in list_foreign_sources(result):
             for key, found in _collect_drops(result, source).items():
                 drops.setdefault(source, {}).setdefault(_LABELS[key], {})[name] = found
-    titled = {
-        "Accuracy on each source's images, in percent": _collect_accuracies(results),
-        "Points lost from home": drops,
-    }
+    has_grid = any(map(get_splits, results.values()))
+    styles = " A style's questions were generated to read like that source's." * has_grid
+    texts = [
+        ("accuracy", "Accuracy on each source's images", _WHISKERS + styles, "percent"),
+        ("drops", "Points lost from home", _WHISKERS, "points of accuracy lost"),
+    ]
     return [
-        Plot(title, [_group_by_model(source, rows, results) for source, rows in figures.items()])
-        for title, figures in titled.items()
+        Plot(*about, [_group_by_model(source, rows, results) for source, rows in figures.items()])
+        for about, figures in zip(texts, (_collect_accuracies(results), drops), strict=True)
         if figures
     ]
 
@@ -128,7 +151,7 @@ def describe_differences(results: Results) -> dict[tuple[str, str], str]:
 
 
 def build_comparison_section(results: Results) -> Section:
-    """Returns the models' accuracies as a table and a figure for a paper."""
+    """Returns the models' accuracies as a table, and their plots as figures for a paper."""
     found = {
         (source, label): row
         for source, rows in _collect_accuracies(results).items()
@@ -137,12 +160,9 @@ def build_comparison_section(results: Results) -> Section:
     rules = " or ".join(dict.fromkeys(cite_rule(result["rule"]) for result in results.values()))
     title = f"Each model's accuracy, by {rules}, with 95% intervals over images"
     rows = [[*key, *map(row.get, results)] for key, row in found.items()]
-    series = {
-        name: {", ".join(key): row.get(name) for key, row in found.items()} for name in results
-    }
-    figure = charts.draw_bars("accuracy", title, series, "accuracy")
+    figures = [plot.draw() for plot in plot_comparison(results)]
     table = Table("accuracy", title, ["images", "questions", *results], rows)
-    return Section("comparison", "The models compared", [table], [figure])
+    return Section("comparison", "The models compared", [table], figures)
 
 
 def _collect_drops(result: Result, source: str) -> dict[str, Interval]:
@@ -206,7 +226,11 @@ def _collect_accuracies(results: Results) -> Figures:
 def _group_by_model(
     source: str, rows: Mapping[str, Mapping[str, Interval | None]], results: Results
 ) -> Group:
-    bars = {label: [Bar(row.get(n), model=n) for n in results] for label, row in rows.items()}
+    colors = dict(zip(results, itertools.cycle(_MODEL_COLORS)))
+    bars = {
+        label: [Bar(row.get(name), color, model=name) for name, color in colors.items()]
+        for label, row in rows.items()
+    }
     return Group(source, bars)
 
 
@@ -227,9 +251,9 @@ def _describe_difference(results: Results, first: str, second: str) -> str:
             if lead["shift"][key]
         ]
     if said:
-        said.append("These differences are paired by image.")
+        said.append("These differences are on the questions that both were asked.")
     else:
-        said.append("B did not answer all that A was asked, so there is no paired difference.")
+        said.append("A and B share no question, so there is no paired difference.")
     if ours["rule"] != theirs["rule"]:
         said.append(
             f"A's bars are by {cite_rule(ours['rule'])}, and B's by {cite_rule(theirs['rule'])}."

@@ -63,10 +63,11 @@ class Table:
 
 @dataclasses.dataclass
 class Chart:
-    """A drawn figure, as SVG and PDF. `name` is that of its files."""
+    """A drawn figure, as SVG and PDF. `name` is that of its files, and `caption` explains it."""
 
     name: str
     title: str
+    caption: str
     svg: str = ""
     pdf: bytes = b""
 

@@ -141,13 +141,20 @@ def _build_polarity_section(result: Result) -> Section:
         "most often count as covered.",
     ]
     ranks = {"polar questions": dict(enumerate(coverage["mentions"].values(), 1))}
+    answers = Chart(
+        "answers",
+        "Figure 1: the commonest answers",
+        "Each answer's share of the training questions. Here a question is polar if its answer is "
+        "yes or no, and open if it is anything else.",
+    )
+    mentions = Chart(
+        "coverage",
+        "Figure 7: coverage",
+        "How many yes/no questions mention each open question's answer, from the most mentioned.",
+    )
     figures = [
-        charts.draw_bars(
-            "answers", "Figure 1: the commonest answers", {"train": shares["answers"]}, "%"
-        ),
-        charts.draw_lines(
-            "coverage", "Figure 7: coverage", ranks, "answers", "mentions", yscale="symlog"
-        ),
+        charts.draw_bars(answers, {"train": shares["answers"]}, "%"),
+        charts.draw_lines(mentions, ranks, "answers", "mentions", yscale="symlog"),
     ]
     return Section(
         "polarity", "Yes/no against open", [t for t in tables if t.rows], figures, findings
@@ -215,7 +222,8 @@ def _draw_fine_tuning(result: Result) -> list[Chart]:
         if row["name"] == _PLAIN or "source" in row
     }
     title = "Figure 7: before and after fine-tuning on a second source"
-    return [charts.draw_bars("second", title, series, "accuracy")] if len(series) > 1 else []
+    chart = Chart("second", title, "Accuracy on each split. A line across a bar is a 95% interval.")
+    return [charts.draw_bars(chart, series, "accuracy")] if len(series) > 1 else []
 
 
 def _list_adaptation_notes(result: Result) -> list[str]:
@@ -277,9 +285,12 @@ def draw_fidelity(result: Result) -> Chart:
         for cell in result[key]:
             point = (cell["real"], cell["generated"], cell["source"])
             points.setdefault(cell["model"] + mark, []).append(point)
+    caption = (
+        "Each point is one model on one source, with 95% intervals. On the diagonal, the generated "
+        "questions give the same accuracy as people's."
+    )
     return charts.draw_scatter(
-        "scatter",
-        "Generated against real accuracy",
+        Chart("scatter", "Generated against real accuracy", caption),
         points,
         x="accuracy on the source's own questions",
         y="accuracy on generated questions",

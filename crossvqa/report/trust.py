@@ -17,6 +17,8 @@ State = Literal["yes", "no", "not known"]
 # Two drops count as alike if the interval of their difference is within so many points of 0.
 _CLOSE = 10
 _MANY_CUT_OFF = 0.02
+# In percent, of a split's reviewed answers.
+_MOSTLY_RIGHT = 50
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,9 +37,11 @@ class Check:
 
 def describe_method(result: Result, question_set: QuestionSet, writer: str | None) -> str:
     """Says what the model was asked, and how it was scored."""
-    generated = sum(split["questions"] for split in result["splits"].values())
-    real = sum(source["questions"] for source in result["real"].values())
-    images = len({item.query[:2] for item in question_set.items})
+    generated, real = (
+        sum(group["questions"] - group["failed"] for group in result[key].values())
+        for key in ("splits", "real")
+    )
+    images = len({item.query[:2] for item in question_set.to_ask})
     asked = f"{real:,} of people's own questions"
     if question_set.kept:
         author = writer or "a generator that the run trained"
@@ -49,8 +53,15 @@ def describe_method(result: Result, question_set: QuestionSet, writer: str | Non
     return f"{result['model']} answered {asked} It is scored by {cite_rule(result['rule'])}."
 
 
-def run_checks(result: Result, question_set: QuestionSet, study: Result | None) -> list[Check]:
-    """Returns the checks that apply. `study` is the fidelity study's result, if it was run."""
+def run_checks(
+    result: Result, question_set: QuestionSet, study: Result | None, review: Result | None = None
+) -> list[Check]:
+    """Returns the checks that apply.
+
+    Args:
+        study: The fidelity study's result, if it was run.
+        review: By split, what reviewers found.
+    """
     is_generated = findings.rests_on_grid(result)
     found = [
         _check_division(name, reason, not real["parts"]["language"])
@@ -58,7 +69,7 @@ def run_checks(result: Result, question_set: QuestionSet, study: Result | None) 
         if (reason := findings.explain_evidence(result, name))
     ]
     if is_generated:
-        found += [_check_real_drop(result), _check_answers(result)]
+        found += [_check_real_drop(result), _check_answers(result, review or {})]
     found += [_check_size(result), _check_fairness(result, question_set, is_generated)]
     if study and is_generated:
         found.append(_check_fidelity(study))
@@ -101,12 +112,25 @@ def _check_real_drop(result: Result) -> Check:
     return Check(question, "yes", reason)
 
 
-def _check_answers(result: Result) -> Check:
-    question = "Are their answers right?"
+def _check_answers(result: Result, review: Result) -> Check:
+    question = "Are most generated answers right?"
     reviewed = sum(split["reviewed"] for split in result["splits"].values())
-    if result["estimator"] == "prediction_powered":
-        reason = f"People reviewed {reviewed:,}, and the figures are corrected for the errors."
-        return Check(question, "yes", reason)
+    rates = {name: rate for name, one in review.items() if (rate := one["answer_correctness"])}
+    is_corrected = result["estimator"] == "prediction_powered"
+    # Until each split has its sample, only a clear share of wrong answers counts.
+    end = "value" if is_corrected else "high"
+    corrected = " The figures are corrected for the errors." * is_corrected
+    if wrong := [name for name, rate in rates.items() if rate[end] < _MOSTLY_RIGHT]:
+        each = list_some((f"{rates[name]['value']:.0f}% in {name}" for name in wrong), 2)
+        return Check(question, "no", f"Reviewers found few right: {each}.{corrected}")
+    if is_corrected and rates:
+        least = min(rate["value"] for rate in rates.values())
+        reason = (
+            f"People reviewed {reviewed:,}, and found {least:.0f}% or more of each split right."
+        )
+        return Check(question, "yes", reason + corrected)
+    if is_corrected:
+        return Check(question, "not known", f"Reviewers gave their own answers instead.{corrected}")
     known = (
         "The reviews so far cannot correct every split."
         if reviewed

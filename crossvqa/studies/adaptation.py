@@ -60,7 +60,11 @@ def study_adaptation(experiment: Experiment) -> dict[str, Any]:
             _log.info("Row %s", row.name)
             saved, details = models.train(row)
             predictions = rivals[row.name] if row == PLAIN else predict(saved)
-            others = {n: Rival(theirs, home) for n, theirs in rivals.items() if n != row.name}
+            others = {
+                name: Rival(Scores(question_set, theirs, "normalized"), home)
+                for name, theirs in rivals.items()
+                if name != row.name
+            }
             scores = Scores(question_set, predictions, "normalized")
             found = diagnose_scores(Model(row.name, "", home), scores, Evidence(), others)
             measured.append(

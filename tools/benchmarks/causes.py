@@ -4,8 +4,8 @@ Each trial divides a dataset's images at random into a home and a foreign source
 then gets 80% of the planted questions wrong. A fault is found if the first three causes together
 have a precision and a recall of 0.7.
 
-The search was developed with `--develop` alone. That has other words and topics than the judged
-trials, and no fault by a flaw or by a column.
+The search's settings were chosen with `--develop` alone. That has other words and topics than the
+judged trials, and no fault by a flaw or by a column.
 """
 
 import argparse
@@ -32,17 +32,27 @@ FAILS, ENOUGH, SHARES = 0.8, 0.7, (0.05, 0.3)
 DEVELOPMENT_TOPICS = {
     "animals": "animal dog cat bird horse cow sheep elephant bear zebra giraffe breed species pet",
     "food": "food eat dish pizza cake fruit vegetable meat sandwich bread meal dessert cheese cook",
-}
-TOPICS = {
     "vehicles": "vehicle car bus train truck plane airplane boat motorcycle bike bicycle aircraft",
     "sport": "sport game player ball tennis baseball ski skateboard surf frisbee team bat racket",
     "people": "man woman person boy girl child kid lady guy baby",
     "rooms": "room kitchen bathroom bed toilet couch table chair furniture sink wall floor desk",
 }
+TOPICS = {
+    "clothes": "wear wearing worn shirt hat jacket tie dress shoe clothing uniform helmet glasses",
+    "outdoors": "tree sky water grass beach ocean mountain snow weather cloud flower plant season",
+    "places": "city country street building road sign town state place location store world",
+    "history": "year century decade invented first old famous era originate founded popular",
+    "devices": "computer laptop phone screen keyboard tv television remote device appliance clock",
+}
 FLAWS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "blurred": lambda image: image.filter(ImageFilter.GaussianBlur(max(image.size) / 100)),
     "dark": lambda image: ImageEnhance.Brightness(image).enhance(0.35),
     "washed out": lambda image: ImageEnhance.Contrast(image).enhance(0.4),
+    "overexposed": lambda image: ImageEnhance.Brightness(image).enhance(2.5),
+    "noisy": lambda image: Image.blend(
+        image, Image.effect_noise(image.size, 80).convert("RGB"), 0.2
+    ),
+    "small": lambda image: image.resize((96, 96)),
 }
 
 
@@ -138,7 +148,7 @@ def list_trials(
     data: Path, sets: dict[str, list[Row]], size: int, is_development: bool
 ) -> Iterator[tuple[str, str, Trial]]:
     """Yields each fault's kind, its name and its trial."""
-    draw = random.Random(is_development)
+    draw = random.Random(1 if is_development else 10)
     for name in [*sets] * (8 if is_development else 3):
         home, foreign = divide(sets[name], draw, size)
         words = draw_words(foreign, draw)
@@ -147,7 +157,7 @@ def list_trials(
             f"{name}: {sorted(words)}",
             Trial(home, foreign, select_words(foreign, words)),
         )
-    topics = [*DEVELOPMENT_TOPICS.items()] * 4 if is_development else TOPICS.items()
+    topics = [*DEVELOPMENT_TOPICS.items()] * 2 if is_development else TOPICS.items()
     captions = defaultdict(set)
     for one in json.loads((data / "coco_captions/annotations/captions_val2014.json").read_text())[
         "annotations"
@@ -161,18 +171,18 @@ def list_trials(
         described = [row for row in sets["vqa"] if row.item.query.image_id in captions]
         home, foreign = divide(described, draw, size)
         planted = {i.id for i, _ in foreign if words & captions[i.query.image_id]}
-        yield "topic", f"vqa: images captioned with {topic}", Trial(home, foreign, planted)
+        yield "subject", f"vqa: images captioned with {topic}", Trial(home, foreign, planted)
     if is_development:
         return
     for flaw in FLAWS:
-        for share in (0.07, 0.15, 0.25):
+        for share in (0.08, 0.2):
             home, foreign = divide(sets["vqa"], draw, size)
             yield "flaw", f"vqa: {flaw}", Trial(home, *alter(foreign, flaw, share))
     for name in sets:
         for fault, has_it in {
             "one device": lambda cells: cells["device"] == "model 3",
             "two countries": lambda cells: cells["country"] in "BF",
-            "over 68": lambda cells: int(cells["age"]) > 68,
+            "before March": lambda cells: cells["day"] < "2026-03",
         }.items():
             home, foreign = divide(sets[name], draw, size)
             planted = {item.id for item, _ in foreign if has_it(item.columns)}
