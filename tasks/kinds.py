@@ -12,7 +12,7 @@ import tensorflow as tf
 from crossvqa.data.example import CHOICE_FEATURES
 from crossvqa.data.prepared import PreparedSource
 from crossvqa.metrics import text
-from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.metrics.published_rules import vqa_accuracy
 from crossvqa.tasks import records
 from crossvqa.tasks.location import DataDirVocabulary, get_current_data
 from crossvqa.text.questions import split_pair

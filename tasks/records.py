@@ -8,7 +8,7 @@ from crossvqa.data.example import CHOICE_FEATURES, Example
 from crossvqa.data.prepared import NO_ROW, DataDir, PreparedSource
 from crossvqa.data.splits import Split
 from crossvqa.errors import InputError, list_some
-from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.metrics.published_rules import vqa_accuracy
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 from crossvqa.text import answers, questions

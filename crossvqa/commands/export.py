@@ -48,8 +48,9 @@ def export_splits(
     """Writes a folder for each split, with its dataset card.
 
     Args:
-        run: A finished run, or what `generate` wrote.
-        format: `vqa` or `vizwiz`, each with the stored predictions; `parquet`; or `lmms-eval`.
+        run: A finished run, or what `generate` wrote. `lmms-eval` also takes one without a grid.
+        format: `vqa` or `vizwiz`, each with the stored predictions; `parquet`; or `lmms-eval`,
+            which also has the sources' own questions.
             `train` has the run's writer make new pairs about training images, in one folder.
         out: The folder to fill.
         validated: Only the questions that people confirmed or corrected.
@@ -72,12 +73,12 @@ def export_splits(
     if format != _TRAIN and overrides.given:
         raise InputError(f"only `train` takes {spell_argument(next(iter(overrides.given)))}")
     finished, folder, asking = open_run(run), paths.as_path(out), check_prompt(prompt)
-    if not finished.grid:
+    if not (finished.grid or format == "lmms-eval"):
         raise InputError(f"{finished.folder}: has no splits to export; `crossvqa run` writes them")
     if format == _TRAIN:
         return _export_training(finished, folder, asking or CHAT_PROMPT, overrides)
     grid = list(finished.validated.values()) if validated else finished.grid
-    if not grid:
+    if validated and not grid:
         raise InputError(f"{finished.folder}: no split is validated yet; see `crossvqa review`")
     inputs.check_images(finished, itertools.chain(*finished.question_set.unfiltered.values()))
     _read_earlier_export(folder, format)  # Before the folder is claimed, and again once locked.
@@ -85,14 +86,18 @@ def export_splits(
         card = _read_earlier_export(folder, format).get("card")
         storage.write_manifest(folder / _MANIFEST, format=format, card=card)
         sections = _write_splits(finished, grid, folder, format, unfiltered and not validated)
+        real = []
         if format == "lmms-eval":
-            parquet.write_lmms_tasks(folder, list(sections), asking or CHAT_PROMPT)
+            real = _write_real(finished, folder / parquet.REAL)
+            parquet.write_lmms_tasks(folder, list(sections), real, asking)
         if sections and _WRITERS[format] is parquet.write_parquet:
             card = cards.write_hub_card(folder, sections, card)
             storage.write_manifest(folder / _MANIFEST, format=format, card=card)
     if others := [f.name for f in paths.list_matching(folder, _SPLITS) if f.name not in sections]:
         _log.warning("%s still holds %s, from an earlier export", folder, list_some(others))
-    return {name: str(folder / name) for name in sections}
+    written = {name: folder / name for name in sections}
+    written |= {f"real_{name}": folder / parquet.REAL / name for name in real}
+    return {name: str(place) for name, place in written.items()}
 
 
 def _read_earlier_export(folder: Path, format: str) -> dict[str, Any]:
@@ -130,6 +135,21 @@ def _write_splits(
             (draft / _CARD).write_text(cards.format_card(contents, split, writer, review))
         sections[split.name] = cards.format_section(contents, split, writer, review)
     return sections
+
+
+def _write_real(run: FinishedRun, folder: Path) -> list[str]:
+    """Writes the own questions of each source that has image files, and returns those sources."""
+    sources = {
+        name: items
+        for name, items in run.question_set.own.items()
+        if all(item.query.image_path for item in items)
+    }
+    inputs.check_images(run, itertools.chain(*sources.values()))
+    for name, items in sources.items():
+        storage.claim(folder, "*")  # So they are not read when the export serves as a source.
+        with storage.stage(folder / name / parquet.FILE) as draft:
+            parquet.write_real(items, draft)
+    return list(sources)
 
 
 def _export_training(

@@ -1,6 +1,5 @@
 """What to do about a drop. Each piece of advice rests on something that was measured."""
 
-import json
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -47,9 +46,8 @@ def advise(
             own = [item for item in failed if is_error(foreign.scores, item)]
             if own and len(own) >= _MANY * len(failed):
                 given.add(is_error)
-                said.append(
-                    f"In {len(own) / len(failed):.0%} of these errors, {remedy(foreign, own)}"
-                )
+                share = "all" if own == failed else f"{len(own) / len(failed):.0%}"
+                said.append(f"In {share} of these errors, {remedy(foreign, own)}")
         flawed = [t.of for t in cause.group.traits if t.kind == traits.FLAW and t.of in costly]
         given |= set(flawed)
         said += [_advise_on_flaw(name, costly[name]) for name in flawed]
@@ -79,7 +77,9 @@ def sort_failed(scores: Scores, items: Sequence[Item]) -> list[Item]:
 def quote(text: str) -> str:
     """Puts a user's text into a sentence, on one line and with no control character."""
     short = textwrap.wrap(text.replace("`", "'"), _QUOTED, max_lines=1, placeholder="…")
-    return json.dumps("".join(short), ensure_ascii=False)
+    return '"{}"'.format(
+        "".join(c if c.isprintable() else f"\\u{ord(c):04x}" for c in "".join(short))
+    )
 
 
 def _advise_on_source(home: Answered, foreign: Answered, given: set[object]) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """The groups of questions that cost most of a drop, found on some images and measured on others.
 
-A cause's cost is how far the drop would shrink if its questions did as well as those of no cause,
-both abroad and at home. A question has at most one cause, so the costs add up.
+A group is a cause if it falls further below the rest abroad than it does at home. Its cost is how
+far the drop would shrink if its questions, on both sides, did as well as the rest does at home. A
+question has at most one cause, so the costs add up.
 """
 
 import dataclasses
@@ -21,7 +22,10 @@ from crossvqa.diagnosis.scores import Scores
 from crossvqa.metrics.intervals import Estimate
 
 # The chance of naming any cause where there is none, in one whole result.
-LEVEL = 0.025
+LEVEL = 0.04
+# No one test gets more than this tail of a 95% interval, so that the interval shows what it found.
+TAIL = 0.025
+_SHARE_OF_LEVEL = 0.6
 
 _MIN_MEASURED_IMAGES = 5
 # Questions are new if the home has under this part of their foreign share.
@@ -63,7 +67,7 @@ class Cause:
 
     @property
     def cost(self) -> Estimate:
-        return self.foreign.loss - self.home.loss
+        return _measure_cost(self.foreign, self.home)
 
     @property
     def change(self) -> str | None:
@@ -104,13 +108,11 @@ def find_causes(
     if min(count_images(side.items) for side in (home, foreign)) < MIN_IMAGES:
         return []
     both = _Both(home, foreign, sampler)
-    proposed = both.propose()
-    chances = [both.test(*measured) for measured in both.measure(proposed)]
-    kept, spare = [], 0.0
-    # Each takes half of the level that is left, and hands it on if it passes (Wiens, 2003).
-    for place, (group, chance) in enumerate(zip(proposed, chances, strict=True), 1):
-        spare += level / 2 ** min(place, len(proposed) - 1)
-        if chance <= spare:
+    kept, spare = list[Group](), 0.0
+    # Each takes a share of the level that is left, and hands it on if it passes (Wiens, 2003).
+    for place, group in enumerate(both.propose()):
+        spare += level * _SHARE_OF_LEVEL * (1 - _SHARE_OF_LEVEL) ** place
+        if both.test(*both.measure([*kept, group])[-1]) <= min(spare, TAIL):
             kept.append(group)
         else:
             spare = 0
@@ -119,6 +121,10 @@ def find_causes(
         for group, measured in zip(kept, both.measure(kept), strict=True)
     ]
     return sorted((c for c in found if c and c.cost[0] > 0), key=lambda cause: -cause.cost[0])
+
+
+def _measure_cost(foreign: Part, home: Part) -> Estimate:
+    return foreign.loss + foreign.share / 100 * (home.rest - foreign.rest) - home.loss
 
 
 class _Both:
@@ -164,8 +170,7 @@ class _Both:
             return 1.0
         kept = min(1, foreign.rest[0] / home.rest[0]) if home.rest[0] else 1
         costs = [foreign.loss - share * home.loss for share in (1, kept)]
-        if self._is_paired:  # The rest may have got better, and the group no worse.
-            costs.append(np.subtract(home.accuracy, foreign.accuracy))  # type: ignore[arg-type]
+        costs.append(_measure_cost(foreign, home))  # The rest may just have got better.
         return max(float(ndtr(-cost[0] / (cost[1:].std() + 1e-9))) for cost in costs)
 
     def make_cause(

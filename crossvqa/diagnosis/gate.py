@@ -16,9 +16,8 @@ from crossvqa.diagnosis.scores import PASS_MARK, Scores
 from crossvqa.errors import InputError, join_words
 from crossvqa.metrics.intervals import format_interval, to_intervals
 
-# The chance that an equal model fails, which the sources share. None gets more than one tail of a
-# 95% interval, so a source that is called worse has an interval that shows it.
-_LEVEL, _TAIL = 0.045, 0.025
+# The chance that an equal model fails, which the sources share.
+_LEVEL = 0.045
 
 
 def compare_with_baseline(
@@ -45,7 +44,7 @@ def compare_with_baseline(
     ours, theirs = dataclasses.replace(scores, predictions=filled).align_with(
         dataclasses.replace(scores, predictions=baseline)
     )
-    margin, sources, worse = -ndtri(min(_TAIL, _LEVEL / len(shared))), {}, list[Any]()
+    margin, sources, worse = -ndtri(min(causes.TAIL, _LEVEL / len(shared))), {}, list[Any]()
     for label, items in shared.items():
         now, before = (s.average(list(map(s.score, items)), items) for s in (ours, theirs))
         change = now - before

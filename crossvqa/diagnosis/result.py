@@ -48,7 +48,7 @@ def diagnose_scores(
     asked, short, home = scores.question_set, scores.find_short_of_reviews(), model.home
     has_unfiltered = _has_unfiltered(scores)
     # Correcting only some splits would itself look like a shift.
-    is_corrected = bool(scores.truth) and not short and has_unfiltered
+    is_corrected = bool(asked.kept and scores.truth) and not short and has_unfiltered
     grid = _measure_grid(scores, is_corrected)
     drops = {
         source: divide_real_drop(scores, home, source, evidence, is_corrected)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from crossvqa.diagnosis.causes import LEVEL
+from crossvqa.diagnosis.causes import TAIL
 from crossvqa.diagnosis.groups import choose_finding_images, propose_groups
 from crossvqa.diagnosis.question_set import MIN_IMAGES, Item, QuestionSet, count_images
 from crossvqa.diagnosis.samples import Sampler
@@ -43,7 +43,7 @@ def find_commoner(
         if not ((used & at_home).any() and (used & ~at_home).any()):
             continue
         here, there = (_measure(asked, items, inside, used & s) for s in (at_home, ~at_home))
-        if ndtr((here - there)[0] / ((here - there)[1:].std() + 1e-9)) < LEVEL / len(proposed):
+        if ndtr((here - there)[0] / ((here - there)[1:].std() + 1e-9)) < TAIL / len(proposed):
             name = group.name(items, everywhere)
             found.append({"name": name, "percent": there, "home_percent": here})
     return found

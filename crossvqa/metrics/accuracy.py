@@ -2,27 +2,24 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
-
-from rapidfuzz.distance import Levenshtein
 
 from crossvqa.data.example import RULES
 from crossvqa.errors import InputError
-from crossvqa.text.answers import normalize, strip_punctuation, trim
+from crossvqa.metrics.published_rules import (
+    BY_BEST_REFERENCE,
+    BY_VOTES,
+    compute_credit,
+    vqa_accuracy,
+)
 from crossvqa.text.english.categories import classify_references
 from crossvqa.text.english.question_forms import is_yes_no
 from crossvqa.text.english.replies import find_answer, find_option, to_digits
-from crossvqa.text.matching import comparable
 from crossvqa.text.questions import LETTERS
 
 DEFAULT, CHAT, CHOICE = "normalized", "chat", "choice"
-MIN_REFERENCES = 4
 
-_ANLS_THRESHOLD, _TOLERANCE = 0.5, 0.05
 _NUMBER = re.compile(r"-?\d*\.?\d+")
-
-_Compared = tuple[str, Sequence[str]]
 
 
 class Question(NamedTuple):
@@ -54,34 +51,21 @@ def mark(reply: str, question: Question, rule: str | None = None) -> float:
     if name == CHOICE:
         return 100.0 if find_option(reply, text, options) in references else 0.0
     references += tuple(x for x, o in zip(LETTERS, options, strict=False) if o in references)
-    if name in _BY_VOTES:
+    if name in BY_VOTES:
         return vqa_accuracy(reply, references, name)
     readings = list(find_answer(reply, text).readings) if CHAT in name else [reply.strip()]
     if name == CHAT:
         votes = list(map(to_digits, references))
         matches = max((votes.count(one) for one in map(to_digits, readings) if one), default=0)
-        return _compute_credit(matches, len(votes))
+        return compute_credit(matches, len(votes))
     if name == f"{CHAT}+relaxed":  # A chart's answers leave out the unit.
         answer = to_digits(find_answer(reply, text).answer)
         numbers = _NUMBER.findall(answer)
         if len(numbers) == 1 and " or " not in answer:
             readings += numbers
-    compare = _BY_BEST_REFERENCE[name.rpartition("+")[2]]
+    compare = BY_BEST_REFERENCE[name.rpartition("+")[2]]
     scores = (compare(one, other.strip()) for one in readings if one for other in references)
     return 100.0 * max(scores, default=0)
-
-
-def vqa_accuracy(prediction: str, references: Sequence[str], rule: str = DEFAULT) -> float:
-    """Scores one prediction from 0 to 100. Under four references, the four rules are alike.
-
-    >>> vqa_accuracy("Two", ["2"] * 3 + ["3"] * 7), vqa_accuracy("Two", ["2"])
-    (90.0, 100.0)
-    """
-    if len(references) < MIN_REFERENCES:
-        given = comparable(prediction)
-        return 100.0 if given and given in map(comparable, references) else 0.0
-    prediction, references = _BY_VOTES[rule](prediction, references)
-    return _compute_credit(references.count(prediction), len(references))
 
 
 def check_rule(rule: str | None) -> None:
@@ -96,7 +80,7 @@ def choose_rule(question: Question, rule: str | None) -> str:
     In `chat+anls`, the first finds the answer and the second marks it.
     """
     own = question.rule or (CHOICE if question.options else DEFAULT)
-    if rule == CHAT and own in _BY_BEST_REFERENCE:
+    if rule == CHAT and own in BY_BEST_REFERENCE:
         return f"{CHAT}+{own}"
     chosen = own if rule is None or (rule, own) == (CHAT, CHOICE) else rule
     return chosen if question.options or chosen != CHOICE else CHAT
@@ -124,73 +108,3 @@ def is_settled(reply: str, question: Question, rule: str | None) -> bool:
         return True
     kinds = {classify_references([answer]), classify_references(question.references)}
     return kinds in ({"yes", "no"}, {"count"})
-
-
-def _compute_credit(matches: int, count: int) -> float:
-    """Returns the score for matching so many of `count` references.
-
-    Each is left out in turn, and three matches among the rest earn full marks. Under four
-    references that could never happen, so any match does.
-    """
-    if count < MIN_REFERENCES:
-        return 100.0 if matches else 0.0
-    earned = matches * min(3, matches - 1) + (count - matches) * min(3, matches)
-    return 100 * earned / (3 * count)
-
-
-def _normalize_all(prediction: str, references: Sequence[str]) -> _Compared:
-    return normalize(prediction), [normalize(reference) for reference in references]
-
-
-def _normalize_as_vqa(prediction: str, references: Sequence[str]) -> _Compared:
-    references = [trim(reference) for reference in references]
-    if len(set(references)) == 1:
-        return trim(prediction), references
-    return _normalize_all(prediction, references)
-
-
-def _normalize_as_vqa2016(prediction: str, references: Sequence[str]) -> _Compared:
-    if len(set(references)) > 1:
-        references = [strip_punctuation(reference) for reference in references]
-    return normalize(prediction), references
-
-
-def _normalize_as_vizwiz(prediction: str, references: Sequence[str]) -> _Compared:
-    return normalize(prediction), references
-
-
-_BY_VOTES: dict[str, Callable[[str, Sequence[str]], _Compared]] = {
-    "normalized": _normalize_all,
-    "vqa": _normalize_as_vqa,
-    "vqa2016": _normalize_as_vqa2016,
-    "vizwiz": _normalize_as_vizwiz,
-}
-
-
-def _score_anls(prediction: str, reference: str) -> float:
-    """Biten et al. (2019), eq. 1. A similarity of just 0.5 counts, as in DocVQA's own scorer."""
-    first, second = (" ".join(text.lower().split()) for text in (prediction, reference))
-    similarity = Levenshtein.normalized_similarity(first, second)
-    return similarity if similarity >= _ANLS_THRESHOLD else 0
-
-
-def _score_relaxed(prediction: str, reference: str) -> float:
-    """Masry et al. (2022), section 5.1, with percentages and zero as in Pix2Struct's scorer."""
-    given, true = _read_number(prediction), _read_number(reference)
-    if given is None or not true:
-        return prediction.lower() == reference.lower()
-    return abs(given - true) / abs(true) <= _TOLERANCE
-
-
-def _read_number(text: str) -> float | None:
-    try:
-        return float(text.rstrip("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        return None
-
-
-_BY_BEST_REFERENCE: dict[str, Callable[[str, str], float]] = {
-    "exact": str.__eq__,
-    "anls": _score_anls,
-    "relaxed": _score_relaxed,
-}

@@ -50,7 +50,7 @@ _TERMS = {
     "cause": "a group of questions that does worse than the rest, by more than it does at home",
     "there they are": "whether most of the cost is because they are new, commoner or harder",
     "% there": "their share of the source's questions",
-    "cost": "the points of the drop that would go if they did as well as the questions of no cause",
+    "cost": "what the drop would lose if they did as well as other questions do at home",
     "% of errors": "their share of the points that were lost",
     "reviewed": "the questions that people have judged",
     "image drop": "what changing only the images costs",

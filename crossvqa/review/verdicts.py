@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from crossvqa.data.example import MAX_TEXT_LENGTH
 from crossvqa.errors import InputError
-from crossvqa.metrics.accuracy import MIN_REFERENCES
+from crossvqa.metrics.published_rules import MIN_REFERENCES
 from crossvqa.runtime import formats, paths
 from crossvqa.runtime.paths import Path
 from crossvqa.text.answers import rank_answers

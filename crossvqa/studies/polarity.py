@@ -17,9 +17,9 @@ from crossvqa.data.polar_twins import make_twin_examples
 from crossvqa.data.prepared import NO_ROW, DataDir
 from crossvqa.data.tables.json_files import read_json
 from crossvqa.errors import InputError
-from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.metrics.diversity import count_mentions, measure_coverage
 from crossvqa.metrics.intervals import Estimate, Resampler, average_seeds, to_intervals
+from crossvqa.metrics.published_rules import vqa_accuracy
 from crossvqa.models.classifier import Classifier, ClassifierConfig, HeadConfig
 from crossvqa.models.model import Batch, ModelConfig
 from crossvqa.runs.finished import FinishedRun

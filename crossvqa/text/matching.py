@@ -1,7 +1,7 @@
 """When two short answers are the same, without the accidents of the official normaliser.
 
-An lmms-eval export holds a copy of this file, with `answers.py` in place of its import. So it
-imports nothing else but the standard library.
+An lmms-eval export holds a copy of this file, with `answers.py`. So it imports nothing else but the
+standard library.
 """
 
 import functools

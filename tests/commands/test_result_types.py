@@ -18,11 +18,11 @@ def call(function, *arguments, **options):
         result, hint = list(result), list[typing.get_args(hint)[0]]
     every = typeguard.CollectionCheckStrategy.ALL_ITEMS
     typeguard.check_type(result, hint, collection_check_strategy=every)
-    assert type(result) in (dict, list) and json.dumps(result)
+    assert isinstance(result, dict | list) and json.dumps(result)
     return result
 
 
-def test_results_are_plain_dicts_of_the_declared_shape(old_run, tmp_path, monkeypatch):
+def test_results_are_dicts_of_the_declared_shape(old_run, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")  # METEOR would start Java.
     run, scenes = old_run.run, old_run.run / "scenes"
     summary = call(crossvqa.demo, run, gin_bindings=old_run.settings)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from crossvqa.metrics.accuracy import vqa_accuracy
+from crossvqa.metrics.published_rules import vqa_accuracy
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,7 @@ def list_trials(
     data: Path, sets: dict[str, list[Row]], size: int, is_development: bool
 ) -> Iterator[tuple[str, str, Trial]]:
     """Yields each fault's kind, its name and its trial."""
-    draw = random.Random(1 if is_development else 10)
+    draw = random.Random(1 if is_development else 20)
     for name in [*sets] * (8 if is_development else 3):
         home, foreign = divide(sets[name], draw, size)
         words = draw_words(foreign, draw)

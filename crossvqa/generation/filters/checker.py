@@ -19,8 +19,8 @@ from crossvqa.generation import prompts
 from crossvqa.generation.candidates import DISAGREED, DOUBTED, UNSUITED, Candidate, Record
 from crossvqa.generation.images import BLANK, SourceImage
 from crossvqa.generation.style import UNANSWERABLE, Style, build_styles
-from crossvqa.metrics.accuracy import vqa_accuracy
 from crossvqa.metrics.calibration import Calibration
+from crossvqa.metrics.published_rules import vqa_accuracy
 from crossvqa.runtime import storage
 from crossvqa.text.answers import normalize, strip_reply
 from crossvqa.text.english.grammar import singularize
