@@ -6,6 +6,8 @@ import html
 import textwrap
 from typing import Any
 
+from crossvqa.diagnosis import findings, gate
+from crossvqa.diagnosis.cause_findings import describe_causes
 from crossvqa.diagnosis.question_set import QuestionSet
 from crossvqa.metrics.intervals import format_interval
 from crossvqa.runs.results import StoredAnswers
@@ -82,9 +84,12 @@ class ShownDiagnosis(dict[str, Any]):
         groups = self["real"] or self["splits"]
         each = (f"{format_interval(one['accuracy'])} on {name}" for name, one in groups.items())
         counts = {key: len(self[key]) for key in ("findings", "warnings")}
+        said: list[str | None] = [*gate.describe_gate(self), findings.state_headline(self)]
+        for source in findings.list_foreign_sources(self):
+            said += [*describe_causes(self, source), findings.describe_traffic(self, source)]
         return [
             f"The accuracy of {self['name']} is {', '.join(each)}.",
-            *self["findings"][:_MAX_FINDINGS],
+            *list(dict.fromkeys(filter(None, said)))[:_MAX_FINDINGS],
             "All {findings} findings and {warnings} warnings are under those keys, and `.rows` has "
             "each question.".format(**counts),
         ]

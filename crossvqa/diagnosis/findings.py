@@ -29,8 +29,9 @@ _HARDLY_ANY = 2
 
 
 def list_findings(result: Result) -> list[str]:
-    """Returns, for each foreign source, its drop and causes, and then what its parts rest on."""
+    """Returns, for each foreign source, its drop and what its parts rest on; then the causes."""
     steps = (
+        _describe_drop,
         describe_traffic,
         _describe_unanswerable,
         _describe_flaws,
@@ -38,13 +39,14 @@ def list_findings(result: Result) -> list[str]:
         _advise,
         describe_uneven_failures,
     )
-    found: list[str | None] = []
-    for source in list_foreign_sources(result):
-        found += [_describe_drop(result, source), *describe_causes(result, source)]
-        found += [step(result, source) for step in steps]
+    sources = list_foreign_sources(result)
+    found = [step(result, source) for source in sources for step in steps]
     found.append(describe_traffic(result, result["home"]))
     if not any(found):
         found.append(_describe_overall(result))
+    for source in sources:
+        if result["real"].get(source, {}).get("drop") or not find_small_splits(result, source):
+            found += describe_causes(result, source)
     return [sentence for sentence in (_describe_broken(result), *found) if sentence]
 
 
@@ -54,15 +56,16 @@ def state_headline(result: Result) -> str:
         return broken
     drops = {source: get_drop(result, source) for source in list_foreign_sources(result)}
     if not (known := {source: drop for source, drop in drops.items() if drop}):
-        return result["findings"][0]
+        said = (describe_traffic(result, source) for source in (*drops, result["home"]))
+        return next(filter(None, said), None) or _describe_overall(result)
     source = max(known, key=lambda source: known[source]["low"])
-    real, said = result["real"].get(source, {}), _begin_sentence(result, source, known[source])
+    real, start = result["real"].get(source, {}), _begin_sentence(result, source, known[source])
     if not real.get("drop"):
-        return f"{said} on generated questions."
+        return f"{start} on generated questions."
     if not excludes_zero(real["drop"]):
-        return f"{said}."
+        return f"{start}."
     at_home, abroad = (result["real"][n]["accuracy"]["value"] for n in (result["home"], source))
-    return f"{said}, from {at_home:.1f} on {result['home']} to {abroad:.1f}.{_rank_sides(real)}"
+    return f"{start}, from {at_home:.1f} on {result['home']} to {abroad:.1f}.{_rank_sides(real)}"
 
 
 def get_splits(result: Result) -> Result:

@@ -141,7 +141,10 @@ class _Search:
             chosen.append(best)
             gain, price = gains[best], price + _FURTHER_PRICE * self._prices[best]
             inside |= self._mark(best)
-        return gain, Group([self._traits[place] for place in chosen]), inside
+        own = [self._traits[place] for place in chosen]
+        # A later trait may hold all of an earlier one, which then needs no naming.
+        held = (any(np.isin(t.rows, o.rows).all() for o in own[n:]) for n, t in enumerate(own, 1))
+        return gain, Group([t for t, is_held in zip(own, held, strict=True) if not is_held]), inside
 
     def _sharpen(self, trait: int) -> int:
         """Returns, of the traits that are much like one, that which best fits the foreign marks.

@@ -38,7 +38,7 @@ def diagnosed(grid, real=(), homes=(), **fields):
         for name, counts in zip(("home", "far"), real, strict=False)
     }
     scores = scores_of(kept, own, **fields)
-    rivals = {name: Rival(scores.predictions, homes[name]) for name in homes}
+    rivals = {name: Rival(scores, homes[name]) for name in homes}
     return diagnose_scores(Model("m", "py:a:m", "home"), scores, Evidence(), rivals)
 
 

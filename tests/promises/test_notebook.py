@@ -102,7 +102,7 @@ def test_a_result_is_short_to_show_and_still_a_dict(shops, cache):
         pickle.loads(pickle.dumps(result)),
     ):
         assert same == result
-    result["findings"].insert(0, "<script>")
+    result["name"] = "<script>"
     assert "&lt;script&gt;" in result._repr_html_()
 
 

@@ -5,6 +5,7 @@ import json
 import random
 import runpy
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -135,7 +136,8 @@ def test_traffic_is_asked_then_reviewed_and_then_has_an_accuracy(cli, rows, tmp_
     )
     assert "`crossvqa review RUN`" in result["findings"][0]
 
-    assert cli("review", run, "--sample=120", "--export", file := tmp_path / "sample.csv")[0] == 0
+    file = tmp_path / "sample.csv"
+    assert cli("review", run, "--sample=120", "--export", file)[0] == 0
     order = open_run(run).read_plan("shop").order(open_run(run).question_set.traffic["shop"])
     by_image = {row["image"]: row for row in shop}
     truth = {item.id: by_image[item.query.image_path] for item in order}
@@ -201,7 +203,7 @@ def test_a_harness_may_answer_all_of_a_source_by_id_or_by_place(rows, tmp_path):
         write(tmp_path / "logs" / f"2027_samples_{name}.jsonl", logged)
     result = crossvqa.diagnose(run, predictions=tmp_path / "logs")
     assert result["real"]["shop"]["drop"] == first["real"]["shop"]["drop"]
-    with pytest.raises(crossvqa.InputError, match="no prediction for shop/shop1\\b"):
+    with pytest.raises(crossvqa.InputError, match=r"no prediction for shop/shop1\b"):
         crossvqa.diagnose(run, predictions={k: v for k, v in by_id.items() if k != "shop/shop1"})
 
 
@@ -210,7 +212,7 @@ def test_a_run_with_a_grid_takes_the_sources_own_questions_alone(old_run):
     said = {item.id: item.answers[0] for items in asked.real.values() for item in items}
     result = crossvqa.diagnose(old_run.run, predictions=said, home="clean", name="own")
     assert result["estimator"] == "real" and result["real"].keys() == asked.real.keys()
-    assert "Results of own" in open(crossvqa.write_report(old_run.run)).read()
+    assert "Results of own" in Path(crossvqa.write_report(old_run.run)).read_text()
 
 
 def test_the_lmms_eval_export_has_the_real_questions_under_their_rules(rows, tmp_path):

@@ -15,7 +15,7 @@ from crossvqa.metrics.intervals import format_interval
 
 SCRIPT = '</script><script>document.title="run"</script> <img src=x> $\\bad$?'
 SPLIT = "i_night_qa_clean"
-A4_WITHIN_MARGINS = 703
+A4_WITHIN_MARGINS, WIDTH_IN_POINTS = 703, 3.3 * 72
 # Whatever is hidden past the page's edge, scrolls sideways or lies over its neighbour.
 CUT_OFF = """() => [...document.querySelectorAll("body *")].filter((e) => {
   const box = e.getBoundingClientRect();
@@ -62,14 +62,14 @@ def test_the_first_screen_has_the_finding_its_intervals_and_the_verdict(browser,
     for kind, interval in parts.items():
         expect(blurred.locator(f".{kind}")).to_have_text(format_interval(interval))
         assert drawn(blurred.locator(f".{kind}")) == ends(interval)
-    expect(first.locator(".tested")).to_contain_text("classifier do away from clean")
+    expect(first.locator(".banner")).to_contain_text(f"loses {format_interval(real['drop'])}")
     expect(first.locator(".terms")).to_contain_text("changing only the images")
-    on_phones = [first.locator(name) for name in (".tested", ".verdict", ".plot")]
-    for part in on_phones if width < 500 else [first]:
-        expect(part).to_be_in_viewport(ratio=1)
+    shown = [".banner", ".causes"] + [".plot", ".verdict"] * (width > 500)
+    for part in shown:
+        expect(first.locator(part).first).to_be_in_viewport(ratio=1)
     assert page.locator(".plot:visible").count() == 1 and not page.locator("table:visible").count()
     page.get_by_label("Model", exact=True).select_option("question_only")
-    expect(page.locator(".tested:visible")).to_contain_text("question_only")
+    expect(page.locator(".banner:visible")).to_contain_text("question_only")
 
 
 def test_any_two_models_are_compared_on_the_same_axes(browser, four_sources, width):
@@ -127,7 +127,7 @@ def test_long_names_stay_within_each_figure(browser, four_sources):
         page.goto(file.as_uri())
         assert page.evaluate(outside) == [], file.name
         axes = page.locator("#axes_1 > #patch_2").evaluate_all("a => a.map(e => e.getBBox().width)")
-        assert "openings" in file.name or axes[0] > 150, file.name
+        assert "openings" in file.name or axes[0] > 0.4 * WIDTH_IN_POINTS, file.name
 
 
 def test_an_image_is_shown_in_all_its_styles_with_every_answer(browser, four_sources, width):
@@ -138,8 +138,9 @@ def test_an_image_is_shown_in_all_its_styles_with_every_answer(browser, four_sou
     assert card.locator("li small").count() == len(MODELS) * card.locator("li").count()
 
     failed = sum(a is None for a in result_of(four_sources, FAILING)["predictions"].values())
+    assert page.locator(".card .unmarked", has_text="could not be asked").count() == failed > 0
     page.get_by_label("Only failures").select_option(FAILING)
-    assert page.locator(".card li:visible", has_text="could not be asked").count() == failed > 0
+    assert not page.locator(".card li:visible", has_text="could not be asked").count()
     assert all(f"✗ {FAILING}" in row for row in page.locator(".card li:visible").all_inner_texts())
     page.get_by_label("Images of").select_option(HOME)
     page.get_by_label("Questions in").select_option(styles[1])

@@ -35,8 +35,9 @@ def sound(four_sources):
     return result | {"estimator": "prediction_powered"}
 
 
-def states(result, asked, study=None):
-    found = trust.run_checks(result, asked, study)
+def states(result, asked, study=None, right=(85, 95)):
+    review = {name: {"answer_correctness": interval(*right)} for name in result["splits"]}
+    found = trust.run_checks(result, asked, study, review)
     divided, others = found[:2], found[2:]
     assert [check.question.split()[4] for check in divided] == FOREIGN[:2]
     return [check.state for check in others], trust.reach_verdict(found)[0]
@@ -48,6 +49,10 @@ def test_the_verdict_follows_the_worst_check(sound, asked):
     assert states(unreviewed, asked) == (["yes", "not known", "yes", "yes"], "not known")
     study = {"mean_absolute_error": interval(15, 25), "spearman": interval(0.8, 1)}
     assert states(sound, asked, study) == (["yes", "yes", "yes", "yes", "no"], "no")
+
+
+def test_a_review_that_finds_few_answers_right_fails_its_check(sound, asked):
+    assert states(sound, asked, right=(0, 20)) == (["yes", "no", "yes", "yes"], "no")
 
 
 def test_a_grid_that_no_finding_rests_on_fails_no_check(sound, asked):
@@ -114,6 +119,6 @@ def test_a_new_way_of_dividing_is_shown_by_its_name_and_explained(sound, monkeyp
     rows = {group.title: group.rows for group in plots.plot_drops(sound).groups}[SOURCE]
     assert "the images" in rows and "the images' flaws" not in rows
     section = Section("model", "Results", diagnosis_tables.build_tables(sound))
-    gallery = {"limit": 0, "own_limit": 0, "sources": [], "styles": [], "cards": []}
+    gallery = dict.fromkeys(("sources", "styles", "cards", "causes", "totals"), ())
     html = page.render_page("run", [section], models={}, gallery=gallery)
     assert html.count("and matched pairs each question") == 2
