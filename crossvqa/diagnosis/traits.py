@@ -50,7 +50,8 @@ _FORMS = {
 }
 # Such a column holds a model's replies or marks, which would explain its errors by restating them.
 _OUTCOME = re.compile(
-    r"(^|_)(pred\w*|correct\w*|wrong|score|hit|acc|accuracy|results?|response|output|reply)(_|$)"
+    r"(^|_)(preds?|predict\w*|(in)?correct\w*|wrong)(_|$)"
+    r"|^(model_)?(score|hit|acc|accuracy|result|response|output|reply)$"
 )
 _NUMBER, _DATE = re.compile(r"-?\d*\.?\d+(e[+-]?\d+)?"), re.compile(r"\d{4}-\d\d-\d\d.*")
 _MAX_LEVELS = 10
@@ -106,7 +107,7 @@ def name_traits(traits: Sequence[Trait], inside: Sequence[Item], others: Sequenc
             counts = _count_words(inside)  # A phrase has no count, and comes first.
             own = sorted(own, key=lambda word: -counts.get(word[1:-1], len(inside) * (" " in word)))
         if len(own := list(dict.fromkeys(own))) > _MAX_NAMED + 1:
-            own = [*own[:_MAX_NAMED], f"one of {len(own) - _MAX_NAMED} more"]
+            own = [*own[:_MAX_NAMED], "other such words" if kind == WORDS else "a few others"]
         listed = join_words(own, "or")
         names.append(
             f'rows whose "{column}" is {listed}' if column else _FORMS[kind].format(listed)
@@ -202,8 +203,11 @@ def _find_topics(
     items: Sequence[Item], is_foreign: np.ndarray, meanings: Meanings
 ) -> Iterator[Trait]:
     """A topic is the questions that lie nearest to the centre of a cluster."""
-    if (vectors := meanings.embed([item.query.question for item in items])) is None:
+    sources = itertools.groupby(items, key=lambda item: item.query.image_source)
+    each = [meanings.embed([item.query.question for item in own]) for _, own in sources]
+    if len(known := [own for own in each if own is not None]) < len(each):
         return
+    vectors = np.concatenate(known)
     for centre in _cluster(vectors[is_foreign]):
         nearness = vectors @ (centre - vectors[is_foreign].mean(axis=0))
         yield from _cut(Trait(TOPIC, TOPIC, (), _NONE), nearness, is_foreign)

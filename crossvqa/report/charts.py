@@ -31,6 +31,7 @@ _MIN_WEDGE, _MIN_LABELLED = 0.01, 0.025
 _TICK_WIDTH, _TITLE_WIDTH, _LEGEND_WIDTH = 18, 26, 40
 _INCHES, _LINE_INCHES = 3.3, 0.135
 _RING = 0.29
+_BACKING = {"color": "white", "pad": 0}
 _MARKS = "os^Dv*PX"
 # Series are told apart by these too, once the colors repeat.
 _NUM_COLORS, _DASHES, _HATCHES = 10, ("-", "--", ":", "-."), ("", "////", "....", "xxxx")
@@ -69,7 +70,7 @@ def draw_panels(
     places, labels, titles, bars, at = [], [], [], [], 0.0
     for title, rows in panels.items():
         titles.append((at, lines := wrap_text(title, _TITLE_WIDTH)))
-        at += len(lines) + 0.2
+        at += len(lines) + 0.3
         for label, own in rows.items():
             height = max(0.8 * len(own), len(lines := wrap_text(label, _TICK_WIDTH)), 1.2)
             middle = at + height / 2
@@ -87,7 +88,7 @@ def draw_panels(
         for owner, color in owners.items():
             axes.barh(0, 0, 0, color=color, label=owner)
         for place, lines in titles:
-            style: Any = {"va": "top", "weight": "bold", "backgroundcolor": "white"}
+            style: Any = {"va": "top", "weight": "bold", "bbox": _BACKING}
             axes.text(0.03, place, "\n".join(lines), transform=axes.get_yaxis_transform(), **style)
         axes.set_yticks(places, labels)
         axes.set(xlabel=unit, xticks=ticks, xlim=(ticks[0], ticks[-1]), ylim=(at, -0.4))

@@ -32,7 +32,7 @@ _NO_CONTROLS = "With no controls, the generator is not told how to begin or what
 _CAPTIONS = {
     "categories": "What the generated answers are. More bits mean a more even spread.",
     "lengths": f"How many words each split's questions have. The last step is {_LONGEST} or more.",
-    "cloud_questions": 'The commonest words of the generated questions, but for such as "the".',
+    "cloud_questions": 'The commonest words of the generated questions, less those like "the".',
     "cloud_answers": "The commonest answers in all the splits together.",
     "spatial": "Which words say where a thing is, among the generated questions that have one.",
     "diversity": "How many of a split's questions differ from each other, and how many of those "
@@ -67,7 +67,8 @@ def build_section(
     if distances := _measure_distances(asked, styles):
         tables.append(_tabulate_distances(distances))
         figures.append(_draw_distances(splits, distances))
-    return Section("splits", "The splits", tables, figures)
+    about = "The split i_X_qa_Y has the images of source X, and questions that read like Y's."
+    return Section("splits", "The splits", tables, figures, findings=[about])
 
 
 def _explain(name: str, title: str) -> Chart:

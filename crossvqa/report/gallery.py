@@ -42,7 +42,7 @@ def build_gallery(
     for model, result in results.items():
         for place, cause in enumerate(result["causes"], 1):
             causes[key := name_cause_filter(model, place)] = (
-                f"{model} on {cause['source']}: {name_cause(cause)}"
+                f"{model} on {cause['source']}: {paths.hide_folders(name_cause(cause))}"
             )
             ids = set(cause["ids"])
             failed = [row for row in rows if row["id"] in ids and model in row["fails"]]

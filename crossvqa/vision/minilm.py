@@ -14,6 +14,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Int
 
 from crossvqa.runtime import hub
+from crossvqa.runtime.progress import show_progress
 from crossvqa.vision.towers import LayerNorm, Linear, Weights, apply, normalize
 
 _FILES = ("config.json", "tokenizer.json", "model.safetensors")
@@ -38,7 +39,8 @@ class MiniLm:
     def embed(self, texts: Sequence[str]) -> Float[np.ndarray, "L E"]:
         pieces = [one.ids for one in self._pieces.encode_batch(list(texts))]
         order, vectors = np.argsort(list(map(len, pieces))), []
-        for start in range(0, len(order), _BATCH):
+        starts = range(0, len(order), _BATCH)
+        for start in show_progress("Embedding questions", starts, unit=" batches"):
             batch = [pieces[place] for place in order[start : start + _BATCH]]
             tokens = np.full((_BATCH, next(n for n in _LENGTHS if n >= len(batch[-1]))), _PAD)
             for row, ids in zip(tokens, batch, strict=False):
