@@ -83,21 +83,20 @@ def quote(text: str) -> str:
 
 
 def _advise_on_source(home: Answered, foreign: Answered, given: set[object]) -> Iterator[str]:
+    failed_at_home, failed = _select_failed(*home), _select_failed(*foreign)
     for is_error, remedy in _ERRORS.items():
-        if is_error in given:
+        errors = [item for item in failed if is_error(foreign.scores, item)]
+        if is_error in given or 100 * len(errors) < _MIN_POINTS * len(foreign.items):
             continue
-        (_, at_home), (errors, abroad) = (_count_errors(side, is_error) for side in (home, foreign))
+        abroad = _measure_share(foreign, errors)
+        at_home = _measure_share(home, [i for i in failed_at_home if is_error(home.scores, i)])
         if (cost := abroad - at_home)[0] >= _MIN_POINTS and is_positive(cost):
-            share = format_interval(to_intervals(abroad))
-            yield f"In {share} percent of the questions, {remedy(foreign, errors)}"
+            yield f"In {abroad[0]:.0f}% of the questions, {remedy(foreign, errors)}"
 
 
-def _count_errors(side: Answered, is_error: _IsError) -> tuple[list[Item], Estimate]:
-    errors = [item for item in _select_failed(*side) if is_error(side.scores, item)]
-    ids = {item.id for item in errors}
-    return errors, side.scores.average(
-        [100 * (i.id in ids) for i in side.items], side.items, "kind"
-    )
+def _measure_share(side: Answered, some: Sequence[Item]) -> Estimate:
+    ids = {item.id for item in some}
+    return side.scores.average([100 * (item.id in ids) for item in side.items], side.items, "kind")
 
 
 def _advise_on_flaw(name: str, cost: Estimate) -> str:

@@ -31,7 +31,10 @@ def list_other_advice(result: Result, source: str) -> Iterator[str]:
             f"No group of questions stands out on {source}: the drop is spread over them, or there "
             "are too few to tell."
         )
-    yield from (f"On {source}, {text[0].lower()}{text[1:]}" for text in result["real"].get(source, {}).get("advice", ()))
+    yield from (
+        f"On {source}, {text[0].lower()}{text[1:]}"
+        for text in result["real"].get(source, {}).get("advice", ())
+    )
 
 
 def get_drop(result: Result, source: str) -> dict[str, float] | None:

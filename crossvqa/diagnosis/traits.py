@@ -8,7 +8,7 @@ import itertools
 import re
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -53,7 +53,7 @@ _OUTCOME = re.compile(
     r"(^|_)(preds?|predict\w*|(in)?correct\w*|wrong)(_|$)"
     r"|^(model_)?(score|hit|acc|accuracy|result|response|output|reply)$"
 )
-_NUMBER, _DATE = re.compile(r"-?\d*\.?\d+(e[+-]?\d+)?"), re.compile(r"\d{4}-\d\d-\d\d.*")
+_DECIMAL_COMMA, _DATE = re.compile(r",(?!\d{3}\b)"), re.compile(r"\d{4}-\d\d-\d\d.*")
 _MAX_LEVELS = 10
 _NONE = np.empty(0, int)
 
@@ -134,15 +134,27 @@ def _read_columns(items: Sequence[Item], is_foreign: np.ndarray) -> Iterator[Tra
     for column in dict.fromkeys(name for item in items for name in item.columns or ()):
         if _OUTCOME.search(column):
             continue
-        cells = [(item.columns or {}).get(column, "") for item in items]
-        levels = sorted(set(cells) - {""})
-        is_number = all(map(_NUMBER.fullmatch, levels))
-        groups = ([f'"{cell}"'] if cell else [] for cell in cells)
-        for trait in _group(COLUMN, column, groups):
+        typed, spelt = ((item.columns or {}).get(column, "") for item in items), dict[str, str]()
+        cells = [spelt.setdefault(cell.casefold(), cell) for cell in typed]
+        for trait in _group(COLUMN, column, ([f'"{cell}"'] if cell else [] for cell in cells)):
             yield dataclasses.replace(trait, of=column)
-        if len(levels) > _MAX_LEVELS and (is_number or all(map(_DATE.fullmatch, levels))):
-            levels.sort(key=float if is_number else str)
+        if len(levels := _sort_levels(set(cells) - {""})) > _MAX_LEVELS:
             yield from _cut_column(column, cells, levels, is_foreign)
+
+
+def _sort_levels(levels: Collection[str]) -> list[str]:
+    """Returns a column's values in order if they are dates or numbers, and otherwise none.
+
+    >>> _sort_levels({"10,5", "9"}), _sort_levels({"1,200", "900"}), _sort_levels({"a", "1"})
+    (['9', '10,5'], ['900', '1,200'], [])
+    """
+    if all(map(_DATE.fullmatch, levels)):
+        return sorted(levels)
+    comma = "." if any(map(_DECIMAL_COMMA.search, levels)) else ""
+    try:
+        return sorted(sorted(levels), key=lambda level: float(level.replace(",", comma)))
+    except ValueError:
+        return []
 
 
 def _cut_column(

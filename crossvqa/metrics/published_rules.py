@@ -1,7 +1,7 @@
 """The benchmarks' own rules, which compare a short answer with its references.
 
 An lmms-eval export holds a copy of this file, with `answers.py` and `matching.py`. So it imports
-only those and the standard library, until a question needs `anls`.
+only those and the standard library.
 """
 
 from collections.abc import Callable, Sequence
@@ -72,11 +72,22 @@ BY_VOTES: dict[str, Callable[[str, Sequence[str]], _Compared]] = {
 
 def _score_anls(prediction: str, reference: str) -> float:
     """Biten et al. (2019), eq. 1. A similarity of just 0.5 counts, as in DocVQA's own scorer."""
-    from rapidfuzz.distance import Levenshtein
-
     first, second = (" ".join(text.lower().split()) for text in (prediction, reference))
-    similarity = Levenshtein.normalized_similarity(first, second)
+    shorter, longer = sorted(map(len, (first, second)))
+    if shorter < _ANLS_THRESHOLD * longer:
+        return 0
+    similarity = 1 - _count_edits(first, second) / max(longer, 1)
     return similarity if similarity >= _ANLS_THRESHOLD else 0
+
+
+def _count_edits(first: str, second: str) -> int:
+    """Levenshtein's distance."""
+    row = list(range(len(second) + 1))
+    for done, ours in enumerate(first, 1):
+        above, row = row, [done]
+        for place, theirs in enumerate(second):
+            row.append(min(row[-1] + 1, above[place + 1] + 1, above[place] + (ours != theirs)))
+    return row[-1]
 
 
 def _score_relaxed(prediction: str, reference: str) -> float:

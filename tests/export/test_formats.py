@@ -70,8 +70,13 @@ def test_lmms_eval_runs_the_tasks(run, tmp_path):
     if not (program := shutil.which("lmms-eval")):
         pytest.skip("put lmms-eval on PATH (docs/development.md)")
     crossvqa.export_splits(run, "lmms-eval", tmp_path / "tasks")
-    model = ["--model=dummy", "--model_args=response=Yes.", f"--output_path={tmp_path}/out"]
-    tasks = ["--tasks=crossvqa_grid", f"--include_path={tmp_path}/tasks"]
+    model = [
+        "--log_samples",
+        "--model=dummy",
+        "--model_args=response=Yes.",
+        f"--output_path={tmp_path}/out",
+    ]
+    tasks = ["--tasks=crossvqa_all", f"--include_path={tmp_path}/tasks"]
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hf")}
     subprocess.run([program, *model, *tasks], env=os.environ | offline, check=True)
     [theirs] = (json.loads(f.read_text())["results"] for f in tmp_path.rglob("*_results.json"))
@@ -79,6 +84,10 @@ def test_lmms_eval_runs_the_tasks(run, tmp_path):
     for name, split in ours["splits"].items():
         accuracy = 100 * theirs[f"crossvqa_{name}"]["accuracy,none"]
         assert 5 < split["accuracy"]["value"] == pytest.approx(accuracy)
+    accuracy = 100 * theirs["crossvqa_real_blurred"]["accuracy,none"]
+    assert ours["real"]["blurred"]["accuracy"]["value"] == pytest.approx(accuracy)
+    logs = next(tmp_path.rglob("*_results.json")).parent
+    assert crossvqa.diagnose(run, predictions=logs, home="clean")["real"] == ours["real"]
 
 
 def test_a_folder_in_another_layout_is_not_overwritten(cli, run):
