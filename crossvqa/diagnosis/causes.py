@@ -109,7 +109,7 @@ def find_causes(
         return []
     both = _Both(home, foreign, sampler)
     kept, spare = list[Group](), 0.0
-    # Each takes a share of the level that is left, and hands it on if it passes (Wiens, 2003).
+    # Each takes a share of the level that is left, and hands it on if it passes.
     for place, group in enumerate(both.propose()):
         spare += level * _SHARE_OF_LEVEL * (1 - _SHARE_OF_LEVEL) ** place
         if both.test(*both.measure([*kept, group])[-1]) <= min(spare, TAIL):

@@ -64,6 +64,8 @@ def state_headline(result: Result) -> str:
         return f"{start} on generated questions."
     if not excludes_zero(real["drop"]):
         return f"{start}."
+    if _has_even_references(result, source):
+        return f"{start}.{_rank_sides(real)}"
     at_home, abroad = (result["real"][n]["accuracy"]["value"] for n in (result["home"], source))
     return f"{start}, from {at_home:.1f} on {result['home']} to {abroad:.1f}.{_rank_sides(real)}"
 
@@ -274,6 +276,11 @@ def describe_traffic(result: Result, source: str) -> str | None:
             f"The accuracy on {source} is estimated from the {traffic['answered']:,} of its "
             f"{traffic['questions']:,} questions that people answered in the review."
         )
+        if _has_even_references(result, source):
+            said += (
+                " For the drop, both sources are marked by as many people's answers, so it is not "
+                "the difference between their accuracies."
+            )
     else:
         command = f"crossvqa review RUN{' --blind' if get_splits(result) else ''}"
         said = (
@@ -287,6 +294,14 @@ def describe_traffic(result: Result, source: str) -> str | None:
     return (
         f"{said} It has more of these than {result['home']}: {'; '.join(each)}." if each else said
     )
+
+
+def _has_even_references(result: Result, source: str) -> bool:
+    """Tells whether a source's drop was measured with fewer references than an accuracy was."""
+    if not (drop := result["real"][source]["drop"]):
+        return False
+    at_home, abroad = (result["real"][n]["accuracy"]["value"] for n in (result["home"], source))
+    return abs(at_home - abroad - drop["value"]) > 0.05
 
 
 def _describe_broken(result: Result) -> str | None:

@@ -50,13 +50,14 @@ def diagnose_scores(
     # Correcting only some splits would itself look like a shift.
     is_corrected = bool(asked.kept and scores.truth) and not short and has_unfiltered
     grid = _measure_grid(scores, is_corrected)
-    drops = {
-        source: divide_real_drop(scores, home, source, evidence, is_corrected)
+    even = {
+        source: traffic.even_references(scores, home, source)
         for source, items in asked.real.items()
         if source != home and scores.has_predictions(items)
     }
+    drops = {n: divide_real_drop(one, home, n, evidence, is_corrected) for n, one in even.items()}
     real = _describe_real(scores, home, drops, evidence)
-    found_causes, general = _explain_drops(scores, home, drops, evidence)
+    found_causes, general = _explain_drops(scores, even, home, drops, evidence)
     shift = attribute_drop(grid, home)
     for source, found in real.items():
         drop, total = found["drop"], shift["by_source"].get(source, {}).get("total")
@@ -157,21 +158,30 @@ def _describe_real(
 
 
 def _explain_drops(
-    scores: Scores, home: str, drops: Mapping[str, RealDrop | None], evidence: Evidence
+    scores: Scores,
+    even: Mapping[str, Scores],
+    home: str,
+    drops: Mapping[str, RealDrop | None],
+    evidence: Evidence,
 ) -> tuple[list[dict[str, Any]], dict[str, list[str]]]:
     """Returns the causes, and by source any other advice.
 
     The splits stand in for a source that has no drop on people's questions.
+
+    Args:
+        even: By source, the scores from which its real drop follows.
     """
     asked, found, general = scores.question_set, [], {}
     sides = {
-        source: (asked.kept.get((home, home), ()), items)
+        source: (scores, asked.kept.get((home, home), ()), items)
         for (source, style), items in asked.kept.items()
         if source != home and style == (source if (source, source) in asked.kept else home)
     }
-    sides |= {name: (asked.real[home], asked.real[name]) for name, drop in drops.items() if drop}
-    for source, both in sides.items():
-        ours, theirs = (Answered(scores, scores.select_answered(items)) for items in both)
+    for source in filter(drops.get, drops):
+        real = even[source].question_set.real
+        sides[source] = even[source], real[home], real[source]
+    for source, (marked, *both) in sides.items():
+        ours, theirs = (Answered(marked, marked.select_answered(items)) for items in both)
         if not (ours.items and theirs.items):
             continue
         own = causes.find_causes(ours, theirs, evidence.sampler, causes.LEVEL / len(sides))
@@ -183,7 +193,7 @@ def _explain_drops(
                 **cause.describe(),
                 "is_generated": not drop,
                 "advice": text,
-                "examples": advice.list_examples(scores, cause.items),
+                "examples": advice.list_examples(marked, cause.items),
             }
             for cause, text in zip(own, each, strict=True)
         ]

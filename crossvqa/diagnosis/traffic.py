@@ -1,7 +1,9 @@
-"""How a source's questions differ from the home's, which takes no answers."""
+"""Compares traffic with the home: how its questions differ, and what it fairly loses."""
 
 import dataclasses
 import itertools
+import random
+import statistics
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,10 +14,34 @@ from crossvqa.diagnosis.causes import TAIL
 from crossvqa.diagnosis.groups import choose_finding_images, propose_groups
 from crossvqa.diagnosis.question_set import MIN_IMAGES, Item, QuestionSet, count_images
 from crossvqa.diagnosis.samples import Sampler
+from crossvqa.diagnosis.scores import Scores
 from crossvqa.diagnosis.traits import list_traits
 from crossvqa.metrics.intervals import Estimate
 
 _MAX_NAMED = 3
+
+
+def even_references(scores: Scores, home: str, source: str) -> Scores:
+    """Returns scores in which the home and reviewed traffic have as many references a question.
+
+    A reply matches one person's answer far less often than it satisfies ten people, which would
+    pass for a drop. So the side that has more keeps only some, drawn at random.
+    """
+    asked, both = scores.question_set, (home, source)
+    if not (asked.traffic.keys() & both and asked.real.keys() >= set(both)):
+        return scores
+    counts = {n: statistics.median_low(len(i.answers) for i in asked.real[n]) for n in both}
+    if (fewest := min(counts.values())) == max(counts.values()):
+        return scores
+
+    def thin(item: Item) -> Item:
+        kept = random.Random(item.id).sample(list(item.answers), min(fewest, len(item.answers)))
+        return dataclasses.replace(item, answers=kept)
+
+    richer = max(counts, key=counts.__getitem__)
+    real = {**asked.real, richer: list(map(thin, asked.real[richer]))}
+    thinned = dataclasses.replace(asked, real=real)
+    return dataclasses.replace(scores, question_set=thinned, given_rule=scores.rule)
 
 
 def find_commoner(

@@ -9,13 +9,13 @@ import dataclasses
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from crossvqa.diagnosis.question_set import Item, QuestionSet
 from crossvqa.diagnosis.scores import MIN_REVIEWED, Scores
 from crossvqa.metrics.accuracy import CHAT, find_marked_text
 from crossvqa.review import sample
-from crossvqa.review.verdicts import Consensus, Judged
+from crossvqa.review.verdicts import Consensus, Judged, Verdict
 from crossvqa.runtime import storage
 from crossvqa.runtime.paths import Path
 from crossvqa.text.answers import normalize
@@ -105,11 +105,7 @@ def add_answers(asked: QuestionSet, plans: Mapping[str, Plan], judged: Judged) -
         answered = [
             dataclasses.replace(by_key[one.id], answers=answers)
             for one in usable
-            if (
-                answers := _read_answers(
-                    by_key[one.id], Consensus.from_verdicts((), judged[one.id])
-                )
-            )
+            if (answers := _read_answers(by_key[one.id], judged[one.id]))
         ]
         counts, sizes = Counter(own[item.id] for item in answered), Counter(own.values())
         is_spread = all(counts[one] >= min(_MIN_ANSWERS, size) for one, size in sizes.items())
@@ -125,10 +121,14 @@ def _offer(item: Item) -> Item:
     return Item(key, query._replace(question=add_options(query.question, query.options)), ())
 
 
-def _read_answers(item: Item, said: Consensus) -> list[str]:
-    if not (options := item.query.options):
-        return list(said.answers)
-    return list(filter(None, (find_option(a, item.query.question, options) for a in said.answers)))
+def _read_answers(item: Item, verdicts: Sequence[Verdict]) -> list[str]:
+    """Returns one for each reviewer who gave any, as a dataset has them."""
+    if not Consensus.from_verdicts((), verdicts).is_relevant:
+        return []
+    given: Iterable[str | None] = (verdict.given_answer for verdict in verdicts)
+    if options := item.query.options:
+        given = (find_option(answer, item.query.question, options) for answer in given if answer)
+    return list(filter(None, given))
 
 
 def _classify(item: Item, models: Sequence[Scores]) -> _Cell:

@@ -165,6 +165,25 @@ def test_traffic_is_asked_then_reviewed_and_then_has_an_accuracy(cli, rows, tmp_
     assert "estimated from the 120 of its 400" in (run / "report.html").read_text()
 
 
+def test_one_reviewer_against_ten_references_is_no_drop(rows, tmp_path):
+    """On both sources the model says what four people in ten would."""
+    people = ["cup"] * 4 + ["mug", "pot", "jar", "tin", "jug", "can"]
+    sources = {"home": [row | {"answer": people} for row in rows[0]]}
+    sources["shop"] = [row | {"answer": None} for row in rows[1]]
+    said, run = {row["id"]: "cup" for row in rows[0] + rows[1]}, tmp_path / "run"
+    crossvqa.diagnose(sources=sources, predictions=said, out=run)
+    crossvqa.review_splits(run, export=(file := tmp_path / "sample.csv"))
+    verdicts = [
+        dict(id=row["id"], reviewer="a", relevant="", correct="", answer=people[place % 10])
+        for place, row in enumerate(csv.DictReader(file.open(encoding="utf-8-sig")))
+    ]
+    crossvqa.review_splits(run, verdicts=write(tmp_path / "v.jsonl", verdicts))
+    result = crossvqa.diagnose(run, predictions=said)
+    assert [one["accuracy"]["value"] for one in result["real"].values()] == pytest.approx([100, 40])
+    assert result["real"]["shop"]["drop"]["low"] < 0 < result["real"]["shop"]["drop"]["high"]
+    assert "as many people's answers" in repr(result)
+
+
 def test_a_model_is_asked_the_traffic_and_picked_answers_give_no_accuracy(rows, tmp_path):
     hidden, asked = [row | {"answer": None} for row in rows[1]], []
 
