@@ -73,11 +73,11 @@ def _list_records(given: Any, name: str) -> Iterator[Mapping[str, Any]]:
     if isinstance(given, Mapping) and hasattr(given, "shape"):  # A `DatasetDict`.
         for part, table in given.items():
             yield from ({"split": part, **record} for record in _list_records(table, name))
-    elif hasattr(given, "features"):
-        yield from _list_dataset(given)
     elif hasattr(given, "reset_index") and hasattr(given, "columns"):
         frame = given.reset_index(drop=not any(given.index.names)).astype(object)
         yield from frame.where(frame.notna(), None).to_dict("records")
+    elif hasattr(given, "cast_column"):
+        yield from _list_dataset(given)
     elif hasattr(given, "to_dicts") or hasattr(given, "to_pylist"):
         yield from given.to_dicts() if hasattr(given, "to_dicts") else given.to_pylist()
     elif isinstance(given, Iterable) and not isinstance(given, Mapping | bytes):

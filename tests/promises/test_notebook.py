@@ -30,6 +30,7 @@ FORMS = {
     "records": list,
     "frame": pd.DataFrame,
     "frame by id": lambda rows: pd.DataFrame(rows).set_index("id").convert_dtypes(),
+    "frame with features": lambda rows: pd.DataFrame(rows).assign(features="none"),
     "arrow": pa.Table.from_pylist,
     "two halves": lambda rows: [pd.DataFrame(rows[:9]), rows[9:]],
     "relative paths": lambda rows: with_images(rows, lambda at: Path(*Path(at).parts[-2:])),
