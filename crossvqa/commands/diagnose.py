@@ -14,7 +14,7 @@ from crossvqa.commands import result_types
 from crossvqa.commands.shown_diagnosis import ShownDiagnosis
 from crossvqa.data import in_memory
 from crossvqa.data.in_memory import TableLike
-from crossvqa.diagnosis import marking
+from crossvqa.diagnosis import gate, marking
 from crossvqa.diagnosis.predictions import check_coverage, read_for_diagnosis, select_source_columns
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.samples import Sampler
@@ -446,12 +446,18 @@ def _compute_and_store(
     """Returns the diagnosis. The run keeps it, unless it has a fuller one of that name."""
     run, whole, truth = questions.run, questions.whole, questions.truth
     others = results.read_current_answers(run) if run else {}
-    compared = scoring.interval, scoring.baseline, scoring.tolerance
-    result = results.compute_diagnosis(whole, truth, stored, others, sampler, *compared)
-    if (gate := result["baseline"]) and gate["regressed"] and gate["name"] == stored.name and run:
-        # Or repeating the command would compare the model with itself, and pass.
-        stored = dataclasses.replace(stored, name=f"{stored.name}_worse")
-        result = results.compute_diagnosis(whole, truth, stored, others, sampler, *compared)
+    compared = None
+    if baseline := scoring.baseline:
+        scores = stored.compute_scores(whole, truth)
+        compared = gate.compare_with_baseline(
+            scores, baseline.name, baseline.predictions, scoring.tolerance, sampler
+        )
+        if run and compared["regressed"] and baseline.name == stored.name:
+            # Or repeating the command would compare the model with itself, and pass.
+            stored = dataclasses.replace(stored, name=f"{stored.name}_worse")
+    result = results.compute_diagnosis(
+        whole, truth, stored, others, sampler, scoring.interval, compared
+    )
     if lack := results.find_lack(stored, others.get(stored.name)):
         _log.warning(
             "Not stored, since %s %s; give a %s", stored.name, lack, spell_argument("name")

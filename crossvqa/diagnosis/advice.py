@@ -58,6 +58,7 @@ def advise(
 
 def list_examples(scores: Scores, items: Sequence[Item]) -> list[dict[str, Any]]:
     """Returns a few of the questions that the model got wrong, in a fixed random order."""
+    failed = sorted(_select_failed(scores, items), key=lambda i: storage.hash_to_fraction(i.id))
     return [
         {
             "id": item.id,
@@ -65,13 +66,8 @@ def list_examples(scores: Scores, items: Sequence[Item]) -> list[dict[str, Any]]
             "reply": scores.predictions[item.id],
             "answer": next(iter(rank_answers(item.answers)), item.answers[0]),
         }
-        for item in sort_failed(scores, items)[:_MAX_EXAMPLES]
+        for item in failed[:_MAX_EXAMPLES]
     ]
-
-
-def sort_failed(scores: Scores, items: Sequence[Item]) -> list[Item]:
-    """Returns the questions that the model got wrong, in a fixed random order."""
-    return sorted(_select_failed(scores, items), key=lambda item: storage.hash_to_fraction(item.id))
 
 
 def quote(text: str) -> str:

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool
-from scipy.special import ndtr
 
 from crossvqa.diagnosis import traits
 from crossvqa.diagnosis.groups import Group, choose_finding_images, propose_groups
 from crossvqa.diagnosis.question_set import MIN_IMAGES, Item, count_images
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores
-from crossvqa.metrics.intervals import Estimate
+from crossvqa.metrics.intervals import Estimate, compute_p_value
 
 # The chance of naming any cause where there is none, in one whole result.
 LEVEL = 0.04
@@ -112,7 +111,7 @@ def find_causes(
     # Each takes a share of the level that is left, and hands it on if it passes.
     for place, group in enumerate(both.propose()):
         spare += level * _SHARE_OF_LEVEL * (1 - _SHARE_OF_LEVEL) ** place
-        if both.test(*both.measure([*kept, group])[-1]) <= min(spare, TAIL):
+        if both.test([*kept, group]) <= min(spare, TAIL):
             kept.append(group)
         else:
             spare = 0
@@ -160,18 +159,19 @@ class _Both:
             found.append((inside, foreign if is_enough >= _MIN_MEASURED_IMAGES else None, home))
         return found
 
-    def test(self, _: np.ndarray, foreign: Part | None, home: Part | None) -> float:
-        """Returns the chance of so high a cost, if the group were no cause.
+    def test(self, groups: Sequence[Group]) -> float:
+        """Returns the chance of so high a cost, if the last group were no cause.
 
         A model that loses the same share of its points everywhere loses most on easy questions.
         That does not make those a cause, so the home's loss is also taken in proportion.
         """
+        _, foreign, home = self.measure(groups)[-1]
         if not (foreign and home):
             return 1.0
         kept = min(1, foreign.rest[0] / home.rest[0]) if home.rest[0] else 1
         costs = [foreign.loss - share * home.loss for share in (1, kept)]
         costs.append(_measure_cost(foreign, home))  # The rest may just have got better.
-        return max(float(ndtr(-cost[0] / (cost[1:].std() + 1e-9))) for cost in costs)
+        return max(map(compute_p_value, costs))
 
     def make_cause(
         self, group: Group, inside: np.ndarray, foreign: Part | None, home: Part | None

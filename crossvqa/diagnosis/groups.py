@@ -111,23 +111,23 @@ class _Search:
 
     def find_next(self) -> Group | None:
         """Returns the best group among the questions that are left, and takes it from them."""
-        gains = self._rate(self._tally(self._left)) - self._prices
+        whole = self._tally(self._left)
+        gains = self._rate(whole) - self._prices
         # The best of each kind is grown, since one word may be the start of a better group.
         starts = [
             int(np.where(self._kinds == k, gains, -np.inf).argmax()) for k in np.unique(self._kinds)
         ]
-        grown = [self._grow(start) for start in starts if np.isfinite(gains[start])]
+        sharpened = [self._sharpen(s, whole, gains) for s in starts if np.isfinite(gains[s])]
+        grown = [self._grow(start, whole, gains[start]) for start in sharpened]
         if not grown:
             return None
         gain, group, inside = max(grown, key=lambda one: one[0])
         self._left &= ~inside
         return group if gain >= _MIN_GAIN else None
 
-    def _grow(self, start: int) -> tuple[float, Group, np.ndarray]:
-        start = self._sharpen(start)
+    def _grow(self, start: int, whole: np.ndarray, gain: float) -> tuple[float, Group, np.ndarray]:
         chosen, price, inside = [start], self._prices[start], self._mark(start)
-        gain = self._rate(self._tally(self._left))[start] - price
-        whole, is_meaning = self._tally(self._left), np.isin(self._kinds, _MEANINGS)
+        is_meaning = np.isin(self._kinds, _MEANINGS)
         is_meaning &= is_meaning[start]
         while len(chosen) < _MAX_TRAITS:
             more = self._tally(self._left & ~inside)
@@ -146,18 +146,17 @@ class _Search:
         held = (any(np.isin(t.rows, o.rows).all() for o in own[n:]) for n, t in enumerate(own, 1))
         return gain, Group([t for t, is_held in zip(own, held, strict=True) if not is_held]), inside
 
-    def _sharpen(self, trait: int) -> int:
+    def _sharpen(self, trait: int, whole: np.ndarray, gains: np.ndarray) -> int:
         """Returns, of the traits that are much like one, that which best fits the foreign marks.
 
         The home shows whether a group costs anything, and only adds noise to where it ends.
         """
-        whole, inside = self._tally(self._left), self._mark(trait)
-        shared = self._tally(inside)[0]
+        shared = self._tally(self._mark(trait))[0]
         likeness = shared / (whole[0] + whole[0, trait] - shared)
         cost, variance = _compare_with_rest(whole[:2], self._marks[self._left & self._sides[0]])
         is_like = (likeness >= _MIN_LIKENESS) & (self._kinds == self._kinds[trait])
         fit = cost**2 / (2 * variance + 1e-12) - self._prices
-        return int(np.where(is_like & np.isfinite(self._rate(whole)), fit, -np.inf).argmax())
+        return int(np.where(is_like & np.isfinite(gains), fit, -np.inf).argmax())
 
     def _mark(self, trait: int) -> np.ndarray:
         return _mark(self._members[trait], len(self._left)) & self._left

@@ -43,15 +43,13 @@ _REASONS = {
 class Item:
     """A question to answer. Its id is unique in its set, and its rule is its source's.
 
-    Copies of an image share one id in `query`. `image_name` is what this question called it,
-    and `columns` are the other cells of its row.
+    Copies of an image share one id in `query`. `columns` are the other cells of its row.
     """
 
     id: str
     query: Query
     answers: Sequence[str]
     rule: str | None = None
-    image_name: str = ""
     columns: Mapping[str, str] | None = None
 
     @classmethod
@@ -67,7 +65,7 @@ class Item:
         if example.category:
             columns = {**(columns or {}), "category": example.category}
         key, answers = id_prefix + example.id, list(example.answers)
-        return cls(key, query, answers, example.rule, example.image_id, columns)
+        return cls(key, query, answers, example.rule, columns)
 
     def to_question(self, answers: Sequence[str] | None = None) -> Question:
         """Returns it as a rule marks it, against its own answers or these."""

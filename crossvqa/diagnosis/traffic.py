@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from crossvqa.diagnosis.causes import TAIL
 from crossvqa.diagnosis.groups import choose_finding_images, propose_groups
@@ -16,7 +15,7 @@ from crossvqa.diagnosis.question_set import MIN_IMAGES, Item, QuestionSet, count
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores
 from crossvqa.diagnosis.traits import list_traits
-from crossvqa.metrics.intervals import Estimate
+from crossvqa.metrics.intervals import Estimate, compute_p_value
 
 _MAX_NAMED = 3
 
@@ -69,7 +68,7 @@ def find_commoner(
         if not ((used & at_home).any() and (used & ~at_home).any()):
             continue
         here, there = (_measure(asked, items, inside, used & s) for s in (at_home, ~at_home))
-        if ndtr((here - there)[0] / ((here - there)[1:].std() + 1e-9)) < TAIL / len(proposed):
+        if compute_p_value(there - here) < TAIL / len(proposed):
             name = group.name(items, everywhere)
             found.append({"name": name, "percent": there, "home_percent": here})
     return found

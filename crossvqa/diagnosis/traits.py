@@ -194,13 +194,14 @@ def _read_images(
         return
     vectors = measured[:, len(FLAWS) :]
     vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    best, places = (fits - fits.mean(axis=0)).argmax(axis=1), np.cumsum(known) - 1
+    middle, usual = vectors.mean(axis=0), fits.mean(axis=0)
+    best, places = (fits - usual).argmax(axis=1), np.cumsum(known) - 1
     # One image's subject is often mistaken, so like images are grouped first, and then named.
     seeds = (np.isin(np.take(NARROW_SUBJECTS, best), names) for names in SUBJECTS.values())
     centres = [vectors[own].mean(axis=0) for own in seeds if own.sum() >= _MIN_QUESTIONS]
     for centre in [*centres, *_cluster(vectors[is_foreign[known]])]:
-        for trait in _cut(like, spread(vectors @ (centre - vectors.mean(axis=0))), is_foreign):
-            labels = _name_subject(fits[places[trait.rows]].mean(axis=0), fits.mean(axis=0))
+        for trait in _cut(like, spread(vectors @ (centre - middle)), is_foreign):
+            labels = _name_subject(fits[places[trait.rows]].mean(axis=0), usual)
             yield dataclasses.replace(trait, labels=labels)
 
 
@@ -220,8 +221,9 @@ def _find_topics(
     if len(known := [own for own in each if own is not None]) < len(each):
         return
     vectors = np.concatenate(known)
+    middle = vectors[is_foreign].mean(axis=0)
     for centre in _cluster(vectors[is_foreign]):
-        nearness = vectors @ (centre - vectors[is_foreign].mean(axis=0))
+        nearness = vectors @ (centre - middle)
         yield from _cut(Trait(TOPIC, TOPIC, (), _NONE), nearness, is_foreign)
 
 

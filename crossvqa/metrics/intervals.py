@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 Estimate = np.ndarray
 
@@ -174,6 +174,11 @@ def excludes_zero(interval: dict[str, float] | None) -> bool:
 def is_positive(estimate: Estimate) -> bool:
     """Tells whether an estimate's interval lies above 0."""
     return bool(to_intervals(estimate)["low"] > 0)
+
+
+def compute_p_value(estimate: Estimate) -> float:
+    """Returns the chance of so high an estimate if the truth were 0, for normal errors."""
+    return float(ndtr(-estimate[0] / (estimate[1:].std() + 1e-9)))
 
 
 def format_interval(interval: Mapping[str, float] | None, digits: int = 1) -> str:

@@ -46,7 +46,9 @@ def build_gallery(
             )
             ids = set(cause["ids"])
             failed = [row for row in rows if row["id"] in ids and model in row["fails"]]
-            for count, row in enumerate(sorted(failed, key=lambda r: _shuffle(r["id"]))):
+            for count, row in enumerate(
+                sorted(failed, key=lambda r: storage.hash_to_fraction(r["id"]))
+            ):
                 row["causes"].append(key)
                 row["is_example"] |= count < _EXAMPLES_PER_CAUSE
     by_source: dict[str, dict[str, list[_Row]]] = defaultdict(lambda: defaultdict(list))
@@ -110,7 +112,7 @@ def _choose_images(images: Mapping[str, Sequence[_Row]]) -> list[Sequence[_Row]]
         return (
             is_plain,
             not any(row["predictions"] and row["answers"] for row in own),
-            _shuffle(key),
+            storage.hash_to_fraction(key),
         )
 
     ordered = sorted(images, key=rank)
@@ -128,10 +130,6 @@ def _make_card(rows: Sequence[_Row]) -> dict[str, Any]:
         own = sorted(styles[_OWN], key=lambda row: (not row["is_example"], not row["fails"]))
         styles[_OWN] = own[:_MAX_OWN_QUESTIONS]
     return _embed_image(rows[0]["query"]) | {"styles": styles}
-
-
-def _shuffle(key: str) -> float:
-    return storage.hash_to_fraction(key)
 
 
 def _read_review(item: Item, reviews: Reviews) -> tuple[str, Sequence[str]]:

@@ -54,7 +54,7 @@ def describe_method(result: Result, question_set: QuestionSet, writer: str | Non
 
 
 def run_checks(
-    result: Result, question_set: QuestionSet, study: Result | None, review: Result | None = None
+    result: Result, question_set: QuestionSet, study: Result | None, review: Result
 ) -> list[Check]:
     """Returns the checks that apply.
 
@@ -69,7 +69,7 @@ def run_checks(
         if (reason := findings.explain_evidence(result, name))
     ]
     if is_generated:
-        found += [_check_real_drop(result), _check_answers(result, review or {})]
+        found += [_check_real_drop(result), _check_answers(result, review)]
     found += [_check_size(result), _check_fairness(result, question_set, is_generated)]
     if study and is_generated:
         found.append(_check_fidelity(study))

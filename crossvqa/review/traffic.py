@@ -6,7 +6,6 @@ it (Neyman's allocation). So a question's chance is its stratum's answers over i
 """
 
 import dataclasses
-import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -99,8 +98,8 @@ def add_answers(asked: QuestionSet, plans: Mapping[str, Plan], judged: Judged) -
     """
     real, strata = dict(asked.real), dict[str, int]()
     for source, traffic in asked.traffic.items():
-        plan, by_key = plans[source], {_offer(item).id: item for item in traffic}
-        own = {item.id: plan.strata.get(_offer(item).id, -1) for item in traffic}
+        plan, keyed = plans[source], [(_offer(item).id, item) for item in traffic]
+        by_key, own = dict(keyed), {item.id: plan.strata.get(key, -1) for key, item in keyed}
         usable = sample.keep_complete_start(plan.order(traffic), judged)
         answered = [
             dataclasses.replace(by_key[one.id], answers=answers)
@@ -146,6 +145,6 @@ def _merge_small(sizes: Counter[_Cell]) -> dict[_Cell, _Cell]:
     """Joins the small cells that agree alike, and what is still small joins the largest."""
     least = max(_MIN_SHARE * sizes.total(), _MIN_SIZE)
     merged = {cell: cell if size >= least else ("open", cell[1]) for cell, size in sizes.items()}
-    joined = Counter(itertools.chain(*([merged[cell]] * size for cell, size in sizes.items())))
+    joined = Counter(merged[cell] for cell in sizes.elements())
     largest = max(sorted(joined), key=joined.__getitem__)
     return {cell: to if joined[to] >= least else largest for cell, to in merged.items()}

@@ -48,10 +48,8 @@ def read_tested(
     for name, given in sources.items():
         named = locate_source(name, given, [out] if out else [])
         read = read_source(named, columns, default_part="val", encoding=encoding, apart=apart)
-        source, held_out = (
-            Source(name, read, for_training=False),
-            [e for e in read if e.part != "train"],
-        )
+        source = Source(name, read, for_training=False)
+        held_out = [example for example in read if example.part != "train"]
         warn_of_missing(name, source.find_tested_questions() or held_out, "left out")
         keys, skipped = compute_image_keys(source, source.get_image_files())
         found.append(TestedSource(source, keys, skipped))

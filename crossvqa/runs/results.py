@@ -127,10 +127,13 @@ def compute_diagnosis(
     others: Mapping[str, StoredAnswers],
     sampler: Sampler,
     half_width: float | None = None,
-    baseline: StoredAnswers | None = None,
-    tolerance: float = 0,
+    baseline: Result | None = None,
 ) -> dict[str, Any]:
-    """Returns a model's result, compared with `others` on the questions that both answered."""
+    """Returns a model's result, compared with `others` on the questions that both answered.
+
+    Args:
+        baseline: What `gate.compare_with_baseline` found.
+    """
     scores = stored.compute_scores(whole, truth)
     asked = scores.question_set
     rivals = {
@@ -148,10 +151,7 @@ def compute_diagnosis(
         ),
         "tokens": stored.tokens,
         "judge": stored.judge,
-        "baseline": baseline
-        and gate.compare_with_baseline(
-            scores, baseline.name, baseline.predictions, tolerance, sampler
-        ),
+        "baseline": baseline,
     }
     found["findings"][:0] = gate.describe_gate(found)
     found["warnings"] += failures.describe_asking(found)

@@ -120,10 +120,8 @@ def upgrade_result(stored: Mapping[str, Any]) -> dict[str, Any]:
         result.setdefault("given_rule", None if rule == "normalized" else rule)
     # Format 2 had why each question failed under `causes`, and no prediction for a blank answer.
     if isinstance(result.get("causes"), dict):
-        result["why_failed"], result["predictions"] = (
-            result.pop("causes"),
-            {**stored["predictions"]},
-        )
+        result["why_failed"] = result.pop("causes")
+        result["predictions"] = dict(stored["predictions"])
         for key, (kind, _) in result["why_failed"].items():
             is_blank = kind in ("empty", "refused", "cut_off", "reasoning_only")
             if is_blank and key in result["predictions"]:
