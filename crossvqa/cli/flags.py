@@ -1,6 +1,7 @@
 """Flags that several commands share.
 
 Each `add_` function adds some to a parser. A `read_` function turns them into keyword arguments.
+`--help` lists a parser's own flags first, so the less common ones go into groups.
 """
 
 import argparse
@@ -17,6 +18,8 @@ from crossvqa.errors import InputError
 from crossvqa.runtime import hosts
 
 Parser = argparse.ArgumentParser
+# The `add_argument` of a parser or of a group.
+Add = Callable[..., Any]
 
 WRITING_ROLES = ("writer", "checker", "filter_model")
 _MODEL_FLAGS = (*WRITING_ROLES, "model", "judge")
@@ -54,47 +57,37 @@ def add_job(parser: Parser) -> None:
 
 
 def add_table_flags(parser: Parser) -> None:
+    add = parser.add_argument_group("reading tables").add_argument
     text = "a table's own header, as in question=Text; NAME= leaves a column unread"
-    _add_pairs(parser, "--column", "NAME=HEADER", text, may_be_blank=True)
-    add_encoding(parser)
+    add_pairs(add, "--column", "NAME=HEADER", text, may_be_blank=True)
+    add_encoding(add)
 
 
 def add_json(parser: Parser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def add_encoding(parser: Parser) -> None:
-    parser.add_argument("--encoding", metavar="NAME", help="of text files (default: UTF-8)")
+def add_encoding(add: Add) -> None:
+    add("--encoding", metavar="NAME", help="of text files (default: UTF-8)")
 
 
 def read_table_flags(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"columns": dict(arguments.column), "encoding": arguments.encoding}
 
 
-def add_source(parser: Parser, text: str, required: bool) -> None:
-    _add_pairs(parser, "--source", "NAME=PATH", text, required)
+def add_rule(add: Add) -> None:
+    text = f"{', '.join(RULES)} (default: the source's own, or normalized; chat for wordy replies)"
+    add("--rule", choices=RULES, metavar="RULE", help=text)
 
 
-def add_rule(parser: Parser) -> None:
-    parser.add_argument(
-        "--rule",
-        choices=RULES,
-        help="how answers are scored (default: the source's own rule, or normalized)",
-    )
-
-
-def add_source_rules(parser: Parser) -> None:
-    _add_pairs(parser, "--source_rule", "NAME=RULE", "for one source's questions and its style")
-
-
-def add_judge(parser: Parser) -> None:
+def add_judge(add: Add) -> None:
     text = "a chat model that marks the replies which the rule cannot settle"
-    parser.add_argument("--judge", metavar="SPEC", help=text)
-    parser.add_argument("--judge_url", metavar="URL", help="of an openai: judge's endpoint")
-    add_settings(parser.add_argument, "judge")
+    add("--judge", metavar="SPEC", help=text)
+    add("--judge_url", metavar="URL", help="of an openai: judge's endpoint")
+    add_settings(add, "judge")
 
 
-def add_endpoint(add: Callable[..., Any], roles: Sequence[str] = ()) -> None:
+def add_endpoint(add: Add, roles: Sequence[str] = ()) -> None:
     """Adds the address and key that all roles share, and each role's own settings."""
     add(
         "--base_url", metavar="URL", help="of the endpoint (default: $OPENAI_BASE_URL, or OpenAI's)"
@@ -104,7 +97,7 @@ def add_endpoint(add: Callable[..., Any], roles: Sequence[str] = ()) -> None:
         add_settings(add, role)
 
 
-def add_settings(add: Callable[..., Any], role: str) -> None:
+def add_settings(add: Add, role: str) -> None:
     text = "its own base_url, api_key_env, version, max_tokens, system or extra_body"
     add(f"--{role}_settings", type=parse_json, metavar="JSON", help=text)
 
@@ -116,9 +109,14 @@ def read_endpoint(arguments: argparse.Namespace, roles: Sequence[str] = ()) -> d
 
 def add_sources(parser: Parser, required: bool = True) -> None:
     text = "a folder, a file, hf:OWNER/DATASET or download:NAME; repeat a name to add to it"
-    add_source(parser, text, required)
-    _add_pairs(parser, "--features", "NAME=PATH", "bottom-up TSV files in place of the featurizer")
+    add_pairs(parser.add_argument, "--source", "NAME=PATH", text, required)
+
+
+def add_preparation(parser: Parser) -> None:
+    """Adds the groups of a command that prepares its sources, which `read_sources` reads."""
     add_table_flags(parser)
+    add = parser.add_argument_group("imported features").add_argument
+    add_pairs(add, "--features", "NAME=PATH", "bottom-up TSV files in place of the featurizer")
     gin_flags.add(parser)
     add_hosts(parser)
 
@@ -126,7 +124,7 @@ def add_sources(parser: Parser, required: bool = True) -> None:
 def add_recipe(parser: Parser) -> None:
     parser.add_argument(
         "--recipe",
-        help="small, base, paper, smolvlm or gemma3 (default: small on a CPU, else base)",
+        help="small, base, paper, polar, smolvlm or gemma3 (default: small on a CPU, else base)",
     )
 
 
@@ -134,6 +132,7 @@ def add_generation(parser: Parser) -> None:
     about = f"A SPEC is {SPECS}."
     add = parser.add_argument_group("writing the pairs", about).add_argument
     add("--writer", metavar="SPEC", help="a chat model writes the pairs, and nothing is trained")
+    add("--max_images", type=int, metavar="N", help="to take from each source (default: 3000)")
     add("--checker", metavar="SPEC", help="a model that checks the answers (default: the --writer)")
     add(
         "--correctness",
@@ -141,7 +140,6 @@ def add_generation(parser: Parser) -> None:
         metavar="PERCENT",
         help="sets the checker's threshold, on people's questions (default: 90)",
     )
-    add("--max_images", type=int, metavar="N", help="to take from each source (default: 3000)")
     add("--processor", type=parse_json, metavar="JSON", help="for a local model's processor")
     add("--filter_model", metavar="SPEC", help="keep only the pairs that this model agrees with")
     add_endpoint(add, WRITING_ROLES)
@@ -207,8 +205,8 @@ def read_sources(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _add_pairs(
-    parser: Parser,
+def add_pairs(
+    add: Add,
     flag: str,
     form: str,
     text: str,
@@ -221,9 +219,7 @@ def _add_pairs(
             raise argparse.ArgumentTypeError(f"{argument!r} is not {form}")
         return name, value
 
-    parser.add_argument(
-        flag, type=pair, action="append", default=[], metavar=form, help=text, required=required
-    )
+    add(flag, type=pair, action="append", default=[], metavar=form, help=text, required=required)
 
 
 def group_paths(pairs: Sequence[tuple[str, str]]) -> dict[str, list[str]]:

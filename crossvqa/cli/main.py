@@ -6,65 +6,46 @@ import io
 import logging
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from importlib import metadata
+from typing import Any
 
 from crossvqa.cli import diagnosing, flags, pods, training, writing
 from crossvqa.config import gin_flags
 from crossvqa.errors import InputError, spell_arguments_with
 from crossvqa.runtime import hosts, libraries, progress
 
-# For each command, the function that adds its flags and names its `call`, and its help.
-_COMMANDS = {
-    "demo": (writing.add_demo, "Do the whole job on drawn scenes, with no download."),
-    "run": (writing.add_run, "Do the whole job on your data. The first --source is the home."),
-    "prepare": (training.add_prepare, "Read and featurize sources, for other commands to share."),
-    "train": (training.add_train, "Train one model from gin files."),
-    "eval": (training.add_evaluate, "Measure a checkpoint on a task or mixture."),
-    "infer": (training.add_infer, "Write a checkpoint's predictions on a task or mixture."),
-    "generate": (
-        writing.add_generate,
-        "Write splits for new images, in every style that a run learned.",
-    ),
-    "diagnose": (
-        diagnosing.add_diagnose,
-        "Say how much of a model's drop is the images or the questions, and name its causes.",
-    ),
-    "review": (
-        diagnosing.add_review,
-        "Let people check a sample of each split, or answer a sample of real traffic.",
-    ),
-    "report": (
-        diagnosing.add_report,
-        "Write a run's findings, figures and gallery as one page that opens offline.",
-    ),
-    "export": (
-        writing.add_export,
-        "Write a run's splits, and its models' predictions, for other tools.",
-    ),
-    "study": (
-        writing.add_study,
-        "Measure a paper's table on a run's data, or how well its grid predicts real accuracy.",
-    ),
-    "polarize": (
-        writing.add_polarize,
-        "Turn each open question into one answered yes and one answered no.",
-    ),
-    "plan": (pods.add_plan, "Check a job against a TPU type, with no TPU and no data."),
-    "launch": (pods.add_launch, "Plan a command, then start it on a TPU pod."),
-    "self-check": (pods.add_self_check, "Check the devices and the bucket, before a long job."),
-    "inspect": (
-        training.add_inspect,
-        "Show what a source, an annotation file or a generated split holds.",
-    ),
-    "score": (
-        diagnosing.add_score,
-        "Score a file of predictions, by VQA accuracy or another rule.",
-    ),
-    "score-text": (
-        diagnosing.add_score_text,
-        "Score generated questions or captions against people's.",
-    ),
+# By job and name, the function that adds a command's flags and names its `call`, and its help.
+COMMANDS: dict[str, dict[str, tuple[Callable[[flags.Parser], None], str]]] = {
+    "Explain a drop": {
+        "diagnose": (diagnosing.add_diagnose, "Say what the images and the questions each cost."),
+        "inspect": (training.add_inspect, "Show what a source, a file or a split holds."),
+        "score": (diagnosing.add_score, "Score a file of predictions."),
+        "review": (diagnosing.add_review, "Have people check generated pairs, or answer traffic."),
+        "report": (diagnosing.add_report, "Write a run's findings as one page that opens offline."),
+    },
+    "Write test splits": {
+        "demo": (writing.add_demo, "Do the whole job on drawn scenes, with no download."),
+        "run": (writing.add_run, "Write a split for each source's images in each style."),
+        "generate": (writing.add_generate, "Write splits for new images, in a run's styles."),
+        "export": (writing.add_export, "Write a run's splits in another tool's layout."),
+    },
+    "Train from gin files": {
+        "prepare": (training.add_prepare, "Read and featurize sources into a data folder."),
+        "train": (training.add_train, "Train one model."),
+        "eval": (training.add_evaluate, "Measure a checkpoint on a task or mixture."),
+        "infer": (training.add_infer, "Write a checkpoint's predictions on a task or mixture."),
+    },
+    "Use a TPU pod": {
+        "plan": (pods.add_plan, "Check a job against a TPU type, with no TPU and no data."),
+        "self-check": (pods.add_self_check, "Check the devices and the bucket, before a long job."),
+        "launch": (pods.add_launch, "Plan a command, then start it on a TPU pod."),
+    },
+    "Repeat the papers": {
+        "study": (writing.add_study, "Measure a paper's table on a run, or its splits' fidelity."),
+        "polarize": (writing.add_polarize, "Turn each open question into a yes and a no question."),
+        "score-text": (diagnosing.add_score_text, "Score generated questions against people's."),
+    },
 }
 
 
@@ -110,16 +91,38 @@ def _quiet_orbax() -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     """Returns the parser of every command."""
+    jobs = (
+        "\n  ".join([f"{job}:", *(f"{name:12}{text}" for name, (_, text) in own.items())])
+        for job, own in COMMANDS.items()
+    )
+    about = "Says whether a VQA model fails on a new dataset's images or on its questions."
     parser = argparse.ArgumentParser(
         prog="crossvqa",
-        description="Writes VQA test splits that shift the images or the questions, not both.",
+        usage="%(prog)s COMMAND [FLAG ...]",
+        description="\n\n".join([about, *jobs]),
+        epilog="`crossvqa COMMAND --help` lists a command's flags, the common ones first.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=metadata.version("crossvqa"))
     parser.set_defaults(parser=parser)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (add_flags, text) in _COMMANDS.items():
-        add_flags(commands.add_parser(name, help=text, description=text, allow_abbrev=False))
+    commands = parser.add_subparsers(
+        prog="crossvqa", dest="command", required=True, metavar="COMMAND", help=argparse.SUPPRESS
+    )
+    for own in COMMANDS.values():
+        for name, (add_flags, text) in own.items():
+            options: dict[str, Any] = {"allow_abbrev": False, "formatter_class": _ShortUsage}
+            add_flags(commands.add_parser(name, description=text, **options))
     return parser
+
+
+class _ShortUsage(argparse.HelpFormatter):
+    """Leaves the optional flags out of the usage line, which every error repeats."""
+
+    def add_usage(
+        self, usage: str | None, actions: Iterable[argparse.Action], groups: Any, prefix: Any = None
+    ) -> None:
+        needed = [one for one in actions if one.required or not one.option_strings]
+        super().add_usage(usage, [*needed, argparse.Action([], "[FLAG ...]")], [], prefix)
 
 
 class _AboveProgressBars(logging.Handler):

@@ -12,9 +12,9 @@ from crossvqa.cli.summary import format_plan
 from crossvqa.config import gin_flags
 
 _LAUNCH_OPTIONS = {
-    "name": "of the slice or job (default: crossvqa-TYPE, with a random ending on GKE)",
-    "project": "default: gcloud's",
     "zone": "or the cluster's region (default: gcloud's, or wherever the cluster is)",
+    "project": "default: gcloud's",
+    "name": "of the slice or job (default: crossvqa-TYPE, with a random ending on GKE)",
     "runtime_version": "the TPU VM's software (default: the usual one for the type)",
     "cluster": "submit to this GKE cluster, not as a queued resource",
     "image": "for GKE, as built from tools/Dockerfile",
@@ -55,11 +55,13 @@ def _plan(arguments: argparse.Namespace) -> None:
 
 def add_launch(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(call=_launch)
+    parser.usage = "%(prog)s --tpu_type TPU_TYPE [FLAG ...] -- COMMAND ..."
     parser.add_argument("--tpu_type", required=True, help="such as v4-32 or v5litepod-256")
-    for name, text in _LAUNCH_OPTIONS.items():
-        parser.add_argument(f"--{name}", help=text)
-    parser.add_argument("--spot", action="store_true", help="cheaper, and may be taken away")
     parser.add_argument("--dry_run", action="store_true", help="print the commands, and stop")
+    parser.add_argument("--spot", action="store_true", help="cheaper, and may be taken away")
+    on_gke = parser.add_argument_group("on GKE")
+    for name, text in _LAUNCH_OPTIONS.items():
+        (on_gke if name in ("cluster", "image") else parser).add_argument(f"--{name}", help=text)
     parser.add_argument("words", nargs="+", metavar="COMMAND", help="after --, such as train ...")
 
 

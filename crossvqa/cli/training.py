@@ -43,8 +43,9 @@ def _inspect(arguments: argparse.Namespace) -> None:
 def add_prepare(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(call=_prepare)
     flags.add_sources(parser)
-    flags.add_recipe(parser)
     parser.add_argument("--data_dir", required=True, help="the folder to fill")
+    flags.add_recipe(parser)
+    flags.add_preparation(parser)
 
 
 def _prepare(arguments: argparse.Namespace) -> None:

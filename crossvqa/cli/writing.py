@@ -32,12 +32,13 @@ def _demo(arguments: argparse.Namespace) -> None:
 def add_run(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(call=_run)
     flags.add_sources(parser, required=False)
-    flags.add_generation(parser)
-    flags.add_recipe(parser)
-    flags.add_profile(parser)
     parser.add_argument("--out", required=True, metavar="RUN", help="the folder of the run")
-    parser.add_argument("--data_dir", help="share examples and features here (default: RUN/data)")
     parser.add_argument("--dry_run", action="store_true", help="print the plan, and stop")
+    flags.add_recipe(parser)
+    parser.add_argument("--data_dir", help="share examples and features here (default: RUN/data)")
+    flags.add_profile(parser)
+    flags.add_generation(parser)
+    flags.add_preparation(parser)
 
 
 def _run(arguments: argparse.Namespace) -> None:
@@ -57,11 +58,13 @@ def add_generate(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(call=_generate)
     parser.add_argument("run", metavar="RUN", help="a finished run")
     flags.add_sources(parser)
-    flags.add_generation(parser)
     parser.add_argument("--out", required=True, metavar="DIR", help="gets DIR/splits")
     parser.add_argument("--data_dir", help="share features here (default: under DIR)")
-    parser.add_argument("--num_shards", type=int, default=1, help="jobs that share the work")
-    parser.add_argument("--shard_id", type=int, default=0, help="which of them this is")
+    flags.add_generation(parser)
+    add = parser.add_argument_group("separate jobs").add_argument
+    add("--num_shards", type=int, default=1, metavar="N", help="jobs that share the work")
+    add("--shard_id", type=int, default=0, metavar="I", help="which of them this is, from 0")
+    flags.add_preparation(parser)
 
 
 def _generate(arguments: argparse.Namespace) -> None:
@@ -85,6 +88,7 @@ def add_polarize(parser: argparse.ArgumentParser) -> None:
     add("--jsonl", action="store_true", help="print every twin as a line of JSON")
     add("--split", help="only this part")
     add("--data_dir", help="use the labels that `prepare` found, so that none is a false answer")
+    add = parser.add_argument_group("with a chat model").add_argument
     add("--writer", metavar="SPEC", help="a chat model writes those that the rules cannot")
     flags.add_endpoint(add, ["writer"])
     flags.add_table_flags(parser)
@@ -124,7 +128,7 @@ def add_study(parser: argparse.ArgumentParser) -> None:
     add("--model", action="extend", nargs="+", default=[], metavar="SPEC", help=text)
     add("--max_images", type=int, metavar="N", help="from each source (default: all)")
     flags.add_endpoint(add)
-    flags.add_rule(parser)
+    flags.add_rule(add)
     gin_flags.add(parser)
     flags.add_hosts(parser)
 
@@ -160,8 +164,9 @@ def add_export(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--validated", action="store_true", help="only what people confirmed")
     which.add_argument("--unfiltered", action="store_true", help="with the filter model's rejects")
     parser.add_argument("--prompt", help="for lmms-eval and train, with {question} in it")
-    parser.add_argument("--max_images", type=int, metavar="N", help="for train, from each source")
-    flags.add_endpoint(parser.add_argument_group("for train").add_argument, flags.WRITING_ROLES)
+    add = parser.add_argument_group("for train").add_argument
+    add("--max_images", type=int, metavar="N", help="from each source")
+    flags.add_endpoint(add, flags.WRITING_ROLES)
 
 
 def _export(arguments: argparse.Namespace) -> None:

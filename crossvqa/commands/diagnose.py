@@ -15,7 +15,13 @@ from crossvqa.commands.shown_diagnosis import ShownDiagnosis
 from crossvqa.data import in_memory
 from crossvqa.data.in_memory import TableLike
 from crossvqa.diagnosis import gate, marking
-from crossvqa.diagnosis.predictions import check_coverage, read_for_diagnosis, select_source_columns
+from crossvqa.diagnosis.predictions import (
+    PredictionFile,
+    check_coverage,
+    name_model,
+    read_for_diagnosis,
+    select_source_columns,
+)
 from crossvqa.diagnosis.question_set import Predictions, QuestionSet
 from crossvqa.diagnosis.samples import Sampler
 from crossvqa.diagnosis.scores import Scores, Truth
@@ -38,7 +44,7 @@ class _Files:
 
     run: Path | None
     sources: NamedPaths
-    predictions: Path | None
+    predictions: Sequence[PredictionFile]
     columns: Mapping[str, str] | None
     encoding: str | None
     out: Path | None
@@ -108,7 +114,7 @@ def diagnose(
     run: PathLike | None = None,
     *,
     model: Spec | PathLike | None = None,
-    predictions: PathLike | TableLike | Mapping[str, str | None] | None = None,
+    predictions: PathLike | Sequence[PathLike] | TableLike | Mapping[str, Any] | None = None,
     sources: NamedPaths | None = None,
     columns: Mapping[str, str] | None = None,
     encoding: str | None = None,
@@ -146,14 +152,14 @@ def diagnose(
         run: What `run`, `generate` or `out` wrote. It keeps the result in `results/`.
         model: A model of the run, a model folder, `flax:NAME`, `hf:NAME`, `vllm:NAME`,
             `openai:NAME` or `py:MODULE:FUNCTION`; or an `Answerer` or a `ChatModel` itself.
-        predictions: A file of them, or a folder of files, in place of `model`; or a table, or a
-            dict by id.
+        predictions: In place of `model`: a file, a folder of files, a list of files, a table, or
+            a dict by id. Where sources share ids, give a dict of `Path`s by source.
         sources: In place of `run`: by name, folders, files or tables of questions. A table is a
             data frame, a `datasets` object or a list of dicts.
         columns, encoding: As for `score`.
         home: The source that the model was trained on. By default the first of the `sources`.
         name: The result's. By default it follows the model's or the file's.
-        rule: As for `score`. By default `chat`, if the replies are wrapped or wordy.
+        rule: As for `score`.
         max_images: Asks about only so many of each source's images.
         interval: Counts the reviews that would narrow each accuracy to so many points either way.
         prompt: One for the whole grid, with `{question}` in it.
@@ -179,12 +185,10 @@ def diagnose(
     Returns:
         The keys that docs/diagnosis.md lists, in a dict that also has `rows` and `to_pandas()`.
     """
-    if isinstance(predictions, str) and not predictions:
-        predictions = None
     files = _Files(
         run=paths.as_path(run) if run else None,
         sources=sources or {},
-        predictions=None if predictions is None else in_memory.locate_predictions(predictions),
+        predictions=_locate_predictions(predictions, sources or {}),
         columns=columns,
         encoding=encoding,
         out=paths.as_path(out) if out else None,
@@ -221,6 +225,19 @@ def diagnose(
     return cast(result_types.Diagnosis, _diagnose(files, scoring, asking, dry_run))
 
 
+def _locate_predictions(given: Any, sources: NamedPaths) -> list[PredictionFile]:
+    if given is None or (isinstance(given, str) and not given):
+        return []
+    if isinstance(given, dict) and given:
+        are_paths = all(isinstance(one, os.PathLike) for one in given.values())
+        if are_paths or given.keys() <= sources.keys():
+            return [PredictionFile(in_memory.locate_predictions(given[n]), n) for n in given]
+    is_list = isinstance(given, list | tuple) and given and not in_memory.is_in_memory(given)
+    return [
+        PredictionFile(in_memory.locate_predictions(x)) for x in (given if is_list else [given])
+    ]
+
+
 def _check_arguments(files: _Files, scoring: _Scoring, has_model: bool) -> None:
     spell = spell_argument
     if bool(files.run) == bool(files.sources) or has_model == bool(files.predictions):
@@ -248,12 +265,12 @@ def _open_baseline(given: Any, files: _Files) -> StoredAnswers | None:
 
 def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) -> dict[str, Any]:
     """Checks all that it can before it writes a file or asks a model."""
-    run, file = open_run(files.run) if files.run else None, files.predictions
-    spec = f"file:{file.stem}" if file else specs.format_spec(asking.model)
+    run, given = open_run(files.run) if files.run else None, [f.path for f in files.predictions]
+    spec = f"file:{name_model(files.predictions)}" if given else specs.format_spec(asking.model)
     name = scoring.name or results.choose_name(spec)
     results.check_name(name)
-    origin = results.fingerprint_origin(file, spec, asking.settings.base_url)
-    is_own = run and not (file or specs.is_spec(spec))
+    origin = results.fingerprint_origin(given, spec, asking.settings.base_url)
+    is_own = run and not (given or specs.is_spec(spec))
     accelerators.leave_to_server([asking.model, asking.judge], spec if is_own else None)
     own = answering.open_own(run, spec) if run and is_own else None
     if dry_run and (pending := describe_pending(files.sources, files.out)):
@@ -271,7 +288,7 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     if dry_run:
         return {"model": spec, **_count_calls(models, questions, asking.twins)}
 
-    predictions, skips_grid = _read_predictions(file, questions, files) if file else ({}, False)
+    predictions, skips_grid = _read_predictions(questions, files) if given else ({}, False)
     if files.out:
         questions = _keep_sources(files.out, questions, scoring, can_ask=bool(models.outside))
     stored = StoredAnswers(
@@ -289,7 +306,7 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     )
     if questions.run:
         name = results.find_free_name(
-            stored, questions.run.read_results(), file, bool(scoring.name)
+            stored, questions.run.read_results(), next(iter(given), None), bool(scoring.name)
         )
         stored = dataclasses.replace(stored, name=name)
 
@@ -312,15 +329,16 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     )
 
 
-def _read_predictions(file: Path, questions: _Questions, files: _Files) -> tuple[Predictions, bool]:
+def _read_predictions(questions: _Questions, files: _Files) -> tuple[Predictions, bool]:
     """Returns them, and whether they leave the grid out."""
     if run := questions.run:
         listed = {name: source.read_questions() for name, source in run.sources.items()}
     else:
         sources = (tested.source for tested in questions.sources)
         listed = {one.name: [e for e in one.examples if e.question] for one in sources}
-    answers = read_for_diagnosis(file, questions.whole, listed, files.columns, files.encoding)
-    has_grid = check_coverage(file, answers, questions.asked, questions.home, needs_all=not run)
+    given = files.predictions
+    answers = read_for_diagnosis(given, questions.whole, listed, files.columns, files.encoding)
+    has_grid = check_coverage(given, answers, questions.asked, questions.home, needs_all=not run)
     return answers, bool(questions.asked.kept) and not has_grid
 
 
@@ -333,9 +351,8 @@ def _read_questions(
         home = scoring.home or _find_usual_home(run, own)
     else:
         columns = select_source_columns(files.columns)
-        sources = gridless.read_tested(
-            files.sources, columns, files.encoding, files.predictions, files.out
-        )
+        given = [file.path for file in files.predictions]
+        sources = gridless.read_tested(files.sources, columns, files.encoding, given, files.out)
         whole = gridless.list_questions(sources)
         home = scoring.home or sources[0].source.name
     home = _check_home(home, whole)

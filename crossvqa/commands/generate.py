@@ -192,10 +192,9 @@ def _find_trained_keys(run: FinishedRun) -> set[str]:
     model, sources = run.summary["generator_model"], run.data.sources
     names = model["sources"] if model else run.summary["styles"]
     if absent := [name for name in names if name not in sources]:
-        _log.warning(
-            "%s lacks %s, so images that the run trained on cannot be left out",
-            run.data.folder,
-            list_some(absent),
+        raise InputError(
+            f"{run.data.folder} lacks {list_some(absent)}, so images that the run trained on "
+            "cannot be left out. Put that folder back, or `prepare` those sources into it again"
         )
     # Nothing was trained on a source that has no features.
     return collect_trained_keys(

@@ -20,7 +20,7 @@ from crossvqa.diagnosis.predictions import (
     select_source_columns,
 )
 from crossvqa.errors import InputError, list_some
-from crossvqa.metrics.accuracy import Question, check_rule, mark
+from crossvqa.metrics.accuracy import CHAT, Question, check_rule, mark
 from crossvqa.preparation.locating import read_parts
 from crossvqa.runtime import paths, servers
 from crossvqa.runtime.paths import Path, PathLike
@@ -51,7 +51,8 @@ def score(
         predictions: A file or folder of them, in a form that docs/scoring.md lists; or a table.
         split: The part to score. By default, every part that the predictions touch.
         rule: `normalized`, `vqa`, `vqa2016`, `vizwiz`, `chat`, `exact`, `anls`, `relaxed`,
-            `contains`, `choice` or `aokvqa`. By default the source's own, or else `normalized`.
+            `contains`, `choice` or `aokvqa`. By default the source's own, or else `normalized`;
+            and `chat` if the replies are wrapped or wordy.
         columns: Maps a table's standard column names, or `prediction`, to its own headers.
         encoding: That of the text files, if it is not UTF-8.
         judge: A chat model, or its SPEC, that marks the replies which the rule cannot settle.
@@ -76,9 +77,11 @@ def score(
     cases = {
         e.id: (answers[e.id], Question(e.question, e.answers, e.choices, e.rule)) for e in scored
     }
-    used = marking.count_rules([question for _, question in cases.values()], rule)
     is_wordy = marking.are_wordy([list(cases.values())])
-    notes = list(marking.describe_rules(used, is_wordy, is_chosen=False))
+    if is_chosen := is_wordy and not rule:
+        rule = CHAT
+    used = marking.count_rules([question for _, question in cases.values()], rule)
+    notes = list(marking.describe_rules(used, is_wordy, is_chosen))
     notes += _describe_unscored(asked, answers)
     if blank := sum(not reply.strip() for reply, _ in cases.values()):
         notes.append(f"Counted as wrong: {blank:,} blank predictions.")

@@ -60,6 +60,13 @@ class KnownQuestion(NamedTuple):
     is_asked: bool = True
 
 
+class PredictionFile(NamedTuple):
+    """A file or a folder of predictions, and the one source that it answers if the user said so."""
+
+    path: Path
+    source: str | None = None
+
+
 class _Prediction(NamedTuple):
     """One record of a file.
 
@@ -108,8 +115,22 @@ def read_predictions(
     return answers
 
 
+def name_model(files: Sequence[PredictionFile]) -> str:
+    """Returns what the files' names have in common, or else the name of their folder.
+
+    >>> name_model([PredictionFile(Path(f"out/{name}_blip.json")) for name in ("home", "shop")])
+    'blip'
+    """
+    first, *others = (re.split(r"[_-]", file.path.stem) for file in files)
+    if not others:
+        return files[0].path.stem
+    shared = [word for word in first if word and all(word in words for words in others)]
+    folders = {file.path.parent.name for file in files}
+    return "_".join(shared) or (folders.pop() if len(folders) == 1 else "") or "predictions"
+
+
 def read_for_diagnosis(
-    file: Path,
+    files: Sequence[PredictionFile],
     whole: "QuestionSet",
     listed: Mapping[str, Sequence[Example]],
     columns: Mapping[str, str] | None = None,
@@ -135,19 +156,31 @@ def read_for_diagnosis(
         parts += [known, [one for one in known if one.is_asked]]
     generated = [*whole.kept.values(), *whole.unfiltered.values(), *whole.twins.values()]
     parts += [list(map(_name_generated, items)) for items in generated]
-    answers = read_predictions(file, parts, columns, encoding, may_fail=True)
-    is_asked = {one.id: one.is_asked for part in parts for one in part}
-    if unknown := sorted(answers.keys() - is_asked.keys()):
-        raise InputError(
-            f"{file}: no one question is called {list_some(unknown)}. A source's own is SOURCE/ID"
-        )
-    return {key: answer for key, answer in answers.items() if is_asked[key]}
+    answers: dict[str, str | None] = {}
+    for file, source in files:
+        if source is not None and source not in listed:
+            raise InputError(f"{file}: {source} is none of the sources {list_some(listed, 20)}")
+        own = [part for part in parts if part and source in (None, part[0].source)]
+        found = read_predictions(file, own, columns, encoding, may_fail=True)
+        is_asked = {one.id: one.is_asked for part in own for one in part}
+        if unknown := sorted(found.keys() - is_asked.keys()):
+            by_source = spell_argument("predictions", {"SOURCE": "FILE"})
+            where = f" in {source}" if source else f". If sources share ids, give {by_source}"
+            raise InputError(f"{file}: no one question is called {list_some(unknown)}{where}")
+        if repeated := sorted(found.keys() & answers.keys()):
+            raise InputError(f"{file}: repeats the prediction for {list_some(repeated)}")
+        answers |= {key: answer for key, answer in found.items() if is_asked[key]}
+    return answers
 
 
 def check_coverage(
-    file: Path, answers: "Predictions", asked: "QuestionSet", home: str, needs_all: bool
+    files: Sequence[PredictionFile],
+    answers: "Predictions",
+    asked: "QuestionSet",
+    home: str,
+    needs_all: bool,
 ) -> bool:
-    """Refuses a file that has only some of a source or of the grid. Says if it has the grid.
+    """Refuses files that have only some of a source or of the grid. Says if they have the grid.
 
     A model that takes one image may leave out all the questions about several.
 
@@ -166,7 +199,8 @@ def check_coverage(
         item.id for items in needed or [grid] for item in items if item.id not in answers
     ]:
         raise InputError(
-            f"{file}: no prediction for {list_some(missing)}. It is blank if the model gave none"
+            f"{list_some(str(file.path) for file in files)}: no prediction for "
+            f"{list_some(missing)}. It is blank if the model gave none"
         )
     return has_grid
 
@@ -236,10 +270,10 @@ def _read_table(
     columns = {c: h for c, h in layout.find_columns(table).items() if c in layout.known}
     rivals = [header for header in _VAGUE if header in map(str.lower, table.headers)]
     if columns[_COLUMN] == "answer" and rivals and not layout.chosen:
-        _log.warning(
-            "%s: took `answer` as the prediction. If that is the reference, give %s",
-            table.where,
-            spell_argument("columns", {_COLUMN: rivals[0]}),
+        either = (spell_argument("columns", {_COLUMN: name}) for name in (rivals[0], "answer"))
+        raise InputError(
+            f"{table.where}: `{rivals[0]}` or `answer` may be the prediction; give "
+            + " or ".join(either)
         )
     if "doc_id" in table.headers or "inputs" in table.headers:  # Their ids are a level down.
         columns |= {header: header for header in table.headers if header not in columns.values()}

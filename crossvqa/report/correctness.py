@@ -105,8 +105,8 @@ def _warn_of_checks(splits: Splits) -> Iterator[str]:
         yield f"{failed:,} calls failed, and their pairs are missing. The same command asks again."
     if checks and not _get_calibrations(splits):
         yield (
-            "There was nothing to calibrate on, so the checker's threshold ignores `correctness`. "
-            "Give a source some questions with people's answers."
+            "There was too little to calibrate on, so the checker's threshold ignores "
+            "`correctness`. Give a source 30 questions with images and people's answers."
         )
 
 

@@ -43,14 +43,14 @@ def read_tested(
     sources: NamedPaths,
     columns: Mapping[str, str],
     encoding: str | None,
-    predictions: Path | None,
+    predictions: Sequence[Path],
     out: Path | None,
 ) -> list[TestedSource]:
     """Reads the sources. Nothing is trained here, so a question that names no part is asked too.
 
-    The file of predictions and the output folder belong to no source, even if they are inside one.
+    The files of predictions and the output folder belong to no source, even if they are inside one.
     """
-    found, apart = [], [path for path in (predictions, out) if path]
+    found, apart = [], [path for path in (*predictions, out) if path]
     for name, given in sources.items():
         named = locate_source(name, given, [out] if out else [])
         read = read_source(named, columns, default_part="val", encoding=encoding, apart=apart)

@@ -182,13 +182,15 @@ def check_name(name: str) -> None:
         )
 
 
-def fingerprint_origin(predictions: Path | None, spec: str, base_url: str | None) -> str | None:
+def fingerprint_origin(files: Sequence[Path], spec: str, base_url: str | None) -> str | None:
     """Tells apart two files of one name, and two endpoints that serve one."""
-    if predictions and not paths.is_remote(predictions):
-        return storage.fingerprint(os.path.realpath(predictions))
+    if files:
+        return storage.fingerprint(
+            *(file if paths.is_remote(file) else os.path.realpath(file) for file in files)
+        )
     address = addresses.remove_secrets(addresses.resolve(base_url))
     is_elsewhere = find_kind(spec).is_endpoint and (base_url or address != addresses.OPENAI)
-    return storage.fingerprint(predictions or address) if predictions or is_elsewhere else None
+    return storage.fingerprint(address) if is_elsewhere else None
 
 
 def find_free_name(

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -32,6 +33,19 @@ def test_bad_input_exits_2_with_its_cause(cli, arguments, message):
     status, output, errors = cli(*arguments)
     assert (status, output) == (2, "")
     assert message in errors
+
+
+def test_help_groups_the_commands_by_job_and_gives_the_common_flags_first(cli, capsys):
+    def read_help(*command):
+        with pytest.raises(SystemExit):
+            cli(*command, "--help")
+        return capsys.readouterr().out
+
+    assert re.search(r"Explain a drop:\n  diagnose .*Use a TPU pod:\n  plan ", read_help(), re.S)
+    usage, flags = read_help("diagnose").split("\n", 1)
+    assert usage == "usage: crossvqa diagnose [RUN] [FLAG ...]"
+    first = re.findall(r"(?m)^  --(\w+)", flags)[:4]
+    assert first == ["source", "model", "predictions", "out"]
 
 
 def test_inspect_lists_unreadable_images(cli, image, tmp_path):

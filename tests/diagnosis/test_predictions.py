@@ -83,10 +83,10 @@ def test_lmms_evals_order_is_checked_and_its_summary_passed_over(source, tmp_pat
         crossvqa.score(source, out)
 
 
-def test_a_reference_that_may_pass_for_the_prediction_is_pointed_out(source, tmp_path, caplog):
+def test_a_reference_never_passes_for_the_prediction(source, tmp_path):
     columns(id="index", answer="answer", output="prediction").to_csv(file := tmp_path / "p.csv")
-    crossvqa.score(source, file)
-    assert "give `columns={'prediction': 'output'}`" in caplog.text
+    with pytest.raises(InputError, match=r"p\.csv.*give `columns={'prediction': 'output'}` or"):
+        crossvqa.score(source, file)
     assert crossvqa.score(source, file, columns={"prediction": "output"})["per_question"] == SCORES
 
 
@@ -103,6 +103,40 @@ def test_what_a_data_frame_respelt_still_matches(reference, reply, other, tmp_pa
     result = crossvqa.score(file, tmp_path / "p.json")
     assert result["accuracy"] == 100 and "1" in result["per_question"]
     assert ("no answer: 1 questions of val" in str(result["warnings"])) == (not other)
+
+
+def test_score_finds_the_answers_in_sentences_unless_a_rule_is_named(source):
+    replies = {"101": "The color is blue.", "102": "There are four.", "103": "1.50"}
+    result = crossvqa.score(source, replies)
+    assert (result["rule"], result["per_question"]) == ("chat", SCORES)
+    assert crossvqa.score(source, replies, rule="normalized")["per_question"]["101"] == 0
+
+
+def test_each_source_may_have_a_file_of_its_own(cli, image, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, color, second in (("home", "red", "red"), ("shop", "blue", "green")):
+        image(tmp_path / name / "a.png", color)
+        rows = f"id,image,question,answer\n1,a.png,Color?,{color}\n2,a.png,Hue?,{color}"
+        (tmp_path / name / "q.csv").write_text(rows)
+        (tmp_path / f"blip_{name}.json").write_text(json.dumps({1: color, 2: second}))
+        full = {f"{name}/1": color, f"{name}/2": second}
+        (tmp_path / f"lr=1_{name}.json").write_text(json.dumps(full))
+
+    def diagnose(*files):
+        sources = ["--source=home=home", "--source=shop=shop", "--json"]
+        status, output, errors = cli("diagnose", *sources, *(f"--predictions={f}" for f in files))
+        return errors if status else json.loads(output)
+
+    named = diagnose("shop=blip_shop.json", "home=blip_home.json")
+    assert (named["name"], named["real"]["shop"]["drop"]["value"]) == ("blip", 50)
+    assert diagnose("lr=1_home.json", "lr=1_shop.json")["real"] == named["real"]
+    files = {name: f"blip_{name}.json" for name in ("home", "shop")}
+    assert crossvqa.diagnose(sources={n: n for n in files}, predictions=files) == named
+    assert "give --predictions SOURCE=FILE" in diagnose(*files.values())
+    assert "repeats the prediction for home/1" in diagnose("lr=1_home.json", "lr=1_home.json")
+    assert "shops is none of the sources" in diagnose("shops=blip_shop.json")
+    assert "no prediction for shop/1" in diagnose("home=blip_home.json")
+    assert "or for none" in diagnose("home=blip_home.json", "lr=1_shop.json")
 
 
 def test_ids_that_start_again_in_each_part(tmp_path):
