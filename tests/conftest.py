@@ -274,13 +274,17 @@ def old_run(request, tmp_path):
 
 @pytest.fixture
 def browser():
-    """Opens a page in Chromium. Its `problems` are console errors and requests to other hosts."""
+    """Opens a page in Chromium. Its `problems` are console errors and requests to other hosts.
+
+    One that is opened `beside` another is a tab of the same window.
+    """
     if not (program := shutil.which("chromium")):
         pytest.skip("install chromium (docs/development.md)")
     from playwright.sync_api import sync_playwright
 
-    def open_page(url, width=1280):
-        page = chromium.new_page(viewport={"width": width, "height": 667 if width < 500 else 800})
+    def open_page(url, width=1280, beside=None):
+        size = {"width": width, "height": 667 if width < 500 else 800}
+        page = (beside.context if beside else chromium.new_context(viewport=size)).new_page()
         page.set_default_timeout(20_000)
         page.problems, own = [], ("data:", url.partition("?")[0])
         page.on("console", lambda m: m.type == "error" and page.problems.append(m.text))
@@ -294,6 +298,16 @@ def browser():
         chromium = playwright.chromium.launch(executable_path=program, args=quiet)
         yield open_page
         chromium.close()
+
+
+@pytest.fixture(scope="session")
+def firefox(tmp_path_factory):
+    from firefox import launch
+
+    if not (program := shutil.which("firefox-esr")):
+        pytest.skip("install firefox-esr (docs/development.md)")
+    with launch(program, tmp_path_factory.mktemp("firefox")) as tab:
+        yield tab
 
 
 @pytest.fixture(params=[1280, 375], ids=["desktop", "phone"])

@@ -97,6 +97,27 @@ def test_nothing_is_cut_off_or_inaccessible(browser, four_sources, width, seriou
     assert serious_faults(page) == [] and page.problems == []
 
 
+def test_firefox_shows_compares_and_filters(firefox, four_sources):
+    firefox.call("Navigate", url=(four_sources / "report.html").as_uri())
+    for model in MODELS:
+        firefox.click(f"#model option[value={model}]")
+        [banner] = firefox.texts(".banner")
+        assert model in banner
+    firefox.evaluate("document.querySelectorAll('details').forEach(fold => fold.open = true)")
+    assert firefox.evaluate(f"({CUT_OFF})()") == []
+    assert firefox.evaluate("[...document.images].every(image => image.naturalWidth)")
+    firefox.click(f"#first option[value={FAILING}]")
+    firefox.click(f"#second option[value={(other := next(iter(MODELS)))}]")
+    lead = format_interval(result_of(four_sources, FAILING)["comparisons"][other]["mean"])
+    [difference] = firefox.texts(".difference")
+    assert f"minus B's is {lead}" in difference
+    firefox.click(f"#failing option[value={FAILING}]")
+    failures = firefox.texts(".card li")
+    assert failures and all(f"✗ {FAILING}" in row for row in failures)
+    firefox.call("Refresh")
+    assert firefox.texts(".card li") == failures
+
+
 def test_the_demo_prints_whole_on_eight_pages(browser, demo_run):
     page = open_report(browser, demo_run[0], unfolded=False)
     for paper in ("A4", "Letter"):
