@@ -65,8 +65,8 @@ def review_splits(
     unanswered = find_unanswered(finished.sources)
     settings, read = store.read_settings() | changes, []
     if verdicts:
-        known = {pair.id for pairs in finished.pairs.values() for pair in pairs}
-        known |= {item.id for items in unanswered.values() for item in items}
+        known = {pair.id: pair.answers for pairs in finished.pairs.values() for pair in pairs}
+        known |= {item.id: [] for items in unanswered.values() for item in items}
         read = crowd.read_verdicts(paths.as_path(verdicts), known, by_model, encoding)
     if not finished.grid:  # It has no answer of ours to show.
         settings["blind"] = True

@@ -1,7 +1,7 @@
 """The sample out to a crowd platform, and its verdicts back in."""
 
 import dataclasses
-from collections.abc import Container, Sequence
+from collections.abc import Mapping, Sequence
 
 from crossvqa.chat.queries import read_image_bytes
 from crossvqa.data.images import guess_suffix, make_portable
@@ -39,9 +39,13 @@ def export_sample(items: Sequence[Item], file: Path) -> None:
 
 
 def read_verdicts(
-    file: Path, known: Container[str], by_model: bool, encoding: str | None = None
+    file: Path, known: Mapping[str, Sequence[str]], by_model: bool, encoding: str | None = None
 ) -> list[Verdict]:
-    """Reads the rows that somebody filled in. Any fault refuses the whole file."""
+    """Reads the rows that somebody filled in. Any fault refuses the whole file.
+
+    Args:
+        known: By each question's id, its generated answers.
+    """
     verdicts: dict[tuple[str, str], Verdict] = {}
     for where, row in read_rows(file, _LAYOUT, encoding):
         with blame(where):
@@ -54,6 +58,8 @@ def read_verdicts(
             name = MODEL + name.removeprefix(MODEL) if by_model else name
             relevant, correct = given["relevant"].lower(), given["correct"].lower()
             verdict = Verdict(key, name, relevant, correct, given["answer"])
+            if verdict.repeats(known[key]):
+                raise InputError("`correct` is no, but `answer` repeats the generated one")
             if verdicts.setdefault((key, name), verdict) != verdict:
                 raise InputError(f"{name} has given {key} another verdict above")
     if not verdicts:

@@ -1,5 +1,6 @@
 """The sample under review: which questions it has, who gets them, and which verdicts count."""
 
+import dataclasses
 import itertools
 import logging
 import threading
@@ -15,6 +16,7 @@ from crossvqa.diagnosis.scores import Truth
 from crossvqa.errors import InputError
 from crossvqa.review.verdicts import MODEL, Consensus, Verdict, VerdictStore, group_peoples_verdicts
 from crossvqa.runtime import storage
+from crossvqa.text.answers import strip_punctuation
 
 # A sample with more gaps may have been picked over, as by reviewing only a model's mistakes.
 _MIN_COMPLETE = 0.8
@@ -73,71 +75,88 @@ class ReviewQueue:
     """The questions to hand to reviewers, so that each gets its number of different ones.
 
     A verdict is never refused for being one too many, since the work was done. A `blind`
-    queue hands out no generated answer with its question.
+    queue hands out no generated answer until the reviewer has given their own.
     """
 
     def __init__(
         self, store: VerdictStore, items: Sequence[Item], reviewers: int, blind: bool
     ) -> None:
         self.items, self._blind = {item.id: item for item in items}, blind
-        self._skipped: dict[str, set[str]] = defaultdict(set)
+        self._guesses = store.read_guesses()
         self._store, self._reviewers, self._lock = store, reviewers, threading.Lock()
         self._judged_by: dict[str, set[str]] = defaultdict(set)
-        self._history: dict[str, dict[str, None]] = defaultdict(dict)
+        # By reviewer and question, their verdict or None for a skip. The latest is last.
+        self._history: dict[str, dict[str, Verdict | None]] = defaultdict(dict)
         self._held: dict[str, tuple[float, list[str]]] = {}
         for verdict in store.read_verdicts():
-            if verdict.id in self.items:
+            if (item := self.items.get(verdict.id)) and not verdict.repeats(item.answers):
                 self._note(verdict)
 
-    def hand_out(self, reviewer: str, skip: str = "") -> dict[str, Any]:
-        """Returns a reviewer's next questions. They are not offered `skip` until a restart."""
+    def hand_out(self, reviewer: str, skip: str = "", back: str = "") -> dict[str, Any]:
+        """Returns a reviewer's next questions.
+
+        Args:
+            skip: A question not to offer them again until a restart.
+            back: One that they judged or skipped, to show first. Its verdict stays.
+        """
         with self._lock:
             now, history = time.monotonic(), self._history[reviewer]
-            self._skipped[reviewer] |= {skip} & self.items.keys()
-            passed = history.keys() | self._skipped[reviewer]
             _, mine = self._held.pop(reviewer, (0, []))
+            if skip in self.items:
+                history.setdefault(skip, None)
+            before = list(itertools.takewhile(lambda key: key != back, history))
+            if back in history and not history[back]:
+                del history[back]
+                mine = [back, *mine]
             holders = self._find_holders(now)
             left = [
                 key
                 for key in self.items
-                if key not in passed and len(self._judged_by[key]) < self._reviewers
+                if key not in history and len(self._judged_by[key]) < self._reviewers
             ]
             free = (k for k in left if len(self._judged_by[k] | holders[k]) < self._reviewers)
-            kept = [key for key in mine if key not in passed]
+            kept = [key for key in mine if key not in history]
             chosen = list(dict.fromkeys([*kept, *itertools.islice(free, _HELD)]))[:_HELD]
             self._held[reviewer] = now, chosen
+            shown = [back, *chosen] if back in history else chosen
+            done = sum(map(bool, history.values()))
             return {
-                "items": [self._describe(self.items[key]) for key in chosen],
-                "done": len(history),
+                "items": [self._describe(self.items[key], reviewer) for key in shown],
+                "done": done,
                 "left": len({*left, *chosen}),
-                "skipped": len(passed) - len(history),
-                "last": next(reversed(history), None),
-                "blind": self._blind,
+                "skipped": len(history) - done,
+                "previous": before[-1] if before else None,
             }
 
-    def get_item(self, question_id: str) -> Item:
-        """Returns a question of the sample, and refuses any other."""
-        if question_id not in self.items:
-            raise InputError("that question is not in the sample")
-        return self.items[question_id]
-
-    def submit(self, verdict: Verdict) -> None:
-        """Stores a verdict on a question of the sample."""
-        self.get_item(verdict.id)
+    def reveal(self, question_id: str, reviewer: str, guess: str) -> dict[str, Any]:
+        """Returns a question with its answers, in exchange for a guess. The first guess stands."""
+        item = self._get_item(question_id)
+        if not strip_punctuation(guess).strip():
+            raise InputError("type your own answer, or choose Cannot tell")
+        Verdict(question_id, reviewer, answer=guess)  # It may become a verdict's answer.
         with self._lock:
+            if (question_id, reviewer) not in self._guesses:
+                self._store.add_guess(question_id, reviewer, guess)
+                self._guesses[question_id, reviewer] = guess
+            return self._describe(item, reviewer)
+
+    def submit(self, verdict: Verdict, replaces: Mapping[str, str] | None) -> None:
+        """Stores a verdict. It replaces only one that the reviewer was shown, as `saved`."""
+        if verdict.repeats(self._get_item(verdict.id).answers):
+            raise InputError(
+                f"“{verdict.answer}” is the answer shown; choose Right, or type another"
+            )
+        with self._lock:
+            saved = self._history[verdict.reviewer].get(verdict.id)
+            if saved and saved != verdict and dataclasses.asdict(saved) != replaces:
+                raise InputError("you judged that question in another tab, and that verdict stays")
             self._store.add([verdict])
             self._note(verdict)
 
-    def undo(self, question_id: str, reviewer: str) -> None:
-        """Takes a verdict or a skip back, and shows its question next."""
-        with self._lock:
-            if question_id in self._history[reviewer].keys() | self._skipped[reviewer]:
-                self._store.remove(question_id, reviewer)
-                self._history[reviewer].pop(question_id, None)
-                self._skipped[reviewer].discard(question_id)
-                self._judged_by[question_id].discard(reviewer)
-                _, mine = self._held.get(reviewer, (0, []))
-                self._held[reviewer] = time.monotonic(), [question_id, *mine]
+    def _get_item(self, question_id: str) -> Item:
+        if question_id not in self.items:
+            raise InputError("that question is not in the sample")
+        return self.items[question_id]
 
     def _find_holders(self, now: float) -> defaultdict[str, set[str]]:
         """Returns, by question, the people who were handed it lately."""
@@ -150,16 +169,21 @@ class ReviewQueue:
 
     def _note(self, verdict: Verdict) -> None:
         history = self._history[verdict.reviewer]
-        history[verdict.id] = history.pop(verdict.id, None)  # A changed verdict is the latest.
+        history.pop(verdict.id, None)  # A changed verdict is the latest.
+        history[verdict.id] = verdict
         if not verdict.is_models:
             self._judged_by[verdict.id].add(verdict.reviewer)
 
-    def _describe(self, item: Item) -> dict[str, Any]:
+    def _describe(self, item: Item, reviewer: str) -> dict[str, Any]:
+        guess, saved = self._guesses.get((item.id, reviewer)), self._history[reviewer].get(item.id)
+        has_seen = guess or (saved and saved.correct in ("yes", "no"))
         return {
             "id": item.id,
             "question": item.query.question,
             "has_answer": bool(item.answers),
-            "answers": [] if self._blind else list(item.answers),
+            "answers": list(item.answers) if has_seen or not self._blind else [],
+            "guess": guess,
+            "saved": saved and dataclasses.asdict(saved),
         }
 
 

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 
 import uvicorn
 from fastapi import Body, FastAPI, Request, Response
-from fastapi.responses import JSONResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
 from crossvqa.chat.queries import read_image_bytes
@@ -35,6 +35,15 @@ _HEADERS = {
 
 _MAX_BODY_BYTES = 2**14
 _COOKIE = "crossvqa_review"
+_OLD_LINK = """<!doctype html>
+<html lang="en">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark">
+<title>Review questions</title>
+<h1>This link does not open the review</h1>
+<p>It is old, or its end is cut off. Ask for the latest link, and open the whole of it.
+Your saved verdicts are safe: give the same name to go on.</p>
+"""
 
 
 def serve(queue: ReviewQueue, host: str, listener: socket.socket) -> None:
@@ -79,30 +88,31 @@ def _build_app(queue: ReviewQueue, token: str | None) -> FastAPI:
     async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
         response = _turn_away(request, token) or await go_on(request)
         response.headers.update(_HEADERS)
+        response.headers.setdefault("Cache-Control", "no-cache")  # Scripts must match the server.
         return response
 
     for kind, status in ((InputError, 400), (UnreadableImageError, 404), (OSError, 503)):
         app.exception_handler(kind)(lambda _, error, s=status: _refuse(s, str(error)))
 
     @app.post("/api/next")
-    def hand_out(reviewer: _Text, skip: _Text = "") -> dict[str, Any]:
-        return queue.hand_out(normalize_reviewer(reviewer), skip)
+    def hand_out(reviewer: _Text, skip: _Text = "", back: _Text = "") -> dict[str, Any]:
+        return queue.hand_out(normalize_reviewer(reviewer), skip, back)
 
     @app.post("/api/reveal")
-    def reveal(id: Annotated[str, Body(embed=True)]) -> dict[str, Any]:
-        return {"answers": list(queue.get_item(id).answers)}
+    def reveal(id: _Text, reviewer: _Text, guess: _Text = "") -> dict[str, Any]:
+        return queue.reveal(id, normalize_reviewer(reviewer), " ".join(guess.split()))
 
     @app.post("/api/verdict")
     def record(
-        id: _Text, reviewer: _Text, relevant: _Text = "", correct: _Text = "", answer: _Text = ""
+        id: _Text,
+        reviewer: _Text,
+        relevant: _Text = "",
+        correct: _Text = "",
+        answer: _Text = "",
+        replaces: Annotated[dict[str, str] | None, Body()] = None,
     ) -> dict[str, Any]:
         own = " ".join(answer.split())
-        queue.submit(Verdict(id, normalize_reviewer(reviewer), relevant, correct, own))
-        return hand_out(reviewer)
-
-    @app.post("/api/undo")
-    def undo(id: _Text, reviewer: _Text) -> dict[str, Any]:
-        queue.undo(id, normalize_reviewer(reviewer))
+        queue.submit(Verdict(id, normalize_reviewer(reviewer), relevant, correct, own), replaces)
         return hand_out(reviewer)
 
     @app.get("/images/{question_id}")
@@ -126,6 +136,8 @@ def _turn_away(request: Request, token: str | None) -> Response | None:
         return response
     bearer = headers.get("authorization", "").removeprefix("Bearer ")
     if token and not any(_matches(t, token) for t in (request.cookies.get(_COOKIE, ""), bearer)):
+        if "text/html" in headers.get("accept", ""):
+            return HTMLResponse(_OLD_LINK, 401)
         return _refuse(401, "open the whole link that `crossvqa review` printed, with its token")
     # Another site's name can be made to resolve to this machine.
     if not token and not _is_loopback(request.url.hostname or ""):

@@ -13,7 +13,7 @@ from crossvqa.errors import InputError
 from crossvqa.metrics.published_rules import MIN_REFERENCES
 from crossvqa.runtime import formats, paths
 from crossvqa.runtime.paths import Path
-from crossvqa.text.answers import rank_answers
+from crossvqa.text.answers import normalize, rank_answers, strip_reply
 
 CHOICES = ("yes", "no", "cannot tell", "")
 MODEL = "model:"  # Starts the name of a reviewer that is no person.
@@ -40,6 +40,12 @@ CREATE TABLE IF NOT EXISTS verdicts (
 );
 PRAGMA user_version = {formats.VERSION};
 COMMIT;
+"""
+# The first guess makes this table, so a file without it needs no migration.
+_GUESSES = """
+CREATE TABLE IF NOT EXISTS guesses (
+    id TEXT NOT NULL, reviewer TEXT NOT NULL, guess TEXT NOT NULL, PRIMARY KEY (id, reviewer)
+)
 """
 _PATIENCE_SECONDS = 30
 
@@ -83,6 +89,20 @@ class Verdict:
         is_meant = self.relevant != "no" and self.correct in ("no", "")
         is_doubt = _DOUBT.fullmatch(self.answer.lower().replace("\u2019", "'"))
         return self.answer if is_meant and not is_doubt else ""
+
+    def repeats(self, generated: Iterable[str]) -> bool:
+        """Whether it calls the generated answers wrong, and gives one of them as the right one.
+
+        >>> Verdict("q", "ann", "yes", "no", "Two.").repeats(["2"])
+        True
+        """
+        if self.correct != "no" or not self.given_answer:
+            return False
+        # Normalising leaves nothing of "A", nor of "-".
+        own, *shown = (
+            normalize(text) or text.lower() for text in map(strip_reply, (self.answer, *generated))
+        )
+        return own in shown
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,10 +165,19 @@ class VerdictStore:
             rows = map(dataclasses.astuple, verdicts)
             database.executemany("REPLACE INTO verdicts VALUES (?, ?, ?, ?, ?)", rows)
 
-    def remove(self, question_id: str, reviewer: str) -> None:
+    def read_guesses(self) -> dict[tuple[str, str], str]:
+        """Returns, by question and reviewer, what they answered before they saw our answer."""
+        with self._open() as database:
+            if not database.execute("PRAGMA table_info(guesses)").fetchall():
+                return {}
+            rows = database.execute("SELECT * FROM guesses")
+            return {(key, reviewer): guess for key, reviewer, guess in rows}
+
+    def add_guess(self, question_id: str, reviewer: str, guess: str) -> None:
+        """Stores a reviewer's one guess on a question."""
         with self._open(to_write=True) as database:
-            key = (question_id, reviewer)
-            database.execute("DELETE FROM verdicts WHERE id = ? AND reviewer = ?", key)
+            database.execute(_GUESSES)
+            database.execute("INSERT INTO guesses VALUES (?, ?, ?)", (question_id, reviewer, guess))
 
     @contextlib.contextmanager
     def _open(self, to_write: bool = False) -> Iterator[sqlite3.Connection]:

@@ -2,8 +2,18 @@ import os
 import re
 import subprocess
 import sys
+import threading
+from types import SimpleNamespace
 
 import pytest
+import uvicorn
+
+from crossvqa.chat.queries import Query
+from crossvqa.diagnosis.question_set import Item
+from crossvqa.review.sample import ReviewQueue
+from crossvqa.review.server import _build_app, listen
+from crossvqa.review.verdicts import VerdictStore
+from crossvqa.runtime.paths import Path
 
 
 @pytest.fixture
@@ -24,3 +34,29 @@ def serve(run):
     for server in servers:
         server.kill()
         server.communicate()
+
+
+@pytest.fixture
+def site(tmp_path, image):
+    """Serves questions with the given answers from a thread, which takes no time to start.
+
+    Question n has the id `qn`. A blank answer is none. The verdicts go to `tmp_path`.
+    """
+    file, running = str(image(tmp_path / "image.png")), []
+
+    def start(answers=("no", "no", "no"), blind=False, token=None):
+        items = [
+            Item(f"q{n}", Query("drawn", "image", file, f"Question {n}?"), [answer] * bool(answer))
+            for n, answer in enumerate(answers)
+        ]
+        app = _build_app(ReviewQueue(VerdictStore(Path(tmp_path)), items, 1, blind), token)
+        server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+        listener = listen("127.0.0.1", 0)
+        running.append((server, thread := threading.Thread(target=server.run, args=[[listener]])))
+        thread.start()
+        return SimpleNamespace(url=f"http://127.0.0.1:{listener.getsockname()[1]}/")
+
+    yield start
+    for server, thread in running:
+        server.should_exit = True
+        thread.join()

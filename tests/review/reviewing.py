@@ -5,12 +5,15 @@ from playwright.sync_api import expect
 from crossvqa.review.verdicts import VerdictStore
 from crossvqa.runtime.paths import Path
 
+RIGHT, IRRELEVANT, UNSURE = ("yes", "yes", ""), ("no", "", ""), ("yes", "cannot tell", "")
 
-def sign_in(browser, server, name="one", width=1280):
-    page = browser(server.url, width)
+
+def sign_in(browser, server, name="one", width=1280, beside=None, done=0):
+    page = browser(server.url, width, beside)
     expect(page.get_by_label("Your name")).to_be_focused()
-    page.keyboard.type(f"{name}\n")
-    wait(page, 0)
+    page.get_by_label("Your name").fill(name)
+    press(page, "Enter")
+    wait(page, done)
     return page
 
 
@@ -19,6 +22,11 @@ def wait(page, done):
     expect(page.locator("#progress")).to_contain_text(f"{done} done", timeout=20_000)
     ready = button(page, "Relevant").and_(page.locator(":enabled:visible"))
     expect(ready.or_(page.locator("#finished:visible"))).to_be_visible(timeout=20_000)
+
+
+def wait_for_question(page, number):
+    expect(page.locator("#question")).to_have_text(f"Question {number}?")
+    expect(button(page, "Relevant")).to_be_enabled()
 
 
 def button(page, name):

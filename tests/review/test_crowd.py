@@ -79,11 +79,12 @@ def test_only_peoples_verdicts_on_the_random_sample_correct(cli, run, sample):
         ("{},b,yep,yes,", "line 3: `relevant` is 'yep'"),
         ("{},,yes,yes,", "line 3: a reviewer needs a name"),
         ("{},A,no,,", "line 3: a has given"),
+        ("{},b,yes,no,The {}.", "line 3: `correct` is no, but `answer` repeats the generated one"),
     ],
 )
 def test_one_bad_row_refuses_the_file(cli, run, sample, line, message):
-    key = sample[0]["id"]
-    assert message in send(cli, run, [f"{key},a,yes,yes,", line.format(key)])
+    key, answer = sample[0]["id"], sample[0]["generated_answer"]
+    assert message in send(cli, run, [f"{key},a,yes,yes,", line.format(key, answer)])
     assert VerdictStore(Path(run)).read_verdicts() == []
 
 

@@ -39,12 +39,14 @@ def test_three_reviewers_end_with_the_expected_splits_and_tables(browser, serve,
     press(pages[0], "ArrowRight", "Enter")
     wait(pages[0], 1)
     press(pages[0], "Control+z")
-    wait(pages[0], 0)
+    expect(pages[0].get_by_text("You saved: not relevant")).to_be_visible()
+    wait(pages[0], 1)
     for done, script in enumerate(SCRIPTS, 1):
         for page, act, line in zip(
             pages, (by_keyboard, by_mouse, by_keyboard), script, strict=True
         ):
             act(page, *line.partition(":")[::2])
+            expect(page.locator("#saved")).to_be_hidden()
             wait(page, done)
     for page in pages:
         expect(page.get_by_text("Nothing is left")).to_be_visible()

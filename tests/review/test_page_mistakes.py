@@ -8,12 +8,10 @@ from urllib.parse import urlsplit
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from review.reviewing import button, click, press, sign_in, stored, wait
+from review.reviewing import IRRELEVANT, RIGHT, button, click, press, sign_in, stored, wait
 
 from crossvqa.review.verdicts import VerdictStore
 from crossvqa.runtime.paths import Path
-
-RIGHT, IRRELEVANT = ("yes", "yes", ""), ("no", "", "")
 
 
 @pytest.fixture
@@ -21,39 +19,32 @@ def run(four_sources, tmp_path):
     return shutil.copytree(four_sources, tmp_path / "run")
 
 
-def test_an_answer_typed_before_its_box_has_focus_goes_into_the_box(browser, serve, run):
-    page = sign_in(browser, serve())
+def test_an_answer_typed_before_its_box_has_focus_goes_into_the_box(browser, site, tmp_path):
+    page = sign_in(browser, site(["red"] * 5))
     typed = [([], "navy yacht"), ([], "no"), (["Relevant"], "yellow"), ([], "-5"), ([], "nun")]
     for done, (clicked, text) in enumerate(typed):
         click(page, *clicked)
         page.keyboard.type(text, delay=60)
-        assert len(stored(run)) == done
+        assert len(stored(tmp_path)) == done
         press(page, "Enter")
         wait(page, done + 1)
-    assert stored(run) == [("yes", "no", text) for _, text in typed]
+    assert stored(tmp_path) == [("yes", "no", text) for _, text in typed]
 
 
-def test_the_shown_answer_is_not_taken_as_its_own_correction(browser, serve, run):
-    page = sign_in(browser, serve())
-    page.keyboard.type(page.inner_text("#offered").removeprefix("Answer: ").upper() + "\n")
-    expect(page.get_by_role("alert")).to_contain_text("That is the answer shown")
-    assert stored(run) == []
-
-
-def test_a_repeated_key_or_tap_judges_one_question(browser, serve, run, width):
-    page = sign_in(browser, serve(), width=width)
+def test_a_repeated_key_or_tap_judges_one_question(browser, site, tmp_path, width):
+    page = sign_in(browser, site(), width=width)
     button(page, "Not relevant").click(click_count=2, delay=100)
     button(page, "Save").click(click_count=2, delay=100)
     wait(page, 1)
-    assert stored(run) == [IRRELEVANT]
+    assert stored(tmp_path) == [IRRELEVANT]
     for key in ("ArrowRight", "ArrowRight", "Enter", "Enter", "Enter"):
         page.keyboard.press(key, delay=100)
     wait(page, 2)
-    assert stored(run) == [IRRELEVANT] * 2
+    assert stored(tmp_path) == [IRRELEVANT] * 2
 
 
-def test_a_question_cannot_be_judged_until_its_image_has_loaded(browser, serve, run):
-    page = browser(serve().url)
+def test_a_question_cannot_be_judged_until_its_image_has_loaded(browser, site, tmp_path):
+    page = browser(site().url)
     page.route("**/images/*", lambda route: route.abort())
     page.get_by_label("Your name").fill("one")
     click(page, "Start")
@@ -67,13 +58,13 @@ def test_a_question_cannot_be_judged_until_its_image_has_loaded(browser, serve, 
     assert page.get_attribute("#image", "src") != first
     click(page, "Undo")
     expect(page.locator("#image")).to_have_attribute("src", first)
-    assert stored(run) == []
+    assert stored(tmp_path) == []
     page.unroute("**/images/*")
     wait(page, 0)
 
 
-def test_undo_takes_back_the_last_action(browser, serve, run):
-    page = sign_in(browser, serve())
+def test_undo_takes_back_the_last_action(browser, site, tmp_path):
+    page = sign_in(browser, site())
     first = page.get_attribute("#image", "src")
     click(page, "Relevant", "Right", "Save")
     wait(page, 1)
@@ -81,29 +72,14 @@ def test_undo_takes_back_the_last_action(browser, serve, run):
     expect(button(page, "Wrong")).to_have_attribute("aria-pressed", "false")
     expect(button(page, "Relevant")).to_have_attribute("aria-pressed", "true")
     click(page, "Undo")
-    assert stored(run) == [RIGHT]
+    assert page.get_attribute("#image", "src") != first
     click(page, "Undo")
-    wait(page, 0)
-    assert stored(run) == [] and page.get_attribute("#image", "src") == first
+    expect(page.locator("#image")).to_have_attribute("src", first)
+    assert stored(tmp_path) == [RIGHT]
 
 
-def test_undo_in_one_tab_leaves_the_other_tabs_verdict(browser, serve, run):
-    server = serve()
-    one, other = sign_in(browser, server), sign_in(browser, server)
-    click(one, "Relevant", "Right", "Save")
-    wait(one, 1)
-    other.reload()
-    wait(other, 1)
-    click(other, "Not relevant", "Save")
-    wait(other, 2)
-    click(one, "Undo")
-    expect(one.locator("#progress")).to_contain_text("1 done")
-    one.wait_for_load_state("networkidle")
-    assert stored(run) == [IRRELEVANT]
-
-
-def test_a_reload_keeps_the_name_until_it_is_changed(browser, serve):
-    page = sign_in(browser, serve(), "Team B")
+def test_a_reload_keeps_the_name_until_it_is_changed(browser, site):
+    page = sign_in(browser, site(), "Team B")
     page.reload()
     wait(page, 0)
     expect(page.get_by_text("You are Team B")).to_be_visible()
@@ -128,14 +104,15 @@ def test_blind_outlasts_a_restart_and_sends_no_answer_before_the_guess(browser, 
     assert "Answer:" in sign_in(browser, serve("--no-blind")).inner_text("#offered")
 
 
-def test_a_guess_is_stored_only_if_the_reviewer_stands_by_it(browser, serve, run):
-    page = sign_in(browser, serve("--blind"))
+def test_a_guess_is_stored_only_if_the_reviewer_stands_by_it(browser, site, tmp_path):
+    page = sign_in(browser, site(blind=True))
     for done, choice in enumerate(("Cannot tell", "Right", "Wrong"), 1):
         click(page, "Relevant")
         page.keyboard.type("star\n")
+        expect(page.locator("#offered")).to_contain_text("Answer:")
         click(page, choice, "Save")
         wait(page, done)
-    assert stored(run) == [("yes", "cannot tell", ""), RIGHT, ("yes", "no", "star")]
+    assert stored(tmp_path) == [("yes", "cannot tell", ""), RIGHT, ("yes", "no", "star")]
 
 
 def test_the_image_stays_in_view_beside_every_control(browser, serve, width):
@@ -150,8 +127,8 @@ def test_the_image_stays_in_view_beside_every_control(browser, serve, width):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
-def test_zooming_shows_every_pixel_and_judges_nothing(browser, serve, run, width):
-    page = browser(serve().url, width)
+def test_zooming_shows_every_pixel_and_judges_nothing(browser, site, tmp_path, width):
+    page = browser(site().url, width)
     Image.new("RGB", (3000, 2000)).save(large := io.BytesIO(), "JPEG")
     page.route("**/images/*?full=true", lambda route: route.fulfill(body=large.getvalue()))
     page.get_by_label("Your name").fill("one")
@@ -162,7 +139,7 @@ def test_zooming_shows_every_pixel_and_judges_nothing(browser, serve, run, width
     assert page.locator("#large").bounding_box()["width"] > before > width
     press(page, "ArrowRight", "Escape", "Enter")
     expect(button(page, "Not relevant")).to_have_attribute("aria-pressed", "false")
-    assert stored(run) == []
+    assert stored(tmp_path) == []
 
 
 @pytest.mark.parametrize("reloads", [False, True])
@@ -184,15 +161,15 @@ def test_a_verdict_waits_for_a_server_that_is_down(browser, serve, run, reloads)
     assert stored(run) == [RIGHT]
 
 
-def test_a_persian_name_is_taken(browser, serve, run):
+def test_a_persian_name_is_taken(browser, site, tmp_path):
     name = "\u0639\u0644\u06cc\N{ZERO WIDTH NON-JOINER}\u0631\u0636\u0627"
-    click(page := sign_in(browser, serve(), name), "Not relevant", "Save")
+    click(page := sign_in(browser, site(), name), "Not relevant", "Save")
     wait(page, 1)
-    assert [verdict.reviewer for verdict in VerdictStore(Path(run)).read_verdicts()] == [name]
+    assert [verdict.reviewer for verdict in VerdictStore(Path(tmp_path)).read_verdicts()] == [name]
 
 
-def test_a_newcomer_reads_what_the_words_mean_before_starting(browser, serve, width):
-    page = browser(serve().url, width)
+def test_a_newcomer_reads_what_the_words_mean_before_starting(browser, site, width):
+    page = browser(site().url, width)
     start = button(page, "Start").bounding_box()
     for text in ("is relevant if", "is right if"):
         expect(page.get_by_text(text)).to_be_in_viewport(ratio=1)
@@ -201,8 +178,8 @@ def test_a_newcomer_reads_what_the_words_mean_before_starting(browser, serve, wi
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_axe_finds_nothing_serious(browser, serve, serious_faults, width, scheme):
-    page = browser(serve().url, width)
+def test_axe_finds_nothing_serious(browser, site, serious_faults, width, scheme):
+    page = browser(site().url, width)
     page.emulate_media(color_scheme=scheme)
     page.get_by_label("Your name").fill("one")
     assert serious_faults(page) == []
