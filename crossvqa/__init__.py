@@ -1,7 +1,7 @@
 """Finds out whether a VQA model fails on a dataset's images or on its questions.
 
 The public interface is what this module and `crossvqa.tasks` list in `__all__`, with the gin
-names in docs/gin-names.md. Each function loads only the libraries that it needs.
+names in docs/reference/gin.md. Each function loads only the libraries that it needs.
 """
 
 import lazy_loader

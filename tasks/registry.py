@@ -35,7 +35,7 @@ def name_task(kind: str, name: str) -> str:
 
 
 def register_source(name: str, holds: str | None = None) -> None:
-    """Registers `crossvqa_KIND_NAME` for each kind of task in docs/tasks.md that suits the source.
+    """Registers `crossvqa_KIND_NAME` for each kind of task in docs/training.md that suits it.
 
     It reads nothing, and calling it again replaces nothing.
 

@@ -131,7 +131,7 @@ def made_once(tmp_path_factory):
 @pytest.fixture(scope="session")
 def real_data():
     if not (folder := os.environ.get("CROSSVQA_TEST_DATA")):
-        pytest.skip("set CROSSVQA_TEST_DATA to the folder of public data (docs/development.md)")
+        pytest.skip("set CROSSVQA_TEST_DATA to the folder of public data (docs/extending.md)")
     return Path(folder)
 
 
@@ -139,7 +139,7 @@ def real_data():
 def downloads():
     """Marks a test of a published model. It gives a function that checks that one is served."""
     if not os.environ.get("CROSSVQA_TEST_DOWNLOADS"):
-        pytest.skip("set CROSSVQA_TEST_DOWNLOADS to fetch published models (docs/development.md)")
+        pytest.skip("set CROSSVQA_TEST_DOWNLOADS to fetch published models (docs/extending.md)")
 
     def served(name):
         with hub.open_model(name, "config.json"):
@@ -279,7 +279,7 @@ def browser():
     One that is opened `beside` another is a tab of the same window.
     """
     if not (program := shutil.which("chromium")):
-        pytest.skip("install chromium (docs/development.md)")
+        pytest.skip("install chromium (docs/extending.md)")
     from playwright.sync_api import sync_playwright
 
     def open_page(url, width=1280, beside=None):
@@ -305,7 +305,7 @@ def firefox(tmp_path_factory):
     from firefox import launch
 
     if not (program := shutil.which("firefox-esr")):
-        pytest.skip("install firefox-esr (docs/development.md)")
+        pytest.skip("install firefox-esr (docs/extending.md)")
     with launch(program, tmp_path_factory.mktemp("firefox")) as tab:
         yield tab
 

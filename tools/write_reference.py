@@ -1,4 +1,4 @@
-"""Writes the manual's three reference pages from the flags and the docstrings."""
+"""Writes the manual's reference pages from the flags, the docstrings and the gin files."""
 
 import argparse
 import ast
@@ -9,11 +9,13 @@ import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, is_typeddict
 
-from crossvqa.cli.main import build_parser
+from crossvqa.cli.main import COMMANDS, build_parser
+from crossvqa.commands import result_types
 
-DOCS = Path(__file__).parents[1] / "docs"
+ROOT = Path(__file__).parents[1]
+FOLDER = ROOT / "docs" / "reference"
 GIN_NAMES = """
 config.recipe:Recipe config.recipe:Preparation generation.settings:Generation
 training.steps:Training training.mesh:Partitioning text.vocabulary:VocabularySizes
@@ -25,14 +27,14 @@ studies.adaptation_rows:Adaptation scenes.sources:Scenes
 """.split()
 
 _NOTICE = "<!-- Written by `make reference`. Change the code, not this page. -->"
-_SHARED_GROUPS = ("gin", "several hosts", "writing the pairs")
+_SHARED_GROUPS = ("gin", "several hosts", "reading tables", "writing the pairs")
 _LINE_LENGTH = 96
 # These classes have further members, which are not public.
 _PUBLIC = {"Style": "prefixes", "Listing": "files|take|images|id_of|find_image"}
 
 
 def pages() -> dict[str, str]:
-    made = {"commands.md": _commands(), "api.md": _api(), "gin-names.md": _gin_names()}
+    made = {"commands.md": _commands(), "api.md": _api(), "keys.md": _keys(), "gin.md": _gin()}
     return {name: "\n\n".join([_NOTICE, *filter(None, text)]) + "\n" for name, text in made.items()}
 
 
@@ -44,14 +46,16 @@ def _commands() -> Iterator[str]:
         "Results go to stdout, and progress to stderr. Bad input gives a message and exit status "
         "2. `crossvqa COMMAND --help` prints the same flags."
     )
-    rows = (f"| [`{name}`](#{name}) | {one.description} |" for name, one in commands.items())
-    yield "\n".join(["| Command | Use it to |", "|---|---|", *rows])
+    for job, own in COMMANDS.items():
+        rows = (f"| [`{name}`](#{name}) | {text} |" for name, (_, text) in own.items())
+        yield "\n".join([f"| {job} | |", "|---|---|", *rows])
     for name, command in commands.items():
         groups = {g.title: g for g in command._action_groups if g.title in _SHARED_GROUPS}
         common = [flag for group in groups.values() for flag in group._group_actions]
         shared |= groups
         yield from (f"## {name}", command.description)
-        yield _flags([flag for flag in command._actions if flag not in common])
+        in_order = (flag for group in command._action_groups for flag in group._group_actions)
+        yield _flags([flag for flag in in_order if flag not in common])
         if links := [f"[{title}](#flags-for-{title.replace(' ', '-')})" for title in groups]:
             yield f"It also takes the flags for: {', '.join(links)}."
     for title, group in shared.items():
@@ -73,11 +77,12 @@ def _flags(actions: list[argparse.Action]) -> str:
 def _api() -> Iterator[str]:
     yield "# The Python API"
     yield (
-        "Each [command](commands.md) is also a function, which returns a plain dict and raises "
-        "`InputError` for bad input. The classes are for [parts of your own](extending.md)."
+        "Each [command](commands.md) is also a function, which returns [a dict](keys.md) and "
+        "raises `InputError` for bad input. The classes are for [your own parts](../extending.md)."
     )
     for package in map(importlib.import_module, ("crossvqa", "crossvqa.tasks")):
         found = {name: getattr(package, name) for name in package.__all__}
+        found = {name: value for name, value in found.items() if not is_typeddict(value)}
         yield f"## {package.__name__}"
         names = sorted(found, key=lambda name: (name[0].isupper(), name))
         yield ", ".join(f"[`{name}`](#{name.lower()})" for name in names)
@@ -85,17 +90,57 @@ def _api() -> Iterator[str]:
             yield from (f"### {name}", *_described(found[name]))
 
 
-def _gin_names() -> Iterator[str]:
-    yield "# Gin names"
+def _keys() -> Iterator[str]:
+    yield "# The keys of results"
+    yield (
+        "`--json` prints what [the command's function](api.md) returns, with null for None. "
+        "Accuracies and drops are in points. A study's keys are under [`study`](api.md#study)."
+    )
+    kinds = {name: kind for name, kind in vars(result_types).items() if is_typeddict(kind)}
+    starts = "Diagnosis DryRun Score Inspection Record RunSummary Review Plan TextScores".split()
+    yield "Start at " + ", ".join(f"[`{name}`](#{name.lower()})" for name in starts) + "."
+    for name, kind in kinds.items():
+        node = _definition(kind)
+        yield from (f"## {name}", *_described(kind))
+        used = {one.id: None for one in ast.walk(node) if isinstance(one, ast.Name)}
+        if bases := [base for base in map(ast.unparse, node.bases) if base in kinds]:
+            yield f"It also has the keys of [`{bases[0]}`](#{bases[0].lower()})."
+        if inner := [f"[`{n}`](#{n.lower()})" for n in used if n in kinds and n not in bases]:
+            yield f"See {', '.join(inner)}."
+
+
+def _gin() -> Iterator[str]:
+    yield "# Gin files and names"
+    yield "## Files"
+    yield "A macro in bold is required. [Training](../training.md) says how the files are used."
+    rows = ["| File | Is | Macros |", "|---|---|---|"]
+    for file in sorted((ROOT / "gin").glob("*/[!_]*.gin")):
+        about = re.match(r"(?:# .*\n)+", file.read_text())[0].replace("# ", "").split()
+        macros = _read_macros(file).items()
+        named = (f"**`{n}`**" if value == "%gin.REQUIRED" else f"`{n}`" for n, value in macros)
+        rows.append(
+            f"| `{file.parent.name}/{file.name}` | {' '.join(about)} | {', '.join(named)} |"
+        )
+    yield "\n".join(rows)
     yield (
         "Set any field below as in `--gin.Generation.max_images=100`. A gin file first imports "
-        "the class's module. [A recipe or a model file](configuration.md) changes many of these "
-        "defaults, and a run's `config.gin` shows the values that it used."
+        "the class's module. A recipe or a model file changes many of these defaults, and a "
+        "run's `config.gin` shows the values that it used."
     )
     for path in GIN_NAMES:
         module, name = path.split(":")
         yield from (f"## {name}", f"In `crossvqa.{module}`.")
         yield from _described(pkgutil.resolve_name(f"crossvqa.{path}"), with_methods=False)
+
+
+def _read_macros(file: Path) -> dict[str, str]:
+    """Returns the values that a gin file and those that it includes give."""
+    macros = {}
+    for included, name, value in re.findall(
+        r"(?m)^(?:include '(.*)'|([A-Z_]+) = (.*))", file.read_text()
+    ):
+        macros |= _read_macros(ROOT / "gin" / included) if included else {name: value}
+    return macros
 
 
 def _described(value: Any, with_methods: bool = True) -> Iterator[str]:
@@ -149,16 +194,16 @@ def _markdown(docstring: str | None) -> str:
 
     def section(found: re.Match[str]) -> str:
         title, body = found[1], textwrap.dedent(found[2]).strip()
-        if title not in ("Args", "Attributes"):
+        if title not in ("Args", "Attributes", "Its other keys"):
             return f"{title}: {' '.join(body.split())}\n"
         entries = (" ".join(entry.split()).partition(": ") for entry in re.split(r"\n(?=\S)", body))
         return "".join(f"- `{n.replace(', ', '`, `')}`: {text}\n" for n, _, text in entries)
 
-    text = re.sub(r"(?m)^([A-Z]\w+):\n((?:    .*\n?)+)", section, docstring or "")
+    text = re.sub(r"(?m)^([A-Z][\w ]+):\n((?:    .*\n?)+)", section, docstring or "")
     text = re.sub(r"(?m)((?:^>>> .*\n?(?:^.+\n?)*)+)", r"```pycon\n\1\n```", text)
-    return re.sub(r"docs/([\w-]+\.md)", r"[\1](\1)", text).strip()
+    return re.sub(r"docs/([\w/-]+\.md)", r"[\1](../\1)", text).strip()
 
 
 if __name__ == "__main__":
     for file, content in pages().items():
-        (DOCS / file).write_text(content)
+        (FOLDER / file).write_text(content)

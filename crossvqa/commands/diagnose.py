@@ -183,7 +183,9 @@ def diagnose(
         tolerance: The points by which a source may be worse than in the `baseline`.
 
     Returns:
-        The keys that docs/diagnosis.md lists, in a dict that also has `rows` and `to_pandas()`.
+        A dict that also has `rows`, and `to_pandas()` for them. A row is a question: its `id`,
+        `source`, `style` if it was generated, `image`, `question`, `answers`, `prediction`,
+        `score`, `cause`, and the table's own columns.
     """
     files = _Files(
         run=paths.as_path(run) if run else None,
@@ -270,8 +272,14 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     name = scoring.name or results.choose_name(spec)
     results.check_name(name)
     origin = results.fingerprint_origin(given, spec, asking.settings.base_url)
-    is_own = run and not (given or specs.is_spec(spec))
-    accelerators.leave_to_server([asking.model, asking.judge], spec if is_own else None)
+    is_own = not (given or specs.is_spec(spec))
+    if is_own and not run and isinstance(asking.model, str):
+        raise InputError(
+            f"{spec!r} names no model; write {specs.SPECS}. For a checkpoint, give its run in "
+            f"place of {spell_argument('sources')}, or the files that `crossvqa infer` writes as "
+            f"{spell_argument('predictions')}"
+        )
+    accelerators.leave_to_server([asking.model, asking.judge], spec if run and is_own else None)
     own = answering.open_own(run, spec) if run and is_own else None
     if dry_run and (pending := describe_pending(files.sources, files.out)):
         raise InputError(

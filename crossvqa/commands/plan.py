@@ -37,9 +37,8 @@ def plan(
         writer, checker: As for `run`. A `flax:` or `vllm:` model is planned from its settings.
 
     Returns:
-        `tpu_type`, `chips`, `hosts`, `chip_memory`, and `models`, each with the keys that
-        docs/pods.md lists. The first model's are at the top level too. `stages` has each stage's
-        `hours` and `chip_hours`, whose totals are at the top level beside the `assumptions`.
+        Each model's sizes, with the first model's at the top level too; and each stage's hours,
+        with their totals beside the `assumptions`.
 
     Raises:
         InputError: If a batch does not divide over the devices, or a model cannot fit.

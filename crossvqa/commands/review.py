@@ -46,9 +46,6 @@ def review_splits(
         by_model: Marks those verdicts as a model's.
         serve: False only reports.
         encoding: That of the verdicts, if it is not UTF-8.
-
-    Returns:
-        The tables that docs/review.md lists.
     """
     finished = open_run(run)
     store, given = finished.store, {"sample": sample, "reviewers": reviewers}

@@ -58,9 +58,6 @@ def score(
         judge: A chat model, or its SPEC, that marks the replies which the rule cannot settle.
         judge_url: Where an `openai:` judge is.
         judge_settings: Its key, token limit and others, as docs/models.md lists them.
-
-    Returns:
-        The keys that docs/scoring.md lists.
     """
     check_rule(rule)
     file = in_memory.locate_predictions(predictions)

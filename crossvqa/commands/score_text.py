@@ -30,10 +30,6 @@ def score_text(
         train: The training text, if it is not the `train` part of `references`.
         columns: Maps a table's standard column names to its own headers.
         encoding: That of the text files, if it is not UTF-8.
-
-    Returns:
-        The figures that docs/metrics.md lists, each None if it cannot be had. `missing` says why
-        CIDEr, METEOR or SPICE is.
     """
     file = paths.as_path(results)
     known = _read_texts(references, columns, encoding, file)

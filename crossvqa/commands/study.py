@@ -50,8 +50,27 @@ def study(
         gin_files, gin_bindings, gin_search_paths: Change the settings, as in `TRAIN_STEPS = 500`.
 
     Returns:
-        For a table, `rows`, each with its `name`, our `figures` and the `paper`'s. The study's
-        page in docs/ lists the other keys.
+        What the study's `results.json` holds. A table has `home`, and `rows`, each with its
+        `name`, our `figures` and the `paper`'s on the same scales.
+
+    Its other keys:
+        generator: `steps`; each row's `pre_training`, `controls`, `steps`, `predicted` (by source,
+            the figures with predicted controls), and the counts `openings` and `categories`;
+            `divergence` (Table 6); and `examples`, with `invented_questions` and
+            `invented_answers` (Table 9) and `pre_training` (Figure 4).
+        adaptation: Each row's `real` (by source, on its own questions), `comparisons` with
+            `ViLBERT` and `question_only`, chosen `margin`, second `source`, and `auxiliary` head's
+            `accuracy` and `chance`; `splits` (`raw` or `validated`); `pre_training`; and
+            `left_out`, from row to reason.
+        polarity: `differences` between rows, paired by image and seed; `confusion` (Table II);
+            `distribution` (Figure 1); and `coverage` (Figure 7), with each answer's `mentions` in
+            polar questions and `matched_percent`.
+        fidelity: `cells`, each with `model`, `source`, the accuracies `generated` and `real`,
+            their difference `error`, the counts of questions and `failed`; over those, `spearman`
+            (None under four cells), `mean_absolute_error`, `bias` (generated minus real) and
+            `noise` (the error that sampling alone leaves); the same `by_source`; `own_cells` and
+            `own`, for models that wrote, checked or filtered the pairs; `writer`, `rule`,
+            `warnings` and `plot`.
     """
     if name not in STUDIES:
         raise InputError(f"unknown study {name!r}; there are {list_some(STUDIES)}")

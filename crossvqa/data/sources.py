@@ -91,7 +91,7 @@ def read_source(
     report_unused(passed_over, bool(merger.texts) and not empty, named)
     if empty:
         raise InputError(
-            f"{empty[0]}: found no images and no questions; docs/your-data.md lists what is read"
+            f"{empty[0]}: found no images and no questions; docs/data.md lists what is read"
         )
     merger.report(named)
     return _assign_parts(list(merger.texts.values()), merger.images, default_part)

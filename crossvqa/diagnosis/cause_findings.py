@@ -25,16 +25,18 @@ def describe_causes(result: Result, source: str) -> Iterator[str]:
 
 def list_other_advice(result: Result, source: str) -> Iterator[str]:
     """Yields the advice that no cause gives, and says if a clear drop has no cause."""
-    drop = get_drop(result, source)
-    if drop and drop["low"] > 0 and all(cause["source"] != source for cause in result["causes"]):
-        yield (
-            f"No group of questions stands out on {source}: the drop is spread over them, or there "
-            "are too few to tell."
-        )
     yield from (
         f"On {source}, {text[0].lower()}{text[1:]}"
         for text in result["real"].get(source, {}).get("advice", ())
     )
+    drop = get_drop(result, source)
+    if drop and drop["low"] > 0 and all(cause["source"] != source for cause in result["causes"]):
+        part = (result["real"].get(source, {}).get("parts") or {}).get("answerability")
+        other, rest = ("other ", "rest of the ") if part and part["low"] > 0 else ("", "")
+        yield (
+            f"No {other}group of questions stands out on {source}: the {rest}drop is spread over "
+            "them, or there are too few to tell."
+        )
 
 
 def get_drop(result: Result, source: str) -> dict[str, float] | None:

@@ -157,15 +157,15 @@ def read_for_diagnosis(
     generated = [*whole.kept.values(), *whole.unfiltered.values(), *whole.twins.values()]
     parts += [list(map(_name_generated, items)) for items in generated]
     answers: dict[str, str | None] = {}
-    for file, source in files:
-        if source is not None and source not in listed:
-            raise InputError(f"{file}: {source} is none of the sources {list_some(listed, 20)}")
-        own = [part for part in parts if part and source in (None, part[0].source)]
+    for file, name in files:
+        if name is not None and name not in listed:
+            raise InputError(f"{file}: {name} is none of the sources {list_some(listed, 20)}")
+        own = [part for part in parts if part and name in (None, part[0].source)]
         found = read_predictions(file, own, columns, encoding, may_fail=True)
         is_asked = {one.id: one.is_asked for part in own for one in part}
         if unknown := sorted(found.keys() - is_asked.keys()):
             by_source = spell_argument("predictions", {"SOURCE": "FILE"})
-            where = f" in {source}" if source else f". If sources share ids, give {by_source}"
+            where = f" in {name}" if name else f". If sources share ids, give {by_source}"
             raise InputError(f"{file}: no one question is called {list_some(unknown)}{where}")
         if repeated := sorted(found.keys() & answers.keys()):
             raise InputError(f"{file}: repeats the prediction for {list_some(repeated)}")

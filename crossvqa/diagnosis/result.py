@@ -40,7 +40,7 @@ def diagnose_scores(
     rivals: Mapping[str, Rival],
     half_width: float | None = None,
 ) -> dict[str, Any]:
-    """Returns a model's diagnosis, with the keys that docs/diagnosis.md lists.
+    """Returns a model's diagnosis, with the keys of `result_types.Diagnosis`.
 
     Args:
         half_width: The interval, in points either way, for which to count the reviews needed.

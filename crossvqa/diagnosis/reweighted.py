@@ -32,6 +32,8 @@ _COMMON_WORDS, _WORD_WEIGHT, _QUESTION_COMPONENTS = 40, 0.5, 4
 _UNSEEN = {"image": 0.3, "language": 0.7}
 # And features that explain some of a drop may see its cause only in part.
 _HALF_SEEN = 0.3
+# The less the images overlap, the more of a drop they can cause unseen. In points, at no overlap.
+_UNSEEN_APART = 15
 
 _STEPS = np.array([flaw.step for flaw in FLAWS.values()])
 
@@ -128,7 +130,9 @@ def measure_side(gap: Gap, match: Match) -> Estimate | None:
         np.hstack([uses for _, uses in sides]),
     )
     unseen = _UNSEEN[match.side] * gap.drop[1:].std()
-    return add_doubt(explained, float(np.hypot(unseen, _HALF_SEEN * explained[0])))
+    apart = max(1 - match.likeness, 0) if match.side == "image" else 0
+    deviation = float(np.hypot(unseen, _HALF_SEEN * explained[0]))
+    return add_doubt(explained, deviation, np.sign(gap.drop[0]) * _UNSEEN_APART * apart)
 
 
 def _match_questions(home: Sample, foreign: Sample) -> Match:

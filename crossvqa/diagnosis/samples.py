@@ -190,7 +190,11 @@ class Sampler:
 
 
 def choose_network() -> Featurizer:
-    """Returns the usual one. docs/results.md compares it with the others that we have."""
+    """Returns the cheapest that tells different subjects apart: SigLIP at 160 pixels.
+
+    Where two sources share no subject, tools/benchmarks/attribution.py finds an overlap of 0.21
+    with it. At 128 pixels that is 0.46, and with OWL-ViT 0.57, which names the wrong shift.
+    """
     from crossvqa.vision.siglip import SiglipVectors  # It loads JAX.
 
     return SiglipVectors()

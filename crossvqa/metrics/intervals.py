@@ -119,10 +119,14 @@ class Resampler:
         return np.concatenate([[value], drawn])
 
 
-def add_doubt(estimate: Estimate, deviation: float) -> Estimate:
-    """Widens an estimate by an error that resampling cannot show."""
-    errors = deviation * np.random.default_rng(1).standard_normal(_RESAMPLES)
-    return estimate + np.concatenate([[0], errors])
+def add_doubt(estimate: Estimate, deviation: float, one_sided: float = 0) -> Estimate:
+    """Widens an estimate by errors that resampling cannot show.
+
+    Args:
+        one_sided: The deviation of a second error, which only goes the way of its sign.
+    """
+    first, second = np.random.default_rng(1).standard_normal((2, _RESAMPLES))
+    return estimate + np.concatenate([[0], deviation * first + one_sided * second.clip(0)])
 
 
 def fill_unknown(mean: Estimate, share: float, model: str, group: str) -> Estimate:

@@ -16,7 +16,7 @@ from crossvqa.training.hardware import Chip, Slice
 FLOP_SHARE, BANDWIDTH_SHARE, STEP_SECONDS = 0.4, 0.7, 1e-3
 # A TPU makes a 32-bit product from so many of bfloat16.
 _FLOAT32_PASSES = 6
-# As docs/performance.md measures it for one core.
+# As docs/evidence.md measures it for one core.
 _IMAGES_A_CORE, _FEEDING_CORES = 74, 16
 _MEGABYTES_A_SECOND = 10
 

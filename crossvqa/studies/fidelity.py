@@ -28,7 +28,7 @@ class PanelModel:
 def study_fidelity(
     run: FinishedRun, questions: QuestionSet, panel: Mapping[str, PanelModel], rule: str | None
 ) -> dict[str, Any]:
-    """Returns the keys that docs/fidelity.md lists."""
+    """Returns the keys that `crossvqa.study` lists."""
     makers = {*questions.chat_models.values(), *filter(None, [questions.filter_model])}
     cells, own_cells, unanswered = list[dict[str, Any]](), list[dict[str, Any]](), []
     is_wordy = any(Scores(questions, one.predictions, rule).is_wordy for one in panel.values())

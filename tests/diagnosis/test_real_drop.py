@@ -76,6 +76,11 @@ def test_a_drop_that_is_all_unanswerable_questions_is_put_down_to_them(home, far
     assert values(diagnosed([], [home, far])["real"]["far"]["parts"]) == pytest.approx(parts)
 
 
+def test_a_drop_from_unanswerable_questions_is_not_said_to_be_spread_evenly():
+    [said] = (s for s in diagnosed([], [(24, 4), (6, 1, 21)])["findings"] if "stands out" in s)
+    assert said.startswith("No other group") and "the rest of the drop" in said
+
+
 def test_no_shift_is_ranked_when_there_is_no_drop():
     result = diagnosed([(700, 300), (900, 100), (500, 500), (700, 300)], [(700, 300), (700, 300)])
     said = result["findings"][0]

@@ -68,7 +68,7 @@ def test_datasets_loads_the_parquet_and_the_hooks_score_it(demo_run, tmp_path):
 
 def test_lmms_eval_runs_the_tasks(run, tmp_path):
     if not (program := shutil.which("lmms-eval")):
-        pytest.skip("put lmms-eval on PATH (docs/development.md)")
+        pytest.skip("put lmms-eval on PATH (docs/extending.md)")
     crossvqa.export_splits(run, "lmms-eval", tmp_path / "tasks")
     model = [
         "--log_samples",

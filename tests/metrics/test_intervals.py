@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import spearmanr
 
-from crossvqa.metrics.intervals import Resampler, to_intervals
+from crossvqa.metrics.intervals import Resampler, add_doubt, to_intervals
 from crossvqa.metrics.shift import attribute_drop, average_known, measure_agreement
 
 TRIALS = 1000
@@ -133,3 +133,9 @@ def test_agreement_is_scipys_and_knows_its_noise():
     assert error["low"] < error["value"] == pytest.approx(np.abs(x - y).mean())
     assert found["noise"] == pytest.approx(error["value"], rel=0.25) and covers(found["bias"], 0)
     assert measure_agreement(generated[:2], real[:2])["spearman"] is None
+
+
+@pytest.mark.parametrize(("one_sided", "ends"), [(10, (5, 24.6)), (-10, (-14.6, 5))])
+def test_a_one_sided_doubt_moves_one_end_and_not_the_value(one_sided, ends):
+    found = to_intervals(add_doubt(np.full(2001, 5.0), 0, one_sided))
+    assert found["value"] == 5 and (found["low"], found["high"]) == pytest.approx(ends, abs=1.5)

@@ -7,16 +7,23 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import crossvqa
 from crossvqa import InputError
+from crossvqa.data.feature_bank import FeatureBank
+from crossvqa.data.prepared import DataDir
+from crossvqa.runtime import paths
+from crossvqa.training.mesh import Partitioning
+from crossvqa.training.saved_model import SavedModel
 
 pytestmark = pytest.mark.slow
 
 PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
-BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE.read_text(), re.M | re.S)
+BLOCKS = re.findall(r"^```(python|pycon|gin)\n(.*?)^```", PAGE.read_text(), re.M | re.S)
 FILES = dict(re.fullmatch(r"# (\S+)\n(.*)", t, re.S).groups() for k, t in BLOCKS if k != "pycon")
+FILES |= {file.name: file.read_text() for file in PAGE.with_name("examples").glob("*.*")}
 SOURCES = [f"--source={name}=runs/demo/scenes/{name}" for name in ("clean", "blurred")]
 
 
@@ -33,13 +40,44 @@ def home(scenes, tmp_path, monkeypatch):
 
 def test_every_example_runs_with_public_names_only(home):
     code = "\n".join(text for kind, text in BLOCKS if kind != "gin")
+    code += "".join(FILES[name] for name in ("lines.py", "halves.py", "my_model.py"))
     assert set(re.findall(r"crossvqa\.(\w+)", code)) <= set(crossvqa.__all__)
     assert "from crossvqa" not in code and FILES["colors.py"].count("\n") < 30
     sys.path.insert(0, "")  # As at Python's prompt.
     sessions = "\n".join(text for kind, text in BLOCKS if kind == "pycon")
     examples = doctest.DocTestParser().get_doctest(sessions, {"__name__": "you"}, "page", None, 0)
     outcome = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
-    assert outcome.failed == 0 and outcome.attempted > 12
+    assert outcome.failed == 0 and outcome.attempted > 6
+
+
+def test_a_reader_and_a_featurizer_of_ones_own_fill_a_data_folder(home):
+    folder = shutil.copytree("runs/demo/scenes/night/val", home / "mine")
+    (folder / "a.qa").write_text("00000.png :: Is it dark? :: yes")
+    sources = {"mine": folder, "clean": "runs/demo/scenes/clean"}
+    counts = crossvqa.prepare(sources, "data", gin_files=["parts.gin"])
+    assert (counts["mine"]["questions"], counts["clean"]["missing_images"]) == (1, 0)
+    assert FeatureBank.of([DataDir(paths.as_path("data")).open_source("clean")]).size == 3
+
+
+def test_a_network_serves_as_a_runs_classifier_and_gets_a_question_only_one(home, old_run):
+    (home / "mine.gin").write_text(
+        "from __gin__ import dynamic_registration\nimport my_model\n"
+        "from crossvqa.training import steps\nclassifier/steps.Training.model = @my_model.Config()"
+    )
+    options = {"gin_files": [home / "mine.gin"], "gin_bindings": old_run.settings}
+    summary = crossvqa.demo(old_run.run, **options)
+    assert set(summary["results"]) == {"classifier", "question_only"}
+
+    bank = FeatureBank.of([DataDir(paths.as_path(old_run.run / "data")).open_source("clean")])
+    asked = {"inputs": np.full((8, 4), 9, np.int32), "answer_ids": np.ones((8, 1), np.int32)}
+    asked["answer_scores"] = np.ones((8, 1), np.float32)
+    for name, sees in (("classifier", True), ("question_only", False)):
+        saved = SavedModel(paths.as_path(old_run.run / "models" / name))
+        runner = saved.build_runner(bank, Partitioning().build_mesh(), 8)
+        one, other = (
+            runner.compute_metrics(asked | {"row": np.full(8, row)})["loss"] for row in (0, 1)
+        )
+        assert (one != other) == sees
 
 
 def test_a_writers_grid_is_diagnosed_reviewed_exported_and_extended(cli, home):

@@ -22,7 +22,7 @@ INTERVAL = {"value": -100.0, "low": -100.0, "high": -10.5}
 def typeset(request, tmp_path):
     """Compiles some LaTeX in two columns, checks that it fits, and returns the paper's text."""
     if not shutil.which("pdflatex"):
-        pytest.skip("install texlive-latex-recommended (docs/development.md)")
+        pytest.skip("install texlive-latex-recommended (docs/extending.md)")
     size, width, gap = PAPERS[request.param]
 
     def compiled(parts):
