@@ -5,7 +5,7 @@ import dataclasses
 import re
 import sqlite3
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from crossvqa.data.example import MAX_TEXT_LENGTH
@@ -13,7 +13,8 @@ from crossvqa.errors import InputError
 from crossvqa.metrics.published_rules import MIN_REFERENCES
 from crossvqa.runtime import formats, paths
 from crossvqa.runtime.paths import Path
-from crossvqa.text.answers import normalize, rank_answers, strip_reply
+from crossvqa.text.answers import strip_punctuation
+from crossvqa.text.matching import comparable
 
 CHOICES = ("yes", "no", "cannot tell", "")
 MODEL = "model:"  # Starts the name of a reviewer that is no person.
@@ -93,16 +94,11 @@ class Verdict:
     def repeats(self, generated: Iterable[str]) -> bool:
         """Whether it calls the generated answers wrong, and gives one of them as the right one.
 
-        >>> Verdict("q", "ann", "yes", "no", "Two.").repeats(["2"])
-        True
+        >>> [Verdict("q", "ann", "yes", "no", text).repeats(["2"]) for text in ("Two.", "-2")]
+        [True, False]
         """
-        if self.correct != "no" or not self.given_answer:
-            return False
-        # Normalising leaves nothing of "A", nor of "-".
-        own, *shown = (
-            normalize(text) or text.lower() for text in map(strip_reply, (self.answer, *generated))
-        )
-        return own in shown
+        is_correction = self.correct == "no" and bool(self.given_answer)
+        return is_correction and comparable(self.answer) in map(comparable, generated)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -127,11 +123,12 @@ class Consensus:
         is_right = 2 * sum(votes) > len(votes) if votes else None
         if is_right:
             return cls(is_relevant=True, is_right=True, answers=generated)
-        given = rank_answers(verdict.given_answer for verdict in verdicts)
-        rejected = generated if votes else ()
+        texts = (verdict.given_answer for verdict in verdicts)
+        given = Counter(comparable(text) for text in texts if strip_punctuation(text).strip())
+        rejected = set(map(comparable, generated if votes else ()))
         # With more references, matching one of them would no longer score in full.
-        answers = [answer for answer in given if answer not in rejected][: MIN_REFERENCES - 1]
-        return cls(is_relevant=True, is_right=is_right, answers=answers)
+        answers = [answer for answer, _ in given.most_common() if answer not in rejected]
+        return cls(is_relevant=True, is_right=is_right, answers=answers[: MIN_REFERENCES - 1])
 
 
 class VerdictStore:
