@@ -94,6 +94,8 @@ class Division:
 class Way(abc.ABC):
     """One way of dividing a drop. `real_drop.WAYS` lists them.
 
+    One that puts new questions to the model also needs them asked in `runs/answering.py`.
+
     Attributes:
         name: Its key in a result's `divisions`, and the `evidence` of a drop that it divided.
         rank: The lowest that divides the whole drop gives the parts.

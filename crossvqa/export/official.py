@@ -77,7 +77,8 @@ def write_vizwiz(contents: Contents, folder: Path) -> None:
 def _list_references(pair: GeneratedPair) -> list[dict[str, Any]]:
     """Repeats the answers, since the official formula needs ten, and four for a full score.
 
-    Each has a number, since the official code takes references that are equal for one.
+    Each has a number, since the official code takes references that are equal for one. Of three
+    different answers, the second and third appear three times each, and so score 90.
     """
     answers = itertools.islice(itertools.cycle(pair.answers), _REFERENCES)
     return [

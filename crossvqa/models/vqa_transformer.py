@@ -161,6 +161,7 @@ class VqaTransformer(nnx.Module):
         (whole_mean, whole_spread), (region_mean, region_spread) = self.moments[...]
         whole = (batch["global_vector"] - whole_mean) / whole_spread
         x = jnp.concatenate([whole[:, None], (batch["regions"] - region_mean) / region_spread], 1)
+        # VisualBERT gets boxes too, unlike in its paper, since "left" and "right" need them.
         frame = jnp.broadcast_to(jnp.array(_WHOLE_IMAGE), (len(x), 1, len(_WHOLE_IMAGE)))
         boxes, mask = jnp.concatenate([frame, batch["boxes"]], axis=1), batch["region_mask"]
         if self.config.question_only:

@@ -93,7 +93,8 @@ def build(
 ) -> optax.GradientTransformationExtraArgs:
     """Chains the clipping and the optimiser.
 
-    Each function gets the schedule and the decay, if it takes them and they are not bound.
+    Each function gets the schedule and the decay, if it takes them and they are not bound. Under
+    `optax.MultiSteps` the schedule counts updates, not steps.
     """
     offered = {"learning_rate": schedule, "weight_decay": weight_decay}
     steps = _evaluate(_list_steps(optimizer), offered)

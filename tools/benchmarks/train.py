@@ -2,6 +2,9 @@
 
 Weights and features are random. crossvqa draws its batches through the trainer's own feed, and
 torch is handed one that is already on its device. A GPU runs bfloat16, and a CPU 32 bits.
+
+The targets on a GPU are 40% of the peak at batch 4,096, and a classifier's epoch in 5 s. On a CPU,
+XLA maps fresh memory for each step, and `GLIBC_TUNABLES=glibc.malloc.hugetlb=1` saves a tenth.
 """
 
 import contextlib

@@ -53,7 +53,8 @@ def match_answer_mix(records: Sequence[Record], shares: Mapping[str, float]) -> 
     """Rejects, at random, what each kind of answer has beyond its share.
 
     The split's size is that at which its open answers have their own share, and at least half of
-    what it was. A style with no known answers changes nothing.
+    what it was. A style with no known answers changes nothing. Without this cut, a small writer's
+    splits hardly ranked models as people's questions do.
     """
     kinds = {
         n: classify_references(r["answers"]) for n, r in enumerate(records) if "reason" not in r

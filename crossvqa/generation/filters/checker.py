@@ -36,7 +36,8 @@ _RIGHT = 50
 # An answer that is less likely than this in the first wording is not worth the other two.
 _HOPELESS = 0.2
 
-# The log of how much likelier a question must be with its image than with a blank one.
+# The log of how much likelier a question must be with its image than with a blank one. That
+# catches a question from another domain, but not one wrong word.
 _MIN_GAIN = 2.0
 # A question that people ask of many images, such as "What is this?", has nothing to gain.
 _MIN_COMMON_GAIN = -2.0
@@ -72,6 +73,8 @@ class Scorer:
         """Returns the mean, over the wordings, of the likelihood of each candidate's answer.
 
         A reply without a likelihood counts 1 if it agrees, so the score is then its agreement.
+        On four domains this told right answers from wrong better than one wording did, and far
+        more steadily than the model's own opinion.
         """
         requests = [self._build_requests(candidate, style) for candidate in candidates]
         totals = [0.0] * len(candidates)

@@ -63,7 +63,8 @@ class TextFilter:
 class StyleFilter:
     """The filter that keeps a question from passing for another style's.
 
-    It is naive Bayes over the words of the styles' own questions.
+    It is naive Bayes over the words of the styles' own questions. It cannot tell a style's wording
+    from its subjects, so on foreign images it favours questions that name no subject.
     """
 
     name = OFF_STYLE
