@@ -21,7 +21,8 @@ _Example = dict[str, tf.Tensor]
 def join_features(dataset: tf.data.Dataset, num_regions: int = 16) -> tf.data.Dataset:
     """Adds `global_vector`, `regions`, `boxes`, `region_mask` and `has_image` to each example.
 
-    Apply it to a task's or mixture's dataset before batching, or use it as a last preprocessor.
+    Apply it to a task's or mixture's dataset, or use it as a last preprocessor. It pads no text,
+    so take batches from `ImageFeatureConverter`.
     """
     bank = FeatureBank.of(list(get_current_data().sources.values()))
     blank = {name: x[0] for name, x in bank.gather(np.array([NO_ROW]), num_regions).items()}

@@ -16,7 +16,8 @@ from crossvqa.runtime.paths import Path
 
 _DIAGNOSE_OPTIONS = """model home name rule max_images interval prompt base_url
 processor concurrency timeout retries refresh twins judge judge_url max_tokens system extra_body
-dry_run out api_key_env model_version judge_settings num_partitions baseline tolerance""".split()
+dry_run out api_key_env model_version judge_settings num_partitions baseline tolerance
+split""".split()
 _REVIEW_OPTIONS = "sample reviewers blind host port export verdicts by_model serve encoding".split()
 
 
@@ -34,6 +35,7 @@ def add_diagnose(parser: argparse.ArgumentParser) -> None:
     text = "ask about so many images of each source (default: all)"
     add("--max_images", type=int, metavar="N", help=text)
     add("--home", metavar="SOURCE", help="the source from which drops are measured")
+    add("--split", help="test only val or test, as `prepare` divides a source (default: both)")
     add("--name", help="the name of the result (default: the model's or the file's)")
     flags.add_json(parser)
 

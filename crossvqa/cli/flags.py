@@ -164,6 +164,7 @@ def add_profile(parser: Parser) -> None:
         "--profile",
         action="append_const",
         dest="gin_bindings",
+        default=[],
         const="Training.profile = True",
         help="capture a few training steps for TensorBoard's profiler",
     )

@@ -76,6 +76,8 @@ def _launch(arguments: argparse.Namespace) -> None:
         print(format_plan(launched["plan"]), end="\n\n", file=sys.stderr)
     if arguments.dry_run:
         print(*map(shlex.join, launched["commands"]), sep="\n")
+        for aim, command in launched["next"].items():
+            print(f"Then, to {aim}: {shlex.join(command)}", file=sys.stderr)
         return
     print("The job has started.")
     for aim, command in launched["next"].items():

@@ -48,6 +48,7 @@ class _Files:
     columns: Mapping[str, str] | None
     encoding: str | None
     out: Path | None
+    split: str | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,6 +146,7 @@ def diagnose(
     num_partitions: int = 1,
     baseline: PathLike | result_types.Diagnosis | None = None,
     tolerance: float = 0,
+    split: str | None = None,
 ) -> result_types.Diagnosis:
     """Says what a model's drop on each source costs: the images, the questions, and which ones.
 
@@ -181,6 +183,8 @@ def diagnose(
             model takes more if its weights need them.
         baseline: A result to compare with: its name in the run, its file, or what this returned.
         tolerance: The points by which a source may be worse than in the `baseline`.
+        split: With `sources`, tests only `val` or `test`, as `prepare` divides them. A model that
+            was trained on a data folder needs that.
 
     Returns:
         A dict that also has `rows`, and `to_pandas()` for them. A row is a question: its `id`,
@@ -194,6 +198,7 @@ def diagnose(
         columns=columns,
         encoding=encoding,
         out=paths.as_path(out) if out else None,
+        split=split,
     )
     earlier, rules = _open_baseline(baseline, files), dict(source_rules or {})
     scoring = _Scoring(home, name, rule, rules, max_images, interval, earlier, tolerance)
@@ -251,6 +256,8 @@ def _check_arguments(files: _Files, scoring: _Scoring, has_model: bool) -> None:
         raise InputError(
             f"{spell('out')} goes with {spell('sources')}; a run keeps its own results"
         )
+    if files.split and (files.run or files.split not in ("val", "test")):
+        raise InputError(f"{spell('split')} is val or test, and goes with {spell('sources')}")
     if any(value is not None and value <= 0 for value in (scoring.max_images, scoring.interval)):
         raise InputError(f"{spell('max_images')} and {spell('interval')} must be above 0")
     if scoring.tolerance and not (scoring.baseline and 0 < scoring.tolerance <= 100):
@@ -275,9 +282,9 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     is_own = not (given or specs.is_spec(spec))
     if is_own and not run and isinstance(asking.model, str):
         raise InputError(
-            f"{spec!r} names no model; write {specs.SPECS}. For a checkpoint, give its run in "
-            f"place of {spell_argument('sources')}, or the files that `crossvqa infer` writes as "
-            f"{spell_argument('predictions')}"
+            f"{spec!r} names no model; write {specs.SPECS}. For a checkpoint, give the folder "
+            f"that `crossvqa infer` writes as {spell_argument('predictions')}, with "
+            f"{spell_argument('split', 'val')}"
         )
     accelerators.leave_to_server([asking.model, asking.judge], spec if run and is_own else None)
     own = answering.open_own(run, spec) if run and is_own else None
@@ -360,7 +367,9 @@ def _read_questions(
     else:
         columns = select_source_columns(files.columns)
         given = [file.path for file in files.predictions]
-        sources = gridless.read_tested(files.sources, columns, files.encoding, given, files.out)
+        sources = gridless.read_tested(
+            files.sources, columns, files.encoding, given, files.out, files.split
+        )
         whole = gridless.list_questions(sources)
         home = scoring.home or sources[0].source.name
     home = _check_home(home, whole)

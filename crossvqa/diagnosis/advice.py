@@ -23,6 +23,12 @@ _MANY, _MIN_POINTS = 0.4, 2
 _HARDLY_EVER = 0.02
 _ALIKE, _MAX_EXAMPLES, _QUOTED = 0.8, 3, 60
 _DECLINING_PROMPT = '{question} Answer in a word or phrase, or say "unanswerable".'
+_SIDE_ADVICE = {
+    "image": "The model needs to see such images. Collect some with questions and answers, and "
+    "train on them.",
+    "language": "The model needs to learn such questions. Collect some to train on, or generate "
+    "them: `crossvqa run`, and then `crossvqa export RUN --format train`.",
+}
 
 # It tells whether a wrong reply is of one kind.
 _IsError = Callable[[Scores, Item], bool]
@@ -54,6 +60,11 @@ def advise(
         each.append(" ".join(said) or _advise_on_data(cause))
     rest = [_advise_on_flaw(name, cost) for name, cost in costly.items() if name not in given]
     return each, [*_advise_on_source(home, foreign, given), *rest]
+
+
+def advise_on_side(side: str) -> str:
+    """Returns what to do about the side that clearly costs more, where nothing finer is known."""
+    return _SIDE_ADVICE[side]
 
 
 def list_examples(scores: Scores, items: Sequence[Item]) -> list[dict[str, Any]]:

@@ -18,7 +18,7 @@ from crossvqa.data.splits import hash_id
 from crossvqa.data.tables import cells, json_files, nested
 from crossvqa.data.tables.reading import TABLE_NAME, extract_rows, open_tables, restore_cells
 from crossvqa.data.tables.table import Layout, NotATableError, Table
-from crossvqa.data.tables.text_files import get_suffix
+from crossvqa.data.tables.text_files import SHARD, get_suffix
 from crossvqa.errors import InputError, blame, list_some, spell_argument
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
@@ -166,7 +166,10 @@ def read_for_diagnosis(
         if unknown := sorted(found.keys() - is_asked.keys()):
             by_source = spell_argument("predictions", {"SOURCE": "FILE"})
             where = f" in {name}" if name else f". If sources share ids, give {by_source}"
-            raise InputError(f"{file}: no one question is called {list_some(unknown)}{where}")
+            raise InputError(
+                f"{file}: no one question is called {list_some(unknown)}{where}. If the questions' "
+                f"ids have another header, give {spell_argument('columns', {'id': 'HEADER'})}"
+            )
         if repeated := sorted(found.keys() & answers.keys()):
             raise InputError(f"{file}: repeats the prediction for {list_some(repeated)}")
         answers |= {key: answer for key, answer in found.items() if is_asked[key]}
@@ -200,7 +203,8 @@ def check_coverage(
     ]:
         raise InputError(
             f"{list_some(str(file.path) for file in files)}: no prediction for "
-            f"{list_some(missing)}. It is blank if the model gave none"
+            f"{list_some(missing)}. It is blank if the model gave none. If the model was trained on "
+            f"those, test the others with {spell_argument('split', 'val')}"
         )
     return has_grid
 
@@ -226,7 +230,7 @@ def _read_files(
         yield _read_file(path, columns, encoding)
     for file in paths.list_matching(path, "[!.~]*"):
         try:
-            if re.fullmatch(TABLE_NAME, file.name.lower()):
+            if re.fullmatch(f"{TABLE_NAME}({SHARD})?", file.name.lower()):
                 yield _read_file(file, columns, encoding)
         except NotATableError as error:
             _log.warning("Did not use %s", error)
@@ -290,6 +294,8 @@ def _read_table(
         with blame(where):
             inner = (one.get(key) for one in row.values() if isinstance(one, dict) for key in _KEYS)
             ids = [cells.to_text(name, "question_id") for name in (row.get("question_id"), *inner)]
+            if isinstance(asked := row.get("inputs"), dict) and "image_source" in asked:
+                ids.insert(0, f"{asked['image_source']}/{asked.get('id')}")  # As `infer` wrote it.
             place = cells.to_text(row.get("doc_id")) if columns[_COLUMN] == "filtered_resps" else ""
             if not (any(ids) or row.get("image") or place):
                 raise InputError("needs a `question_id` or an `image`")

@@ -187,6 +187,8 @@ def _explain_drops(
         own = causes.find_causes(ours, theirs, evidence.sampler, causes.LEVEL / len(sides))
         flaws = drop.flaw_costs if (drop := drops.get(source)) else {}
         each, general[source] = advice.advise(ours, theirs, own, flaws)
+        if drop and (side := drop.costlier) and not (each or general[source]):
+            general[source] = [advice.advise_on_side(side)]
         found += [
             {
                 "source": source,

@@ -110,6 +110,8 @@ def check_job(
     saved = list(_read_saved_settings(command, given, dry_run))
     texts = [*saved, given, *command.overrides]
     needs = find_needs(find_modules([*texts, *command.others]))
+    if needs.sources:
+        _log.info("Your modules go with the job: %s", list_some(map(str, needs.sources), 20))
     settings = _read_text_settings(texts)
     models = _list_specs(command, settings)
     if not has_own_image:  # Which may have anything.
@@ -278,7 +280,10 @@ def _check_paths(command: _Command, output: str, pod: Slice) -> None:
         re.sub(r"^.*= *", "", word).strip("'\"") for word in command.others + command.bindings
     ]
     values = [value.partition(":")[2] if specs.is_spec(value) else value for value in values]
-    if local := [value for value in values if "/" in value and os.path.exists(value)]:
+    inputs = [command.run, command.flags.data_dir, command.flags.predictions]
+    inputs += (text.partition("=")[2] for text in command.flags.source)
+    named = (value for value in values if "/" in value or value in inputs)
+    if local := list(filter(os.path.exists, named)):
         _log.warning("the pod will not have this machine's %s", list_some(local))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from crossvqa.data.example import Example
 from crossvqa.data.prepared import NO_ROW, ImageRecord, PreparedSource
-from crossvqa.data.sources import read_source
+from crossvqa.data.sources import hold_out, read_source
 from crossvqa.diagnosis.question_set import QuestionSet, format_left_out, sort_questions
 from crossvqa.errors import InputError, spell_argument
 from crossvqa.preparation.data_folder import write_listed
@@ -45,15 +45,23 @@ def read_tested(
     encoding: str | None,
     predictions: Sequence[Path],
     out: Path | None,
+    split: str | None = None,
 ) -> list[TestedSource]:
     """Reads the sources. Nothing is trained here, so a question that names no part is asked too.
 
     The files of predictions and the output folder belong to no source, even if they are inside one.
+
+    Args:
+        split: The one part to test. The parts are then those that `prepare` would give.
     """
     found, apart = [], [path for path in (*predictions, out) if path]
     for name, given in sources.items():
         named = locate_source(name, given, [out] if out else [])
-        read = read_source(named, columns, default_part="val", encoding=encoding, apart=apart)
+        part = None if split else "val"
+        read = read_source(named, columns, default_part=part, encoding=encoding, apart=apart)
+        if split:
+            read = read if any(e.part == "val" and e.has_text for e in read) else hold_out(read)
+            read = [example for example in read if example.part in ("train", split)]
         source = Source(name, read, for_training=False, origins=list_origins(given))
         held_out = [example for example in read if example.part != "train"]
         warn_of_missing(name, source.find_tested_questions() or held_out, "left out")

@@ -43,9 +43,8 @@ def test_eval_and_scoring_infers_shards_agree(cli, trained, data_dir, scenes, tm
             *("--gin.NUM_SHARDS=2", *(f"--gin_bindings={binding}" for binding in COMMON)),
         )
         assert status == 0
-    joined = tmp_path / "joined.jsonl"
-    joined.write_text("".join(f.read_text() for f in tmp_path.glob("*-predict.jsonl-*-of-00002")))
-    assert crossvqa.score(scenes["clean"], joined)["accuracy"] == metrics["vqa_accuracy"]
+    assert len(list(tmp_path.glob("*-predict.jsonl-*-of-00002"))) == 2
+    assert crossvqa.score(scenes["clean"], tmp_path)["accuracy"] == metrics["vqa_accuracy"]
 
 
 def test_fine_tuning_starts_from_the_checkpoint(trained, data_dir, tmp_path):

@@ -305,6 +305,15 @@ def test_a_command_that_cannot_work_on_a_pod_costs_none(calls, words, message):
     assert not calls("gcloud")
 
 
+def test_a_local_folder_is_pointed_out_though_its_name_has_no_slash(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    for name in ("photos", "diagnose"):
+        (tmp_path / name).mkdir()
+    words = ["diagnose", "--source", "a=photos", "--predictions=gs://b/p.json", "--out=gs://b/r"]
+    crossvqa.launch("v4-8", words, **WHERE, dry_run=True)
+    assert "the pod will not have this machine's photos" in caplog.messages
+
+
 def test_a_misspelt_flag_costs_no_pod(cli, calls):
     with pytest.raises(SystemExit, match="2"):
         cli("launch", "--tpu_type=v4-8", "--project=p", "--zone=z", "--", *DIAGNOSE, "--modle=m")

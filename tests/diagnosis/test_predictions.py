@@ -139,6 +139,29 @@ def test_each_source_may_have_a_file_of_its_own(cli, image, tmp_path, monkeypatc
     assert "or for none" in diagnose("home=blip_home.json", "lr=1_shop.json")
 
 
+def test_what_infer_writes_is_diagnosed_on_the_part_that_prepare_held_out(image, tmp_path):
+    (answers := tmp_path / "answers").mkdir()
+    sources, sizes = {name: tmp_path / name for name in ("home", "shop")}, {}
+    for blue, (name, folder) in enumerate(sources.items()):
+        for number in range(30):
+            image(folder / f"{name}{number}.png", (8 * number, 0, 255 * blue))
+        rows = (f"{number},{name}{number}.png,Color?,{name}\n" for number in range(30))
+        (folder / "q.csv").write_text("id,image,question,answer\n" + "".join(rows))
+    crossvqa.prepare(sources, data := tmp_path / "data", recipe="demo")
+    for name in sources:
+        held_out = map(json.loads, (data / name / "val.jsonl").read_text().splitlines())
+        rows = [{"inputs": {"id": one["id"], "image_source": name}} for one in held_out]
+        text = "\n".join(json.dumps(row | {"prediction": "home"}) for row in rows)
+        (answers / f"{name}-predict.jsonl-00000-of-00001").write_text(text)
+        sizes[name] = len(rows)
+
+    with pytest.raises(InputError, match="no prediction for .* with `split='val'`"):
+        crossvqa.diagnose(sources=sources, predictions=answers)
+    real = crossvqa.diagnose(sources=sources, predictions=answers, split="val")["real"]
+    assert {name: one["questions"] for name, one in real.items()} == sizes
+    assert real["shop"]["drop"]["value"] == 100
+
+
 def test_ids_that_start_again_in_each_part(tmp_path):
     for part in ("test", "val"):
         (tmp_path / f"{part}.csv").write_text(f"id,image,question,answer\n1,{part}.png,Q?,{part}")

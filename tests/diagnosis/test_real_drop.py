@@ -63,6 +63,18 @@ def test_the_parts_worked_by_hand():
 
 
 @pytest.mark.parametrize(
+    ("grid", "advice"),
+    [
+        ([(90, 10), (90, 10), (50, 50), (50, 50)], "needs to see such images"),
+        ([(90, 10), (50, 50), (90, 10), (50, 50)], "needs to learn such questions"),
+    ],
+)
+def test_a_costlier_side_has_advice_where_no_cause_gives_any(grid, advice, monkeypatch):
+    monkeypatch.setattr("crossvqa.diagnosis.causes.find_causes", lambda *_: [])
+    assert advice in str(diagnosed(grid, [(90, 10), (50, 50)])["findings"])
+
+
+@pytest.mark.parametrize(
     ("home", "far", "parts"),
     [
         ((80, 20), (20, 5, 75), {"answerability": 60, "both": 0}),

@@ -154,11 +154,16 @@ def test_the_tutorial_finds_a_fault_and_mends_it(shell, project):
     assert "You can trust the division" in (project / "runs/first/report.html").read_text()
 
 
-def test_the_training_page_runs_and_seqios_evaluator_agrees_with_diagnose(from_wheel, project):
+def test_the_training_page_runs_and_seqios_evaluator_agrees_with_diagnose(
+    from_wheel, project, downloads, usual_network
+):
+    downloads(usual_network.model)
     shutil.copytree(ROOT / "docs" / "examples", project, dirs_exist_ok=True)
     save_files("docs/training.md", project)
     output = from_wheel(script("docs/training.md"))
-    assert float(re.search(r"Accuracy ([\d.]+) on 400 questions", output)[1]) > 55
+    evaluated = float(re.search(r'"vqa_accuracy": ([\d.]+)', output)[1])
+    diagnosed = float(re.search(r"(?m)^blurred +400 +100 +0 +0 +([\d.]+)", output)[1])
+    assert evaluated > 55 and diagnosed == pytest.approx(evaluated, abs=0.06)
 
     job = json.loads((project / "runs/mine/model.json").read_text())
     assert job["training"]["optimizer"]["name"] == "optax.adafactor" and len(job["tasks"]) == 2

@@ -3,12 +3,16 @@
 import contextlib
 import gzip
 import io
+import re
 from collections.abc import Iterator
 from typing import IO, Any
 
 from crossvqa.errors import InputError, blame, spell_argument
 from crossvqa.runtime import paths
 from crossvqa.runtime.paths import Path
+
+# As T5X and `infer` end the name of each of their files.
+SHARD = r"-\d+-of-\d+"
 
 
 def read_lines(file: Path, encoding: str | None = None) -> Iterator[str]:
@@ -39,10 +43,10 @@ def open_bytes(file: Path) -> Iterator[IO[bytes]]:
 def get_suffix(file: Path) -> str:
     """Returns the suffix that tells a file's kind.
 
-    >>> get_suffix(Path("Questions.CSV.gz"))
-    '.csv'
+    >>> [get_suffix(Path(name)) for name in ("Questions.CSV.gz", "predict.jsonl-00000-of-00002")]
+    ['.csv', '.jsonl']
     """
-    return Path(file.name.lower().removesuffix(".gz")).suffix
+    return Path(re.sub(rf"(\.gz|{SHARD})$", "", file.name.lower())).suffix
 
 
 def check_encoding(encoding: str | None) -> None:
