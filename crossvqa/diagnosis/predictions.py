@@ -203,8 +203,8 @@ def check_coverage(
     ]:
         raise InputError(
             f"{list_some(str(file.path) for file in files)}: no prediction for "
-            f"{list_some(missing)}. It is blank if the model gave none. If the model was trained on "
-            f"those, test the others with {spell_argument('split', 'val')}"
+            f"{list_some(missing)}. It is blank if the model gave none. If the model was trained "
+            f"on those, test the others with {spell_argument('split', 'val')}"
         )
     return has_grid
 

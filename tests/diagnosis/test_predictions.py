@@ -155,7 +155,7 @@ def test_what_infer_writes_is_diagnosed_on_the_part_that_prepare_held_out(image,
         (answers / f"{name}-predict.jsonl-00000-of-00001").write_text(text)
         sizes[name] = len(rows)
 
-    with pytest.raises(InputError, match="no prediction for .* with `split='val'`"):
+    with pytest.raises(InputError, match=r"no prediction for .* with `split='val'`"):
         crossvqa.diagnose(sources=sources, predictions=answers)
     real = crossvqa.diagnose(sources=sources, predictions=answers, split="val")["real"]
     assert {name: one["questions"] for name, one in real.items()} == sizes
