@@ -273,9 +273,9 @@ def test_what_the_pod_would_lack_costs_no_pod(calls, project, words, message):
 def test_every_command_is_either_for_a_pod_or_not():
     [commands] = (a.choices for a in vars(build_parser())["_actions"] if a.dest == "command")
     assert sorted(commands) == sorted([*POD_COMMANDS, *LOCAL_COMMANDS])
-    assert not [name for name in LOCAL_COMMANDS if "--pod" in commands[name].format_usage()]
+    assert not [name for name in LOCAL_COMMANDS if "--pod" in commands[name].format_help()]
     for name in POD_COMMANDS:
-        switches = set(re.findall(r"\[(--\w+)\]", commands[name].format_usage()))
+        switches = set(re.findall(r"(?m)^  (--\w+)  ", commands[name].format_help()))
         assert "--pod" in switches and switches <= set(preflight.SWITCHES), name
 
 
