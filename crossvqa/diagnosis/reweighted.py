@@ -130,9 +130,10 @@ def measure_side(gap: Gap, match: Match) -> Estimate | None:
         np.hstack([uses for _, uses in sides]),
     )
     unseen = _UNSEEN[match.side] * gap.drop[1:].std()
-    apart = max(1 - match.likeness, 0) if match.side == "image" else 0
+    apart = _UNSEEN_APART * max(1 - match.likeness, 0) if match.side == "image" else 0
     deviation = float(np.hypot(unseen, _HALF_SEEN * explained[0]))
-    return add_doubt(explained, deviation, np.sign(gap.drop[0]) * _UNSEEN_APART * apart)
+    # It goes the way of the drop, and is seldom more than all of it.
+    return add_doubt(explained, deviation, np.clip(gap.drop[0] / 2, -apart, apart))
 
 
 def _match_questions(home: Sample, foreign: Sample) -> Match:
