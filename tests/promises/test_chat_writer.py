@@ -239,7 +239,7 @@ def test_a_function_writes_and_with_no_answers_nothing_is_claimed(sources, tmp_p
     summary = crossvqa.run({"tienda": sources["tienda"]}, tmp_path, writer=ask, max_images=4)
     [split] = summary["splits"].values()
     assert split["statistics"]["questions"] > 4 and split["check"]["calibration"] is None
-    assert "too little to calibrate" in caplog.text
+    assert "nothing to calibrate" in caplog.text
     assert "calls failed" in summary["warnings"][-2]
     assert "too little to calibrate" in summary["warnings"][-1]
 

@@ -1,5 +1,7 @@
 """A finished run writes splits for new images."""
 
+import shutil
+
 import pytest
 
 import crossvqa
@@ -40,3 +42,9 @@ def test_a_checker_takes_the_place_of_the_word_lists(undisturbed, tmp_path):
     assert (
         not split["check"]["calibration"]["reached"] and "cannot reach 90%" in found["warnings"][0]
     )
+
+
+def test_generate_refuses_a_run_whose_training_images_are_no_longer_known(old_run, tmp_path):
+    shutil.rmtree(old_run.run / "data" / "clean")
+    with pytest.raises(crossvqa.InputError, match="lacks clean, so images that the run trained on"):
+        crossvqa.generate(old_run.run, {"new": old_run.run / "scenes" / "clean"}, tmp_path / "more")
