@@ -194,12 +194,12 @@ def _markdown(docstring: str | None) -> str:
 
     def section(found: re.Match[str]) -> str:
         title, body = found[1], textwrap.dedent(found[2]).strip()
-        if title not in ("Args", "Attributes", "Its other keys"):
+        if title not in ("Args", "Attributes", "Keys"):
             return f"{title}: {' '.join(body.split())}\n"
         entries = (" ".join(entry.split()).partition(": ") for entry in re.split(r"\n(?=\S)", body))
         return "".join(f"- `{n.replace(', ', '`, `')}`: {text}\n" for n, _, text in entries)
 
-    text = re.sub(r"(?m)^([A-Z][\w ]+):\n((?:    .*\n?)+)", section, docstring or "")
+    text = re.sub(r"(?m)^([A-Z]\w+):\n((?:    .*\n?)+)", section, docstring or "")
     text = re.sub(r"(?m)((?:^>>> .*\n?(?:^.+\n?)*)+)", r"```pycon\n\1\n```", text)
     return re.sub(r"docs/([\w/-]+\.md)", r"[\1](../\1)", text).strip()
 

@@ -12,12 +12,12 @@ from crossvqa.chat.interface import ChatSettings, Spec
 from crossvqa.chat.queries import ModelUnderTest, check_prompt
 from crossvqa.commands import result_types
 from crossvqa.commands.shown_diagnosis import ShownDiagnosis
-from crossvqa.data import in_memory
 from crossvqa.data.in_memory import TableLike
 from crossvqa.diagnosis import gate, marking
 from crossvqa.diagnosis.predictions import (
     PredictionFile,
     check_coverage,
+    locate_files,
     name_model,
     read_for_diagnosis,
     select_source_columns,
@@ -194,7 +194,7 @@ def diagnose(
     files = _Files(
         run=paths.as_path(run) if run else None,
         sources=sources or {},
-        predictions=_locate_predictions(predictions, sources or {}),
+        predictions=locate_files(predictions, sources or {}),
         columns=columns,
         encoding=encoding,
         out=paths.as_path(out) if out else None,
@@ -232,19 +232,6 @@ def diagnose(
     return cast(result_types.Diagnosis, _diagnose(files, scoring, asking, dry_run))
 
 
-def _locate_predictions(given: Any, sources: NamedPaths) -> list[PredictionFile]:
-    if given is None or (isinstance(given, str) and not given):
-        return []
-    if isinstance(given, dict) and given:
-        are_paths = all(isinstance(one, os.PathLike) for one in given.values())
-        if are_paths or given.keys() <= sources.keys():
-            return [PredictionFile(in_memory.locate_predictions(given[n]), n) for n in given]
-    is_list = isinstance(given, list | tuple) and given and not in_memory.is_in_memory(given)
-    return [
-        PredictionFile(in_memory.locate_predictions(x)) for x in (given if is_list else [given])
-    ]
-
-
 def _check_arguments(files: _Files, scoring: _Scoring, has_model: bool) -> None:
     spell = spell_argument
     if bool(files.run) == bool(files.sources) or has_model == bool(files.predictions):
@@ -280,13 +267,13 @@ def _diagnose(files: _Files, scoring: _Scoring, asking: _Asking, dry_run: bool) 
     results.check_name(name)
     origin = results.fingerprint_origin(given, spec, asking.settings.base_url)
     is_own = not (given or specs.is_spec(spec))
-    if is_own and not run and isinstance(asking.model, str):
+    if is_own and not run:
         raise InputError(
             f"{spec!r} names no model; write {specs.SPECS}. For a checkpoint, give the folder "
             f"that `crossvqa infer` writes as {spell_argument('predictions')}, with "
             f"{spell_argument('split', 'val')}"
         )
-    accelerators.leave_to_server([asking.model, asking.judge], spec if run and is_own else None)
+    accelerators.leave_to_server([asking.model, asking.judge], spec if is_own else None)
     own = answering.open_own(run, spec) if run and is_own else None
     if dry_run and (pending := describe_pending(files.sources, files.out)):
         raise InputError(

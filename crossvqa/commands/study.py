@@ -53,7 +53,7 @@ def study(
         What the study's `results.json` holds. A table has `home`, and `rows`, each with its
         `name`, our `figures` and the `paper`'s on the same scales.
 
-    Its other keys:
+    Keys:
         generator: `steps`; each row's `pre_training`, `controls`, `steps`, `predicted` (by source,
             the figures with predicted controls), and the counts `openings` and `categories`;
             `divergence` (Table 6); and `examples`, with `invented_questions` and

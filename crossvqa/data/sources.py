@@ -106,8 +106,10 @@ def check_name(name: str) -> None:
         )
 
 
-def hold_out(examples: Iterable[Example]) -> list[Example]:
-    """Moves some of the training images, with their questions, to `val`."""
+def hold_out(examples: Sequence[Example]) -> list[Example]:
+    """Moves some of the training images, with their questions, to `val` if that has no text."""
+    if any(e.part == "val" and e.has_text for e in examples):
+        return list(examples)
     return [
         dataclasses.replace(e, part="val") if e.part == "train" and _hash_to_part(e) == "val" else e
         for e in examples

@@ -37,12 +37,17 @@ _Remedy = Callable[[Answered, Sequence[Item]], str]
 
 
 def advise(
-    home: Answered, foreign: Answered, causes: Sequence[Cause], flaws: Mapping[str, Estimate]
+    home: Answered,
+    foreign: Answered,
+    causes: Sequence[Cause],
+    flaws: Mapping[str, Estimate],
+    costlier: str | None = None,
 ) -> tuple[list[str], list[str]]:
     """Returns advice on each cause, and any on the whole source that those do not give.
 
     Args:
         flaws: What each costs when the home's images are given it.
+        costlier: The side that clearly costs more. It gets advice if nothing finer does.
     """
     costly = {name: cost for name, cost in flaws.items() if is_positive(cost)}
     given, each = set[object](), []
@@ -59,12 +64,10 @@ def advise(
         said += [_advise_on_flaw(name, costly[name]) for name in flawed]
         each.append(" ".join(said) or _advise_on_data(cause))
     rest = [_advise_on_flaw(name, cost) for name, cost in costly.items() if name not in given]
-    return each, [*_advise_on_source(home, foreign, given), *rest]
-
-
-def advise_on_side(side: str) -> str:
-    """Returns what to do about the side that clearly costs more, where nothing finer is known."""
-    return _SIDE_ADVICE[side]
+    general = [*_advise_on_source(home, foreign, given), *rest]
+    if costlier and not (each or general):
+        general.append(_SIDE_ADVICE[costlier])
+    return each, general
 
 
 def list_examples(scores: Scores, items: Sequence[Item]) -> list[dict[str, Any]]:

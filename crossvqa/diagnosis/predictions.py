@@ -5,13 +5,15 @@
 
 import functools
 import logging
+import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from crossvqa.data import in_memory
 from crossvqa.data.example import PARTS, Example
 from crossvqa.data.readers.question_tables import COLUMNS
 from crossvqa.data.splits import hash_id
@@ -113,6 +115,22 @@ def read_predictions(
     if not any(answer and answer.strip() for answer in answers.values()):
         raise InputError(f"{path}: every prediction is blank; is it the right column?")
     return answers
+
+
+def locate_files(given: Any, sources: Collection[str]) -> list[PredictionFile]:
+    """Returns the files of `diagnose`'s `predictions`, and first saves any that are in memory.
+
+    A dict is by source if it holds paths, or if its keys are sources. Any other is by id.
+    """
+    if given is None or (isinstance(given, str) and not given):
+        return []
+    if isinstance(given, dict) and given:
+        are_paths = all(isinstance(one, os.PathLike) for one in given.values())
+        if are_paths or all(key in sources for key in given):
+            return [PredictionFile(in_memory.locate_predictions(given[n]), n) for n in given]
+    is_list = isinstance(given, list | tuple) and given and not in_memory.is_in_memory(given)
+    each = given if is_list else [given]
+    return [PredictionFile(in_memory.locate_predictions(one)) for one in each]
 
 
 def name_model(files: Sequence[PredictionFile]) -> str:

@@ -185,10 +185,9 @@ def _explain_drops(
         if not (ours.items and theirs.items):
             continue
         own = causes.find_causes(ours, theirs, evidence.sampler, causes.LEVEL / len(sides))
-        flaws = drop.flaw_costs if (drop := drops.get(source)) else {}
-        each, general[source] = advice.advise(ours, theirs, own, flaws)
-        if drop and (side := drop.costlier) and not (each or general[source]):
-            general[source] = [advice.advise_on_side(side)]
+        drop = drops.get(source)
+        flaws, costlier = (drop.flaw_costs, drop.costlier) if drop else ({}, None)
+        each, general[source] = advice.advise(ours, theirs, own, flaws, costlier)
         found += [
             {
                 "source": source,

@@ -97,8 +97,7 @@ def read_sources(
             warn_of_missing(name, examples, "kept only the text of")
         if several := sum(bool(e.more_images) for e in examples if e.part == "train"):
             _log.warning("%s: nothing learns from %d questions about several images", name, several)
-        has_val = any(e.part == "val" and e.has_text for e in examples)
-        if not has_val and (for_training or not source.find_tested_questions()):
+        if for_training or not source.find_tested_questions():
             # Without a val part, nothing could be validated, and perhaps nothing asked about.
             source = dataclasses.replace(source, examples=hold_out(source.examples))
         if features and not files and any(e.image_path for e in source.examples):

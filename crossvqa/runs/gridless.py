@@ -60,8 +60,7 @@ def read_tested(
         part = None if split else "val"
         read = read_source(named, columns, default_part=part, encoding=encoding, apart=apart)
         if split:
-            read = read if any(e.part == "val" and e.has_text for e in read) else hold_out(read)
-            read = [example for example in read if example.part in ("train", split)]
+            read = [example for example in hold_out(read) if example.part in ("train", split)]
         source = Source(name, read, for_training=False, origins=list_origins(given))
         held_out = [example for example in read if example.part != "train"]
         warn_of_missing(name, source.find_tested_questions() or held_out, "left out")
