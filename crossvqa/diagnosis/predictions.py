@@ -219,11 +219,11 @@ def check_coverage(
     if missing := [
         item.id for items in needed or [grid] for item in items if item.id not in answers
     ]:
-        raise InputError(
-            f"{list_some(str(file.path) for file in files)}: no prediction for "
-            f"{list_some(missing)}. It is blank if the model gave none. If the model was trained "
-            f"on those, test the others with {spell_argument('split', 'val')}"
-        )
+        said = f"no prediction for {list_some(missing)}. It is blank if the model gave none"
+        if needs_all:  # A run's parts are fixed.
+            flag = spell_argument("split", "val")
+            said += f". If it was trained on those, test the others with {flag}"
+        raise InputError(f"{list_some(str(file.path) for file in files)}: {said}")
     return has_grid
 
 
